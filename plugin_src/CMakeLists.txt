@@ -1,0 +1,68 @@
+# Builds every source twice: over host memory (libplugbench_cpu.so) and, where there is an nvcc,
+# for GPUs (libplugbench_cuda.so). A new folder here is picked up without changes to this file.
+cmake_minimum_required(VERSION 3.24)
+project(plugbench LANGUAGES CXX)
+
+set(PLUGBENCH_CUDA AUTO CACHE STRING "Build for GPUs: AUTO (if there is an nvcc), ON or OFF")
+option(PLUGBENCH_WERROR "Treat compiler warnings as errors" OFF)
+
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 17)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${PLUGBENCH_WERROR})
+
+include(build_info.cmake)
+file(GLOB cpp_sources CONFIGURE_DEPENDS */*.cpp)
+file(GLOB cu_sources CONFIGURE_DEPENDS */*.cu)
+
+function(add_plugbench_library name)
+  add_library(${name} MODULE ${cpp_sources} ${ARGN})
+  target_include_directories(${name} PRIVATE . ${PROJECT_BINARY_DIR})
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
+  # Keep the static CUDA runtime private, so that it never meets torch's or TensorRT's.
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+  install(TARGETS ${name} DESTINATION plugbench/lib)
+endfunction()
+
+# A file has one language in a CMake directory, so the host build includes each .cu from a .cpp.
+foreach(source ${cu_sources})
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+  file(CONFIGURE OUTPUT host/${name}.cpp CONTENT "#include \"${name}\"\n")
+  list(APPEND host_sources ${PROJECT_BINARY_DIR}/host/${name}.cpp)
+endforeach()
+add_plugbench_library(plugbench_cpu ${host_sources})
+
+if(PLUGBENCH_CUDA STREQUAL AUTO)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(nvcc nvcc PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+    if(nvcc)
+      set(CMAKE_CUDA_COMPILER ${nvcc})
+    endif()
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(PLUGBENCH_CUDA OFF)
+  endif()
+endif()
+if(NOT PLUGBENCH_CUDA)
+  message(STATUS "plugbench: building for the cpu device only")
+  return()
+endif()
+
+if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+  set(user_chose_architectures ON)
+endif()
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+add_plugbench_library(plugbench_cuda ${cu_sources})
+target_compile_definitions(plugbench_cuda PRIVATE PLUGBENCH_CUDA)
+target_link_libraries(plugbench_cuda PRIVATE CUDA::cudart_static)
+if(NOT user_chose_architectures)
+  # Machine code for each generation: a driver older than the toolkit cannot compile its PTX.
+  set(architectures 75-real 80-real 90)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set_target_properties(plugbench_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+endif()

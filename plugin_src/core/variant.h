@@ -1,0 +1,56 @@
+// The interface that every variant implements, and the table in which hosts find them.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/runtime.h"
+#include "core/tensor.h"
+
+namespace plugbench {
+
+// The only source of memory for a variant, so that the harness can guard and count it.
+// `allocate` returns null when it has none. Both are ordered on the stream of the call.
+struct Allocator {
+  void* (*allocate)(size_t bytes);
+  void (*release)(void* data);
+};
+
+// One launch. A tensor that is changed in place is among both the inputs and the outputs.
+struct Call {
+  Tensor const* inputs;
+  Tensor const* outputs;
+  int32_t input_count;
+  int32_t output_count;
+  void* workspace;
+  cudaStream_t stream;
+  Allocator const* allocator;  // valid until the variant is destroyed
+};
+
+class Variant {
+ public:
+  virtual ~Variant() = default;
+
+  // Why these tensors are not accepted, or null. Addresses are not set yet.
+  virtual char const* refusal(Call const&) const { return nullptr; }
+
+  // Addresses are not set yet.
+  virtual size_t workspace_bytes(Call const&) const { return 0; }
+
+  virtual cudaError_t enqueue(Call const& call) = 0;
+};
+
+using Factory = std::unique_ptr<Variant> (*)();
+
+// Adds a variant under "family/variant", and returns true.
+bool add_variant(std::string const& name, Factory factory);
+
+// Null when there is no such variant.
+std::unique_ptr<Variant> create_variant(std::string const& name);
+
+template <typename T>
+bool add_variant(std::string const& name) {
+  return add_variant(name, []() -> std::unique_ptr<Variant> { return std::make_unique<T>(); });
+}
+
+}  // namespace plugbench

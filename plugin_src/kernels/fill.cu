@@ -1,0 +1,49 @@
+// Writes inputs, poison and guard bands.
+#include "kernels/job.cuh"
+
+namespace plugbench {
+namespace {
+
+__host__ __device__ inline void fill_words(Job const& job, uint64_t first, uint64_t step) {
+  for (uint64_t index = first, words = job.words(); index < words; index += step) {
+    Word const word = locate(job, index);
+    uint64_t const value = content_at(job.content, word) ^ spread(job.mask);
+    uint8_t* const at = job.data + word.target;
+    if (is_whole_word(at, word.bytes)) {
+      *reinterpret_cast<uint64_t*>(at) = value;
+    } else {
+      for (unsigned i = 0; i < word.bytes; ++i) at[i] = static_cast<uint8_t>(value >> 8 * i);
+    }
+  }
+}
+
+#ifdef PLUGBENCH_CUDA
+
+__global__ void fill_kernel(Job const job) {
+  fill_words(job, blockIdx.x * kJobThreads + threadIdx.x, gridDim.x * kJobThreads);
+}
+
+cudaError_t fill(Job job, cudaStream_t stream) {
+  void* arguments[] = {&job};
+  return cudaLaunchKernel(fill_kernel, job_blocks(job), kJobThreads, arguments, 0, stream);
+}
+
+#else
+
+cudaError_t fill(Job const job, cudaStream_t) {
+  fill_words(job, 0, 1);
+  return cudaSuccess;
+}
+
+#endif
+
+}  // namespace
+
+PLUGBENCH_EXPORT cudaError_t pb_fill(Job const* jobs, size_t count, cudaStream_t stream) {
+  for (size_t i = 0; i < count; ++i) {
+    if (jobs[i].words() > 0) PLUGBENCH_TRY(fill(jobs[i], stream));
+  }
+  return cudaSuccess;
+}
+
+}  // namespace plugbench
