@@ -1,0 +1,3 @@
+from plugbench.cli import main
+
+main(prog_name="plugbench")

@@ -1,0 +1,1 @@
+"""Memory, streams and NVML: GPUs and host memory behind one interface."""

@@ -1,0 +1,121 @@
+"""What the harness needs of a device."""
+
+import ctypes
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugbench.device import abi
+from plugbench.device.jobs import NOWHERE, Count, Tally
+from plugbench.errors import HarnessError
+from plugbench.plan import Array
+from plugbench.result import GpuState
+
+Enqueue = Callable[[], None]
+
+_SCAN_BATCH = 256
+_EMPTY_TALLIES = np.tile(np.array([0, NOWHERE], np.uint64), (_SCAN_BATCH, 3, 1))
+
+
+class Device(ABC):
+    """Memory and one stream. Addresses are integers."""
+
+    def __init__(self, native: ctypes.CDLL, stream: int) -> None:
+        self.native = native
+        self.stream = stream
+        self._tallies = self.allocate(_EMPTY_TALLIES.nbytes)
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int:
+        """Memory aligned to 256 bytes, or MemoryError."""
+
+    @abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def upload(self, address: int, array: Array) -> None:
+        """Copies a contiguous array, in stream order."""
+
+    @abstractmethod
+    def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        """Waits for the stream, and returns a copy."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for all work on every stream."""
+
+    def fill(self, jobs: Sequence[abi.Job]) -> None:
+        self._check(self.native.pb_fill((abi.Job * len(jobs))(*jobs), len(jobs), self.stream))
+
+    def scan(self, jobs: Sequence[abi.Job]) -> list[Tally]:
+        tallies = []
+        for start in range(0, len(jobs), _SCAN_BATCH):
+            batch = jobs[start : start + _SCAN_BATCH]
+            empty = _EMPTY_TALLIES[: len(batch)]
+            self.upload(self._tallies, empty)
+            array = (abi.Job * len(batch))(*batch)
+            self._check(self.native.pb_scan(array, len(batch), self._tallies, self.stream))
+            for row in struct.iter_unpack("6Q", self.download(self._tallies, empty.nbytes).data):
+                tallies.append(Tally(Count(*row[:2]), Count(*row[2:4]), Count(*row[4:])))
+        return tallies
+
+    def status_name(self, status: int) -> str:
+        return str(self.native.pb_status_name(status).decode())
+
+    def _check(self, status: int) -> None:
+        if status:
+            self.synchronize()  # raises DeviceLost if an earlier kernel is to blame
+            raise HarnessError(f"A harness kernel failed with {self.status_name(status)}.")
+
+
+class Graph(Protocol):
+    def replay(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Gate(Protocol):
+    @property
+    def timed_out(self) -> bool:
+        """Whether the gate gave up before it was opened; ask after waiting for the stream."""
+
+
+class Gpu(Device):
+    """A device whose work is queued, so that it has an order, and can be held or captured."""
+
+    @abstractmethod
+    def gate(self) -> AbstractContextManager[Gate]:
+        """Holds the stream for the length of the `with` block, or until a timeout.
+
+        Every kernel launched inside must have run before: loading a module waits for the gate.
+        """
+
+    @abstractmethod
+    def let_other_streams_run(self) -> None:
+        """Gives work that escaped the gated stream the time to run."""
+
+    @abstractmethod
+    def capture(self, enqueue: Enqueue) -> Graph:
+        """Records the work in a graph without running it, or raises CaptureError."""
+
+    @abstractmethod
+    def flush_cache(self) -> None: ...
+
+    @abstractmethod
+    def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:
+        """Seconds between events around the work; None if the gate timed out."""
+
+    @abstractmethod
+    def throttle_reasons(self) -> list[str] | None:
+        """What slows the clocks now; None if the GPU does not say."""
+
+    @abstractmethod
+    def state(self) -> GpuState: ...

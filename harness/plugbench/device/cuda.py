@@ -1,0 +1,139 @@
+"""A CUDA GPU, through the driver API and the device's primary context."""
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugbench.device import abi, jobs
+from plugbench.device.base import Enqueue, Gate, Gpu
+from plugbench.device.driver import attribute, checked, cu
+from plugbench.device.nvml import Monitor
+from plugbench.errors import CaptureError, VariantError
+from plugbench.plan import Array, Region
+from plugbench.result import GpuState
+
+GATE_TIMEOUT_SECONDS = 0.25
+
+
+class CudaGraph:
+    def __init__(self, executable: Any, stream: Any) -> None:
+        self._executable, self._stream = executable, stream
+
+    def replay(self) -> None:
+        checked(cu.cuGraphLaunch(self._executable, self._stream))
+
+    def close(self) -> None:
+        checked(cu.cuGraphExecDestroy(self._executable))
+
+
+class CudaGpu(Gpu):
+    def __init__(self, ordinal: int, uuid: str) -> None:
+        checked(cu.cuInit(0))
+        context = checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(ordinal))))
+        checked(cu.cuCtxSetCurrent(context))
+        self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        super().__init__(abi.library("cuda"), int(self._stream))
+        self._monitor = Monitor(uuid)
+        self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
+        self._l2_bytes = attribute(ordinal, "L2_CACHE_SIZE")
+        self._flush_buffer = self.allocate(self._l2_bytes)
+        size = ctypes.sizeof(abi.GateFlags)
+        pinned = checked(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP))
+        self._flags = abi.GateFlags.from_address(int(pinned))
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """Loads the harness's kernels, and brings the clocks up from idle."""
+        job = jobs.job(self._flush_buffer, Region(self._l2_bytes), jobs.constant(0))
+        with self.gate():
+            pass
+        deadline = time.perf_counter() + 0.1
+        while time.perf_counter() < deadline:
+            self.flush_cache()
+            self.fill([job])
+            self.scan([job])
+
+    def allocate(self, nbytes: int) -> int:
+        return int(checked(cu.cuMemAlloc(max(nbytes, 1))))
+
+    def release(self, address: int) -> None:
+        checked(cu.cuMemFree(address))
+
+    def free_bytes(self) -> int:
+        return int(checked(cu.cuMemGetInfo())[0])
+
+    def upload(self, address: int, array: Array) -> None:
+        # From pageable memory, this has read the array by the time it returns.
+        checked(cu.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, self._stream))
+
+    def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        array = np.empty(nbytes, np.uint8)
+        checked(cu.cuMemcpyDtoHAsync(array.ctypes.data, address, nbytes, self._stream))
+        checked(cu.cuStreamSynchronize(self._stream))
+        return array
+
+    def synchronize(self) -> None:
+        checked(cu.cuCtxSynchronize())
+
+    @contextlib.contextmanager
+    def gate(self) -> Iterator[Gate]:
+        checked(cu.cuStreamSynchronize(self._stream))  # the last gate has read its flags
+        self._flags.open = self._flags.timed_out = 0
+        flags, timeout_ns = ctypes.addressof(self._flags), int(GATE_TIMEOUT_SECONDS * 1e9)
+        self._check(self.native.pb_gate(flags, timeout_ns, self.stream))
+        try:
+            yield self._flags
+        finally:
+            self._flags.open = 1
+
+    def let_other_streams_run(self) -> None:
+        # A private stream cannot be asked, but need only have started.
+        time.sleep(200e-6)
+        deadline = time.perf_counter() + GATE_TIMEOUT_SECONDS / 2
+        default_stream = cu.CUstream(0)
+        while time.perf_counter() < deadline:
+            if cu.cuStreamQuery(default_stream)[0] != cu.CUresult.CUDA_ERROR_NOT_READY:
+                return
+
+    def capture(self, enqueue: Enqueue) -> CudaGraph:
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+        checked(cu.cuStreamBeginCapture(self._stream, mode))
+        with contextlib.ExitStack() as cleanup:
+            try:
+                enqueue()
+            except VariantError as error:
+                raise CaptureError(str(error)) from error
+            finally:
+                status, graph = cu.cuStreamEndCapture(self._stream)
+                if not status:
+                    cleanup.callback(cu.cuGraphDestroy, graph)
+            if not status:
+                status, executable = cu.cuGraphInstantiate(graph, 0)
+            if status:
+                raise CaptureError(status.name)
+        return CudaGraph(executable, self._stream)
+
+    def flush_cache(self) -> None:
+        checked(cu.cuMemsetD8Async(self._flush_buffer, 0, self._l2_bytes, self._stream))
+
+    def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:
+        checked(cu.cuStreamSynchronize(self._stream))
+        with self.gate() if gated else contextlib.nullcontext():
+            checked(cu.cuEventRecord(self._start, self._stream))
+            enqueue()
+            checked(cu.cuEventRecord(self._stop, self._stream))
+        checked(cu.cuEventSynchronize(self._stop))
+        if gated and self._flags.timed_out:
+            return None
+        return float(checked(cu.cuEventElapsedTime(self._start, self._stop))) / 1e3
+
+    def throttle_reasons(self) -> list[str] | None:
+        return self._monitor.throttle_reasons()
+
+    def state(self) -> GpuState:
+        return self._monitor.state()

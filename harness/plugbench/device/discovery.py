@@ -1,0 +1,146 @@
+"""Which devices this machine has, and which of them a `--device` value means."""
+
+import ctypes
+import functools
+import uuid
+from dataclasses import dataclass
+from importlib import metadata
+
+from plugbench.device import abi
+from plugbench.device.base import Device
+from plugbench.device.cpu import Cpu
+from plugbench.errors import HarnessError, UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceInfo:
+    """Enough to name a device, and to open it in another process."""
+
+    name: str
+    ordinal: int | None = None
+    """CUDA's number, which CUDA_VISIBLE_DEVICES changes; None for cpu."""
+    physical_index: int | None = None
+    """NVML's number, as nvidia-smi shows it."""
+    uuid: str = ""
+    memory_bytes: int | None = None
+    peak_gb_per_s: float | None = None
+    driver: str | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.ordinal is not None
+
+    def open(self) -> Device:
+        if self.ordinal is None:
+            return Cpu()
+        from plugbench.device.cuda import CudaGpu
+
+        return CudaGpu(self.ordinal, self.uuid)
+
+
+CPU = DeviceInfo(name="cpu")
+
+
+def cuda_version_text(number: int) -> str:
+    """
+    >>> cuda_version_text(12050)
+    '12.5'
+    """
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def driver_cuda_version() -> int | None:
+    """The newest CUDA that the driver runs, as 12050; None without a driver."""
+    try:
+        libcuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    return None if libcuda.cuDriverGetVersion(ctypes.byref(version)) else version.value
+
+
+def _check_stack() -> None:
+    driver = driver_cuda_version()
+    if driver is None:
+        raise UsageError("No NVIDIA driver was found.")
+    supported, major = f"The driver runs CUDA {cuda_version_text(driver)}", driver // 1000
+    if major < 12:
+        raise UsageError(f"{supported}. plugbench needs CUDA 12: install driver 525 or later.")
+    built = abi.library("cuda").pb_cuda_version()
+    if built // 1000 > major:
+        raise UsageError(
+            f"{supported}, but plugbench was built with CUDA {cuda_version_text(built)}. "
+            f"Put a CUDA {major} nvcc on PATH and install plugbench again."
+        )
+    try:
+        bindings = metadata.version("cuda-bindings")
+    except metadata.PackageNotFoundError:
+        bindings = None
+    if bindings is None or int(bindings.split(".")[0]) > major:
+        raise UsageError(
+            f"{supported}, but cuda-bindings is {bindings or 'not installed'}. "
+            f"Run `pip install 'cuda-bindings=={major}.*'`."
+        )
+
+
+@functools.cache
+def gpus() -> tuple[DeviceInfo, ...]:
+    """The visible GPUs; UsageError says why there are none. Creates no CUDA context."""
+    _check_stack()
+    from plugbench.device.driver import attribute, checked, cu
+    from plugbench.device.nvml import Monitor
+
+    try:
+        checked(cu.cuInit(0))
+    except (HarnessError, RuntimeError) as error:
+        raise UsageError(
+            f"The driver shows no GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        ) from error
+    found = []
+    for ordinal in range(checked(cu.cuDeviceGetCount())):
+        handle = checked(cu.cuDeviceGet(ordinal))
+        gpu_uuid = f"GPU-{uuid.UUID(bytes=checked(cu.cuDeviceGetUuid(handle)).bytes)}"
+        monitor = Monitor(gpu_uuid)
+        index = monitor.index()
+        transfers_per_s = 2e3 * attribute(ordinal, "MEMORY_CLOCK_RATE")
+        bus_bytes = attribute(ordinal, "GLOBAL_MEMORY_BUS_WIDTH") / 8
+        found.append(
+            DeviceInfo(
+                name=checked(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
+                ordinal=ordinal,
+                physical_index=ordinal if index is None else index,
+                uuid=gpu_uuid,
+                memory_bytes=checked(cu.cuDeviceTotalMem(handle)),
+                peak_gb_per_s=round(transfers_per_s * bus_bytes / 1e9, 1),
+                driver=monitor.driver_version(),
+            )
+        )
+    return tuple(found)
+
+
+def gpus_or_cpu() -> tuple[tuple[DeviceInfo, ...], str | None]:
+    """Every visible GPU; or `cpu`, with a notice that says why."""
+    try:
+        return gpus(), None
+    except UsageError as error:
+        return (CPU,), f"Running on cpu (host memory), not on a GPU. {error}"
+
+
+def select(choice: str) -> tuple[DeviceInfo, ...]:
+    """The devices that `cpu`, `all` or a GPU's number stands for."""
+    key = choice.strip().lower()
+    if key == "cpu":
+        return (CPU,)
+    number = key.removeprefix("cuda:").removeprefix("gpu")
+    if key != "all" and not number.isdecimal():
+        raise UsageError(f"Unknown device {choice!r}. Use cpu, a GPU's number such as 0, or all.")
+    try:
+        visible = gpus()
+    except UsageError as error:
+        raise UsageError(f"No GPU can be used. {error} `--device cpu` needs none.") from error
+    if key == "all":
+        return visible
+    if int(number) >= len(visible):
+        names = ", ".join(f"{gpu.ordinal} ({gpu.name})" for gpu in visible)
+        raise UsageError(f"There is no GPU {number}. Use one of the visible GPUs: {names}.")
+    return (visible[int(number)],)

@@ -1,0 +1,98 @@
+"""What this machine has, what it lacks, and how to get it."""
+
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from plugbench import provenance
+from plugbench.checkout import Checkout
+from plugbench.device import abi, discovery
+from plugbench.errors import HarnessError, UsageError
+from plugbench.families import catalog
+from plugbench.pipeline import Settings
+from plugbench.runner import Runner
+from plugbench.units import format_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    name: str
+    found: bool
+    detail: str
+    """What was found; or what is wrong, and the fix."""
+    required: bool = False
+
+
+def examine() -> list[Item]:
+    driver = discovery.driver_cuda_version()
+    extra = "cu12" if driver and driver < 13000 else "cu13"
+    optional = f"No case needs it yet. `pip install '.[{extra}]'` in a checkout installs it."
+    items = [
+        Item(name="Python", found=True, detail=platform.python_version()),
+        _try("cpu", lambda: _trial(discovery.CPU), required=True),
+        _try("NVIDIA driver", lambda: _driver(driver)),
+        _try("nvcc", _nvcc),
+        _try("CUDA build", _cuda_build),
+    ]
+    try:
+        items += [_gpu(gpu) for gpu in discovery.gpus()]
+    except UsageError as error:
+        items.append(Item(name="GPU", found=False, detail=f"{error} Cases run on cpu."))
+    packages = {
+        "cuda-bindings": (("cuda-bindings",), "Run `pip install cuda-bindings`."),
+        "asv": (("asv",), "Run `pip install asv==0.6.6`."),
+        "TensorRT": (provenance.TENSORRT_PACKAGES, optional),
+        "torch": (("torch",), optional),
+    }
+    for name, (distributions, advice) in packages.items():
+        version = provenance.installed_version(*distributions)
+        items.append(Item(name=name, found=bool(version), detail=version or advice))
+    return [*items, _try("saving results", _checkout)]
+
+
+def _try(name: str, probe: Callable[[], str], *, required: bool = False) -> Item:
+    try:
+        return Item(name=name, found=True, detail=probe(), required=required)
+    except (HarnessError, UsageError) as error:
+        return Item(name=name, found=False, detail=str(error), required=required)
+
+
+def _trial(device: discovery.DeviceInfo) -> str:
+    case = next(case for case in catalog.all_cases() if case.role == "tuned")
+    with Runner(device, Settings(quick=True)) as runner:
+        outcome = runner.run(case).outcome
+    if outcome.verdict != "correct":
+        messages = " ".join(finding.message for finding in outcome.findings)
+        raise UsageError(f"The trial case {case.id} failed. {messages or outcome.reason}")
+    return "a trial case ran and was right"
+
+
+def _gpu(gpu: discovery.DeviceInfo) -> Item:
+    card = f"{gpu.name}, {format_bytes(gpu.memory_bytes or 0)}, driver {gpu.driver or 'unknown'}"
+    return _try(f"GPU {gpu.ordinal}", lambda: f"{card}; {_trial(gpu)}", required=True)
+
+
+def _driver(version: int | None) -> str:
+    if version is None:
+        raise UsageError("A GPU needs NVIDIA's driver, 525 or later.")
+    return f"runs CUDA up to {discovery.cuda_version_text(version)}"
+
+
+def _nvcc() -> str:
+    path = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    if not path:
+        raise UsageError("To build for GPUs, install the CUDA toolkit and put its nvcc on PATH.")
+    return path
+
+
+def _cuda_build() -> str:
+    return f"built with CUDA {discovery.cuda_version_text(abi.library('cuda').pb_cuda_version())}"
+
+
+def _checkout() -> str:
+    checkout = Checkout.containing(Path.cwd())
+    if objection := checkout.objection():
+        raise UsageError(objection)
+    return f"`asv run` saves them under commit {checkout.head()[:8]}"

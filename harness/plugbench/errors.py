@@ -1,0 +1,25 @@
+"""The exceptions that plugbench raises."""
+
+
+class UsageError(ValueError):
+    """Bad input or a missing part of the set-up. The message names the cause and the fix."""
+
+
+class HarnessError(RuntimeError):
+    """A fault in plugbench itself, which must never read as a verdict on a variant."""
+
+
+class CannotRun(RuntimeError):
+    """The case cannot run here. It is reported as skipped, with this reason."""
+
+
+class VariantError(RuntimeError):
+    """The variant returned a failure."""
+
+
+class CaptureError(RuntimeError):
+    """The work could not be captured in a CUDA graph."""
+
+
+class DeviceLost(RuntimeError):
+    """A kernel faulted, and the CUDA context cannot be used again."""

@@ -1,0 +1,1 @@
+"""The families. Each module here that defines FAMILY joins the catalog."""

@@ -1,0 +1,25 @@
+"""The `memcpy` variant of every family: one flat copy with the family's traffic."""
+
+from plugbench.dtypes import INT8
+from plugbench.plan import Moved, Plan, Region, Step, Tensor, Write
+
+VARIANT = "memcpy"
+NATIVE_NAME = "baseline/memcpy"
+
+# CUDA's copy is slower at odd lengths, which would flatter whatever stands beside it.
+_GRAIN_BYTES = 4096
+
+
+def plan_like(original: Plan) -> Plan:
+    size = original.traffic_bytes // 2
+    if size > _GRAIN_BYTES:
+        size -= size % _GRAIN_BYTES
+    return Plan(
+        tensors=(
+            Tensor(name="source", dtype=INT8, shape=(size,), direction="in"),
+            Tensor(name="copy", dtype=INT8, shape=(size,), direction="out"),
+        ),
+        steps=(Step(inputs=("source",), outputs=("copy",)),),
+        writes=(Write("copy", Region(size), Moved("source")),),
+        bytes_read=size,
+    )

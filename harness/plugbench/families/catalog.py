@@ -1,0 +1,90 @@
+"""Every case, and the way from a case to its plan, prediction and native code."""
+
+import difflib
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from plugbench import dtypes, families
+from plugbench.case import Case
+from plugbench.errors import UsageError
+from plugbench.families import baseline
+from plugbench.families.base import Family, Prediction
+from plugbench.plan import Plan
+
+
+@functools.cache
+def all_families() -> dict[str, Family]:
+    names = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
+    modules = (importlib.import_module(found.name) for found in names)
+    return {module.FAMILY.name: module.FAMILY for module in modules if hasattr(module, "FAMILY")}
+
+
+def all_cases() -> list[Case]:
+    return [case for family in all_families().values() for case in family.cases()]
+
+
+def plan(case: Case) -> Plan:
+    own = all_families()[case.family].plan(dtypes.parse(case.dtype), case.shape)
+    return baseline.plan_like(own) if case.variant == baseline.VARIANT else own
+
+
+def predict(case: Case, given: Plan) -> Prediction:
+    if case.variant == baseline.VARIANT:
+        return Prediction(bytes_correct=given.bytes_written())
+    return all_families()[case.family].predict(case.variant, given)
+
+
+def native_name(case: Case) -> str:
+    if case.variant == baseline.VARIANT:
+        return baseline.NATIVE_NAME
+    return f"{case.family}/{case.variant}"
+
+
+def baseline_of(case: Case) -> Case | None:
+    """The `memcpy` case with the same traffic, if the family has one."""
+    if baseline.VARIANT not in all_families()[case.family].variants:
+        return None
+    return replace(case, variant=baseline.VARIANT, role="baseline")
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(dtypes.respell(pattern))
+    except re.error as error:
+        raise UsageError(
+            f"The pattern {pattern!r} is not a regular expression: {error}. "
+            "Write `.*` for any text, as in 'tuned/.*/fp16'."
+        ) from error
+
+
+def select(cases: Sequence[Case], pattern: str = "", only_dtypes: Iterable[str] = ()) -> list[Case]:
+    """The cases whose id the pattern is found in; UsageError if there are none."""
+    regex = compile_pattern(pattern)
+    wanted = {dtypes.parse(name).name for names in only_dtypes for name in names.split(",")}
+    matched = [case for case in cases if regex.search(case.id)]
+    if not matched:
+        raise UsageError(no_match_message(pattern, cases))
+    chosen = [case for case in matched if not wanted or case.dtype in wanted]
+    if not chosen:
+        present = " ".join(dict.fromkeys(case.dtype for case in matched))
+        raise UsageError(
+            f"No case that matches {pattern!r} has dtype {' or '.join(sorted(wanted))}. "
+            f"Use one of: {present}."
+        )
+    return chosen
+
+
+def no_match_message(pattern: str, cases: Sequence[Case]) -> str:
+    parts = {part for case in cases for part in case.id.split("/")}
+    words = re.findall(r"[\w-]+", dtypes.respell(pattern))
+    unknown = [word for word in words if not any(word in part for part in parts)]
+    close = [hit for word in unknown for hit in difflib.get_close_matches(word.lower(), parts, 1)]
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return (
+        f"No case matches {pattern!r}.{hint} An id reads family/variant/host/dtype/shape, with "
+        f"dtypes {dtypes.NAMES}; `plugbench list` shows them all."
+    )

@@ -1,0 +1,23 @@
+"""A created variant, as verification and the timer see it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+
+class Instance(ABC):
+    workspace_bytes: int = 0
+
+    @abstractmethod
+    def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
+        """Gives each tensor, by name, and the workspace their memory."""
+
+    @abstractmethod
+    def enqueue(self) -> None:
+        """Puts the plan's steps on the device's stream, or raises VariantError."""
+
+    @abstractmethod
+    def take_ignored_failure(self) -> str | None:
+        """The status of a CUDA call that failed, since this was last asked, inside the variant."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Times work that has been verified."""

@@ -1,0 +1,182 @@
+"""The one path of every case: create, verify, hold against the prediction, and only then time."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from plugbench.case import Case
+from plugbench.device.base import Device, Gpu
+from plugbench.device.memory import Memory
+from plugbench.errors import CannotRun, CaptureError, VariantError
+from plugbench.families import catalog
+from plugbench.families.base import Prediction
+from plugbench.hosts import HOSTS
+from plugbench.hosts.base import Instance
+from plugbench.measure.timer import Timer, launches_per_graph
+from plugbench.plan import Plan
+from plugbench.ranges import nvtx_range
+from plugbench.result import Finding, Kind, Metric, Outcome, Timing
+from plugbench.units import format_bytes
+from plugbench.verify.bench import Bench, memory_needed
+from plugbench.verify.checks import Verifier
+
+TIMED_KINDS: frozenset[Kind] = frozenset({"unwritten", "wrong-values"})
+"""A case with no other findings is timed, because its false speed is the lesson."""
+
+_GPU_ONLY_KINDS: frozenset[Kind] = frozenset(
+    {"stream-order", "not-capturable", "stale-capture", "wrong-device"}
+)
+CPU_MAX_TENSOR_BYTES = 384 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int = 0
+    quick: bool = False
+    """One sample a figure. Verification is never shortened."""
+    timeout_seconds: float = 30.0
+    max_tensor_bytes: int | None = None
+    """None for no limit on a GPU, and CPU_MAX_TENSOR_BYTES on cpu."""
+
+
+def run_case(case: Case, device: Device, settings: Settings) -> Outcome:
+    """Raises DeviceLost if the variant leaves the CUDA context unusable."""
+    plan = catalog.plan(case)
+    prediction = catalog.predict(case, plan)
+    try:
+        _check_runnable(plan, prediction, device, settings)
+        with (
+            nvtx_range(case.id),
+            contextlib.closing(Memory(device)) as memory,
+            contextlib.closing(
+                HOSTS[case.host](catalog.native_name(case), plan, device, memory)
+            ) as instance,
+        ):
+            return _verify_and_time(plan, prediction, device, memory, instance, settings)
+    except CannotRun as error:
+        return Outcome(
+            verdict="skipped",
+            as_predicted=True,
+            reason=str(error),
+            bytes_expected=plan.bytes_written(),
+        )
+
+
+def lost(case: Case, finding: Finding) -> Outcome:
+    """The outcome of a case that took its worker with it."""
+    plan = catalog.plan(case)
+    return _judge(plan, catalog.predict(case, plan), [finding], bytes_correct=0)
+
+
+def _check_runnable(plan: Plan, prediction: Prediction, device: Device, settings: Settings) -> None:
+    limit = settings.max_tensor_bytes
+    if not isinstance(device, Gpu):
+        if unseen := prediction.kinds & _GPU_ONLY_KINDS:
+            raise CannotRun(f"Only a GPU can show {' or '.join(sorted(unseen))}.")
+        if plan.uses_graphs:
+            raise CannotRun("Only a GPU has CUDA graphs.")
+        limit = limit or CPU_MAX_TENSOR_BYTES
+    largest = max(tensor.nbytes for tensor in plan.tensors)
+    if limit and largest > limit:
+        raise CannotRun(
+            f"A tensor of {format_bytes(largest)} is over the limit of {format_bytes(limit)}; "
+            "`plugbench run --max-mib` raises it."
+        )
+
+
+def _verify_and_time(
+    plan: Plan,
+    prediction: Prediction,
+    device: Device,
+    memory: Memory,
+    instance: Instance,
+    settings: Settings,
+) -> Outcome:
+    sizes = {"workspace_bytes": instance.workspace_bytes, "overrun_bytes": prediction.overrun_bytes}
+    needed = memory_needed(plan, **sizes)
+    if prediction.kinds & TIMED_KINDS:
+        needed += plan.bytes_written()
+    free = device.free_bytes()
+    too_large = f"It needs {format_bytes(needed)} of memory, and {format_bytes(free)} is free."
+    if needed > free:
+        raise CannotRun(too_large)
+    try:
+        bench = Bench(plan, device, memory, seed=settings.seed, **sizes)
+    except MemoryError as error:
+        raise CannotRun(f"{too_large} The allocation failed all the same.") from error
+
+    verifier = Verifier(bench, instance)
+    try:
+        with nvtx_range("verify"):
+            verifier.verify()
+        outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+        if outcome.reason:
+            return outcome
+        timer = Timer(device, instance.enqueue, quick=settings.quick)
+        timings = _time(plan, device, verifier, timer)
+    except (VariantError, CaptureError) as error:
+        finding = Finding(kind="error", message=f"The variant failed: {error}.")
+        return _judge(plan, prediction, [finding], bytes_correct=0)
+    except MemoryError as error:  # only a damaged output takes more memory than was set aside
+        message = "An output is damaged, and there is no memory left to examine it."
+        if prediction.kinds & TIMED_KINDS:
+            raise CannotRun(too_large) from error
+        return _judge(plan, prediction, [Finding(kind="wrong-values", message=message)], 0)
+
+    outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+    if outcome.reason:
+        return outcome
+    return _with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings)
+
+
+def _judge(
+    plan: Plan, prediction: Prediction, findings: Sequence[Finding], bytes_correct: int
+) -> Outcome:
+    """An outcome with a `reason` gets no time."""
+    kinds = frozenset(finding.kind for finding in findings)
+    as_predicted = (kinds, bytes_correct) == (prediction.kinds, prediction.bytes_correct)
+    reason = None
+    if not as_predicted:
+        predicted = _summary(prediction.kinds, prediction.bytes_correct)
+        reason = f"Predicted {predicted}, but observed {_summary(kinds, bytes_correct)}."
+    elif kinds - TIMED_KINDS:
+        reason = f"A case with {' and '.join(sorted(kinds - TIMED_KINDS))} is not timed."
+    return Outcome(
+        verdict="faulty" if findings else "correct",
+        as_predicted=as_predicted,
+        reason=reason,
+        findings=tuple(findings),
+        bytes_expected=plan.bytes_written(),
+        bytes_correct=bytes_correct,
+    )
+
+
+def _summary(kinds: frozenset[Kind], bytes_correct: int) -> str:
+    return f"{' and '.join(sorted(kinds)) or 'no finding'} with {bytes_correct:,} bytes right"
+
+
+def _time(plan: Plan, device: Device, verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
+    figures = {"cold": partial(timer.cold, gate=not verifier.allocates)}
+    if isinstance(device, Gpu) and not plan.uses_graphs:
+        figures["graph"] = partial(timer.graph, launches_per_graph(plan.traffic_bytes))
+    timings = {}
+    for name, measure in figures.items():
+        verifier.before_timing()
+        with nvtx_range(f"time {name}"):
+            timings[name] = measure()
+        with nvtx_range("verify"):
+            verifier.after_timing()
+    return timings
+
+
+def _with_figures(outcome: Outcome, plan: Plan, figures: dict[str, Timing | None]) -> Outcome:
+    timings = {name: timing for name, timing in figures.items() if timing}
+    metrics = {"traffic": Metric(plan.traffic_bytes, "bytes")}
+    if "cold" in timings:
+        share_right = outcome.bytes_correct / max(outcome.bytes_expected, 1)
+        gb_per_s = plan.traffic_bytes * share_right / timings["cold"].median / 1e9
+        metrics["throughput"] = Metric(float(f"{gb_per_s:.5g}"), "GB/s")
+    missing = " and ".join(name for name in figures if name not in timings)
+    reason = f"No {missing} time: the GPU was throttled in every sample." if missing else None
+    return replace(outcome, timings=timings, metrics=metrics, reason=reason)

@@ -1,0 +1,152 @@
+"""What a case does: its tensors, its steps, and what must end up in the outputs.
+
+A plan says nothing about which variant runs it, or about what is expected to go wrong.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugbench.dtypes import DType
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    direction: Literal["in", "out", "in-out"]
+    strides: tuple[int, ...] | None = None
+    """In elements; None for row-major with no gaps."""
+    format: int = 0
+    """TensorRT's number for the layout; 0 is linear."""
+    values: Callable[[np.random.Generator], Array] | None = None
+    """Draws the whole storage, where random bits will not do: indices, or operands."""
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def element_strides(self) -> tuple[int, ...]:
+        dense = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return self.strides or tuple(dense)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the storage, gaps included."""
+        if not self.elements:
+            return 0
+        last = sum((n - 1) * s for n, s in zip(self.shape, self.element_strides, strict=True))
+        return (last + 1) * self.dtype.itemsize
+
+    def index_at(self, byte_offset: int) -> list[int]:
+        """The index of the element stored at, or last before, this offset."""
+        index, rest = [0] * len(self.shape), byte_offset // self.dtype.itemsize
+        for axis, stride in sorted(enumerate(self.element_strides), key=lambda item: -item[1]):
+            if stride:
+                index[axis] = min(rest // stride, self.shape[axis] - 1)
+                rest -= index[axis] * stride
+        return index
+
+    def __str__(self) -> str:
+        return f"'{self.name}' ({self.dtype.name} {list(self.shape)})"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the runs of a region start: at `offset`, plus a stride an outer axis. In bytes."""
+
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Region:
+    """Contiguous runs of bytes, repeated along up to four outer axes."""
+
+    run_bytes: int
+    counts: tuple[int, ...] = ()
+    layout: Layout = Layout()
+
+    def __post_init__(self) -> None:
+        if not len(self.counts) == len(self.layout.strides) <= 4:
+            raise ValueError(f"{self} needs one stride a count, and at most four of each.")
+
+    @property
+    def nbytes(self) -> int:
+        return self.run_bytes * math.prod(self.counts)
+
+
+@dataclass(frozen=True)
+class Moved:
+    """The bytes of an input, bit for bit."""
+
+    tensor: str
+    layout: Layout = Layout()
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """Zero bytes."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    """Arithmetic, held to the dtype's tolerance.
+
+    `reference` is given the inputs that have `values`, and returns the output's whole storage.
+    """
+
+    reference: Callable[[Mapping[str, Array]], Array]
+
+
+@dataclass(frozen=True)
+class Write:
+    """A region of an output and what belongs in it. Bytes in no Write must not change."""
+
+    tensor: str
+    region: Region
+    source: Moved | Zeros | Computed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One call of the variant. A replay runs the graph last captured with the same tensors."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    action: Literal["launch", "capture", "replay"] = "launch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    tensors: tuple[Tensor, ...]
+    steps: tuple[Step, ...]
+    writes: tuple[Write, ...]
+    bytes_read: int
+
+    def tensor(self, name: str) -> Tensor:
+        return {tensor.name: tensor for tensor in self.tensors}[name]
+
+    def bytes_written(self, tensor: str | None = None) -> int:
+        return sum(w.region.nbytes for w in self.writes if tensor in (None, w.tensor))
+
+    @property
+    def traffic_bytes(self) -> int:
+        return self.bytes_read + self.bytes_written()
+
+    @property
+    def uses_graphs(self) -> bool:
+        return any(step.action != "launch" for step in self.steps)
+
+    def is_in_place(self, write: Write) -> bool:
+        """Whether the old value is an operand, so that the region cannot be poisoned."""
+        in_out = self.tensor(write.tensor).direction == "in-out"
+        return in_out and isinstance(write.source, Computed)

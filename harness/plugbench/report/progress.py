@@ -1,0 +1,38 @@
+"""Progress of a long run, on standard error."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from plugbench.case import Case
+from plugbench.report.tables import console
+from plugbench.result import Result
+from plugbench.runner import Runner
+
+_LOG_EVERY_SECONDS = 10
+
+
+def run_with_progress(runner: Runner, cases: Sequence[Case]) -> list[Result]:
+    """Shows a bar on a terminal, and elsewhere a line now and then."""
+    out = console(stderr=True)
+    if not out.is_terminal:
+        return [runner.run(case) for case in _logged(cases, runner.environment.device)]
+    name = TextColumn("{task.description}", markup=False)
+    columns = BarColumn(bar_width=15), MofNCompleteColumn(), TimeElapsedColumn(), name
+    results: list[Result] = []
+    with Progress(*columns, console=out, transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("", total=len(cases))
+        for case in cases:
+            progress.update(task, description=case.id, completed=len(results))
+            results.append(runner.run(case))
+    return results
+
+
+def _logged(cases: Sequence[Case], device: str) -> Iterator[Case]:
+    last = time.monotonic()
+    for done, case in enumerate(cases):
+        if time.monotonic() - last >= _LOG_EVERY_SECONDS:
+            last = time.monotonic()
+            console(stderr=True).print(f"{device}: {done} of {len(cases)} cases done")
+        yield case

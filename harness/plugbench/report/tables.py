@@ -1,0 +1,152 @@
+"""Results as terminal tables. Text from results is always shown as text, never as markup."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.measure import Measurement
+from rich.table import Table
+from rich.text import Text
+
+from plugbench.result import Environment, Outcome, Result, Timing
+from plugbench.units import format_seconds
+
+_MOST_FINDINGS_UNASKED = 12
+_VERDICTS = {
+    "correct": Text("correct", "green"),
+    "faulty": Text("FAULTY", "red"),
+    "skipped": Text("skipped", "dim"),
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_table(
+    out: Console,
+    headers: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    numeric: Sequence[str] = (),
+) -> None:
+    """At its full width whatever the terminal's, so that no figure is ever cut."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for header in headers:
+        table.add_column(header, justify="right" if header in numeric else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    wide = out.options.update_width(10_000)
+    width = Measurement.get(out, wide, table).maximum
+    for line in out.render_lines(table, wide.update_width(width), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        out.print(text)
+
+
+def print_results(out: Console, results: Sequence[Result], *, verbose: bool = False) -> None:
+    """A table for each environment, family and host, with its findings and reasons below."""
+    groups: dict[tuple[Environment, str, str], list[Result]] = {}
+    for result in results:
+        key = result.environment, result.case.family, result.case.host
+        groups.setdefault(key, []).append(result)
+    figures = ("right", "cold", "graph", "GB/s", "memcpy")
+    for (environment, family, host), group in groups.items():
+        out.print(f"{family} on {host}: {describe(environment)}", style="bold")
+        headers = ("variant", "dtype", "shape", "verdict", *figures, "findings")
+        print_table(out, headers, map(_row, group), numeric=figures)
+        out.print()
+        print_details(out, group, verbose=verbose)
+
+
+def print_details(out: Console, results: Sequence[Result], *, verbose: bool = False) -> None:
+    faulty = [r for r in results if r.outcome.findings or not r.outcome.as_predicted]
+    everything = verbose or len(faulty) <= _MOST_FINDINGS_UNASKED
+    for result in faulty:
+        outcome = result.outcome
+        if outcome.as_predicted and not everything:
+            continue
+        if outcome.as_predicted:
+            out.print(result.case.id)
+        else:
+            out.print(f"{result.case.id}: NOT AS PREDICTED. {outcome.reason}", style="bold red")
+        for finding in outcome.findings:
+            label = finding.kind + (f" [{finding.cause}]" if finding.cause else "")
+            out.print(f"  {label}: {finding.message}")
+    if not everything:
+        out.print("`plugbench report -v` and `plugbench run -v` spell out the predicted findings.")
+
+    outcomes = [result.outcome for result in results]
+    reasons = Counter(
+        ("Skipped" if outcome.verdict == "skipped" else "Not timed", outcome.reason)
+        for outcome in outcomes
+        if outcome.reason and outcome.as_predicted
+    )
+    for (what, reason), count in reasons.items():
+        out.print(f"{what} ({count}): {reason}")
+    if any(_is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
+        out.print("* Timed without the gate, so launch overhead is included.")
+    if faulty or reasons:
+        out.print()
+
+
+def summary(results: Sequence[Result]) -> str:
+    counts = Counter(result.outcome.verdict for result in results)
+    surprises = sum(not result.outcome.as_predicted for result in results)
+    if surprises:
+        judgement = f"FAILED: {surprises} not as predicted."
+    elif counts["skipped"] == len(results):
+        judgement = "FAILED: every case was skipped."
+    else:
+        judgement = "All that ran were as predicted."
+    return (
+        f"{len(results)} case{'s' * (len(results) != 1)}: {counts['correct']} correct, "
+        f"{counts['faulty']} faulty, {counts['skipped']} skipped. {judgement}"
+    )
+
+
+def describe(environment: Environment) -> str:
+    if environment.gpu_index is None:
+        parts = [f"{environment.device} (host memory, not a GPU)"]
+    else:
+        parts = [f"{environment.device} (GPU {environment.gpu_index})"]
+    commit, dirty, _ = (environment.commit or "").partition("-dirty")
+    versions = {
+        "driver": environment.driver,
+        "CUDA": environment.cuda,
+        "TensorRT": environment.tensorrt,
+        "commit": commit[:8] + dirty,
+    }
+    return ", ".join(parts + [f"{name} {value}" for name, value in versions.items() if value])
+
+
+def _is_ungated(result: Result, timing: Timing) -> bool:
+    return not timing.gated and result.environment.gpu_index is not None
+
+
+def _share_right(outcome: Outcome) -> str:
+    """Rounded down, so that 100% means every byte."""
+    if outcome.verdict == "skipped" or not outcome.bytes_expected:
+        return "-"
+    return f"{math.floor(1000 * outcome.bytes_correct / outcome.bytes_expected) / 10:g}%"
+
+
+def _row(result: Result) -> list[str | Text]:
+    case, outcome = result.case, result.outcome
+    times = [
+        format_seconds(timing.median) + "*" * _is_ungated(result, timing) if timing else "-"
+        for timing in map(outcome.timings.get, ("cold", "graph"))
+    ]
+    speeds = [
+        "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
+        for speed in map(outcome.metric, ("throughput", "memcpy_throughput"))
+    ]
+    notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
+    if not outcome.as_predicted:
+        notes.insert(0, "NOT AS PREDICTED")
+    elif case.role == "faulty" and outcome.verdict == "correct":
+        notes.append("(fault hidden)")
+    verdict = _VERDICTS.get(outcome.verdict, outcome.verdict)
+    row: list[str | Text] = [case.variant, case.dtype, case.shape, verdict, _share_right(outcome)]
+    return [*row, *times, *speeds, ", ".join(notes)]

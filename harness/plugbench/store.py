@@ -1,0 +1,120 @@
+"""The files in results/ that hold what asv's cannot. docs/results.md describes the format."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from plugbench.errors import UsageError
+from plugbench.result import Environment, Result
+
+FORMAT = "plugbench-results"
+FORMAT_VERSION = 1
+SUFFIX = ".plugbench.jsonl"
+
+
+def machine_name(environment: Environment, prefix: str | None = None) -> str:
+    """A folder of results/: `H100-80GB-HBM3-gpu0`, or `cpu`; after `prefix-` if there is one."""
+    name = environment.device
+    if environment.gpu_index is not None:
+        card = re.sub(r"[^A-Za-z0-9]+", "-", name.removeprefix("NVIDIA ")).strip("-")
+        name = f"{card}-gpu{environment.gpu_index}"
+    if prefix is None or prefix == name:
+        return name
+    if not re.fullmatch(r"\w[\w.-]{0,99}", prefix):
+        raise UsageError(
+            f"The machine prefix {prefix!r} cannot be part of a folder's name. Use up to 100 "
+            "letters, digits, '.', '_' and '-', starting with a letter or digit."
+        )
+    return f"{prefix.removesuffix(f'-{name}')}-{name}"
+
+
+def stack_name(environment: Environment) -> str:
+    """asv's environment name, such as `py3.12-cuda13.0-trt10.3`."""
+    versions = {
+        "py": environment.python,
+        "cuda": environment.cuda,
+        "trt": environment.tensorrt,
+        "torch": environment.torch,
+    }
+    return "-".join(k + ".".join(v.split(".")[:2]) for k, v in versions.items() if v)
+
+
+def write(path: Path, results: Iterable[Result]) -> None:
+    lines = [{"format": FORMAT, "version": FORMAT_VERSION}, *(r.to_json() for r in results)]
+    text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+    path.write_text(text, encoding="utf-8")
+
+
+def read(path: Path) -> list[Result]:
+    """UsageError names a file that is damaged, or from a later release."""
+    number, results = 1, []
+    try:
+        first, *lines = path.read_text(encoding="utf-8-sig").splitlines()
+        header = json.loads(first)
+        if header["format"] != FORMAT:
+            raise ValueError(f"its format is {header['format']!r}")
+        newer = header["version"] > FORMAT_VERSION
+        for line in () if newer else lines:
+            number += 1
+            if line.strip():
+                results.append(Result.from_json(json.loads(line)))
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{path} is damaged at line {number} ({type(error).__name__}: {error}). "
+            "Restore it from git, or move it away."
+        ) from error
+    if newer:
+        raise UsageError(
+            f"{path} has format version {header['version']}, and this plugbench reads up to "
+            f"{FORMAT_VERSION}. Upgrade plugbench."
+        )
+    return results
+
+
+def latest(folder: Path, commit: str = "") -> tuple[dict[str, list[Result]], list[str]]:
+    """By machine, the newest result of each case on each stack; and what could not be read.
+
+    A skip does not hide an older measurement.
+    """
+    newest: dict[str, dict[tuple[str, str], Result]] = {}
+    problems = []
+    for path in sorted(folder.glob(f"*/*{SUFFIX}")):
+        try:
+            results = read(path)
+        except UsageError as error:
+            problems.append(str(error))
+            continue
+        for result in results:
+            if (result.environment.commit or "").startswith(commit):
+                known = newest.setdefault(path.parent.name, {})
+                key = stack_name(result.environment), result.case.id
+                known[key] = max(known.get(key, result), result, key=_recency)
+    return {machine: list(known.values()) for machine, known in newest.items()}, problems
+
+
+def _recency(result: Result) -> tuple[bool, str]:
+    return result.outcome.verdict != "skipped", result.measured_at
+
+
+def replace_files(sources: Mapping[Path, Path]) -> None:
+    """Puts each source file in place of its destination, the key.
+
+    All are on the disk, in full, before the first is renamed, so a failure leaves the old ones.
+    """
+    partials = {to: to.with_name(f".{to.name}.{os.getpid()}.partial") for to in sources}
+    try:
+        for destination, partial in partials.items():
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with sources[destination].open("rb") as source, partial.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+        for destination, partial in partials.items():
+            partial.replace(destination)
+    finally:
+        for partial in partials.values():
+            if partial.exists():
+                partial.unlink()

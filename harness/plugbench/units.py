@@ -1,0 +1,40 @@
+"""Sizes and times as people read them."""
+
+_SIZES = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10))
+
+
+def format_bytes(count: int) -> str:
+    """
+    >>> [format_bytes(n) for n in (40, 1064, 1 << 20, 3 << 29)]
+    ['40 B', '1.04 KiB', '1 MiB', '1.5 GiB']
+    """
+    for unit, size in _SIZES:
+        if count >= size:
+            return f"{_three_digits(count / size)} {unit}"
+    return f"{count} B"
+
+
+def format_share(part: int, whole: int) -> str:
+    """`part of whole`, in exact bytes where rounding would hide the difference.
+
+    >>> format_share(1 << 20, 2 << 20), format_share((1 << 20) - 2, 1 << 20)
+    ('1 MiB of 2 MiB', '1,048,574 of 1,048,576 B')
+    """
+    if part != whole and format_bytes(part) == format_bytes(whole):
+        return f"{part:,} of {whole:,} B"
+    return f"{format_bytes(part)} of {format_bytes(whole)}"
+
+
+def format_seconds(seconds: float) -> str:
+    """
+    >>> [format_seconds(s) for s in (4.672e-6, 3.55e-4, 1.41e-3, 2)]
+    ['4.67 µs', '355 µs', '1.41 ms', '2 s']
+    """
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{_three_digits(seconds / size)} {unit}"
+    return f"{_three_digits(seconds * 1e6)} µs"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"

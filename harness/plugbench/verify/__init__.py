@@ -1,0 +1,1 @@
+"""Checks every byte that a variant touches, and says what is wrong and why."""

@@ -1,0 +1,181 @@
+"""A case's buffers: prepared before a launch, and looked at after it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from plugbench.device import abi, jobs
+from plugbench.device.base import Device
+from plugbench.device.jobs import Count, Tally
+from plugbench.device.memory import GUARD_BYTES, Memory
+from plugbench.errors import HarnessError
+from plugbench.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
+
+# Poison is the expected value XOR one of these, so no byte of it can pass for right.
+FIRST_POISON = 0x5A
+SECOND_POISON = 0xFF
+
+Side = Literal["before", "after"]
+Draw = Literal["real", "decoy"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    """What one launch left behind. The last two hold only what is damaged."""
+
+    outputs: Mapping[str, Tally]
+    guards: Mapping[tuple[str, Side], Count]
+    modified: Mapping[str, Count]
+
+    @property
+    def bad_output_bytes(self) -> int:
+        return sum(tally.bad.bytes for tally in self.outputs.values())
+
+
+def memory_needed(plan: Plan, workspace_bytes: int, overrun_bytes: int) -> int:
+    """For a variant that is right. A damaged output is held twice."""
+    sizes = [tensor.nbytes for tensor in plan.tensors] + [workspace_bytes]
+    guards = 2 * GUARD_BYTES * len(sizes) + overrun_bytes * len(_touched(plan))
+    drawn = sum(2 * tensor.nbytes for tensor in plan.tensors if tensor.values)
+    computed = sum(plan.tensor(name).nbytes for name in _computed(plan))
+    return sum(sizes) + guards + drawn + computed
+
+
+def _touched(plan: Plan) -> set[str]:
+    sources = {w.source.tensor for w in plan.writes if isinstance(w.source, Moved)}
+    return sources | {write.tensor for write in plan.writes}
+
+
+def _computed(plan: Plan) -> dict[str, Computed]:
+    return {w.tensor: w.source for w in plan.writes if isinstance(w.source, Computed)}
+
+
+class Bench:
+    """Inputs are drawn twice: the real ones, and decoys that stand in until those arrive."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        device: Device,
+        memory: Memory,
+        *,
+        seed: int,
+        workspace_bytes: int = 0,
+        overrun_bytes: int = 0,
+    ) -> None:
+        self.plan, self.device, self.memory, self._seed = plan, device, memory, seed
+        touched = _touched(plan)
+        self.addresses = {
+            t.name: memory.guarded(t.name, t.nbytes, overrun_bytes * (t.name in touched)).address
+            for t in plan.tensors
+        }
+        self.workspace = memory.guarded("workspace", workspace_bytes)
+        self._mask = FIRST_POISON
+        self._earlier: dict[str, int] = {}
+
+        self._drawn: dict[str, Array] = {}
+        draws: tuple[Draw, ...] = ("real", "decoy")
+        self._contents = {
+            draw: {tensor.name: self._draw(tensor, draw) for tensor in plan.tensors}
+            for draw in draws
+        }
+        self._references = {
+            name: self._store(plan.tensor(name), computed.reference(self._drawn))
+            for name, computed in _computed(plan).items()
+        }
+        # Inputs, and outputs with bytes that no write covers.
+        self._kept = [
+            t for t in plan.tensors if t.direction != "out" or plan.bytes_written(t.name) < t.nbytes
+        ]
+
+    def _draw(self, tensor: Tensor, draw: Draw) -> abi.Content:
+        digest = hashlib.sha256(f"{self._seed}/{tensor.name}/{draw}".encode()).digest()
+        seed = int.from_bytes(digest[:8], "little")
+        if not tensor.values:
+            return jobs.noise(seed, tensor.dtype)
+        array = np.asarray(tensor.values(np.random.default_rng(seed)), tensor.dtype.numpy)
+        if draw == "real":
+            self._drawn[tensor.name] = array
+        return self._store(tensor, array)
+
+    def _store(self, tensor: Tensor, values: Array) -> abi.Content:
+        array = np.ascontiguousarray(values, tensor.dtype.numpy)
+        if array.nbytes != tensor.nbytes:
+            raise HarnessError(f"{tensor} has {tensor.nbytes} bytes, its values {array.nbytes}.")
+        address = self.memory.plain(array.nbytes)
+        self.device.upload(address, array)
+        return jobs.stored_at(address)
+
+    def _initial_job(self, tensor: str, region: Region, draw: Draw = "real") -> abi.Job:
+        return jobs.job(self.addresses[tensor], region, self._contents[draw][tensor])
+
+    def _write_job(self, write: Write) -> abi.Job:
+        source, content = None, jobs.constant(0)
+        if isinstance(write.source, Moved):
+            source, content = write.source.layout, self._contents["real"][write.source.tensor]
+        elif isinstance(write.source, Computed):
+            content = self._references[write.tensor]
+        return jobs.job(
+            self.addresses[write.tensor],
+            write.region,
+            content,
+            source=source,
+            mask=0 if self.plan.is_in_place(write) else self._mask,
+            earlier=self._earlier.get(write.tensor),
+            earlier_mask=FIRST_POISON,
+            dtype=self.plan.tensor(write.tensor).dtype,
+            tolerant=isinstance(write.source, Computed),
+        )
+
+    def load(self, draw: Draw) -> None:
+        """Enqueues the inputs alone."""
+        self.device.fill([self._initial_job(t.name, Region(t.nbytes), draw) for t in self._kept])
+
+    def prepare(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
+        """Enqueues the inputs, the guard bands, and poison for the outputs and the workspace."""
+        self._mask = mask
+        self.load(draw)
+        poison = [self._write_job(w) for w in self.plan.writes if not self.plan.is_in_place(w)]
+        self.device.fill([*self.memory.arm_guards(mask), self.workspace.poison_job(mask), *poison])
+
+    def look_at_outputs(self) -> dict[str, Tally]:
+        self.device.synchronize()
+        outputs: dict[str, Tally] = {}
+        tallies = self.device.scan([self._write_job(write) for write in self.plan.writes])
+        for write, tally in zip(self.plan.writes, tallies, strict=True):
+            outputs[write.tensor] = outputs.get(write.tensor, Tally()).merge(tally)
+        return outputs
+
+    def look(self, *, remember: bool = False) -> Look:
+        """With `remember`, later looks judge each damaged output together with this one.
+
+        Only then is a byte known to be unwritten, and not just wrong in the way of the poison.
+        """
+        outputs = self.look_at_outputs()
+        for name, tally in outputs.items():
+            if remember and tally.bad.bytes:
+                whole = Region(self.plan.tensor(name).nbytes)
+                self._earlier[name] = self.memory.plain(whole.nbytes)
+                content = jobs.stored_at(self.addresses[name])
+                self.device.fill([jobs.job(self._earlier[name], whole, content)])
+
+        # With its writes undone, a tensor must be just as it was loaded.
+        kept = [tensor.name for tensor in self._kept]
+        undo = [self._initial_job(w.tensor, w.region) for w in self.plan.writes if w.tensor in kept]
+        self.device.fill(undo)
+        buffers = self.memory.buffers
+        tallies = self.device.scan(
+            [self._initial_job(tensor.name, Region(tensor.nbytes)) for tensor in self._kept]
+            + [job for buffer in buffers for job in buffer.guard_jobs(self._mask)]
+        )
+        counts = [tally.wrong for tally in tallies]
+        sides: tuple[Side, ...] = ("before", "after")
+        bands = [(buffer.name, side) for buffer in buffers for side in sides]
+        return Look(
+            outputs=outputs,
+            modified={k: c for k, c in zip(kept, counts[: len(kept)], strict=True) if c.bytes},
+            guards={k: c for k, c in zip(bands, counts[len(kept) :], strict=True) if c.bytes},
+        )

@@ -1,0 +1,124 @@
+"""The launches that verify a variant.
+
+Two launches on differently poisoned outputs establish what the variant does. Every later check
+changes one circumstance, and requires the very same bytes again.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from plugbench.device.base import Gpu
+from plugbench.errors import CaptureError
+from plugbench.hosts.base import Instance
+from plugbench.result import Finding, Kind
+from plugbench.verify import findings
+from plugbench.verify.bench import FIRST_POISON, SECOND_POISON, Bench, Look
+from plugbench.verify.causes import Cause
+
+
+class Verifier:
+    def __init__(self, bench: Bench, instance: Instance) -> None:
+        self.findings: list[Finding] = []
+        self.bytes_correct = bench.plan.bytes_written()
+        """The fewest that any launch got right."""
+        self.allocates = False
+        """Whether a launch still asks for memory once the variant is warm."""
+        self._bench, self._instance = bench, instance
+        instance.bind(bench.addresses, bench.workspace.address)
+
+    def verify(self) -> None:
+        """Raises VariantError if the variant reports a failure."""
+        self._establish()
+        device = self._bench.device
+        if not isinstance(device, Gpu):
+            return
+        for check in (self._with_late_inputs, self._in_a_graph):
+            # Work that is unsteady, or on another stream, would fail the next check for that alone.
+            if any(f.kind in ("nondeterministic", "stream-order") for f in self.findings):
+                return
+            check(device)
+
+    def before_timing(self) -> None:
+        self._bench.prepare()
+
+    def after_timing(self) -> None:
+        """Checks what the timed launches left."""
+        plan = self._bench.plan
+        if any(plan.is_in_place(write) for write in plan.writes):
+            self._bench.prepare()  # each launch has built on the last one's result
+            self._instance.enqueue()
+        self._require_same(self._bench.look(), "nondeterministic", "after the timed launches")
+
+    def _establish(self) -> None:
+        bench, instance = self._bench, self._instance
+        # This loads the variant's kernels, and gives one that keeps old inputs some to keep.
+        bench.prepare(draw="decoy")
+        instance.enqueue()
+        instance.take_ignored_failure()
+
+        loans = bench.memory.loans
+        first = self._launch(FIRST_POISON, remember=True)
+        ignored_failure = instance.take_ignored_failure()
+        second = self._launch(SECOND_POISON)
+        self.allocates = bench.memory.loans > loans
+        # A stray byte can equal one pass's guard pattern, but not both.
+        guards = {
+            band: max(look.guards[band] for look in (first, second) if band in look.guards)
+            for band in {**first.guards, **second.guards}
+        }
+        self._usual = replace(second, guards=guards, modified={**first.modified, **second.modified})
+        self.findings += findings.describe(bench.plan, self._usual, ignored_failure)
+        self.bytes_correct -= second.bad_output_bytes
+
+        right_at_first = [name for name, tally in first.outputs.items() if not tally.bad.bytes]
+        then = Look(outputs={n: second.outputs[n] for n in right_at_first}, guards={}, modified={})
+        when = "in a second launch on the same inputs, and all of it in the first"
+        self.findings += findings.describe_change(
+            bench.plan, first, then, "nondeterministic", when, None
+        )
+
+    def _launch(self, mask: int, *, remember: bool = False) -> Look:
+        self._bench.prepare(mask)
+        self._bench.device.synchronize()
+        self._instance.enqueue()
+        return self._bench.look(remember=remember)
+
+    def _with_late_inputs(self, gpu: Gpu) -> None:
+        # A gate that timed out may have let the inputs through in time, so try once more.
+        for _ in range(2):
+            self._bench.load("decoy")
+            with gpu.gate() as gate:
+                self._bench.prepare()
+                self._instance.enqueue()
+                gpu.let_other_streams_run()
+            look = self._bench.look()
+            if not gate.timed_out:
+                break
+        cause = Cause("cuda-copy", "its work is not on the stream that it was given")
+        self._require_same(look, "stream-order", "when the inputs arrive late", cause)
+
+    def _in_a_graph(self, gpu: Gpu) -> None:
+        if self._bench.plan.uses_graphs:
+            return
+        self._bench.load("decoy")
+        gpu.synchronize()
+        try:
+            graph = gpu.capture(self._instance.enqueue)
+        except CaptureError as error:
+            message = (
+                f"Capture in a CUDA graph failed: {error}. Likely cause: enqueue waits for the "
+                "stream, allocates, or leaves work on another stream."
+            )
+            self.findings.append(Finding(kind="not-capturable", message=message))
+            return
+        with contextlib.closing(graph):
+            gpu.synchronize()  # work that escaped the capture must not land after the poison
+            self._bench.prepare()
+            graph.replay()
+            look = self._bench.look()
+        self._require_same(look, "stale-capture", "when its graph is replayed on new inputs")
+
+    def _require_same(self, look: Look, kind: Kind, when: str, cause: Cause | None = None) -> None:
+        plan = self._bench.plan
+        self.findings += findings.describe_change(plan, self._usual, look, kind, when, cause)
+        self.bytes_correct = min(self.bytes_correct, plan.bytes_written() - look.bad_output_bytes)

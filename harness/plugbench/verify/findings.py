@@ -1,0 +1,116 @@
+"""Turns what a look saw into findings that a person can act on."""
+
+from collections.abc import Iterator
+
+from plugbench.device.jobs import Count
+from plugbench.device.memory import GUARD_BYTES
+from plugbench.plan import Plan, Tensor
+from plugbench.result import Finding, Kind
+from plugbench.units import format_bytes, format_share
+from plugbench.verify import causes
+from plugbench.verify.bench import Look
+from plugbench.verify.causes import Cause
+
+
+def describe(plan: Plan, look: Look, ignored_failure: str | None = None) -> list[Finding]:
+    inputs = [tensor for tensor in plan.tensors if tensor.direction != "out"]
+    inferred = {
+        name: causes.infer(
+            plan.tensor(name),
+            inputs,
+            tally,
+            overrun_bytes=look.guards.get((name, "after"), Count()).bytes,
+            ignored_failure=ignored_failure,
+        )
+        for name, tally in look.outputs.items()
+    }
+    return [
+        *_in_outputs(plan, look, inferred),
+        *_in_guards(plan, look, inferred),
+        *_in_kept_bytes(plan, look),
+    ]
+
+
+def describe_change(
+    plan: Plan, before: Look, after: Look, kind: Kind, when: str, cause: Cause | None
+) -> list[Finding]:
+    """What is wrong in `after` and was not in `before`. Changed outputs are findings of `kind`."""
+    found = []
+    for name, tally in after.outputs.items():
+        if tally != before.outputs[name]:
+            tensor, expected = plan.tensor(name), plan.bytes_written(name)
+            share = format_share(expected - tally.bad.bytes, expected)
+            changed = tally.unsteady if tally.unsteady.bytes else tally.bad
+            found.append(_finding(kind, tensor, changed, f"{share} right {when}", cause))
+    new = Look(
+        outputs={},
+        guards={band: count for band, count in after.guards.items() if band not in before.guards},
+        modified={name: c for name, c in after.modified.items() if name not in before.modified},
+    )
+    return found + describe(plan, new)
+
+
+def _because(cause: Cause | None) -> str:
+    return f" Likely cause: {cause.explanation}." if cause else ""
+
+
+def _finding(
+    kind: Kind, tensor: Tensor, count: Count, what: str, cause: Cause | None = None
+) -> Finding:
+    index = tensor.index_at(count.first) if count.bytes else None
+    where = f"; first bad index {index}" if index is not None else ""
+    return Finding(
+        kind=kind,
+        message=f"{tensor}: {what}{where}.{_because(cause)}",
+        cause=cause.suspect if cause else None,
+        tensor=tensor.name,
+        first_index=index,
+        bytes_affected=count.bytes,
+    )
+
+
+def _in_outputs(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
+    for name, tally in look.outputs.items():
+        tensor, expected, cause = plan.tensor(name), plan.bytes_written(name), inferred[name]
+        right = f"{format_share(expected - tally.bad.bytes, expected)} right"
+        if tally.unwritten.bytes:
+            written = f"{format_share(expected - tally.unwritten.bytes, expected)} written"
+            yield _finding("unwritten", tensor, tally.unwritten, written, cause)
+        if tally.wrong.bytes:
+            what = f"{right}, {format_bytes(tally.wrong.bytes)} written wrong"
+            yield _finding("wrong-values", tensor, tally.wrong, what, cause)
+        if tally.unsteady.bytes:
+            what = (
+                f"{format_bytes(tally.unsteady.bytes)} differ between two launches on the same "
+                "inputs, as after a race or a read of memory that nothing wrote"
+            )
+            yield _finding("nondeterministic", tensor, tally.unsteady, what)
+
+
+def _in_guards(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
+    labels = {tensor.name: str(tensor) for tensor in plan.tensors}
+    for (name, side), count in look.guards.items():
+        cause = inferred.get(name) if side == "after" else None
+        if side == "after":
+            where = f"past its end, starting {count.first} B after it"
+        else:
+            where = f"before its start, reaching back {GUARD_BYTES - count.first} B"
+        yield Finding(
+            kind="out-of-bounds",
+            message=(
+                f"{labels.get(name, name)}: {format_bytes(count.bytes)} written {where}."
+                f"{_because(cause)}"
+            ),
+            cause=cause.suspect if cause else None,
+            tensor=name,
+            bytes_affected=count.bytes,
+        )
+
+
+def _in_kept_bytes(plan: Plan, look: Look) -> Iterator[Finding]:
+    for name, count in look.modified.items():
+        tensor, size = plan.tensor(name), format_bytes(count.bytes)
+        if tensor.direction == "out":
+            yield _finding("out-of-bounds", tensor, count, f"{size} written between its elements")
+        else:
+            yield _finding("input-modified", tensor, count, f"{size} changed that should not have")

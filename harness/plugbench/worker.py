@@ -1,0 +1,57 @@
+"""The process that runs cases on one device, and may be lost to any of them.
+
+It talks to its parent over an inherited socket pair, which has no name or address, so nothing
+else on the machine can connect to it.
+"""
+
+import ctypes
+import os
+import resource
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from plugbench.errors import DeviceLost, HarnessError, UsageError
+from plugbench.pipeline import run_case
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _die_with(parent_pid: int) -> None:
+    """The kernel does it, so it also works while a variant hangs in native code."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent_pid:
+        sys.exit(1)
+
+
+def _serve(parent: Connection) -> None:
+    info, settings = parent.recv()
+    try:
+        device = info.open()
+    except (DeviceLost, HarnessError, MemoryError) as error:
+        raise UsageError(
+            f"Cannot open {info.name}: {error}. See whether nvidia-smi shows it full or taken, "
+            "and what `plugbench doctor` says."
+        ) from error
+    parent.send(None)
+    while True:
+        parent.send(run_case(parent.recv(), device, settings))
+
+
+def main(descriptor: int, parent_pid: int) -> None:
+    _die_with(parent_pid)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
+    parent = Connection(descriptor)
+    try:
+        _serve(parent)
+    except EOFError:
+        pass
+    except (DeviceLost, UsageError) as error:
+        parent.send(error)
+    except Exception:
+        parent.send(HarnessError(f"plugbench's worker failed:\n{traceback.format_exc()}"))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]))
