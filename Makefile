@@ -1,0 +1,39 @@
+# make bench                      set up, then `asv run`; ARGS="-b tuned" goes to asv
+# make test                       set up, then the tests; ARGS="-k asv" goes to pytest
+# make bench PYTHON=/path/python  use that environment, and keep its tensorrt and torch
+# make bench TENSORRT=10.3        choose the TensorRT of the environment made here
+
+ifdef PYTHON
+python := "$(if $(filter ~/%,$(PYTHON)),$(HOME)$(PYTHON:~%=%),$(PYTHON))"
+existing := --existing
+else
+python := .venv/bin/python
+environment := .venv/bin/pip
+endif
+install := $(python) scripts/bootstrap.py $(existing) --tensorrt "$(TENSORRT)"
+
+.PHONY: bench test lint targets
+
+bench: $(environment)
+	@$(install)
+	$(python) -m asv run $(ARGS)
+
+test: $(environment)
+	@$(install) --extra test
+	$(python) -m pytest $(ARGS)
+
+lint: $(environment)
+	@$(install) --extra test --extra lint
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(python) -m mypy
+	$(python) -c "from clang_format import clang_format; clang_format()" --dry-run --Werror \
+		$$(find plugin_src benchmarks tests -regex '.*\.\(cpp\|cu\|cuh\|h\)')
+
+# The figures of docs/performance.md. Needs a GPU.
+targets: $(environment)
+	@$(install) --extra peers
+	$(python) benchmarks/peers/targets.py $(ARGS)
+
+.venv/bin/pip:
+	python3 -m venv .venv

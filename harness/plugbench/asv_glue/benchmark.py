@@ -1,0 +1,68 @@
+"""The base of each family's asv class."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from plugbench.case import Case
+from plugbench.families import catalog
+from plugbench.result import Outcome
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class NoFigure(Exception):
+    """asv shows `failed` in place of a number."""
+
+
+def label(case: Case) -> str:
+    """The case as asv names it. The mark goes by role, so that it is the same on every machine."""
+    return f"{case.id} [FAULTY variant]" if case.role == "faulty" else case.id
+
+
+def params_of(family: str) -> tuple[list[str]]:
+    return ([label(case) for case in catalog.all_families()[family].cases()],)
+
+
+def _figure(unit: str, *, higher_is_better: bool = False) -> Callable[[_Method], _Method]:
+    def mark(method: _Method) -> _Method:
+        vars(method).update(unit=unit, plugbench=True, higher_is_better=higher_is_better)
+        return method
+
+    return mark
+
+
+class Family:
+    """Four figures of each case, all from one verification and timing of it."""
+
+    param_names = ("case",)
+    outcomes: ClassVar[Mapping[str, Outcome]] = {}
+    """By label; `asv run` fills it in before it asks for any figure."""
+
+    @_figure("seconds")
+    def track_cold_time(self, case: str) -> object:
+        return self._samples(case, "cold")
+
+    @_figure("seconds")
+    def track_graph_time(self, case: str) -> object:
+        return self._samples(case, "graph")
+
+    @_figure("GB/s", higher_is_better=True)
+    def track_gb_per_s(self, case: str) -> float:
+        throughput = self._as_predicted(case).metric("throughput")
+        return math.nan if throughput is None else throughput
+
+    @_figure("bytes", higher_is_better=True)
+    def track_bytes_right(self, case: str) -> float:
+        outcome = self.outcomes[case]
+        return math.nan if outcome.verdict == "skipped" else outcome.bytes_correct
+
+    def _as_predicted(self, case: str) -> Outcome:
+        outcome = self.outcomes[case]
+        if not outcome.as_predicted:
+            raise NoFigure(f"{case}: {outcome.reason}")
+        return outcome
+
+    def _samples(self, case: str, figure: str) -> object:
+        timing = self._as_predicted(case).timings.get(figure)
+        return {"samples": list(timing.samples), "number": 1} if timing else math.nan

@@ -1,0 +1,100 @@
+"""Feeds asv from one long-lived worker, in place of a process for every figure of every case."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import asv.commands.run
+import asv.runner
+from asv.benchmarks import Benchmarks
+from asv.console import log
+from asv_runner.discovery import get_benchmark_from_name
+
+from plugbench.asv_glue.benchmark import Family, NoFigure, label
+from plugbench.errors import UsageError
+from plugbench.families import catalog
+from plugbench.report.progress import run_with_progress
+from plugbench.result import Result
+from plugbench.runner import Runner
+
+JUST_DISCOVER = ["just-discover"]
+
+_asv_discover = Benchmarks.discover
+_asv_run_benchmark = asv.runner.run_benchmark
+
+
+@contextlib.contextmanager
+def measured_by(runner: Runner, stored: Sequence[Result]) -> Iterator[list[Result]]:
+    """Within this, asv's run goes through the runner. Gives the list that its results join."""
+    results: list[Result] = []
+    cases = {repr(label(case)): case for case in catalog.all_cases()}
+    has_result = {result.case for result in stored if result.outcome.verdict != "skipped"}
+
+    def run_benchmarks(benchmarks: Any, *arguments: Any, **options: Any) -> Any:
+        selection = benchmarks.benchmark_selection
+        ours = {name: b["params"][0] for name, b in benchmarks.items() if b.get("plugbench")}
+        wanted = {params[index] for name, params in ours.items() for index in selection[name]}
+        log.info(f"Verifying and timing {len(wanted)} cases on {runner.environment.device}")
+        log.flush()
+        fresh = run_with_progress(runner, [cases[key] for key in cases if key in wanted])
+        results.extend(fresh)
+
+        # asv keeps the stored figures of a case that is not selected; a skip must not erase them.
+        keep = {r.case for r in fresh if r.outcome.verdict == "skipped"} & has_result
+        for name, params in ours.items():
+            selection[name] = [i for i in selection[name] if cases[params[i]] not in keep]
+        with mock.patch.object(Family, "outcomes", {label(r.case): r.outcome for r in fresh}):
+            return asv.runner.run_benchmarks(benchmarks, *arguments, **options)
+
+    with (
+        mock.patch.object(Benchmarks, "discover", _discover),
+        mock.patch.object(asv.commands.run, "run_benchmarks", run_benchmarks),
+        mock.patch.object(asv.runner, "run_benchmark", _run_benchmark),
+    ):
+        yield results
+
+
+def _discover(*arguments: Any, regex: list[str] | None) -> Any:
+    """`-b` also selects whatever the same pattern would in `plugbench run`."""
+    if not regex or regex == JUST_DISCOVER:
+        return _asv_discover(*arguments, regex=regex)
+    cases = catalog.all_cases()
+    patterns = [catalog.compile_pattern(pattern) for pattern in regex]
+    labels = [repr(label(case)) for case in cases if any(p.search(case.id) for p in patterns)]
+    found = _asv_discover(*arguments, regex=[*regex, *map(re.escape, labels)])
+    if not found:
+        raise UsageError(catalog.no_match_message("|".join(regex), cases))
+    return found
+
+
+def _run_benchmark(benchmark: Any, spawner: Any, **options: Any) -> Any:
+    if not benchmark.get("plugbench"):
+        return _asv_run_benchmark(benchmark, spawner, **options)
+    loaded = get_benchmark_from_name(spawner.benchmark_dir, benchmark["name"])
+    count = len(benchmark["params"][0])
+    values: list[Any] = [math.nan] * count
+    samples: list[Any] = [None] * count
+    numbers: list[Any] = [None] * count
+    failures = []
+    for index in options["selected_idx"]:
+        loaded.set_param_idx(index)
+        try:
+            value = loaded.do_run()
+        except NoFigure as failure:
+            value = None
+            failures.append(str(failure))
+        if isinstance(value, dict):
+            samples[index], numbers[index] = value["samples"], value["number"]
+            value = True  # asv puts the samples' median here
+        values[index] = value
+    return asv.runner.BenchmarkResult(
+        result=values,
+        samples=samples,
+        number=numbers,
+        errcode=int(bool(failures)),
+        stderr="\n".join(failures),
+        profile=None,
+    )

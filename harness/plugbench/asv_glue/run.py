@@ -1,0 +1,130 @@
+"""`asv run`: once a device, each its own machine, saved only under a commit that it matches."""
+
+import copy
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from asv import util
+from asv.commands.run import Run
+from asv.console import log
+from asv.environment import ExistingEnvironment
+from asv.machine import MachineCollection
+from asv.repo import NoSuchNameError, get_repo
+
+from plugbench import store
+from plugbench.asv_glue.measuring import JUST_DISCOVER, measured_by
+from plugbench.asv_glue.staging import staged
+from plugbench.checkout import Checkout
+from plugbench.device import discovery
+from plugbench.errors import HarnessError, UsageError
+from plugbench.pipeline import Settings
+from plugbench.report import tables
+from plugbench.runner import Runner, exit_status
+
+_asv_run = Run.run
+
+
+def run(conf: Any, **options: Any) -> int:
+    """Stands in for asv's Run.run, and returns plugbench's exit status."""
+    try:
+        checkout = Checkout.containing(Path.cwd())
+        head = checkout.head()
+        _check_options(conf, options, head)
+        devices, notice = discovery.gpus_or_cpu()
+        if notice:
+            log.warning(notice)
+        return max(_run_on(device, checkout, head, conf, options) for device in devices)
+    except (HarnessError, UsageError) as error:
+        log.error(str(error))
+    except OSError as error:
+        log.error(f"Cannot write the results: {error}. Those stored before are as they were.")
+    except KeyboardInterrupt:
+        log.error("Interrupted. The results stored before are as they were.")
+        return 130
+    return 2
+
+
+def _check_options(conf: Any, options: dict[str, Any], head: str) -> None:
+    named = options["set_commit_hash"] or "HEAD"
+    try:
+        names_head = get_repo(conf).get_hash_from_name(named) == head
+    except NoSuchNameError:
+        names_head = False
+    if not names_head or options["range_spec"] not in (None, "HEAD", "HEAD^!"):
+        raise UsageError(
+            "`asv run` measures the installed plugbench, so it takes no commit but HEAD. "
+            "For another commit, check it out and run `make bench`."
+        )
+    this_python = ("existing", "existing:same", ":same", f"existing:{sys.executable}")
+    if any(spec not in this_python for spec in options["env_spec"] or ()):
+        raise UsageError(
+            "`asv run` measures the Python environment that it runs in. "
+            "For another, run `make bench PYTHON=/path/to/python`."
+        )
+
+
+def _why_not_saved(checkout: Checkout, head: str, options: dict[str, Any]) -> str | None:
+    if options["quick"] or options["dry_run"]:
+        return f"That is how {'--quick' if options['quick'] else '--dry-run'} works."
+    if checkout.head() != head:
+        return "HEAD moved during the run."
+    return checkout.objection()
+
+
+def _describe_machine(name: str, device: discovery.DeviceInfo) -> dict[str, str]:
+    """asv starts a new line in its graphs when any of these changes, so they are few."""
+    hardware = {"gpu": device.name} if device.is_gpu else {"cpu": util.get_cpu_info()}
+    return {"machine": name, "os": platform.system(), "arch": platform.machine(), **hardware}
+
+
+def _run_on(
+    device: discovery.DeviceInfo, checkout: Checkout, head: str, conf: Any, options: dict[str, Any]
+) -> int:
+    runner = Runner(device, Settings(quick=options["quick"]))
+    machine = store.machine_name(runner.environment, options["machine"])
+    stack = store.stack_name(runner.environment)
+    not_saved = _why_not_saved(checkout, head, options)
+    if not_saved:
+        log.warning(f"These results will not be saved. {not_saved}")
+
+    results_folder, locks = Path(conf.results_dir), checkout.root / ".asv" / "locks"
+    with staged(results_folder, locks, machine, head, stack) as staging:
+        if not not_saved:
+            staging.load()
+        MachineCollection.save(machine, _describe_machine(machine, device), staging.machine_file)
+        staged_conf = copy.copy(conf)
+        staged_conf.results_dir = str(staging.folder)
+        chosen = {
+            "machine": machine,
+            "_machine_file": staging.machine_file,
+            "set_commit_hash": head,
+            "range_spec": None,
+            "env_spec": None,
+        }
+        with (
+            runner,
+            measured_by(runner, staging.stored) as results,
+            mock.patch.object(ExistingEnvironment, "name", stack),
+        ):
+            failed = bool(_asv_run(staged_conf, **{**options, **chosen}))
+        if options["bench"] == JUST_DISCOVER:
+            staging.save_benchmark_list()
+            return 0
+
+        log.flush()
+        out = tables.console()
+        if results:
+            out.print(f"\n{tables.describe(runner.environment)}", style="bold")
+            tables.print_details(out, results)
+            out.print(tables.summary(results))
+            failed = failed or bool(exit_status(results))
+            if all(result.outcome.verdict == "skipped" for result in results):
+                not_saved = "Nothing was measured."
+        if not_saved := not_saved or _why_not_saved(checkout, head, options):
+            out.print(f"Not saved. {not_saved}", style="yellow")
+        else:
+            out.print(f"Saved in {staging.save(results)}; `plugbench report` shows the results.")
+    return int(failed)

@@ -1,0 +1,127 @@
+"""Installs this checkout into the Python that runs this file. The Makefile calls it.
+
+It runs before anything is installed, so it uses the standard library alone.
+"""
+
+import argparse
+import ctypes
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FIRST_TENSORRT_FOR_CUDA_13 = (10, 13)
+
+
+def driver_cuda_major() -> int | None:
+    version = ctypes.c_int()
+    try:
+        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return None if failed else version.value // 1000
+
+
+def requirements(
+    *,
+    extras: list[str],
+    driver: int | None,
+    new_environment: bool,
+    tensorrt: str,
+    installed: Mapping[str, str],
+) -> list[str]:
+    """What to ask pip for. `driver` is the newest major version of CUDA that it runs."""
+    if tensorrt and not re.fullmatch(r"[1-9]\d(\.\d+)*", tensorrt):
+        raise ValueError(f"TENSORRT={tensorrt} is not a version from 10 on. Write it like 10.3.")
+    if not new_environment:
+        if tensorrt:
+            raise ValueError(
+                "TENSORRT= is for a new environment, and PYTHON= keeps the TensorRT that it has. "
+                "Give one or the other."
+            )
+        # Pinning makes pip fail, not replace them, and keeps to the cuda-bindings they ask for.
+        kept = [f"{n}=={v}" for n, v in installed.items() if re.fullmatch(r"torch|tensorrt.*", n)]
+        older = ["cuda-bindings<13"] if driver == 12 else []
+        return [_project(extras), *kept, *older]
+    if driver is None or driver < 12:
+        return [_project(extras)]
+
+    major = min(driver, 13)
+    if not tensorrt:
+        return [_project([*extras, f"cu{major}"])]
+    numbers = tuple(int(number) for number in tensorrt.split("."))
+    if len(numbers) > 1 and numbers < FIRST_TENSORRT_FOR_CUDA_13:
+        major = 12  # a newer driver runs it too
+    return [_project([*extras, f"cu{major}"]), f"tensorrt-cu{major}=={tensorrt}.*"]
+
+
+def _project(extras: list[str]) -> str:
+    return f".[{','.join(extras)}]" if extras else "."
+
+
+def _stamp(wanted: list[str]) -> Path:
+    """A file named for all that went into the present install, and for the install itself."""
+    importlib.invalidate_caches()
+    installs = metadata.distributions(name="plugbench")
+    records = [install.read_text("RECORD") for install in installs]
+    compilers = shutil.which("nvcc"), os.environ.get("CUDACXX"), Path("/usr/local/cuda").resolve()
+    digest = hashlib.sha256(repr((sys.prefix, wanted, records, compilers)).encode())
+    sources = [*(ROOT / "harness").rglob("*.py"), *(ROOT / "plugin_src").rglob("*")]
+    for path in [ROOT / "pyproject.toml", *sorted(sources)]:
+        if path.is_file():
+            digest.update(bytes(path) + path.read_bytes())
+    return ROOT / "build" / "installed" / digest.hexdigest()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--extra", action="append", default=[])
+    parser.add_argument("--existing", action="store_true", help="the environment is the user's")
+    parser.add_argument("--tensorrt", default="")
+    arguments = parser.parse_args()
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(
+            "plugbench needs Python 3.10 or later. Name one: make bench PYTHON=/path/to/python"
+        )
+
+    driver = driver_cuda_major()
+    if driver is None:
+        left_out = " TENSORRT= has no effect." if arguments.tensorrt else ""
+        print(f"No NVIDIA driver was found, so plugbench will run on cpu.{left_out}", flush=True)
+    installed = {
+        re.sub(r"[-_.]+", "-", found.metadata["Name"] or "").lower(): found.version
+        for found in metadata.distributions()
+    }
+    try:
+        wanted = requirements(
+            extras=arguments.extra,
+            driver=driver,
+            new_environment=not arguments.existing,
+            tensorrt=arguments.tensorrt,
+            installed=installed,
+        )
+    except ValueError as error:
+        sys.exit(str(error))
+
+    if _stamp(wanted).exists():
+        return
+    print(f"Building and installing {' '.join(wanted)}", flush=True)
+    # With the build backend at hand, this also works on a machine with no network.
+    offline = ["--no-build-isolation"] if importlib.util.find_spec("scikit_build_core") else []
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", *offline, *wanted]
+    if subprocess.run(pip, cwd=ROOT, check=False).returncode:
+        sys.exit("The install failed; pip's message is above.")
+    stamp = _stamp(wanted)
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    stamp.touch()
+
+
+if __name__ == "__main__":
+    main()
