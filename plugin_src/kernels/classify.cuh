@@ -69,18 +69,18 @@ __host__ __device__ inline void classify_element(Job const& job, uint64_t offset
   if (is_wrong) tally.wrong.add(written.bytes, written.first);
 }
 
-__host__ __device__ inline void classify(Job const& job, Word const& word, Tally& tally) {
-  uint64_t const expected = low_bytes(content_at(job.content, word), word.bytes);
-  uint64_t const found = load(job.data + word.target, word.bytes);
-  uint64_t const earlier = job.earlier ? load(job.earlier + word.target, word.bytes) : found;
+// Without an earlier pass, `earlier` is `found`.
+__host__ __device__ inline void classify(Job const& job, uint64_t offset, unsigned bytes,
+                                         uint64_t expected, uint64_t found, uint64_t earlier,
+                                         Tally& tally) {
   if (found == expected && earlier == expected) return;
   if (job.mask != 0 && (found ^ expected) == spread(job.mask) &&
       (!job.earlier || (earlier ^ expected) == spread(job.earlier_mask))) {
-    tally.unwritten.add(8, word.target);
+    tally.unwritten.add(8, offset);
     return;
   }
-  for (unsigned at = 0; at < word.bytes; at += job.element_bytes) {
-    classify_element(job, word.target + at, low_bytes(expected >> 8 * at, job.element_bytes),
+  for (unsigned at = 0; at < bytes; at += job.element_bytes) {
+    classify_element(job, offset + at, low_bytes(expected >> 8 * at, job.element_bytes),
                      low_bytes(found >> 8 * at, job.element_bytes),
                      low_bytes(earlier >> 8 * at, job.element_bytes), tally);
   }

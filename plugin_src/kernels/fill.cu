@@ -5,7 +5,12 @@ namespace plugbench {
 namespace {
 
 __host__ __device__ inline void fill_words(Job const& job, uint64_t first, uint64_t step) {
-  for (uint64_t index = first, words = job.words(); index < words; index += step) {
+  uint64_t index = first;
+  for (uint64_t const plain = plain_words(job); index < plain; index += step) {
+    reinterpret_cast<uint64_t*>(job.data + job.target.offset)[index] =
+        noise_word(job.content, job.source.offset / 8 + index) ^ spread(job.mask);
+  }
+  for (uint64_t const words = job.words(); index < words; index += step) {
     Word const word = locate(job, index);
     uint64_t const value = content_at(job.content, word) ^ spread(job.mask);
     uint8_t* const at = job.data + word.target;

@@ -117,6 +117,16 @@ __host__ __device__ inline uint64_t content_at(Content const& content, Word cons
   return first >> shift | noise_word(content, word.source / 8 + 1) << (64 - shift);
 }
 
+// How many of the job's first words are aligned noise in one run, as most of a large tensor is.
+// These take a short path, without locate() and content_at().
+__host__ __device__ inline uint64_t plain_words(Job const& job) {
+  uintptr_t const offsets = reinterpret_cast<uintptr_t>(job.data) |
+                            reinterpret_cast<uintptr_t>(job.earlier) | job.target.offset |
+                            job.source.offset;
+  bool const plain = job.outer_rank == 0 && job.content.kind == Content::noise && offsets % 8 == 0;
+  return plain ? job.run_bytes / 8 : 0;
+}
+
 // Threads stride over a job's words in a grid that is large enough to fill any GPU.
 constexpr unsigned kJobThreads = 256;
 

@@ -6,8 +6,21 @@ namespace {
 
 __host__ __device__ inline Tally scan_words(Job const& job, uint64_t first, uint64_t step) {
   Tally tally;
-  for (uint64_t index = first, words = job.words(); index < words; index += step) {
-    classify(job, locate(job, index), tally);
+  uint64_t index = first;
+  for (uint64_t const plain = plain_words(job); index < plain; index += step) {
+    uint64_t const offset = job.target.offset + index * 8;
+    uint64_t const found = *reinterpret_cast<uint64_t const*>(job.data + offset);
+    uint64_t const earlier =
+        job.earlier ? *reinterpret_cast<uint64_t const*>(job.earlier + offset) : found;
+    uint64_t const expected = noise_word(job.content, job.source.offset / 8 + index);
+    classify(job, offset, 8, expected, found, earlier, tally);
+  }
+  for (uint64_t const words = job.words(); index < words; index += step) {
+    Word const word = locate(job, index);
+    uint64_t const found = load(job.data + word.target, word.bytes);
+    uint64_t const earlier = job.earlier ? load(job.earlier + word.target, word.bytes) : found;
+    uint64_t const expected = low_bytes(content_at(job.content, word), word.bytes);
+    classify(job, word.target, word.bytes, expected, found, earlier, tally);
   }
   return tally;
 }
