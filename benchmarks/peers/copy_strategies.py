@@ -1,0 +1,27 @@
+"""Builds and runs copy_strategies.cu, which needs nvcc and a Hopper GPU or later."""
+
+import csv
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import Figure
+from plugbench.device.discovery import DeviceInfo
+from plugbench.units import format_bytes
+
+
+def measure(info: DeviceInfo) -> Iterator[Figure]:
+    source = Path(__file__).with_suffix(".cu")
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "copy_strategies")
+        subprocess.run(
+            ["nvcc", "-O3", "-std=c++17", "-arch=sm_90", source, "-o", program], check=True
+        )
+        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": info.uuid}
+        table = subprocess.check_output([program], env=environment, text=True)
+    for strategy, size, *times in csv.reader(table.splitlines()):
+        for figure, microseconds in zip(("cold", "graph"), times, strict=True):
+            name = f"{strategy}, {format_bytes(int(size))}, {figure}"
+            yield Figure(name=name, value=float(microseconds), unit="µs")

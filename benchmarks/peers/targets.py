@@ -1,0 +1,76 @@
+"""Measures the figures of docs/performance.md on one GPU, and holds each against its target."""
+
+import importlib
+import json
+import multiprocessing
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from common import Figure
+from plugbench import provenance, store
+from plugbench.checkout import Checkout
+from plugbench.device import discovery
+from plugbench.errors import HarnessError, UsageError
+from plugbench.report import tables
+from plugbench.result import Environment
+
+PARTS = ("variants", "against_nvbench", "against_numpy", "whole_run", "copy_strategies")
+
+
+def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:
+    return list(importlib.import_module(part).measure(gpu))
+
+
+def _save(root: Path, environment: Environment, part: str, figures: list[Figure]) -> None:
+    header = {"format": "plugbench-targets", "version": 1, "environment": asdict(environment)}
+    lines = [json.dumps(line, ensure_ascii=False) for line in (header, *map(asdict, figures))]
+    destination = root / "results" / store.machine_name(environment) / "targets" / f"{part}.jsonl"
+    with tempfile.TemporaryDirectory() as folder:
+        written = Path(folder, destination.name)
+        written.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        store.replace_files({destination: written})
+
+
+def _run(parts: tuple[str, ...], device: str) -> bool:
+    gpu = discovery.select(device)[0]
+    if not gpu.is_gpu:
+        raise UsageError("The targets are for a GPU. Give its number with --device.")
+    checkout, environment = Checkout.containing(Path.cwd()), provenance.environment(gpu)
+    out, all_met = tables.console(), True
+    out.print(tables.describe(environment))
+    for part in parts:
+        # A process each, so that no part's CUDA context or memory disturbs the next.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            figures = pool.submit(_measure, part, gpu).result()
+        marks = {True: "met", False: "MISSED", None: ""}
+        rows = [
+            (f.name, f"{f.value:.4g} {f.unit}", f.target or "", marks[f.met], f.detail)
+            for f in figures
+        ]
+        tables.print_table(out, (part, "value", "target", "", ""), rows, numeric=("value",))
+        all_met &= all(figure.met is not False for figure in figures)
+        if objection := checkout.objection():
+            out.print(f"Not saved. {objection}")
+        else:
+            _save(checkout.root, environment, part, figures)
+    return all_met
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--device", default="0", help="The GPU's number.")
+def main(parts: tuple[str, ...], device: str) -> None:
+    try:
+        sys.exit(0 if _run(parts or PARTS, device) else 1)
+    except (HarnessError, UsageError) as error:
+        click.echo(error, err=True)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()
