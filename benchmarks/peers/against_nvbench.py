@@ -10,7 +10,7 @@ from typing import Any
 from common import Figure, fp16_case, open_gpu, verified
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError
-from plugbench.measure.timer import Timer, launches_per_graph
+from plugbench.measure.timer import Timer
 from plugbench.units import format_bytes
 
 SHAPES = ("1x1x4096", "1x128x4096", "1x2048x4096", "1x8192x4096", "8x8192x4096")
@@ -35,15 +35,17 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
     def both(state: Any) -> None:
         case = cases[state.get_string("case")]
         with verified(case, gpu) as (bench, variant):
-            timer, start = Timer(gpu, variant.enqueue), time.perf_counter()
+            timer = Timer(gpu, variant.enqueue, bench.plan.traffic_bytes)
+            start = time.perf_counter()
             cold = timer.cold()
-            timer.graph(launches_per_graph(bench.plan.traffic_bytes))
+            timer.graph()
             if not cold:
                 raise HarnessError("The GPU is throttled.")
             name = f"{case.variant}, {format_bytes(bench.plan.tensor('hidden').nbytes)}"
             ours[case.id] = name, cold.median, time.perf_counter() - start
-            state.set_stream(_Stream(gpu.stream))
-            state.exec(lambda _: variant.enqueue(), batched=True)
+            with gpu.quiet_stream():
+                state.set_stream(_Stream(gpu.stream))
+                state.exec(lambda _: variant.enqueue(), batched=True)
 
     nvbench.register(both).add_string_axis("case", list(cases))
     with tempfile.TemporaryDirectory() as folder:
@@ -61,7 +63,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
         our_total, their_total = our_total + wall, their_total + their_wall
         yield Figure(
             name=f"cold median less nvbench's: {name}",
-            value=(cold - theirs) * 1e6,
+            value=round((cold - theirs) * 1e6, 3),
             unit="µs",
             detail=(
                 f"{cold * 1e6:.2f} against {theirs * 1e6:.2f} µs; "

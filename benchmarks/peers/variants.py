@@ -22,18 +22,23 @@ _SPEED_UPS = (
 )
 
 
-def _run(info: DeviceInfo) -> dict[Case, Outcome]:
-    with Runner(info) as runner:
-        outcomes = {case: runner.run(case).outcome for case in catalog.all_cases()}
+def _run(runner: Runner) -> dict[Case, Outcome]:
+    outcomes = {case: runner.run(case).outcome for case in catalog.all_cases()}
     if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
         raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
     return outcomes
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    first, second = _run(info), _run(info)
+    with Runner(info) as runner:
+        first, again = _run(runner), _run(runner)
+    with Runner(info) as runner:
+        second = _run(runner)
     yield from _speed_ups(first)
-    yield from _agreement(first, second)
+    yield from _agreement(first, second, "two runs")
+    # A runner times each memcpy once, so those would agree with themselves.
+    repeated = {case: outcome for case, outcome in first.items() if case.role != "baseline"}
+    yield from _agreement(repeated, again, "two passes of one worker")
 
 
 def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
@@ -58,7 +63,9 @@ def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
         )
 
 
-def _agreement(first: Mapping[Case, Outcome], second: Mapping[Case, Outcome]) -> Iterator[Figure]:
+def _agreement(
+    first: Mapping[Case, Outcome], second: Mapping[Case, Outcome], when: str
+) -> Iterator[Figure]:
     for figure in ("cold", "graph"):
         pairs = {
             case.id: (a, b)
@@ -69,11 +76,16 @@ def _agreement(first: Mapping[Case, Outcome], second: Mapping[Case, Outcome]) ->
         agreeing = sum(share <= 1 for share in excess.values())
         worst = max(excess, key=excess.__getitem__)
         a, b = pairs[worst]
+        missed = [pairs[key][0] for key in pairs if excess[key] > 1]
+        longest = f"; none over {max(missed) * 1e6:.0f} µs disagrees" if missed else ""
         yield Figure(
-            name=f"{figure} medians that agree in two runs",
+            name=f"{figure} medians that agree in {when}",
             value=100 * agreeing / len(pairs),
             unit="%",
-            detail=f"{agreeing} of {len(pairs)}; worst {worst}, {a * 1e6:.2f}, {b * 1e6:.2f} µs",
+            detail=(
+                f"{agreeing} of {len(pairs)}{longest}; "
+                f"furthest apart is {worst}, {a * 1e6:.2f} and {b * 1e6:.2f} µs"
+            ),
             target="all within 2% or 0.1 µs",
             met=agreeing == len(pairs),
         )

@@ -1,7 +1,7 @@
 """The one path of every case: create, verify, hold against the prediction, and only then time."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from plugbench.families import catalog
 from plugbench.families.base import Prediction
 from plugbench.hosts import HOSTS
 from plugbench.hosts.base import Instance
-from plugbench.measure.timer import Timer, launches_per_graph
+from plugbench.measure.timer import Timer
 from plugbench.plan import Plan
 from plugbench.ranges import nvtx_range
 from plugbench.result import Finding, Kind, Metric, Outcome, Timing
@@ -113,7 +113,7 @@ def _verify_and_time(
         outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
         if outcome.reason:
             return outcome
-        timer = Timer(device, instance.enqueue, quick=settings.quick)
+        timer = Timer(device, instance.enqueue, plan.traffic_bytes, quick=settings.quick)
         timings = _time(plan, device, verifier, timer)
     except (VariantError, CaptureError) as error:
         finding = Finding(kind="error", message=f"The variant failed: {error}.")
@@ -157,9 +157,11 @@ def _summary(kinds: frozenset[Kind], bytes_correct: int) -> str:
 
 
 def _time(plan: Plan, device: Device, verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
-    figures = {"cold": partial(timer.cold, gate=not verifier.allocates)}
+    figures: dict[str, Callable[[], Timing | None]] = {
+        "cold": partial(timer.cold, gate=not verifier.allocates)
+    }
     if isinstance(device, Gpu) and not plan.uses_graphs:
-        figures["graph"] = partial(timer.graph, launches_per_graph(plan.traffic_bytes))
+        figures["graph"] = timer.graph
     timings = {}
     for name, measure in figures.items():
         verifier.before_timing()
@@ -177,6 +179,7 @@ def _with_figures(outcome: Outcome, plan: Plan, figures: dict[str, Timing | None
         share_right = outcome.bytes_correct / max(outcome.bytes_expected, 1)
         gb_per_s = plan.traffic_bytes * share_right / timings["cold"].median / 1e9
         metrics["throughput"] = Metric(float(f"{gb_per_s:.5g}"), "GB/s")
-    missing = " and ".join(name for name in figures if name not in timings)
-    reason = f"No {missing} time: the GPU was throttled in every sample." if missing else None
+    reason = None
+    if missing := " and ".join(name for name in figures if name not in timings):
+        reason = f"No {missing} time: every sample was throttled, or outlasted the gate."
     return replace(outcome, timings=timings, metrics=metrics, reason=reason)

@@ -47,6 +47,8 @@ class Tuned : public Corrected {
 
   cudaError_t enqueue(Call const& call) override {
     Tensor const &in = call.inputs[kIds], &out = call.outputs[kIds];
+    // With nothing to copy, one memset is all there is, and it starts sooner than a kernel.
+    if (in.elements() == 0 && hidden_bytes(call) == 0) return zero_new_ids(call);
     PadRows const ids{static_cast<uint32_t*>(out.data), static_cast<uint32_t const*>(in.data),
                       static_cast<uint32_t>(row_bytes(out) / 4),
                       static_cast<uint32_t>(row_bytes(in) / 4),

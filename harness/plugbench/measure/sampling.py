@@ -9,22 +9,22 @@ import numpy as np
 
 from plugbench.result import Timing
 
+_FEWEST = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    batch: int = 10
-    """Samples between two looks at the throttle reasons."""
-    min_samples: int = 30
+    min_samples: int = 10
     cap_seconds: float = 0.1
-    """Sampling ends here once it has any sample; throttling may stretch it tenfold."""
+    """Sampling ends here if it has three samples, and at ten times this if not."""
     relative_precision: float = 0.005
     absolute_precision_seconds: float = 35e-9
     """Just over one tick of CUDA's event clock."""
 
 
 GPU = Budget()
-CPU = Budget(batch=3, min_samples=9, cap_seconds=0.03, relative_precision=0.02)
-QUICK = Budget(batch=1, min_samples=1, cap_seconds=0.1, relative_precision=math.inf)
+CPU = Budget(cap_seconds=0.04, relative_precision=0.02)
+QUICK = Budget(min_samples=1)
 
 
 def is_steady(samples: Sequence[float], budget: Budget) -> bool:
@@ -72,16 +72,17 @@ def collect(
     samples, start = Samples(), clock()
     before = throttle_reasons() or []
     while True:
-        batch = [seconds for _ in range(budget.batch) if (seconds := take()) is not None]
+        seconds = take()
         after = throttle_reasons() or []
         if before or after:
-            samples.dropped += len(batch)
+            samples.dropped += 1
             samples.throttle_reasons.update(before, after)
             time.sleep(budget.cap_seconds / 10)  # a rest may lift the limit
             after = throttle_reasons() or []
-        else:
-            samples.kept += batch
+        elif seconds is not None:
+            samples.kept.append(seconds)
         before = after
         samples.steady = is_steady(samples.kept, budget)
-        if samples.steady or clock() - start >= budget.cap_seconds * (1 if samples.kept else 10):
+        cap_seconds = budget.cap_seconds * (1 if len(samples.kept) >= _FEWEST else 10)
+        if samples.steady or clock() - start >= cap_seconds:
             return samples

@@ -2,17 +2,23 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from plugbench.device.base import Device, Enqueue, Gpu
+from plugbench.device.base import Device, Enqueue, Gpu, Graph
 from plugbench.measure import sampling
-from plugbench.measure.sampling import Budget
 from plugbench.ranges import nvtx_range
 from plugbench.result import GpuState, Timing
 
+# A short span depends on where the driver keeps its events, which repeats every eighth use, and on
+# where it put the graph. A median would flip between those levels, so a sample is a round's mean.
+_ROUND = 8
+_LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
+
 
 def launches_per_graph(traffic_bytes: int) -> int:
-    """Enough to hide the graph's own start. Set by size, so that every run agrees.
+    """Enough to hide the graph's own start, and few enough to be queued behind the gate.
 
     >>> [launches_per_graph(size << 20) for size in (2, 128, 8192)]
     [128, 16, 2]
@@ -23,35 +29,38 @@ def launches_per_graph(traffic_bytes: int) -> int:
 class Timer:
     """Times work that has run before. A figure is None if throttling left no sample."""
 
-    def __init__(self, device: Device, enqueue: Enqueue, *, quick: bool = False) -> None:
+    def __init__(
+        self, device: Device, enqueue: Enqueue, traffic_bytes: int, *, quick: bool = False
+    ) -> None:
         self._device, self._enqueue = device, enqueue
         usual = sampling.GPU if isinstance(device, Gpu) else sampling.CPU
-        self._budget: Budget = sampling.QUICK if quick else usual
+        self._budget = sampling.QUICK if quick else usual
+        # These go by size, not by a first timing, so that every run measures the same thing.
+        self._round = 1 if quick or traffic_bytes > _LARGEST_SHORT_TRAFFIC_BYTES else _ROUND
+        self._launches_per_graph = launches_per_graph(traffic_bytes)
         self._throttle_reasons: set[str] = set()
 
     def cold(self, *, gate: bool = True) -> Timing | None:
         """One launch on a flushed L2 cache. On cpu: one call by the host's clock, with no flush."""
-        if isinstance(self._device, Gpu):
-            return self._sample(self._device, self._enqueue, gate=gate, flush=True, launches=1)
-        return sampling.collect(self._host_call, self._budget).timing(gated=False, launches=1)
+        gpu = self._device
+        if not isinstance(gpu, Gpu):
+            return sampling.collect(self._host_call, self._budget).timing(gated=False, launches=1)
+        with gpu.quiet_stream():
+            spans = [self._enqueue] * self._round
+            return self._sample(gpu, spans, gate=gate, flush=True, launches=1)
 
-    def graph(self, launches: int) -> Timing | None:
+    def graph(self) -> Timing | None:
         """A launch's share of a graph of several, with whatever the cache holds."""
         gpu = self._device
         assert isinstance(gpu, Gpu)
-
-        def enqueue_all() -> None:
-            for _ in range(launches):
-                self._enqueue()
-
-        with contextlib.closing(gpu.capture(enqueue_all)) as graph:
-
-            def replay() -> None:
-                with nvtx_range("replay"):
-                    graph.replay()
-
-            replay()
-            return self._sample(gpu, replay, gate=True, flush=False, launches=launches)
+        with contextlib.ExitStack() as graphs:
+            spans = []
+            for _ in range(self._round):
+                graph = graphs.enter_context(contextlib.closing(gpu.capture(self._enqueue_many)))
+                _replay(graph)  # the first replay uploads it
+                spans.append(partial(_replay, graph))
+            launches = self._launches_per_graph
+            return self._sample(gpu, spans, gate=True, flush=False, launches=launches)
 
     def gpu_state(self) -> GpuState | None:
         """The clocks and temperature now, and every throttle reason seen while sampling."""
@@ -63,23 +72,38 @@ class Timer:
         seen = self._throttle_reasons.union(state.throttle_reasons)
         return replace(state, throttle_reasons=sorted(seen))
 
+    def _enqueue_many(self) -> None:
+        for _ in range(self._launches_per_graph):
+            self._enqueue()
+
     def _host_call(self) -> float:
         start = time.perf_counter()
         self._enqueue()
         return time.perf_counter() - start
 
     def _sample(
-        self, gpu: Gpu, enqueue: Enqueue, *, gate: bool, flush: bool, launches: int
+        self, gpu: Gpu, spans: Sequence[Enqueue], *, gate: bool, flush: bool, launches: int
     ) -> Timing | None:
         # One timeout may be the host's hiccup. Two mean that the work waits for the stream, or
         # fills the launch queue, and can never be queued whole behind a gate.
-        gated = gate and any(gpu.time(enqueue, gated=True) is not None for _ in range(2))
+        gated = gate and any(gpu.time(spans[0], gated=True) is not None for _ in range(2))
 
         def take() -> float | None:
-            if flush:
-                gpu.flush_cache()
-            return gpu.time(enqueue, gated=gated)
+            total = 0.0
+            for span in spans:
+                if flush:
+                    gpu.flush_cache()
+                seconds = gpu.time(span, gated=gated)
+                if seconds is None:
+                    return None
+                total += seconds
+            return total
 
         samples = sampling.collect(take, self._budget, gpu.throttle_reasons)
         self._throttle_reasons |= samples.throttle_reasons
-        return samples.timing(gated=gated, launches=launches) if samples.kept else None
+        return samples.timing(gated=gated, launches=launches * len(spans)) if samples.kept else None
+
+
+def _replay(graph: Graph) -> None:
+    with nvtx_range("replay"):
+        graph.replay()
