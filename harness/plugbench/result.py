@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from types import UnionType
 from typing import Any, Literal, TypeVar
 
-from plugbench.case import Case
+from plugbench.case import Case, Role
 
 Kind = Literal[
     "unwritten",
@@ -158,7 +159,18 @@ class Result:
 
 _Record = TypeVar("_Record", Case, Environment, Finding, GpuState, Metric, Outcome, Timing)
 
+_JSON_TYPES: dict[object, type | UnionType] = {
+    **{plain: plain for plain in (str, int, bool, str | None, int | None)},
+    **dict.fromkeys((Kind, Role, Verdict), str),
+    float: float | int,
+    float | None: float | int | None,
+}
+
 
 def _build(record: type[_Record], data: Mapping[str, Any]) -> _Record:
     """Passes over unknown keys, since a later release may add some."""
-    return record(**{f.name: data[f.name] for f in fields(record) if f.name in data})
+    present = [f for f in fields(record) if f.name in data]
+    for f in present:
+        if not isinstance(data[f.name], _JSON_TYPES.get(f.type, object)):
+            raise TypeError(f"{f.name} cannot be {data[f.name]!r}")
+    return record(**{f.name: data[f.name] for f in present})

@@ -20,7 +20,7 @@ def format_share(part: int, whole: int) -> str:
     >>> format_share(1 << 20, 2 << 20), format_share((1 << 20) - 2, 1 << 20)
     ('1 MiB of 2 MiB', '1,048,574 of 1,048,576 B')
     """
-    if part != whole and format_bytes(part) == format_bytes(whole):
+    if 0.99 * whole < part < whole:
         return f"{part:,} of {whole:,} B"
     return f"{format_bytes(part)} of {format_bytes(whole)}"
 

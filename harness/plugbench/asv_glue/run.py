@@ -25,6 +25,7 @@ from plugbench.report import tables
 from plugbench.runner import Runner, exit_status
 
 _asv_run = Run.run
+_PYTHON = ".".join(platform.python_version_tuple()[:2])
 
 
 def run(conf: Any, **options: Any) -> int:
@@ -107,7 +108,8 @@ def _run_on(
         with (
             runner,
             measured_by(runner, staging.stored) as results,
-            mock.patch.object(ExistingEnvironment, "name", stack),
+            # asv would put the interpreter's path in both.
+            mock.patch.multiple(ExistingEnvironment, name=stack, python=_PYTHON),
         ):
             failed = bool(_asv_run(staged_conf, **{**options, **chosen}))
         if options["bench"] == JUST_DISCOVER:

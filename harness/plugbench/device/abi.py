@@ -111,8 +111,8 @@ def library(build: Build) -> c.CDLL:
         return load(path)
     if build == "cuda":
         raise UsageError(
-            "plugbench was built without nvcc, so it runs on cpu only. Install the CUDA toolkit "
-            "(12 or 13), put its nvcc on PATH and install plugbench again."
+            "plugbench was built without a working nvcc, so it runs on cpu only. Install the CUDA "
+            "toolkit (12 or 13), put its nvcc on PATH and install plugbench again."
         )
     raise UsageError("plugbench's native library is not built. Run `pip install .` in a checkout.")
 

@@ -22,7 +22,7 @@ class Cpu(Device):
     def allocate(self, nbytes: int) -> int:
         try:
             mapping = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE)
-        except OSError as error:
+        except (OSError, OverflowError) as error:
             raise MemoryError(str(error)) from error
         with contextlib.suppress(OSError):  # large pages only save page faults
             mapping.madvise(mmap.MADV_HUGEPAGE)

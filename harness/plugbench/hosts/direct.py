@@ -8,7 +8,7 @@ from plugbench import dtypes
 from plugbench.device import abi
 from plugbench.device.base import Device, Gpu, Graph
 from plugbench.device.memory import Memory
-from plugbench.errors import CannotRun, HarnessError, UsageError, VariantError
+from plugbench.errors import CannotRun, UsageError, VariantError
 from plugbench.hosts.base import Instance
 from plugbench.plan import Plan, Step, Tensor
 from plugbench.ranges import nvtx_range
@@ -55,7 +55,7 @@ class DirectInstance(Instance):
     def _lend(self, nbytes: int) -> int | None:
         try:
             return self._memory.lend(nbytes)
-        except (MemoryError, HarnessError):  # the driver also refuses during a capture
+        except Exception:  # one that left a C callback would hand the variant a wild pointer
             return None
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:

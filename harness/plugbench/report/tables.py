@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.console import Console
 from rich.measure import Measurement
 from rich.table import Table
@@ -32,7 +31,7 @@ def print_table(
     numeric: Sequence[str] = (),
 ) -> None:
     """At its full width whatever the terminal's, so that no figure is ever cut."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table = Table(box=None, pad_edge=False)
     for header in headers:
         table.add_column(header, justify="right" if header in numeric else "left", no_wrap=True)
     for row in rows:
@@ -42,6 +41,8 @@ def print_table(
     for line in out.render_lines(table, wide.update_width(width), pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
+        if wide.ascii_only:
+            text.plain = text.plain.replace("µ", "u")
         out.print(text)
 
 
