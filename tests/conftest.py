@@ -1,0 +1,58 @@
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from plugbench.device import discovery
+from plugbench.device.cpu import Cpu
+from plugbench.errors import UsageError
+from simulated_gpu import SimulatedGpu
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+)
+settings.load_profile("seeded")
+
+
+def _first_gpu():
+    try:
+        return discovery.gpus()[0]
+    except UsageError as error:
+        pytest.skip(f"needs a GPU: {error}")
+
+
+@functools.cache
+def _opened_gpu():
+    return _first_gpu().open()
+
+
+@pytest.fixture(scope="session")
+def real_gpu():
+    return _opened_gpu()
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return Cpu()
+
+
+@pytest.fixture(scope="session", params=["cpu", "gpu"])
+def device(request):
+    return Cpu() if request.param == "cpu" else _opened_gpu()
+
+
+@pytest.fixture(params=["simulated", "gpu"])
+def gpu(request):
+    """A device with a queue: a real one, and a model of one that needs no hardware."""
+    return SimulatedGpu() if request.param == "simulated" else _opened_gpu()
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device_name(request):
+    """A value for --device."""
+    return "cpu" if request.param == "cpu" else str(_first_gpu().ordinal)

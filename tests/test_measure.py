@@ -1,0 +1,58 @@
+"""The stopping rule and the timer, on clocks that the tests control."""
+
+import contextlib
+import itertools
+
+import numpy as np
+
+from plugbench.device.memory import Memory
+from plugbench.measure import sampling
+from plugbench.measure.sampling import Budget
+from plugbench.measure.timer import Timer
+from scripted import Scripted
+
+BUDGET = Budget(cap_seconds=0.001)
+
+
+def collect(values, reasons=None, ticks=100):
+    """The cap is reached after `ticks` samples."""
+    clock = (tick * BUDGET.cap_seconds / ticks for tick in itertools.count())
+    reasons = itertools.chain(reasons or [], itertools.repeat([]))
+    return sampling.collect(iter(values).__next__, BUDGET, reasons.__next__, clock.__next__)
+
+
+def test_a_steady_median_ends_the_sampling():
+    samples = collect(itertools.repeat(1e-3))
+    assert (samples.steady, len(samples.kept)) == (True, BUDGET.min_samples)
+
+
+def test_an_outlier_neither_moves_the_median_nor_prolongs_the_sampling():
+    samples = collect(itertools.chain([1.0], itertools.repeat(1e-3)))
+    assert len(samples.kept) == BUDGET.min_samples
+    assert samples.timing(gated=True, launches=4).median == 0.25e-3
+
+
+def test_noise_runs_into_the_cap_and_keeps_its_spread():
+    samples = collect(np.random.default_rng(0).uniform(1, 2, 1000).tolist())
+    timing = samples.timing(gated=True, launches=1)
+    assert (timing.steady, timing.count) == (False, 100)
+    assert 1.1 < timing.q25 < timing.median < timing.q75 < 1.9
+
+
+def test_throttled_samples_are_dropped():
+    hot = ["hardware slowdown"]
+    samples = collect([9.0, 9.0, *[1.0] * 50], reasons=[[], hot, hot, []])
+    assert (set(samples.kept), samples.dropped) == ({1.0}, 2)
+    assert samples.throttle_reasons == set(hot)
+
+
+def test_a_gates_timeout_is_no_sample():
+    samples = collect([None, 1.0, None, *[1.0] * 50])
+    assert (samples.kept, samples.dropped) == ([1.0] * BUDGET.min_samples, 0)
+
+
+def test_work_that_waits_for_the_stream_is_timed_without_the_gate(gpu):
+    with contextlib.closing(Memory(gpu)) as memory:
+        variant = Scripted(Scripted.wait, gpu, memory)
+        timing = Timer(gpu, variant.enqueue, 0, quick=True).cold()
+    assert (timing.gated, timing.count) == (False, 1)

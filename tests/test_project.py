@@ -1,0 +1,68 @@
+"""The package's own rules, and the examples in its documents."""
+
+import ast
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import plugbench
+from commands import ROOT
+from commands import plugbench as run_plugbench
+
+PACKAGE = ROOT / "harness" / "plugbench"
+LAYERS = (
+    "__main__ cli asv_glue doctor",
+    "report",
+    "runner worker store provenance checkout",
+    "pipeline",
+    "verify measure",
+    "hosts families",
+    "device",
+    "__init__ case dtypes errors plan ranges result units",
+)
+
+
+def test_imports_point_down_only():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+    upward = []
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("plugbench"):
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                upward += [(path.name, name) for name in names if depth[name] < depth[own]]
+    assert upward == []
+
+
+def test_the_core_loads_neither_torch_nor_tensorrt():
+    script = "import sys, plugbench.cli, plugbench.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "plugbench.pipeline" in loaded
+    assert not {"torch", "tensorrt"} & set(loaded)
+
+
+def test_docstring_examples():
+    names = [found.name for found in pkgutil.walk_packages(plugbench.__path__, "plugbench.")]
+    modules = [importlib.import_module(n) for n in names if not re.search(r"__main__|\.lib\b", n)]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+def documented_commands():
+    texts = [path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
+    found = re.findall(
+        r"^(?:\$ )?plugbench ((?:list|run|report|doctor)\b.*)", "\n".join(texts), re.M
+    )
+    return list(dict.fromkeys(" ".join(map(shlex.quote, shlex.split(c, True))) for c in found))
+
+
+@pytest.mark.parametrize("command", documented_commands())
+def test_documented_commands_run(command):
+    assert run_plugbench(*shlex.split(command), cwd=ROOT).returncode == 0

@@ -1,0 +1,88 @@
+"""What `make` installs for each driver, and what is said when the parts do not fit."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from bootstrap import requirements
+from plugbench.device import abi, discovery
+from plugbench.errors import UsageError
+
+
+def wanted(driver, tensorrt="", installed=None):
+    return requirements(
+        extras=[],
+        driver=driver,
+        new_environment=installed is None,
+        tensorrt=tensorrt,
+        installed=installed or {},
+    )
+
+
+@pytest.mark.parametrize(
+    ("driver", "tensorrt", "expected"),
+    [
+        (None, "", ["."]),
+        (11, "", ["."]),
+        (12, "", [".[cu12]"]),
+        (13, "", [".[cu13]"]),
+        (14, "", [".[cu13]"]),
+        (12, "10.3", [".[cu12]", "tensorrt-cu12==10.3.*"]),
+        (13, "10.3", [".[cu12]", "tensorrt-cu12==10.3.*"]),
+        (13, "10.16", [".[cu13]", "tensorrt-cu13==10.16.*"]),
+        (13, "11", [".[cu13]", "tensorrt-cu13==11.*"]),
+    ],
+)
+def test_a_new_environment_suits_the_driver(driver, tensorrt, expected):
+    assert wanted(driver, tensorrt) == expected
+
+
+def test_an_existing_environment_keeps_its_tensorrt_and_torch():
+    installed = {"torch": "2.4.0+cu124", "tensorrt-cu12": "10.3.0", "rich": "13.0"}
+    assert wanted(12, installed=installed) == [
+        ".",
+        "torch==2.4.0+cu124",
+        "tensorrt-cu12==10.3.0",
+        "cuda-bindings<13",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tensorrt", "installed", "words"),
+    [("latest", None, "like 10.3"), ("8.5", None, "from 10 on"), ("10.3", {}, "one or the other")],
+)
+def test_a_bad_tensorrt_choice_is_refused(tensorrt, installed, words):
+    with pytest.raises(ValueError, match=words):
+        wanted(12, tensorrt, installed)
+
+
+@pytest.mark.parametrize(
+    ("driver", "built", "bindings", "words"),
+    [
+        (11080, 12050, "12.9.4", "install driver 525"),
+        (12050, 13000, "12.9.4", "Put a CUDA 12 nvcc on PATH"),
+        (12050, 12050, "13.0.3", r"pip install 'cuda-bindings==12\.\*'"),
+        (13000, None, "13.0.3", "built without a working nvcc"),
+    ],
+)
+def test_a_stack_that_does_not_fit_names_the_fix(monkeypatch, driver, built, bindings, words):
+    library = SimpleNamespace(pb_cuda_version=lambda: built)
+    monkeypatch.setattr(discovery, "gpus", discovery.gpus.__wrapped__)
+    monkeypatch.setattr(discovery, "driver_cuda_version", lambda: driver)
+    monkeypatch.setattr(discovery.metadata, "version", lambda name: bindings)
+    monkeypatch.setattr(abi, "library_path", lambda build: None)
+    monkeypatch.setattr(abi, "library", (lambda _: library) if built else abi.library.__wrapped__)
+    with pytest.raises(UsageError, match=words):
+        discovery.select("0")
+    devices, notice = discovery.gpus_or_cpu()
+    assert devices == (discovery.CPU,)
+    assert "not on a GPU" in notice
+
+
+def test_gpus_are_chosen_by_cudas_number(monkeypatch):
+    two = tuple(discovery.DeviceInfo(name="H100", ordinal=n, physical_index=n + 4) for n in (0, 1))
+    monkeypatch.setattr(discovery, "gpus", lambda: two)
+    assert discovery.select("all") == two
+    assert discovery.select("1") == discovery.select("cuda:1") == two[1:]
+    with pytest.raises(UsageError, match=r"no GPU 4.*0 \(H100\), 1 \(H100\)"):
+        discovery.select("4")
