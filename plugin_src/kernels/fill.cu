@@ -29,8 +29,8 @@ __global__ void fill_kernel(Job const job) {
 }
 
 cudaError_t fill(Job job, cudaStream_t stream) {
-  void* arguments[] = {&job};
-  return cudaLaunchKernel(fill_kernel, job_blocks(job), kJobThreads, arguments, 0, stream);
+  cudaLaunchConfig_t const config{job_blocks(job), kJobThreads, 0, stream};
+  return cudaLaunchKernelEx(&config, fill_kernel, job);
 }
 
 #else

@@ -35,8 +35,8 @@ __global__ void gate_kernel(GateFlags volatile* flags, uint64_t timeout_ns) {
 }  // namespace
 
 PLUGBENCH_EXPORT cudaError_t pb_gate(GateFlags* flags, uint64_t timeout_ns, cudaStream_t stream) {
-  void* arguments[] = {&flags, &timeout_ns};
-  return cudaLaunchKernel(gate_kernel, 1, 1, arguments, 0, stream);
+  cudaLaunchConfig_t const config{1, 1, 0, stream};
+  return cudaLaunchKernelEx(&config, gate_kernel, flags, timeout_ns);
 }
 
 }  // namespace plugbench

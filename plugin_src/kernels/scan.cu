@@ -48,8 +48,8 @@ __global__ void scan_kernel(Job const job, Tally* total) {
 }
 
 cudaError_t scan(Job job, Tally* total, cudaStream_t stream) {
-  void* arguments[] = {&job, &total};
-  return cudaLaunchKernel(scan_kernel, job_blocks(job), kJobThreads, arguments, 0, stream);
+  cudaLaunchConfig_t const config{job_blocks(job), kJobThreads, 0, stream};
+  return cudaLaunchKernelEx(&config, scan_kernel, job, total);
 }
 
 #else
