@@ -65,9 +65,6 @@ class SimulatedGpu(Cpu, Gpu):
     def state(self):
         return GpuState(sm_clock_mhz=1, memory_clock_mhz=1, temperature_c=1, throttle_reasons=[])
 
-    def quiet_stream(self):
-        return contextlib.nullcontext()
-
     def let_other_streams_run(self):
         pass
 

@@ -43,9 +43,8 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
                 raise HarnessError("The GPU is throttled.")
             name = f"{case.variant}, {format_bytes(bench.plan.tensor('hidden').nbytes)}"
             ours[case.id] = name, cold.median, time.perf_counter() - start
-            with gpu.quiet_stream():
-                state.set_stream(_Stream(gpu.stream))
-                state.exec(lambda _: variant.enqueue(), batched=True)
+            state.set_stream(_Stream(gpu.stream))
+            state.exec(lambda _: variant.enqueue(), batched=True)
 
     nvbench.register(both).add_string_axis("case", list(cases))
     with tempfile.TemporaryDirectory() as folder:

@@ -107,10 +107,6 @@ class Gpu(Device):
         """Records the work in a graph without running it, or raises CaptureError."""
 
     @abstractmethod
-    def quiet_stream(self) -> AbstractContextManager[None]:
-        """Within the `with` block, `stream` is one that carries nothing but timed launches."""
-
-    @abstractmethod
     def flush_cache(self) -> None: ...
 
     @abstractmethod

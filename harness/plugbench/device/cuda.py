@@ -36,9 +36,7 @@ class CudaGpu(Gpu):
         checked(cu.cuInit(0))
         context = checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(ordinal))))
         checked(cu.cuCtxSetCurrent(context))
-        non_blocking = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self._stream = checked(cu.cuStreamCreate(non_blocking))
-        self._other_stream = checked(cu.cuStreamCreate(non_blocking))
+        self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         super().__init__(abi.library("cuda"), int(self._stream))
         self._monitor = Monitor(uuid)
         self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
@@ -119,20 +117,6 @@ class CudaGpu(Gpu):
             if status:
                 raise CaptureError(status.name)
         return CudaGraph(executable, self._stream)
-
-    @contextlib.contextmanager
-    def quiet_stream(self) -> Iterator[None]:
-        # On the stream that verifies, two copies in a row take 1 µs longer in some processes.
-        self._swap_streams()
-        try:
-            yield
-        finally:
-            self._swap_streams()
-
-    def _swap_streams(self) -> None:
-        self.synchronize()
-        self._stream, self._other_stream = self._other_stream, self._stream
-        self.stream = int(self._stream)
 
     def flush_cache(self) -> None:
         checked(cu.cuMemsetD8Async(self._flush_buffer, 0, self._l2_bytes, self._stream))

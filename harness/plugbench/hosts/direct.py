@@ -49,6 +49,7 @@ class DirectInstance(Instance):
             outputs=_describe([plan.tensor(name) for name in step.outputs]),
             input_count=len(step.inputs),
             output_count=len(step.outputs),
+            stream=self._device.stream,
             allocator=ctypes.pointer(self._allocator),
         )
 
@@ -80,7 +81,6 @@ class DirectInstance(Instance):
             self._graphs[key] = self._device.capture(functools.partial(self._launch, call))
 
     def _launch(self, call: abi.Call) -> None:
-        call.stream = self._device.stream
         with nvtx_range("launch"):
             status = self._native.pb_enqueue(self._handle, call)
         if status:

@@ -11,8 +11,9 @@ from plugbench.measure import sampling
 from plugbench.ranges import nvtx_range
 from plugbench.result import GpuState, Timing
 
-# A short span depends on where the driver keeps its events, which repeats every eighth use, and on
-# where it put the graph. A median would flip between those levels, so a sample is a round's mean.
+# A short span moves by up to 1 µs with the count of kernels that the stream has launched, modulo
+# four, and a graph's with where the driver put it. A median would flip between those levels, so a
+# sample is the mean of a round that visits all four counts, or eight copies of the graph.
 _ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
 
@@ -45,9 +46,7 @@ class Timer:
         gpu = self._device
         if not isinstance(gpu, Gpu):
             return sampling.collect(self._host_call, self._budget).timing(gated=False, launches=1)
-        with gpu.quiet_stream():
-            spans = [self._enqueue] * self._round
-            return self._sample(gpu, spans, gate=gate, flush=True, launches=1)
+        return self._sample(gpu, [self._enqueue] * self._round, gate=gate, flush=True, launches=1)
 
     def graph(self) -> Timing | None:
         """A launch's share of a graph of several, with whatever the cache holds."""
@@ -90,7 +89,12 @@ class Timer:
 
         def take() -> float | None:
             total = 0.0
-            for span in spans:
+            for position, span in enumerate(spans):
+                if position % 2:
+                    # With one more kernel here, a round visits each count twice, however many
+                    # kernels the span launches.
+                    with gpu.gate():
+                        pass
                 if flush:
                     gpu.flush_cache()
                 seconds = gpu.time(span, gated=gated)
