@@ -1,15 +1,14 @@
 """The stopping rule and the timer, on clocks that the tests control."""
 
-import contextlib
 import itertools
 
 import numpy as np
+import pytest
 
-from plugbench.device.memory import Memory
 from plugbench.measure import sampling
 from plugbench.measure.sampling import Budget
 from plugbench.measure.timer import Timer
-from scripted import Scripted
+from simulated_gpu import SimulatedGpu
 
 BUDGET = Budget(cap_seconds=0.001)
 
@@ -51,8 +50,20 @@ def test_a_gates_timeout_is_no_sample():
     assert (samples.kept, samples.dropped) == ([1.0] * BUDGET.min_samples, 0)
 
 
-def test_work_that_waits_for_the_stream_is_timed_without_the_gate(gpu):
-    with contextlib.closing(Memory(gpu)) as memory:
-        variant = Scripted(Scripted.wait, gpu, memory)
-        timing = Timer(gpu, variant.enqueue, 0, quick=True).cold()
-    assert (timing.gated, timing.count) == (False, 1)
+@pytest.mark.parametrize("kernels", [1, 2, 3, 4])
+def test_a_cold_sample_visits_every_launch_count_equally(kernels):
+    """A span's length here depends on the count of launches before it, as it does on an H100."""
+
+    class Counting(SimulatedGpu):
+        launched = 0
+
+        def gate(self):
+            self.launched += 1
+            return super().gate()
+
+        def time(self, enqueue, *, gated):
+            self.launched += kernels
+            return (1.0, 2.0, 4.0, 9.0)[self.launched % 4]
+
+    timing = Timer(Counting(), lambda: None, traffic_bytes=0).cold()
+    assert set(timing.samples) == {4.0}

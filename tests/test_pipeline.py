@@ -1,8 +1,13 @@
 """Which cases get a time, and what the figures count."""
 
+import contextlib
+
+import nvtx
 import pytest
 
-from scripted import copy_plan, run
+from plugbench.families import catalog
+from plugbench.pipeline import Settings, run_case
+from scripted import Scripted, copy_plan, run
 from simulated_gpu import SimulatedGpu
 
 SIZE = copy_plan().bytes_written()
@@ -46,6 +51,18 @@ def test_a_case_too_large_for_the_free_memory_is_skipped_with_the_sizes(device, 
     assert outcome.reason == "It needs 4.38 MiB of memory, and 3 MiB is free."
 
 
+def test_damage_is_no_skip_when_memory_runs_out_while_it_is_examined(cpu, monkeypatch):
+    def refuse(nbytes):
+        raise MemoryError
+
+    def script(v):
+        monkeypatch.setattr(cpu, "allocate", refuse)
+        v.copy(v.y, v.x, SIZE // 2)
+
+    outcome = run(cpu, script)
+    assert (outcome.verdict, outcome.bytes_correct) == ("faulty", SIZE // 2)
+
+
 @pytest.mark.parametrize("copied", [SIZE, SIZE // 2])
 def test_no_memory_is_kept_after_a_case(device, monkeypatch, copied):
     held, allocate, release = [], device.allocate, device.release
@@ -74,6 +91,30 @@ def test_a_variant_that_allocates_is_timed_without_the_gate(gpu):
     outcome = run(gpu, script)
     assert outcome.verdict == "correct"
     assert not outcome.timings["cold"].gated
+
+
+def test_a_variant_that_waits_by_design_is_timed_without_the_gate_or_a_graph(gpu, monkeypatch):
+    monkeypatch.setattr(Scripted, "is_capturable", False)
+    outcome = run(gpu, lambda v: (v.wait(), v.copy(v.y, v.x, SIZE)))
+    assert outcome.verdict == "correct"
+    assert {name: timing.gated for name, timing in outcome.timings.items()} == {"cold": False}
+
+
+def test_nvtx_ranges_nest_case_verification_timing_and_launch(cpu, monkeypatch):
+    stack, seen = [], set()
+
+    @contextlib.contextmanager
+    def annotate(message, domain):
+        stack.append(message)
+        seen.add((domain, *stack))
+        yield
+        stack.pop()
+
+    monkeypatch.setattr(nvtx, "annotate", annotate)
+    case = catalog.all_cases()[0]
+    run_case(case, cpu, Settings(quick=True))
+    launches = {path[:-1] for path in seen if path[-1] == "launch"}
+    assert launches == {("plugbench", case.id, "verify"), ("plugbench", case.id, "time cold")}
 
 
 def test_a_throttled_gpu_gives_no_time_and_says_why():

@@ -101,29 +101,23 @@ def _verify_and_time(
     too_large = f"It needs {format_bytes(needed)} of memory, and {format_bytes(free)} is free."
     if needed > free:
         raise CannotRun(too_large)
-    try:
-        bench = Bench(plan, device, memory, seed=settings.seed, **sizes)
-    except MemoryError as error:
-        raise CannotRun(f"{too_large} The allocation failed all the same.") from error
 
-    verifier = Verifier(bench, instance)
     try:
+        verifier = Verifier(Bench(plan, device, memory, seed=settings.seed, **sizes), instance)
         with nvtx_range("verify"):
             verifier.verify()
         outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
         if outcome.reason:
             return outcome
         timer = Timer(device, instance.enqueue, plan.traffic_bytes, quick=settings.quick)
-        timings = _time(plan, device, verifier, timer)
+        timings = _time(verifier, timer, graph=isinstance(device, Gpu) and instance.is_capturable)
     except (VariantError, CaptureError) as error:
         finding = Finding(kind="error", message=f"The variant failed: {error}.")
         return _judge(plan, prediction, [finding], bytes_correct=0)
-    except MemoryError as error:  # only a damaged output takes more memory than was set aside
-        message = "An output is damaged, and there is no memory left to examine it."
-        if prediction.kinds & TIMED_KINDS:
-            raise CannotRun(too_large) from error
-        return _judge(plan, prediction, [Finding(kind="wrong-values", message=message)], 0)
+    except MemoryError as error:
+        raise CannotRun(f"{too_large} An allocation failed all the same.") from error
 
+    # The timed launches were checked too.
     outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
     if outcome.reason:
         return outcome
@@ -156,11 +150,11 @@ def _summary(kinds: frozenset[Kind], bytes_correct: int) -> str:
     return f"{' and '.join(sorted(kinds)) or 'no finding'} with {bytes_correct:,} bytes right"
 
 
-def _time(plan: Plan, device: Device, verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
+def _time(verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing | None]:
     figures: dict[str, Callable[[], Timing | None]] = {
         "cold": partial(timer.cold, gate=not verifier.allocates)
     }
-    if isinstance(device, Gpu) and not plan.uses_graphs:
+    if graph:
         figures["graph"] = timer.graph
     timings = {}
     for name, measure in figures.items():

@@ -30,6 +30,8 @@ PLUGBENCH_EXPORT size_t pb_workspace_bytes(Variant const* variant, Call const* c
   return variant->workspace_bytes(*call);
 }
 
+PLUGBENCH_EXPORT bool pb_is_capturable(Variant const* variant) { return variant->is_capturable(); }
+
 PLUGBENCH_EXPORT cudaError_t pb_enqueue(Variant* variant, Call const* call) {
   return variant->enqueue(*call);
 }

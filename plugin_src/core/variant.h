@@ -37,6 +37,9 @@ class Variant {
   // Addresses are not set yet.
   virtual size_t workspace_bytes(Call const&) const { return 0; }
 
+  // False for one that waits for the stream by design. It is then never captured in a graph.
+  virtual bool is_capturable() const { return true; }
+
   virtual cudaError_t enqueue(Call const& call) = 0;
 };
 

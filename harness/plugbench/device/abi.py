@@ -89,6 +89,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "pb_destroy": (None, [c.c_void_p]),
     "pb_refusal": (c.c_char_p, [c.c_void_p, c.POINTER(Call)]),
     "pb_workspace_bytes": (c.c_size_t, [c.c_void_p, c.POINTER(Call)]),
+    "pb_is_capturable": (c.c_bool, [c.c_void_p]),
     "pb_enqueue": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
     "pb_fill": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p]),
     "pb_scan": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p, c.c_void_p]),

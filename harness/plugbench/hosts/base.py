@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 class Instance(ABC):
     workspace_bytes: int = 0
+    is_capturable: bool = True
+    """False if `enqueue` is not meant for a graph: it waits for the stream, or captures its own."""
 
     @abstractmethod
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:

@@ -42,6 +42,7 @@ class DirectInstance(Instance):
                 raise CannotRun(f"The variant refuses: {refusal.decode()}.")
         sizes = (self._native.pb_workspace_bytes(self._handle, call) for _, call in self._calls)
         self.workspace_bytes = max(sizes)
+        self.is_capturable = self._native.pb_is_capturable(self._handle) and not plan.uses_graphs
 
     def _call(self, plan: Plan, step: Step) -> abi.Call:
         return abi.Call(

@@ -1,5 +1,6 @@
 """A case's buffers: prepared before a launch, and looked at after it."""
 
+import contextlib
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -157,10 +158,11 @@ class Bench:
         outputs = self.look_at_outputs()
         for name, tally in outputs.items():
             if remember and tally.bad.bytes:
-                whole = Region(self.plan.tensor(name).nbytes)
-                self._earlier[name] = self.memory.plain(whole.nbytes)
-                content = jobs.stored_at(self.addresses[name])
-                self.device.fill([jobs.job(self._earlier[name], whole, content)])
+                with contextlib.suppress(MemoryError):  # single looks still see the damage
+                    whole = Region(self.plan.tensor(name).nbytes)
+                    self._earlier[name] = self.memory.plain(whole.nbytes)
+                    content = jobs.stored_at(self.addresses[name])
+                    self.device.fill([jobs.job(self._earlier[name], whole, content)])
 
         # With its writes undone, a tensor must be just as it was loaded.
         kept = [tensor.name for tensor in self._kept]

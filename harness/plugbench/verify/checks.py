@@ -98,7 +98,7 @@ class Verifier:
         self._require_same(look, "stream-order", "when the inputs arrive late", cause)
 
     def _in_a_graph(self, gpu: Gpu) -> None:
-        if self._bench.plan.uses_graphs:
+        if not self._instance.is_capturable:
             return
         self._bench.load("decoy")
         gpu.synchronize()
