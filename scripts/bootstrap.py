@@ -3,6 +3,8 @@
 It runs before anything is installed, so it uses the standard library alone.
 """
 
+from __future__ import annotations
+
 import argparse
 import ctypes
 import hashlib
@@ -12,7 +14,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -35,7 +36,6 @@ def requirements(
     driver: int | None,
     new_environment: bool,
     tensorrt: str,
-    installed: Mapping[str, str],
 ) -> list[str]:
     """What to ask pip for. `driver` is the newest major version of CUDA that it runs."""
     if tensorrt and not re.fullmatch(r"[1-9]\d(\.\d+)*", tensorrt):
@@ -46,10 +46,8 @@ def requirements(
                 "TENSORRT= is for a new environment, and PYTHON= keeps the TensorRT that it has. "
                 "Give one or the other."
             )
-        # Pinning makes pip fail, not replace them, and keeps to the cuda-bindings they ask for.
-        kept = [f"{n}=={v}" for n, v in installed.items() if re.fullmatch(r"torch|tensorrt.*", n)]
-        older = ["cuda-bindings<13"] if driver == 12 else []
-        return [_project(extras), *kept, *older]
+        # Without an extra, nothing asks for tensorrt or torch, so pip leaves them alone.
+        return [_project(extras), *(["cuda-bindings<13"] if driver == 12 else [])]
     if driver is None or driver < 12:
         return [_project(extras)]
 
@@ -95,17 +93,12 @@ def main() -> None:
     if driver is None:
         left_out = " TENSORRT= has no effect." if arguments.tensorrt else ""
         print(f"No NVIDIA driver was found, so plugbench will run on cpu.{left_out}", flush=True)
-    installed = {
-        re.sub(r"[-_.]+", "-", found.metadata["Name"] or "").lower(): found.version
-        for found in metadata.distributions()
-    }
     try:
         wanted = requirements(
             extras=arguments.extra,
             driver=driver,
             new_environment=not arguments.existing,
             tensorrt=arguments.tensorrt,
-            installed=installed,
         )
     except ValueError as error:
         sys.exit(str(error))
@@ -117,7 +110,8 @@ def main() -> None:
     offline = ["--no-build-isolation"] if importlib.util.find_spec("scikit_build_core") else []
     pip = [sys.executable, "-m", "pip", "install", "--quiet", *offline, *wanted]
     if subprocess.run(pip, cwd=ROOT, check=False).returncode:
-        sys.exit("The install failed; pip's message is above.")
+        lighter = f" PYTHON={sys.executable} leaves out TensorRT and torch." * ("cu1" in wanted[0])
+        sys.exit(f"The install failed; pip's message is above.{lighter}")
     stamp = _stamp(wanted)
     stamp.parent.mkdir(parents=True, exist_ok=True)
     stamp.touch()

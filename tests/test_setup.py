@@ -1,5 +1,6 @@
 """What `make` installs for each driver, and what is said when the parts do not fit."""
 
+from importlib import metadata
 from types import SimpleNamespace
 
 import pytest
@@ -9,14 +10,8 @@ from plugbench.device import abi, discovery
 from plugbench.errors import UsageError
 
 
-def wanted(driver, tensorrt="", installed=None):
-    return requirements(
-        extras=[],
-        driver=driver,
-        new_environment=installed is None,
-        tensorrt=tensorrt,
-        installed=installed or {},
-    )
+def wanted(driver, tensorrt="", new=True):
+    return requirements(extras=[], driver=driver, new_environment=new, tensorrt=tensorrt)
 
 
 @pytest.mark.parametrize(
@@ -38,22 +33,24 @@ def test_a_new_environment_suits_the_driver(driver, tensorrt, expected):
 
 
 def test_an_existing_environment_keeps_its_tensorrt_and_torch():
-    installed = {"torch": "2.4.0+cu124", "tensorrt-cu12": "10.3.0", "rich": "13.0"}
-    assert wanted(12, installed=installed) == [
-        ".",
-        "torch==2.4.0+cu124",
-        "tensorrt-cu12==10.3.0",
-        "cuda-bindings<13",
-    ]
+    assert wanted(12, new=False) == [".", "cuda-bindings<13"]
+    assert wanted(13, new=False) == ["."]
+    always = [line for line in metadata.requires("plugbench") if "extra ==" not in line]
+    assert always
+    assert not any(line.startswith(("torch", "tensorrt")) for line in always)
 
 
 @pytest.mark.parametrize(
-    ("tensorrt", "installed", "words"),
-    [("latest", None, "like 10.3"), ("8.5", None, "from 10 on"), ("10.3", {}, "one or the other")],
+    ("tensorrt", "new", "words"),
+    [
+        ("latest", True, "like 10.3"),
+        ("8.5", True, "from 10 on"),
+        ("10.3", False, "or the other"),
+    ],
 )
-def test_a_bad_tensorrt_choice_is_refused(tensorrt, installed, words):
+def test_a_bad_tensorrt_choice_is_refused(tensorrt, new, words):
     with pytest.raises(ValueError, match=words):
-        wanted(12, tensorrt, installed)
+        wanted(12, tensorrt, new)
 
 
 @pytest.mark.parametrize(
