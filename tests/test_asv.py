@@ -171,6 +171,14 @@ def test_changes_in_results_do_not_count_and_machine_is_a_prefix(clone):
     assert git(clone, "status", "--porcelain") == "?? notes.txt"
 
 
+def test_each_card_is_its_own_machine(clone):
+    """Host memory poses as both."""
+    assert asv("run", "-b", f"tuned.*{SMALL}", cwd=clone, sabotage="two-cards").returncode == 0
+    shown = json.loads(plugbench("report", "--machine", "card", "--json", cwd=clone).stdout)
+    assert [result["machine"] for result in shown] == ["Card-gpu2", "Card-gpu5"]
+    assert asv("show", "HEAD", cwd=clone).stdout.count("track_cold_time [Card-gpu") == 2
+
+
 def test_outside_a_checkout_there_is_one_clear_message(clone):
     shutil.rmtree(clone / ".git")
     done = asv("run", cwd=clone)

@@ -41,7 +41,7 @@ def test_version_1_opens_whole(results):
 def test_every_committed_results_file_opens():
     latest, problems = store.latest(ROOT / "results")
     assert problems == []
-    assert any(r.environment.gpu_index is not None for rs in latest.values() for r in rs)
+    assert any(r.environment.gpu_index is not None for r in latest)
 
 
 def test_keys_added_by_a_later_release_are_passed_over(machine, results):
@@ -81,6 +81,14 @@ def test_report_takes_each_cases_latest_result_or_a_commits(machine, results):
     assert commits == ["abc123", *[results[0].environment.commit] * 9]
     assert len(json.loads(report(machine, "--json", "--commit", "ABC1").stdout)) == 1
     assert "Use one of: machine" in report(machine, "--machine", "A100").stderr
+
+
+def test_report_keeps_like_machines_apart(machine):
+    shutil.copy(VERSION_1, machine)
+    shutil.copytree(machine, machine.with_name("twin"))
+    shown = json.loads(report(machine, "tuned", "--json").stdout)
+    assert [result["machine"] for result in shown] == ["machine", "twin"]
+    assert report(machine, "tuned").stdout.count("Stored for") == 2
 
 
 def test_stored_text_stays_text(machine, results):

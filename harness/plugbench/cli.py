@@ -173,12 +173,13 @@ def report(
     roots = (Path.cwd(), *Path.cwd().parents)
     root = next((root for root in roots if (root / "asv.conf.json").exists()), Path())
     folder = folder or root / "results"
-    by_machine, problems = store.latest(folder, commit.lower())
+    everything, problems = store.latest(folder, commit.lower())
     for problem in problems:
         click.echo(f"plugbench: {problem}", err=True)
-    stored = [r for name, rs in by_machine.items() if machine.lower() in name.lower() for r in rs]
-    if by_machine and not stored:
-        raise UsageError(f"No machine is named {machine!r}. Use one of: {', '.join(by_machine)}.")
+    stored = [result for result in everything if machine.lower() in str(result.machine).lower()]
+    if everything and not stored:
+        names = ", ".join(sorted({str(result.machine) for result in everything}))
+        raise UsageError(f"No machine is named {machine!r}. Use one of: {names}.")
     if not stored:
         which = f" of a commit whose hash starts with {commit!r}" if commit else ""
         raise UsageError(
@@ -188,7 +189,7 @@ def report(
     wanted = set(catalog.select([result.case for result in stored], pattern, only_dtypes))
     order = {case: position for position, case in enumerate(catalog.all_cases())}
     results = [result for result in stored if result.case in wanted]
-    results.sort(key=lambda result: order.get(result.case, len(order)))
+    results.sort(key=lambda result: (result.machine, order.get(result.case, len(order))))
     _finish(results, verbose=verbose, as_json=as_json, status=2 if problems else 0)
 
 

@@ -28,7 +28,7 @@ class Item:
 def examine() -> list[Item]:
     driver = discovery.driver_cuda_version()
     extra = "cu12" if driver and driver < 13000 else "cu13"
-    optional = f"No case needs it yet. `pip install '.[{extra}]'` in a checkout installs it."
+    optional = f"No case needs it. `pip install '.[{extra}]'` in a checkout installs it."
     items = [
         Item(name="Python", found=True, detail=platform.python_version()),
         _try("cpu", lambda: _trial(discovery.CPU), required=True),

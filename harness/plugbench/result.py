@@ -114,6 +114,8 @@ class Result:
     environment: Environment
     measured_at: str
     """ISO 8601, in UTC."""
+    machine: str | None = None
+    """The folder of results/ that it was read from, if it was."""
 
     def to_json(self) -> dict[str, Any]:
         outcome = self.outcome
@@ -139,6 +141,7 @@ class Result:
             "gpu_state": asdict(outcome.gpu_state) if outcome.gpu_state else None,
             "environment": asdict(self.environment),
             "measured_at": self.measured_at,
+            **({"machine": self.machine} if self.machine else {}),
         }
 
     @classmethod

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from plugbench.errors import UsageError
@@ -74,25 +75,24 @@ def read(path: Path) -> list[Result]:
     return results
 
 
-def latest(folder: Path, commit: str = "") -> tuple[dict[str, list[Result]], list[str]]:
-    """By machine, the newest result of each case on each stack; and what could not be read.
+def latest(folder: Path, commit: str = "") -> tuple[list[Result], list[str]]:
+    """The newest result of each case on each machine and stack; and what could not be read.
 
     A skip does not hide an older measurement.
     """
-    newest: dict[str, dict[tuple[str, str], Result]] = {}
+    newest: dict[tuple[str, str, str], Result] = {}
     problems = []
     for path in sorted(folder.glob(f"*/*{SUFFIX}")):
         try:
-            results = read(path)
+            results = [replace(result, machine=path.parent.name) for result in read(path)]
         except UsageError as error:
             problems.append(str(error))
             continue
         for result in results:
             if (result.environment.commit or "").startswith(commit):
-                known = newest.setdefault(path.parent.name, {})
-                key = stack_name(result.environment), result.case.id
-                known[key] = max(known.get(key, result), result, key=_recency)
-    return {machine: list(known.values()) for machine, known in newest.items()}, problems
+                key = path.parent.name, stack_name(result.environment), result.case.id
+                newest[key] = max(newest.get(key, result), result, key=_recency)
+    return list(newest.values()), problems
 
 
 def _recency(result: Result) -> tuple[bool, str]:

@@ -31,8 +31,8 @@ def _serve(parent: Connection) -> None:
         device = info.open()
     except (DeviceLost, HarnessError, MemoryError) as error:
         raise UsageError(
-            f"Cannot open {info.name}: {error}. See whether nvidia-smi shows it full or taken, "
-            "and what `plugbench doctor` says."
+            f"Cannot open {info.name}: {error}. If nvidia-smi shows it full or taken, choose "
+            "another with CUDA_VISIBLE_DEVICES."
         ) from error
     parent.send(None)
     while True:

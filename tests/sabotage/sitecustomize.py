@@ -58,5 +58,14 @@ def _sabotage(variant, action):
     HOSTS["direct"] = host
 
 
-if "plugbench.worker" in sys.orig_argv and "SABOTAGE" in os.environ:
+def _pose_as_two_cards():
+    from plugbench.device import discovery
+
+    cards = tuple(discovery.DeviceInfo(name="NVIDIA Card", physical_index=n) for n in (2, 5))
+    discovery.gpus = lambda: cards
+
+
+if os.environ.get("SABOTAGE") == "two-cards":
+    _pose_as_two_cards()
+elif "plugbench.worker" in sys.orig_argv and "SABOTAGE" in os.environ:
     _sabotage(*os.environ["SABOTAGE"].split(":"))

@@ -47,13 +47,15 @@ def print_table(
 
 
 def print_results(out: Console, results: Sequence[Result], *, verbose: bool = False) -> None:
-    """A table for each environment, family and host, with its findings and reasons below."""
-    groups: dict[tuple[Environment, str, str], list[Result]] = {}
+    """A table for each machine, environment, family and host, with the findings below it."""
+    groups: dict[tuple[str | None, Environment, str, str], list[Result]] = {}
     for result in results:
-        key = result.environment, result.case.family, result.case.host
+        key = result.machine, result.environment, result.case.family, result.case.host
         groups.setdefault(key, []).append(result)
     figures = ("right", "cold", "graph", "GB/s", "memcpy")
-    for (environment, family, host), group in groups.items():
+    for (machine, environment, family, host), group in groups.items():
+        if machine:
+            out.print(f"Stored for {machine}")
         out.print(f"{family} on {host}: {describe(environment)}", style="bold")
         headers = ("variant", "dtype", "shape", "verdict", *figures, "findings")
         print_table(out, headers, map(_row, group), numeric=figures)
