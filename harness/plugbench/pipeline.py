@@ -135,7 +135,7 @@ def _judge(
         predicted = _summary(prediction.kinds, prediction.bytes_correct)
         reason = f"Predicted {predicted}, but observed {_summary(kinds, bytes_correct)}."
     elif kinds - TIMED_KINDS:
-        reason = f"A case with {' and '.join(sorted(kinds - TIMED_KINDS))} is not timed."
+        reason = f"Its findings include {' and '.join(sorted(kinds - TIMED_KINDS))}."
     return Outcome(
         verdict="faulty" if findings else "correct",
         as_predicted=as_predicted,
