@@ -1,6 +1,7 @@
-"""`tuned` beside `corrected` and `memcpy`, and every figure beside itself in a second run."""
+"""`tuned` beside `corrected` and `memcpy`, and every figure beside itself in other runs."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from common import Figure
@@ -12,6 +13,7 @@ from plugbench.result import Outcome
 from plugbench.runner import Runner
 
 MIB = 1 << 20
+RUNS = 5
 
 # The rival, the figure, the sizes of the hidden states, and the least speed-up.
 _SPEED_UPS = (
@@ -22,23 +24,19 @@ _SPEED_UPS = (
 )
 
 
-def _run(runner: Runner) -> dict[Case, Outcome]:
-    outcomes = {case: runner.run(case).outcome for case in catalog.all_cases()}
+def _run(info: DeviceInfo) -> dict[Case, Outcome]:
+    with Runner(info) as runner:
+        outcomes = {case: runner.run(case).outcome for case in catalog.all_cases()}
     if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
         raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
     return outcomes
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    with Runner(info) as runner:
-        first, again = _run(runner), _run(runner)
-    with Runner(info) as runner:
-        second = _run(runner)
-    yield from _speed_ups(first)
-    yield from _agreement(first, second, "two runs")
-    # A runner times each memcpy once, so those would agree with themselves.
-    repeated = {case: outcome for case, outcome in first.items() if case.role != "baseline"}
-    yield from _agreement(repeated, again, "two passes of one worker")
+    runs = [_run(info) for _ in range(RUNS)]
+    yield from _speed_ups(runs[0])
+    for figure in ("cold", "graph"):
+        yield _agreement(runs, figure)
 
 
 def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
@@ -63,29 +61,27 @@ def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
         )
 
 
-def _agreement(
-    first: Mapping[Case, Outcome], second: Mapping[Case, Outcome], when: str
-) -> Iterator[Figure]:
-    for figure in ("cold", "graph"):
-        pairs = {
-            case.id: (a, b)
-            for case in first
-            if (a := first[case].seconds(figure)) and (b := second[case].seconds(figure))
-        }
-        excess = {key: abs(a - b) / max(0.02 * a, 0.1e-6) for key, (a, b) in pairs.items()}
-        agreeing = sum(share <= 1 for share in excess.values())
-        worst = max(excess, key=excess.__getitem__)
-        a, b = pairs[worst]
-        missed = [pairs[key][0] for key in pairs if excess[key] > 1]
-        longest = f"; none over {max(missed) * 1e6:.0f} µs disagrees" if missed else ""
-        yield Figure(
-            name=f"{figure} medians that agree in {when}",
-            value=100 * agreeing / len(pairs),
-            unit="%",
-            detail=(
-                f"{agreeing} of {len(pairs)}{longest}; "
-                f"furthest apart is {worst}, {a * 1e6:.2f} and {b * 1e6:.2f} µs"
-            ),
-            target="all within 2% or 0.1 µs",
-            met=agreeing == len(pairs),
+def _agreement(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> Figure:
+    """Of every pair of runs, since one pair may be lucky."""
+    medians = [{c.id: s for c, o in run.items() if (s := o.seconds(figure))} for run in runs]
+    shares, misses = [], []
+    for first, second in itertools.combinations(medians, 2):
+        pairs = [(first[key], second[key], key) for key in first if key in second]
+        missed = [(a, b, key) for a, b, key in pairs if abs(a - b) > max(0.02 * a, 0.1e-6)]
+        shares.append(100 * (1 - len(missed) / len(pairs)))
+        misses += missed
+    detail = f"by pair: {', '.join(f'{share:.1f}' for share in sorted(shares))}%"
+    if misses:
+        a, b, key = max(misses, key=lambda miss: abs(miss[0] - miss[1]))
+        detail += (
+            f"; all above {max(miss[0] for miss in misses) * 1e6:.1f} µs agree; "
+            f"the widest miss is {key}, {a * 1e6:.2f} and {b * 1e6:.2f} µs"
         )
+    return Figure(
+        name=f"{figure} medians that agree, in the worst pair of {len(runs)} runs",
+        value=min(shares),
+        unit="%",
+        detail=detail,
+        target="all within 2% or 0.1 µs",
+        met=not misses,
+    )
