@@ -12,7 +12,7 @@ from commands import ROOT, plugbench
 from plugbench import store
 from plugbench.errors import UsageError
 
-# Written by a released plugbench. It must open, whole, in every later one; never edit it.
+# Ten lines of a real run. Every later release must open it whole, so never edit it.
 VERSION_1 = ROOT / "tests" / "formats" / f"version-1{store.SUFFIX}"
 
 

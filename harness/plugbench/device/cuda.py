@@ -50,8 +50,8 @@ class CudaGpu(Gpu):
     def _warm_up(self) -> None:
         """Loads the harness's kernels, and brings the clocks up from idle."""
         job = jobs.job(self._flush_buffer, Region(self._l2_bytes), jobs.constant(0))
-        # Once a second stream has been used, every launch in the process takes a little longer.
-        # Using one now keeps a case's time from depending on the cases that ran before it.
+        # Cold launches take a little longer once the process has used a second stream. Some
+        # variants use one, so every worker does, before its first case.
         self._check(self.native.pb_fill(job, 1, None))
         self.synchronize()
         with self.gate():
