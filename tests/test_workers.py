@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from commands import by_variant, finish, hung_worker, plugbench, start, wait_for
+from plugbench.device.discovery import CPU
+from plugbench.families import catalog
+from plugbench.runner import Runner
 
 THREE = "/(memcpy|corrected|tuned)/.*/fp16/1x1x4096"
 
@@ -29,6 +32,11 @@ def test_a_bad_variant_costs_its_own_case_only(device_name, action, kind):
     assert (bad["cold_seconds"], bad["graph_seconds"]) == (None, None)
     assert results["tuned"]["verdict"] == "correct"
     assert results["tuned"]["cold_seconds"] > 0
+
+
+def test_a_large_case_on_cpu_is_given_time_for_its_size():
+    small, large = catalog.select(catalog.all_cases(), "tuned/.*/fp16/(1x1|64x8192)x4096")
+    assert [Runner(CPU).seconds_allowed(case) for case in (small, large)] == [30, 190]
 
 
 def test_a_fault_that_goes_unnoticed_fails_the_run(device_name):

@@ -92,7 +92,7 @@ def list_cases(pattern: str, only_dtypes: tuple[str, ...], as_json: bool) -> Non
     default=_DEFAULTS.timeout_seconds,
     metavar="SECONDS",
     show_default=True,
-    help="After this, a case counts as hung.",
+    help="After this a case counts as hung; large ones get longer on cpu.",
 )
 @click.option(
     "--max-mib",

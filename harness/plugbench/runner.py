@@ -21,6 +21,7 @@ from plugbench.pipeline import Settings
 from plugbench.result import Finding, Outcome, Result
 
 _START_SECONDS = 120.0
+_CPU_SECONDS_PER_GIB = 20
 
 # After these, or any surprise, the process or its stream may be damaged.
 _TAINTING_KINDS = ("crash", "timeout", "error", "not-capturable")
@@ -98,6 +99,11 @@ class Runner:
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
         return Result(case=case, outcome=outcome, environment=self.environment, measured_at=now)
 
+    def seconds_allowed(self, case: Case) -> float:
+        """Before the case counts as hung. On cpu, a large one is slow without hanging."""
+        nbytes = 0 if self._device.is_gpu else sum(t.nbytes for t in catalog.plan(case).tensors)
+        return self._settings.timeout_seconds + round(_CPU_SECONDS_PER_GIB * nbytes / 2**30)
+
     def _baseline(self, case: Case) -> Outcome:
         if case not in self._baselines:
             self._baselines[case] = self._in_worker(case)
@@ -105,12 +111,12 @@ class Runner:
 
     def _in_worker(self, case: Case) -> Outcome:
         worker = self._worker or self._start_worker()
+        limit = self.seconds_allowed(case)
         outcome: Outcome
         try:
-            outcome = worker.ask(case, self._settings.timeout_seconds)
+            outcome = worker.ask(case, limit)
         except TimeoutError:
-            limit = f"{self._settings.timeout_seconds:g} s"
-            message = f"No answer in {limit}: it hangs, or needs a longer `--timeout`."
+            message = f"No answer in {limit:g} s: it hangs, or needs a longer `--timeout`."
             outcome = pipeline.lost(case, Finding(kind="timeout", message=message))
         except ChildProcessError as error:
             outcome = pipeline.lost(case, Finding(kind="crash", message=f"The worker {error}."))
