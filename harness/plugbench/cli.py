@@ -182,6 +182,7 @@ def report(
         raise UsageError(f"No machine is named {machine!r}. Use one of: {names}.")
     if not stored:
         which = f" of a commit whose hash starts with {commit!r}" if commit else ""
+        which += " that can be read" if problems else ""
         raise UsageError(
             f"There are no results{which} in {folder}. `asv run` in a checkout stores some, and "
             "--results names another folder."
