@@ -142,7 +142,7 @@ class Bench:
         poison = [self._write_job(w) for w in self.plan.writes if not self.plan.is_in_place(w)]
         self.device.fill([*self.memory.arm_guards(mask), self.workspace.poison_job(mask), *poison])
 
-    def look_at_outputs(self) -> dict[str, Tally]:
+    def _look_at_outputs(self) -> dict[str, Tally]:
         self.device.synchronize()
         outputs: dict[str, Tally] = {}
         tallies = self.device.scan([self._write_job(write) for write in self.plan.writes])
@@ -155,7 +155,7 @@ class Bench:
 
         Only then is a byte known to be unwritten, and not just wrong in the way of the poison.
         """
-        outputs = self.look_at_outputs()
+        outputs = self._look_at_outputs()
         for name, tally in outputs.items():
             if remember and tally.bad.bytes:
                 with contextlib.suppress(MemoryError):  # single looks still see the damage
