@@ -64,13 +64,22 @@ def _project(extras: list[str]) -> str:
     return f".[{','.join(extras)}]" if extras else "."
 
 
+def _headers() -> list[object]:
+    """Changes when TensorRT's headers, wherever the build looks for them, come, go or change."""
+    chosen = os.environ.get("TENSORRT_ROOT")
+    roots = [chosen] if chosen else ["/usr", "/usr/local", "/usr/local/tensorrt", "/opt/tensorrt"]
+    places = (".", "include", "include/*")
+    found = (p for r in roots for at in places for p in Path(r).glob(f"{at}/NvInferVersion.h"))
+    return [chosen, *(path.read_bytes() for path in found)]
+
+
 def _stamp(wanted: list[str]) -> Path:
     """A file named for all that went into the present install, and for the install itself."""
     importlib.invalidate_caches()
     installs = metadata.distributions(name="plugbench")
     records = [install.read_text("RECORD") for install in installs]
     compilers = shutil.which("nvcc"), os.environ.get("CUDACXX"), Path("/usr/local/cuda").resolve()
-    digest = hashlib.sha256(repr((sys.prefix, wanted, records, compilers)).encode())
+    digest = hashlib.sha256(repr((sys.prefix, wanted, records, compilers, _headers())).encode())
     sources = [*(ROOT / "harness").rglob("*.py"), *(ROOT / "plugin_src").rglob("*")]
     for path in [ROOT / "pyproject.toml", *sorted(sources)]:
         if path.is_file():

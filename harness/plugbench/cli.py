@@ -13,10 +13,12 @@ from rich.text import Text
 
 from plugbench import doctor, dtypes, store
 from plugbench.device import discovery
+from plugbench.diagnose.experiments import OUTPUTS, Question
+from plugbench.diagnose.inquiry import diagnose
 from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
 from plugbench.pipeline import CPU_MAX_TENSOR_BYTES, Settings
-from plugbench.report import tables
+from plugbench.report import diagnosis, document, tables
 from plugbench.report.progress import run_with_progress
 from plugbench.result import Result
 from plugbench.runner import Runner, exit_status
@@ -28,6 +30,7 @@ _dtype = click.option(
     "--dtype", "only_dtypes", multiple=True, metavar="NAME", help=f"Only these of: {dtypes.NAMES}."
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+_seed = click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
 _verbose = click.option("-v", "--verbose", is_flag=True, help="Spell out every finding.")
 
 
@@ -56,6 +59,7 @@ def main() -> None:
     Examples:
       plugbench doctor
       plugbench run 'fp32/1x128x4096'
+      plugbench diagnose
       asv run && plugbench report tuned
     """
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -85,7 +89,7 @@ def list_cases(pattern: str, only_dtypes: tuple[str, ...], as_json: bool) -> Non
 @click.option("--device", metavar="cpu|N|all", help="[default: GPU 0, or cpu if there is none]")
 @_dtype
 @click.option("--quick", is_flag=True, help="Verify in full, but take one sample a figure.")
-@click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
+@_seed
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
@@ -124,13 +128,7 @@ def run(
     cases = catalog.select(catalog.all_cases(), pattern, only_dtypes)
     if math.isnan(timeout):
         raise UsageError("--timeout is not a number. Give it in seconds, such as 30.")
-    if device is None:
-        visible, notice = discovery.gpus_or_cpu()
-        devices = visible[:1]
-        if notice:
-            click.echo(notice, err=True)
-    else:
-        devices = discovery.select(device)
+    devices = _devices(device)
     settings = Settings(
         seed=seed, quick=quick, timeout_seconds=timeout, max_tensor_bytes=max_mib and max_mib << 20
     )
@@ -194,6 +192,63 @@ def report(
     _finish(results, verbose=verbose, as_json=as_json, status=2 if problems else 0)
 
 
+@main.command("diagnose")
+@click.option("--variant", default="as_reported", show_default=True, help="Of update_inputs.")
+@click.option(
+    "--output",
+    type=click.Choice(list(OUTPUTS), case_sensitive=False),
+    default="hidden",
+    show_default=True,
+    help="The output that the verdicts are about.",
+)
+@click.option(
+    "--shape", default="1x128x4096", show_default=True, metavar="S", help="Of the hidden states."
+)
+@click.option("--device", metavar="cpu|N", help="[default: GPU 0, or cpu if there is none]")
+@click.option(
+    "--host",
+    type=click.Choice(["engine", "direct"], case_sensitive=False),
+    help="[default: engine, or direct if TensorRT cannot build one]",
+)
+@_seed
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@_json
+def diagnose_variant(
+    variant: str,
+    output: str,
+    shape: str,
+    device: str | None,
+    host: str | None,
+    seed: int,
+    markdown: bool,
+    as_json: bool,
+) -> None:
+    """Find by experiment whether formats, dimensions, buffer sizing or the copy is at fault.
+
+    \b
+    Examples:
+      plugbench diagnose                          the reported fault
+      plugbench diagnose --markdown > report.md
+      plugbench diagnose --variant tail_unwritten --output ids
+      plugbench diagnose --variant int32_size --shape 64x8192x4096 --json
+    """
+    if markdown and as_json:
+        raise UsageError("--markdown and --json each take all of the output. Give one of them.")
+    question = Question.parse(variant, output, shape)
+    chosen, *others = _devices(device)
+    if others:
+        raise UsageError("A diagnosis runs on one GPU. Give its number, as in --device 0.")
+    with Runner(chosen, Settings(seed=seed)) as runner:
+        found = diagnose(question, runner, host)
+    if as_json:
+        _print_json(found.to_json())
+    elif markdown:
+        click.echo(document.as_markdown(diagnosis.write_up(found)))
+    else:
+        document.print_blocks(tables.console(), diagnosis.write_up(found))
+    sys.exit(0 if found.as_predicted else 1)
+
+
 @main.command("doctor")
 @_json
 def examine(as_json: bool) -> None:
@@ -212,6 +267,15 @@ def examine(as_json: bool) -> None:
         rows = ((item.name, states[item.found], item.detail) for item in items)
         tables.print_table(tables.console(), ("part", "state", "detail"), rows)
     sys.exit(2 if any(item.required and not item.found for item in items) else 0)
+
+
+def _devices(choice: str | None) -> tuple[discovery.DeviceInfo, ...]:
+    if choice is not None:
+        return discovery.select(choice)
+    visible, notice = discovery.gpus_or_cpu()
+    if notice:
+        click.echo(notice, err=True)
+    return visible[:1]
 
 
 def _print_json(value: object) -> None:

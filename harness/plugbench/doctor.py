@@ -3,7 +3,7 @@
 import platform
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plugbench import provenance
@@ -13,6 +13,7 @@ from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
 from plugbench.pipeline import Settings
 from plugbench.runner import Runner
+from plugbench.trt import adapter
 from plugbench.units import format_bytes
 
 
@@ -28,7 +29,7 @@ class Item:
 def examine() -> list[Item]:
     driver = discovery.driver_cuda_version()
     extra = "cu12" if driver and driver < 13000 else "cu13"
-    optional = f"No case needs it. `pip install '.[{extra}]'` in a checkout installs it."
+    install = f"`pip install '.[{extra}]'` in a checkout installs it."
     items = [
         Item(name="Python", found=True, detail=platform.python_version()),
         _try("cpu", lambda: _trial(discovery.CPU), required=True),
@@ -43,13 +44,18 @@ def examine() -> list[Item]:
     packages = {
         "cuda-bindings": (("cuda-bindings",), "Run `pip install cuda-bindings`."),
         "asv": (("asv",), "Run `pip install asv==0.6.6`."),
-        "TensorRT": (provenance.TENSORRT_PACKAGES, optional),
-        "torch": (("torch",), optional),
+        "TensorRT": (provenance.TENSORRT_PACKAGES, f"The `engine` cases need it. {install}"),
+        "torch": (("torch",), f"No case needs it. {install}"),
     }
     for name, (distributions, advice) in packages.items():
         version = provenance.installed_version(*distributions)
         items.append(Item(name=name, found=bool(version), detail=version or advice))
-    return [*items, _try("saving results", _checkout)]
+    return [
+        *items,
+        _try("C++ plugin", _cpp_plugin),
+        _try("TensorRT engine", _engine),
+        _try("saving results", _checkout),
+    ]
 
 
 def _try(name: str, probe: Callable[[], str], *, required: bool = False) -> Item:
@@ -59,14 +65,35 @@ def _try(name: str, probe: Callable[[], str], *, required: bool = False) -> Item
         return Item(name=name, found=False, detail=str(error), required=required)
 
 
-def _trial(device: discovery.DeviceInfo) -> str:
-    case = next(case for case in catalog.all_cases() if case.role == "tuned")
+def _trial(device: discovery.DeviceInfo, host: str = "direct") -> str:
+    first = next(case for case in catalog.all_cases() if case.role == "tuned")
+    case = replace(first, host=host)
     with Runner(device, Settings(quick=True)) as runner:
         outcome = runner.run(case).outcome
+    if outcome.verdict == "skipped":
+        raise UsageError(outcome.reason)
     if outcome.verdict != "correct":
         messages = " ".join(finding.message for finding in outcome.findings)
-        raise UsageError(f"The trial case {case.id} failed. {messages or outcome.reason}")
-    return "a trial case ran and was right"
+        raise UsageError(f"The trial case {case.id} failed. {messages}")
+    how = f" as an {outcome.hosting.interface}" if outcome.hosting else ""
+    return f"a trial case ran{how} and was right"
+
+
+def _cpp_plugin() -> str:
+    if version := adapter.headers(abi.library("cpu")):
+        return f"built with the headers of TensorRT {version}; {_trial(discovery.CPU, 'plugin')}"
+    raise UsageError(
+        f"The build found no headers of TensorRT 8.5 or later. {adapter.HOW_TO_GET} Without them "
+        "the `plugin` cases are skipped, and engines use a Python plugin, which needs TensorRT 10."
+    )
+
+
+def _engine() -> str:
+    try:
+        gpu = discovery.gpus()[0]
+    except UsageError as error:
+        raise UsageError("It needs a GPU. Without one, `diagnose` runs on `direct`.") from error
+    return _trial(gpu, "engine.pinned")
 
 
 def _gpu(gpu: discovery.DeviceInfo) -> Item:

@@ -2,12 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
 from plugbench.errors import UsageError
+
+Noise = Literal["bits", "convertible", "positive"]
+"""What an input may hold: any bits; only floats that survive a round trip through fp16 or fp32,
+which are those of 11 digits from 2⁻⁷ to 2; or only the positive ones among those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,19 @@ class DType:
         nan = sign - (1 << mantissa_bits) + 1 if self.has_infinity else sign - 1
         values = b"".join(v.to_bytes(self.itemsize, "little") for v in (sign, nan, 1, 0))
         return values * (16 // len(values))
+
+    def fixed_bits(self, noise: Noise) -> tuple[int, int]:
+        """The bits that are 0, and those that are 1, in every element of such noise.
+
+        >>> [hex(mask) for mask in (*FP16.fixed_bits("convertible"), *FP32.fixed_bits("positive"))]
+        ['0x4000', '0x2000', '0xc0001fff', '0x3c000000']
+        """
+        if noise == "bits" or not self.exponent_bits:
+            return 0, 0
+        sign = 1 << (8 * self.itemsize - 1)
+        mantissa_bits = 8 * self.itemsize - 1 - self.exponent_bits
+        cleared = sign >> 1 | (1 << max(mantissa_bits - 10, 0)) - 1 | sign * (noise == "positive")
+        return cleared, (sign >> 1) - (8 << mantissa_bits)
 
 
 FP16 = DType(

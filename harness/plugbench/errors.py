@@ -17,6 +17,10 @@ class VariantError(RuntimeError):
     """The variant returned a failure."""
 
 
+class BuildError(VariantError):
+    """The variant could not be made a plugin or an engine. It carries TensorRT's own message."""
+
+
 class CaptureError(RuntimeError):
     """The work could not be captured in a CUDA graph."""
 

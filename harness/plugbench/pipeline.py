@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from plugbench import hosts
 from plugbench.case import Case
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
-from plugbench.errors import CannotRun, CaptureError, VariantError
+from plugbench.errors import BuildError, CannotRun, CaptureError, VariantError
 from plugbench.families import catalog
 from plugbench.families.base import Prediction
 from plugbench.hosts import HOSTS
@@ -29,6 +30,8 @@ _GPU_ONLY_KINDS: frozenset[Kind] = frozenset(
 )
 CPU_MAX_TENSOR_BYTES = 384 << 20
 
+Examine = Callable[[Bench, Instance, Verifier], None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -40,12 +43,17 @@ class Settings:
     """None for no limit on a GPU, and CPU_MAX_TENSOR_BYTES on cpu."""
 
 
-def run_case(case: Case, device: Device, settings: Settings) -> Outcome:
-    """Raises DeviceLost if the variant leaves the CUDA context unusable."""
+def run_case(
+    case: Case, device: Device, settings: Settings, examine: Examine | None = None
+) -> Outcome:
+    """Raises DeviceLost if the variant leaves the CUDA context unusable.
+
+    With `examine`, that is called once the case is verified, whatever was found; nothing is timed.
+    """
     plan = catalog.plan(case)
-    prediction = catalog.predict(case, plan)
     try:
-        _check_runnable(plan, prediction, device, settings)
+        plan = catalog.plan(case, hosts.terms_of(case.host, device))
+        _check_runnable(plan, catalog.predict(case, plan), device, settings)
         with (
             nvtx_range(case.id),
             contextlib.closing(Memory(device)) as memory,
@@ -53,7 +61,10 @@ def run_case(case: Case, device: Device, settings: Settings) -> Outcome:
                 HOSTS[case.host](catalog.native_name(case), plan, device, memory)
             ) as instance,
         ):
-            return _verify_and_time(plan, prediction, device, memory, instance, settings)
+            outcome = _verify_and_time(case, plan, device, memory, instance, settings, examine)
+            return replace(outcome, hosting=instance.hosting())
+    except BuildError as error:
+        return _failed(case, plan, Finding(kind="error", message=str(error)))
     except CannotRun as error:
         return Outcome(
             verdict="skipped",
@@ -65,7 +76,10 @@ def run_case(case: Case, device: Device, settings: Settings) -> Outcome:
 
 def lost(case: Case, finding: Finding) -> Outcome:
     """The outcome of a case that took its worker with it."""
-    plan = catalog.plan(case)
+    return _failed(case, catalog.plan(case), finding)
+
+
+def _failed(case: Case, plan: Plan, finding: Finding) -> Outcome:
     return _judge(plan, catalog.predict(case, plan), [finding], bytes_correct=0)
 
 
@@ -86,13 +100,15 @@ def _check_runnable(plan: Plan, prediction: Prediction, device: Device, settings
 
 
 def _verify_and_time(
+    case: Case,
     plan: Plan,
-    prediction: Prediction,
     device: Device,
     memory: Memory,
     instance: Instance,
     settings: Settings,
+    examine: Examine | None,
 ) -> Outcome:
+    prediction = catalog.predict(case, plan)
     sizes = {"workspace_bytes": instance.workspace_bytes, "overrun_bytes": prediction.overrun_bytes}
     needed = memory_needed(plan, **sizes)
     if prediction.kinds & TIMED_KINDS:
@@ -103,17 +119,20 @@ def _verify_and_time(
         raise CannotRun(too_large)
 
     try:
-        verifier = Verifier(Bench(plan, device, memory, seed=settings.seed, **sizes), instance)
+        bench = Bench(plan, device, memory, seed=settings.seed, **sizes)
+        verifier = Verifier(bench, instance)
         with nvtx_range("verify"):
             verifier.verify()
+        prediction = catalog.predict(case, bench.plan)  # now with what an engine really gave it
         outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
-        if outcome.reason:
+        if examine:
+            examine(bench, instance, verifier)
+        if examine or outcome.reason:
             return outcome
         timer = Timer(device, instance.enqueue, plan.traffic_bytes, quick=settings.quick)
         timings = _time(verifier, timer, graph=isinstance(device, Gpu) and instance.is_capturable)
     except (VariantError, CaptureError) as error:
-        finding = Finding(kind="error", message=f"The variant failed: {error}.")
-        return _judge(plan, prediction, [finding], bytes_correct=0)
+        return _failed(case, plan, Finding(kind="error", message=f"The variant failed: {error}."))
     except MemoryError as error:
         raise CannotRun(f"{too_large} An allocation failed all the same.") from error
 
@@ -129,7 +148,7 @@ def _judge(
 ) -> Outcome:
     """An outcome with a `reason` gets no time."""
     kinds = frozenset(finding.kind for finding in findings)
-    as_predicted = (kinds, bytes_correct) == (prediction.kinds, prediction.bytes_correct)
+    as_predicted = prediction.allows(kinds, bytes_correct)
     reason = None
     if not as_predicted:
         predicted = _summary(prediction.kinds, prediction.bytes_correct)

@@ -6,14 +6,40 @@ A plan says nothing about which variant runs it, or about what is expected to go
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.dtypes import DType
+from plugbench import formats
+from plugbench.dtypes import INT64, DType, Noise
 
 Array = NDArray[Any]
+
+
+class Profile(NamedTuple):
+    """The shapes that one engine serves; its builder tunes for `usual`."""
+
+    least: tuple[int, ...]
+    usual: tuple[int, ...]
+    most: tuple[int, ...]
+
+    def holds(self, shape: tuple[int, ...]) -> bool:
+        bounds = zip(self.least, shape, self.most, strict=False)
+        return len(shape) == len(self.most) and all(low <= n <= high for low, n, high in bounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What a host and its set-up ask of a family's plan."""
+
+    widest_int: DType = INT64
+    """No tensor has a wider integer type. TensorRT 8.5 has no int64."""
+    index_type: DType | None = None
+    """For ids and indices, in place of the widest."""
+    format: int = formats.LINEAR
+    """For the tensors of the case's dtype."""
+    noise: Noise = "bits"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +54,9 @@ class Tensor:
     """TensorRT's number for the layout; 0 is linear."""
     values: Callable[[np.random.Generator], Array] | None = None
     """Draws the whole storage, where random bits will not do: indices, or operands."""
+    noise: Noise = "bits"
+    profile: Profile | None = None
+    """None for an engine that takes this shape alone."""
 
     @property
     def elements(self) -> int:
@@ -43,11 +72,15 @@ class Tensor:
         """Of the storage, gaps included."""
         if not self.elements:
             return 0
+        if self.format != formats.LINEAR:
+            return formats.stored_elements(self.format, self.shape) * self.dtype.itemsize
         last = sum((n - 1) * s for n, s in zip(self.shape, self.element_strides, strict=True))
         return (last + 1) * self.dtype.itemsize
 
     def index_at(self, byte_offset: int) -> list[int]:
         """The index of the element stored at, or last before, this offset."""
+        if self.format != formats.LINEAR:
+            return formats.index_at(self.format, self.shape, byte_offset // self.dtype.itemsize)
         index, rest = [0] * len(self.shape), byte_offset // self.dtype.itemsize
         for axis, stride in sorted(enumerate(self.element_strides), key=lambda item: -item[1]):
             if stride:
@@ -55,8 +88,12 @@ class Tensor:
                 rest -= index[axis] * stride
         return index
 
+    @property
+    def type_and_format(self) -> str:
+        return formats.label(self.dtype.name, formats.NAMES[self.format])
+
     def __str__(self) -> str:
-        return f"'{self.name}' ({self.dtype.name} {list(self.shape)})"
+        return f"'{self.name}' ({self.type_and_format} {list(self.shape)})"
 
 
 @dataclass(frozen=True)
@@ -131,9 +168,20 @@ class Plan:
     steps: tuple[Step, ...]
     writes: tuple[Write, ...]
     bytes_read: int
+    terms: Terms = Terms()
+    staged: tuple[Tensor, ...] = ()
+    """Known once an engine has run: tensors that it hands the variant in buffers of its own, in
+    types and formats of its choice, and converts from or to those of the same name here."""
 
     def tensor(self, name: str) -> Tensor:
         return {tensor.name: tensor for tensor in self.tensors}[name]
+
+    def given(self, name: str) -> Tensor:
+        """As the variant sees it."""
+        return {tensor.name: tensor for tensor in self.tensors + self.staged}[name]
+
+    def is_staged(self, name: str) -> bool:
+        return any(tensor.name == name for tensor in self.staged)
 
     def bytes_written(self, tensor: str | None = None) -> int:
         return sum(w.region.nbytes for w in self.writes if tensor in (None, w.tensor))

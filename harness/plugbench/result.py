@@ -86,6 +86,32 @@ class Environment:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Given:
+    """A tensor as a plugin's enqueue was told of it."""
+
+    name: str
+    dtype: str
+    format: str
+    shape: list[int]
+    staged: bool
+    """Whether it was in a buffer of the engine's, and not the caller's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hosting:
+    """How a variant ran as a TensorRT plugin."""
+
+    interface: str
+    headers: str | None
+    """The TensorRT version that the C++ adapter was built for; None for the Python one."""
+    given: tuple[Given, ...]
+    summary: str
+    """The types and formats of the largest move, in and out."""
+    reformats: list[str] | None
+    """The layers that the builder added; None if there was no builder."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What verification and the timer observed."""
 
@@ -99,6 +125,7 @@ class Outcome:
     timings: Mapping[str, Timing] = field(default_factory=dict)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     gpu_state: GpuState | None = None
+    hosting: Hosting | None = None
 
     def seconds(self, timing: str) -> float | None:
         return self.timings[timing].median if timing in self.timings else None
@@ -139,6 +166,7 @@ class Result:
                 for name, timing in outcome.timings.items()
             },
             "gpu_state": asdict(outcome.gpu_state) if outcome.gpu_state else None,
+            **({"hosting": asdict(outcome.hosting)} if outcome.hosting else {}),
             "environment": asdict(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),
@@ -152,6 +180,9 @@ class Result:
             "metrics": {name: _build(Metric, item) for name, item in data["metrics"].items()},
             "gpu_state": data["gpu_state"] and _build(GpuState, data["gpu_state"]),
         }
+        if hosting := data.get("hosting"):
+            given = tuple(_build(Given, item) for item in hosting["given"])
+            nested["hosting"] = _build(Hosting, {**hosting, "given": given})
         return cls(
             case=_build(Case, data),
             outcome=_build(Outcome, {**data, **nested}),
@@ -160,7 +191,9 @@ class Result:
         )
 
 
-_Record = TypeVar("_Record", Case, Environment, Finding, GpuState, Metric, Outcome, Timing)
+_Record = TypeVar(
+    "_Record", Case, Environment, Finding, Given, GpuState, Hosting, Metric, Outcome, Timing
+)
 
 _JSON_TYPES: dict[object, type | UnionType] = {
     **{plain: plain for plain in (str, int, bool, str | None, int | None)},

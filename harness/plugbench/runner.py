@@ -6,22 +6,26 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
-from plugbench import pipeline, provenance
+from plugbench import pipeline, provenance, setups
 from plugbench.case import Case
+from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import DeviceLost, HarnessError, UsageError
 from plugbench.families import catalog
 from plugbench.pipeline import Settings
-from plugbench.result import Finding, Outcome, Result
+from plugbench.result import Finding, Metric, Outcome, Result
 
 _START_SECONDS = 120.0
 _CPU_SECONDS_PER_GIB = 20
+_BUILD_SECONDS = 90
+
+_Answer = TypeVar("_Answer")
 
 # After these, or any surprise, the process or its stream may be damaged.
 _TAINTING_KINDS = ("crash", "timeout", "error", "not-capturable")
@@ -88,7 +92,10 @@ class Runner:
         self._stop_worker(gently=error_type is None)
 
     def run(self, case: Case) -> Result:
-        """A timed result also carries the throughput of its `memcpy`, from this same run."""
+        """A timed result also carries the throughput of its `memcpy`, from this same run.
+
+        One from an engine carries what that adds to `direct`, which is timed just after it.
+        """
         baseline = catalog.baseline_of(case)
         outcome = self._baseline(case) if case == baseline else self._in_worker(case)
         if baseline and "throughput" in outcome.metrics:
@@ -96,13 +103,44 @@ class Runner:
             if yardstick:
                 metrics = {**outcome.metrics, "memcpy_throughput": yardstick}
                 outcome = replace(outcome, metrics=metrics)
+        twin = catalog.direct_twin_of(case)
+        if twin and outcome.timings:
+            outcome = _with_cost_over(self._in_worker(twin), outcome)
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
         return Result(case=case, outcome=outcome, environment=self.environment, measured_at=now)
 
     def seconds_allowed(self, case: Case) -> float:
-        """Before the case counts as hung. On cpu, a large one is slow without hanging."""
-        nbytes = 0 if self._device.is_gpu else sum(t.nbytes for t in catalog.plan(case).tensors)
-        return self._settings.timeout_seconds + round(_CPU_SECONDS_PER_GIB * nbytes / 2**30)
+        """Before the case counts as hung. A large one on cpu is slow, and so is a build."""
+        seconds = self._settings.timeout_seconds
+        if self._device.is_gpu:
+            return seconds + _BUILD_SECONDS * (setups.of(case.host).host == "engine")
+        nbytes = sum(tensor.nbytes for tensor in catalog.plan(case).tensors)
+        return seconds + round(_CPU_SECONDS_PER_GIB * nbytes / 2**30)
+
+    def call(
+        self, work: Callable[[Case, Device, Settings], _Answer], case: Case
+    ) -> _Answer | Outcome:
+        """Runs a module's function in the worker. If that is lost, the Outcome says how."""
+        worker = self._worker or self._start_worker()
+        limit = self.seconds_allowed(case)
+        try:
+            answer: _Answer = worker.ask((work, case), limit)
+        except TimeoutError:
+            message = f"No answer in {limit:g} s: it hangs, or needs a longer `--timeout`."
+            finding = Finding(kind="timeout", message=message)
+        except ChildProcessError as error:
+            finding = Finding(kind="crash", message=f"The worker {error}.")
+        except DeviceLost as error:
+            message = f"A kernel faulted with {error}, and the CUDA context was lost."
+            finding = Finding(kind="crash", message=message)
+        else:
+            return answer
+        self._stop_worker(gently=False)
+        return pipeline.lost(case, finding)
+
+    def replace_if_tainted(self, outcome: Outcome) -> None:
+        if any(finding.kind in _TAINTING_KINDS for finding in outcome.findings):
+            self._stop_worker(gently=False)
 
     def _baseline(self, case: Case) -> Outcome:
         if case not in self._baselines:
@@ -110,21 +148,9 @@ class Runner:
         return self._baselines[case]
 
     def _in_worker(self, case: Case) -> Outcome:
-        worker = self._worker or self._start_worker()
-        limit = self.seconds_allowed(case)
-        outcome: Outcome
-        try:
-            outcome = worker.ask(case, limit)
-        except TimeoutError:
-            message = f"No answer in {limit:g} s: it hangs, or needs a longer `--timeout`."
-            outcome = pipeline.lost(case, Finding(kind="timeout", message=message))
-        except ChildProcessError as error:
-            outcome = pipeline.lost(case, Finding(kind="crash", message=f"The worker {error}."))
-        except DeviceLost as error:
-            message = f"A kernel faulted with {error}, and the CUDA context was lost."
-            outcome = pipeline.lost(case, Finding(kind="crash", message=message))
-        tainted = any(finding.kind in _TAINTING_KINDS for finding in outcome.findings)
-        if tainted or not outcome.as_predicted:
+        outcome = self.call(pipeline.run_case, case)
+        self.replace_if_tainted(outcome)
+        if not outcome.as_predicted:
             self._stop_worker(gently=False)
         return outcome
 
@@ -144,6 +170,15 @@ class Runner:
         worker, self._worker = self._worker, None
         if worker:
             worker.stop(gently=gently)
+
+
+def _with_cost_over(direct: Outcome, outcome: Outcome) -> Outcome:
+    costs = {
+        f"{name}_over_direct": Metric(round(timing.median - direct.timings[name].median, 12), "s")
+        for name, timing in outcome.timings.items()
+        if name in direct.timings
+    }
+    return replace(outcome, metrics={**outcome.metrics, **costs})
 
 
 def exit_status(results: Sequence[Result]) -> int:

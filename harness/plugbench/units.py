@@ -25,6 +25,15 @@ def format_share(part: int, whole: int) -> str:
     return f"{format_bytes(part)} of {format_bytes(whole)}"
 
 
+def format_percent(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means every byte.
+
+    >>> format_percent(1, 2), format_percent(99_999, 100_000)
+    ('50%', '99.9%')
+    """
+    return f"{1000 * part // whole / 10:g}%"
+
+
 def format_seconds(seconds: float) -> str:
     """
     >>> [format_seconds(s) for s in (4.672e-6, 3.55e-4, 1.41e-3, 2)]

@@ -13,7 +13,6 @@ import traceback
 from multiprocessing.connection import Connection
 
 from plugbench.errors import DeviceLost, HarnessError, UsageError
-from plugbench.pipeline import run_case
 
 _PR_SET_PDEATHSIG = 1
 
@@ -36,7 +35,8 @@ def _serve(parent: Connection) -> None:
         ) from error
     parent.send(None)
     while True:
-        parent.send(run_case(parent.recv(), device, settings))
+        work, case = parent.recv()
+        parent.send(work(case, device, settings))
 
 
 def main(descriptor: int, parent_pid: int) -> None:

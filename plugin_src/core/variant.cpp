@@ -1,6 +1,7 @@
 #include "core/variant.h"
 
 #include <map>
+#include <vector>
 
 namespace plugbench {
 namespace {
@@ -11,6 +12,14 @@ std::map<std::string, Factory>& factories() {
 }
 
 }  // namespace
+
+bool Variant::accepts(int32_t position, Tensor const* tensors, int32_t input_count) const {
+  if (tensors[position].format != Format::linear) return false;
+  if (position < input_count) return true;
+  std::vector<DType> input_types;
+  for (int32_t i = 0; i < input_count; ++i) input_types.push_back(tensors[i].dtype);
+  return tensors[position].dtype == output_type(position - input_count, input_types.data());
+}
 
 bool add_variant(std::string const& name, Factory factory) {
   factories()[name] = factory;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "core/ledger.h"
 #include "core/runtime.h"
 #include "core/tensor.h"
 
@@ -27,6 +28,24 @@ struct Call {
   Allocator const* allocator;  // valid until the variant is destroyed
 };
 
+// One dimension of an output: `plus`, added to a dimension of an input unless `input` is negative.
+struct Extent {
+  int32_t input;
+  int32_t axis;
+  int64_t plus;
+};
+
+struct Shape {
+  int32_t rank;
+  Extent dims[Tensor::kMaxRank];
+
+  static Shape of_input(int32_t input, int32_t rank) {
+    Shape shape{rank, {}};
+    for (int32_t axis = 0; axis < rank; ++axis) shape.dims[axis] = {input, axis, 0};
+    return shape;
+  }
+};
+
 class Variant {
  public:
   virtual ~Variant() = default;
@@ -41,6 +60,26 @@ class Variant {
   virtual bool is_capturable() const { return true; }
 
   virtual cudaError_t enqueue(Call const& call) = 0;
+
+  // The rest is what a plugin tells TensorRT's builder. By default there is one output, which is
+  // like the first input, and every tensor is linear.
+
+  virtual int32_t output_count() const { return 1; }
+
+  virtual DType output_type(int32_t output, DType const* input_types) const {
+    return input_types[output];
+  }
+
+  virtual Shape output_shape(int32_t output, int32_t const* input_ranks) const {
+    return Shape::of_input(output, input_ranks[output]);
+  }
+
+  // Whether the type and format at `position` go with those before it, inputs first. Dimensions
+  // and addresses are not set yet.
+  virtual bool accepts(int32_t position, Tensor const* tensors, int32_t input_count) const;
+
+  // The host's widest integer type. TensorRT 8.5 has no int64.
+  DType index_type = DType::int64;
 };
 
 using Factory = std::unique_ptr<Variant> (*)();

@@ -53,6 +53,12 @@ __host__ __device__ inline bool is_close(uint64_t found, uint64_t expected, Job 
 __host__ __device__ inline void classify_element(Job const& job, uint64_t offset, uint64_t expected,
                                                  uint64_t found, uint64_t earlier, Tally& tally) {
   if (is_close(found, expected, job) && is_close(earlier, expected, job)) return;
+  int const top = 8 * (job.element_bytes - 1);
+  if (job.residue != 0 && found >> top == job.residue &&
+      earlier >> top == (job.earlier ? job.earlier_residue : job.residue)) {
+    tally.unwritten.add(job.element_bytes, offset);
+    return;
+  }
   uint8_t const earlier_mask = job.earlier ? job.earlier_mask : job.mask;
   Count written;
   bool is_wrong = false;

@@ -21,6 +21,8 @@ struct Content {
   Kind kind;
   uint64_t value;       // eight equal bytes, a seed, or an address
   uint64_t planted[2];  // noise only: words 1 and 2, for values that chance would not bring
+  uint64_t cleared;     // noise only: bits that are 0 in every word
+  uint64_t set;         // and bits that are 1
 };
 
 // A float type, and how close two of its values must be. Without exponent bits, only equal bits do.
@@ -44,6 +46,10 @@ struct Job {
   uint8_t earlier_mask;
   int32_t element_bytes;
   Tolerance tolerance;
+  // For an output that is converted from a buffer of poison: the top byte of an element that was
+  // never written there. 0 for none.
+  uint8_t residue;
+  uint8_t earlier_residue;
 
   __host__ __device__ uint64_t words() const {
     uint64_t count = ceil_div(run_bytes, 8);
@@ -99,8 +105,9 @@ __host__ __device__ inline uint64_t noise_word(Content const& content, uint64_t 
   word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9ull;
   word = (word ^ word >> 27) * 0x94d049bb133111ebull;
   word ^= word >> 31;
+  word = (word & ~content.cleared) | content.set;
   if (index > 2) return word;
-  if (index == 0) return word | 1;  // not even one byte is all zero
+  if (index == 0) return word | (1 & ~content.cleared);  // not even one byte is all zero
   uint64_t const planted = index == 1 ? content.planted[0] : content.planted[1];
   return planted != 0 ? planted : word;
 }

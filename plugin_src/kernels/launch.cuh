@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/ledger.h"
 #include "core/runtime.h"
 
 namespace plugbench {
@@ -49,6 +50,7 @@ cudaError_t launch(Body const& body, size_t blocks, cudaStream_t stream) {
 
 template <typename Body>
 cudaError_t launch(Body const body, size_t blocks, cudaStream_t) {
+  if (ledger && ledger->is_dry) return cudaSuccess;
   if (blocks > INT32_MAX) return cudaErrorInvalidValue;
   for (unsigned block = 0; block < blocks; ++block) {
     for (unsigned thread = 0; thread < Body::kThreads; ++thread) body(block, thread);

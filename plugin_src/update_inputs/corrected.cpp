@@ -2,6 +2,19 @@
 
 namespace plugbench::update_inputs {
 
+static bool holds_ids(Tensor const& ids) {
+  return ids.dtype == DType::int32 || ids.dtype == DType::int64;
+}
+
+Shape Corrected::output_shape(int32_t output, int32_t const* input_ranks) const {
+  return output == kIds ? kExtendedIds : Shape::of_input(kHidden, input_ranks[kHidden]);
+}
+
+// The base accepts the linear format only, and for an output the type of its input.
+bool Corrected::accepts(int32_t position, Tensor const* tensors, int32_t input_count) const {
+  return holds_ids(tensors[kIds]) && Variant::accepts(position, tensors, input_count);
+}
+
 char const* Corrected::refusal(Call const& call) const {
   for (int const position : {kIds, kHidden}) {
     Tensor const &in = call.inputs[position], &out = call.outputs[position];
@@ -12,7 +25,7 @@ char const* Corrected::refusal(Call const& call) const {
     if (in.dtype != out.dtype) return "each output must have the type of its input";
   }
   Tensor const &ids = call.inputs[kIds], &ids_out = call.outputs[kIds];
-  if (ids.dtype != DType::int32 && ids.dtype != DType::int64) return "ids must be int32 or int64";
+  if (!holds_ids(ids)) return "ids must be int32 or int64";
   if (ids.rank != 2 || ids_out.rank != 2 || ids_out.dims[0] != ids.dims[0] ||
       ids_out.dims[1] != ids.dims[1] + kNewIds) {
     return "ids must be [batch, seq] in and [batch, seq + 5] out";

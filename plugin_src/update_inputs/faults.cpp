@@ -12,6 +12,7 @@ int32_t wrapped(uint64_t count) { return static_cast<int32_t>(static_cast<uint32
 // Accepts any type and format, and assumes linear fp16.
 class AnyFormat : public Corrected {
   char const* refusal(Call const&) const override { return nullptr; }
+  bool accepts(int32_t, Tensor const*, int32_t) const override { return true; }
 
   size_t hidden_bytes(Call const& call) const override {
     return call.inputs[kHidden].elements() * kHalfBytes;
@@ -62,13 +63,27 @@ class WrongStream : public Corrected {
   }
 };
 
-// Accepts anything, copies the ids as one block, never writes the new ones, sizes the hidden states
-// as fp16 from the ids' shape in 32 bits, and ignores both statuses.
+// Accepts anything, declares int64 and rank-3 fp16 outputs whatever comes in, copies the ids as one
+// block, never writes the new ones, sizes the hidden states as fp16 from the ids' shape in 32 bits,
+// and ignores both statuses.
 class AsReported : public Variant {
+  bool accepts(int32_t, Tensor const*, int32_t) const override { return true; }
+  int32_t output_count() const override { return 2; }
+
+  DType output_type(int32_t output, DType const*) const override {
+    return output == kIds ? index_type : DType::fp16;
+  }
+
+  Shape output_shape(int32_t output, int32_t const* input_ranks) const override {
+    if (output == kIds) return kExtendedIds;
+    if (input_ranks[kHidden] >= 3) return Shape::of_input(kHidden, 3);
+    return {3, {{-1, 0, 1}, {kHidden, 0, 0}, {kHidden, 1, 0}}};
+  }
+
   cudaError_t enqueue(Call const& call) override {
     Tensor const &ids = call.inputs[kIds], &hidden = call.inputs[kHidden];
     int64_t const tokens = ids.dims[0] * ids.dims[1];
-    cudaMemcpyAsync(call.outputs[kIds].data, ids.data, tokens * sizeof(int64_t),
+    cudaMemcpyAsync(call.outputs[kIds].data, ids.data, tokens * element_bytes(index_type),
                     cudaMemcpyDeviceToDevice, call.stream);
     cudaMemcpyAsync(call.outputs[kHidden].data, hidden.data,
                     wrapped(tokens * hidden.dims[2]) * kHalfBytes, cudaMemcpyDeviceToDevice,

@@ -9,6 +9,8 @@ import plugbench
 from plugbench.errors import UsageError
 
 MAX_RANK = 8
+MAX_TENSORS = 32
+LEDGER_CAPACITY = 64
 
 ALLOCATE = c.CFUNCTYPE(c.c_void_p, c.c_size_t)
 RELEASE = c.CFUNCTYPE(None, c.c_void_p)
@@ -41,12 +43,72 @@ class Call(c.Structure):
     )
 
 
+class Extent(c.Structure):
+    _fields_ = (("input", c.c_int32), ("axis", c.c_int32), ("plus", c.c_int64))
+
+
+class Shape(c.Structure):
+    _fields_ = (("rank", c.c_int32), ("dims", Extent * MAX_RANK))
+
+
+class Request(c.Structure):
+    _fields_ = (
+        ("to", c.c_uint64),
+        ("bytes", c.c_int64),  # signed, to show a negative count as it was meant
+        ("stream", c.c_uint64),
+        ("status", c.c_int32),
+    )
+
+
+class Ledger(c.Structure):
+    _fields_ = (("requests", Request * LEDGER_CAPACITY), ("count", c.c_int32), ("is_dry", c.c_bool))
+
+
+BEFORE = c.CFUNCTYPE(None, c.POINTER(Call))
+
+
+class Watch(c.Structure):
+    _fields_ = (
+        ("allocator", c.POINTER(Allocator)),
+        ("before", BEFORE),
+        ("tensors", Tensor * MAX_TENSORS),
+        ("tensor_count", c.c_int32),
+        ("status", c.c_int32),
+        ("refusal", c.c_char_p),
+    )
+
+
+class PluginField(c.Structure):
+    """TensorRT's own."""
+
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("data", c.c_char_p),
+        ("type", c.c_int32),
+        ("length", c.c_int32),
+    )
+
+
+class DriverReport(c.Structure):
+    _fields_ = (
+        ("interface_name", c.c_char_p),
+        ("workspace_bytes", c.c_size_t),
+        ("refused_position", c.c_int32),
+    )
+
+
 class Layout(c.Structure):
     _fields_ = (("offset", c.c_uint64), ("strides", c.c_uint64 * 4))
 
 
 class Content(c.Structure):
-    _fields_ = (("kind", c.c_int32), ("value", c.c_uint64), ("planted", c.c_uint64 * 2))
+    _fields_ = (
+        ("kind", c.c_int32),
+        ("value", c.c_uint64),
+        ("planted", c.c_uint64 * 2),
+        ("cleared", c.c_uint64),
+        ("set", c.c_uint64),
+    )
 
 
 class Tolerance(c.Structure):
@@ -72,6 +134,8 @@ class Job(c.Structure):
         ("earlier_mask", c.c_uint8),
         ("element_bytes", c.c_int32),
         ("tolerance", Tolerance),
+        ("residue", c.c_uint8),
+        ("earlier_residue", c.c_uint8),
     )
 
 
@@ -79,7 +143,9 @@ class GateFlags(c.Structure):
     _fields_ = (("open", c.c_int32), ("timed_out", c.c_int32))
 
 
-_FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
+_Signatures = dict[str, tuple[type | None, list[type]]]
+
+_FUNCTIONS: _Signatures = {
     "pb_source_digest": (c.c_char_p, []),
     "pb_commit": (c.c_char_p, []),
     "pb_cuda_version": (c.c_int, []),
@@ -93,7 +159,32 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "pb_enqueue": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
     "pb_fill": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p]),
     "pb_scan": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p, c.c_void_p]),
+    "pb_set_ledger": (None, [c.POINTER(Ledger)]),
+    "pb_set_watch": (None, [c.POINTER(Watch)]),
+    "pb_set_index_type": (None, [c.c_void_p, c.c_int32]),
+    "pb_output_count": (c.c_int32, [c.c_void_p]),
+    "pb_output_type": (c.c_int32, [c.c_void_p, c.c_int32, c.POINTER(c.c_int32)]),
+    "pb_output_shape": (None, [c.c_void_p, c.c_int32, c.POINTER(c.c_int32), c.POINTER(Shape)]),
+    "pb_accepts": (c.c_bool, [c.c_void_p, c.c_int32, c.POINTER(Tensor), c.c_int32]),
+    "pb_enqueue_as_plugin": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
+}
+
+# In the CUDA build, or in a build with TensorRT's headers.
+_OPTIONAL_FUNCTIONS: _Signatures = {
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
+    "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),
+    "pb_tensorrt_has_dtype": (c.c_bool, [c.c_int32]),
+    "pb_tensorrt_take_error": (c.c_char_p, []),
+    "pb_tensorrt_creator": (c.c_void_p, []),
+    "pb_tensorrt_fits": (c.c_bool, [c.c_int32]),
+    "pb_tensorrt_register": (c.c_bool, [c.c_void_p]),
+    "pb_tensorrt_find": (c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_char_p]),
+    "pb_driver_open": (
+        c.c_void_p,
+        [c.c_void_p, c.POINTER(PluginField), c.c_int32, c.POINTER(Call), c.POINTER(DriverReport)],
+    ),
+    "pb_driver_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(Call)]),
+    "pb_driver_close": (None, [c.c_void_p]),
 }
 
 Build = Literal["cpu", "cuda"]
@@ -123,8 +214,10 @@ def load(path: Path) -> c.CDLL:
         native = c.CDLL(str(path))
     except OSError as error:
         raise UsageError(f"Cannot load {path}: {error}. Install plugbench again.") from error
-    for name, (result, arguments) in _FUNCTIONS.items():
-        if name != "pb_gate" or native.pb_cuda_version():
+    for name, (result, arguments) in {**_FUNCTIONS, **_OPTIONAL_FUNCTIONS}.items():
+        if hasattr(native, name):
             function = getattr(native, name)
             function.restype, function.argtypes = result, arguments
+        elif name in _FUNCTIONS:
+            raise UsageError(f"{path} is from older sources. Install plugbench again.")
     return native

@@ -70,6 +70,11 @@ class Device(ABC):
     def status_name(self, status: int) -> str:
         return str(self.native.pb_status_name(status).decode())
 
+    def take_last_failure(self) -> str | None:
+        """The status of a CUDA call that failed in the native library since this was last asked."""
+        status = self.native.pb_take_last_status()
+        return self.status_name(status) if status else None
+
     def _check(self, status: int) -> None:
         if status:
             self.synchronize()  # raises DeviceLost if an earlier kernel is to blame

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from plugbench.device import abi
-from plugbench.dtypes import DType
+from plugbench.dtypes import DType, Noise
 from plugbench.plan import Layout, Region
 
 NOWHERE = 2**64 - 1
@@ -14,9 +14,15 @@ def constant(byte: int) -> abi.Content:
     return abi.Content(0, byte * 0x0101010101010101)
 
 
-def noise(seed: int, dtype: DType) -> abi.Content:
-    """Seeded random bits, with a float type's special values near the start."""
-    return abi.Content(1, seed, struct.unpack("<2Q", dtype.special_values()))
+def noise(seed: int, dtype: DType, kind: Noise = "bits") -> abi.Content:
+    """Seeded random bits; if all are free, with a float type's special values near the start."""
+    if kind == "bits":
+        return abi.Content(1, seed, struct.unpack("<2Q", dtype.special_values()))
+    cleared, set_ = (
+        int.from_bytes(mask.to_bytes(dtype.itemsize, "little") * (8 // dtype.itemsize), "little")
+        for mask in dtype.fixed_bits(kind)
+    )
+    return abi.Content(1, seed, (0, 0), cleared, set_)
 
 
 def stored_at(address: int) -> abi.Content:
@@ -34,12 +40,14 @@ def job(
     earlier_mask: int = 0,
     dtype: DType | None = None,
     tolerant: bool = False,
+    residues: tuple[int, int] = (0, 0),
 ) -> abi.Job:
     """A fill writes `content` XOR `mask`; a scan expects `content`, and calls that XOR unwritten.
 
     `source` places the region within the content; by default, as it lies in memory. `earlier` is a
     copy of the memory from a pass that was poisoned with `earlier_mask`. With a `dtype`, a scan
-    judges whole elements, and with `tolerant` it allows the dtype's tolerance.
+    judges whole elements, and with `tolerant` it allows the dtype's tolerance. `residues` are the
+    top bytes, in this pass and the earlier, that mark a whole element as unwritten.
     """
     source = source or region.layout
     tolerance = abi.Tolerance()
@@ -63,6 +71,7 @@ def job(
         earlier_mask,
         dtype.itemsize if dtype else 1,
         tolerance,
+        *residues,
     )
 
 

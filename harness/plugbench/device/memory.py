@@ -28,7 +28,7 @@ class Buffer:
         )
 
     def poison_job(self, mask: int) -> abi.Job:
-        """For scratch memory; the byte is never that of this buffer's guard bands."""
+        """For lent memory; the byte is never that of this buffer's guard bands."""
         content = jobs.constant(self.marker ^ mask ^ 0x40)
         return jobs.job(self.address, Region(self.nbytes), content)
 
@@ -38,6 +38,8 @@ class Memory:
         self.buffers: list[Buffer] = []
         self.loans = 0
         """How often the variant has asked for memory."""
+        self.scratch_poison = 0
+        """The byte for a workspace or a context's memory in this pass."""
         self._device = device
         self._mask = 0
         self._owned: list[int] = []
@@ -70,6 +72,9 @@ class Memory:
         self._mask = mask
         guards = [job for buffer in self.buffers for job in buffer.guard_jobs(mask)]
         return guards + [buffer.poison_job(mask) for buffer in self._taken_back]
+
+    def scratch_job(self, address: int, nbytes: int) -> abi.Job:
+        return jobs.job(address, Region(nbytes), jobs.constant(self.scratch_poison))
 
     def lend(self, nbytes: int) -> int:
         """The variant's allocator. A block that was given back is used again at the same size."""

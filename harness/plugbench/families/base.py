@@ -1,5 +1,6 @@
 """What a family provides."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ class Prediction:
     kinds: frozenset[Kind] = frozenset()
     overrun_bytes: int = 0
     """How far past a buffer the variant will reach; guard bands are widened by this."""
+    lucky_bytes: int = 0
+    """How many more may be right, since a short element in the wrong place can match by chance."""
+
+    def allows(self, kinds: frozenset[Kind], bytes_correct: int) -> bool:
+        return kinds == self.kinds and 0 <= bytes_correct - self.bytes_correct <= self.lucky_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,20 +32,24 @@ class Family:
     """`memcpy` among them is the shared baseline, which the family need not plan or predict."""
     grid: tuple[tuple[DType, str], ...]
     """Dtypes and shapes; the same on every machine."""
-    plan: Callable[[DType, str], Plan]
+    plan: Callable[..., Plan]
+    """From a dtype and a shape; and from Terms, on a host that has other than the usual ones."""
     predict: Callable[[str, Plan], Prediction]
-    """From a variant's name and the tensors that it was given."""
+    """From a variant's name and the tensors that it was given. It may raise CannotRun."""
     hosts: tuple[str, ...] = ("direct",)
+    offers: Callable[[Case], bool] = lambda case: True
+    """Which of the grid's cases there are on each host."""
+
+    def case(self, variant: str, host: str, dtype: DType, shape: str) -> Case:
+        """Any case, offered or not."""
+        role = self.variants[variant]
+        return Case(
+            family=self.name, variant=variant, host=host, dtype=dtype.name, shape=shape, role=role
+        )
 
     def cases(self) -> Iterator[Case]:
-        for dtype, shape in self.grid:
-            for host in self.hosts:
-                for variant, role in self.variants.items():
-                    yield Case(
-                        family=self.name,
-                        variant=variant,
-                        host=host,
-                        dtype=dtype.name,
-                        shape=shape,
-                        role=role,
-                    )
+        for host, (dtype, shape), variant in itertools.product(
+            self.hosts, self.grid, self.variants
+        ):
+            if self.offers(case := self.case(variant, host, dtype, shape)):
+                yield case

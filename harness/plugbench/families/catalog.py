@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from plugbench import dtypes, families
+from plugbench import dtypes, families, setups
 from plugbench.case import Case
 from plugbench.errors import UsageError
 from plugbench.families import baseline
 from plugbench.families.base import Family, Prediction
-from plugbench.plan import Plan
+from plugbench.plan import Plan, Terms
 
 
 @functools.cache
@@ -27,9 +27,17 @@ def all_cases() -> list[Case]:
     return [case for family in all_families().values() for case in family.cases()]
 
 
-def plan(case: Case) -> Plan:
-    own = all_families()[case.family].plan(dtypes.parse(case.dtype), case.shape)
-    return baseline.plan_like(own) if case.variant == baseline.VARIANT else own
+def plan(case: Case, terms: Terms | None = None) -> Plan:
+    """Without `terms`, on those of the case's set-up, and as if its host had every dtype."""
+    terms = terms or setups.of(case.host).terms
+    arguments = () if terms == Terms() else (terms,)
+    own = all_families()[case.family].plan(dtypes.parse(case.dtype), case.shape, *arguments)
+    if case.variant == baseline.VARIANT:
+        return baseline.plan_like(own)
+    if not arguments:
+        return own
+    tensors = tuple(replace(tensor, noise=terms.noise) for tensor in own.tensors)
+    return replace(own, tensors=tensors, terms=terms)
 
 
 def predict(case: Case, given: Plan) -> Prediction:
@@ -48,7 +56,13 @@ def baseline_of(case: Case) -> Case | None:
     """The `memcpy` case with the same traffic, if the family has one."""
     if baseline.VARIANT not in all_families()[case.family].variants:
         return None
-    return replace(case, variant=baseline.VARIANT, role="baseline")
+    return replace(case, variant=baseline.VARIANT, role="baseline", host="direct")
+
+
+def direct_twin_of(case: Case) -> Case | None:
+    """The case that shows what an engine adds to the time of a variant that is right."""
+    in_engine = setups.of(case.host).host == "engine"
+    return replace(case, host="direct") if in_engine and case.role != "faulty" else None
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:

@@ -4,11 +4,16 @@ After NVIDIA/TensorRT issue 4118. The variants are in plugin_src/update_inputs.
 """
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
-from plugbench import dtypes
+from plugbench import dtypes, formats
+from plugbench.case import Case
 from plugbench.dtypes import FP16, INT64, DType
+from plugbench.errors import CannotRun
+from plugbench.families import baseline, copies
 from plugbench.families.base import Family, Prediction
-from plugbench.plan import Layout, Moved, Plan, Region, Step, Tensor, Write, Zeros
+from plugbench.plan import Layout, Moved, Plan, Profile, Region, Step, Tensor, Terms, Write, Zeros
 from plugbench.result import Kind
 
 NEW_IDS = 5
@@ -27,6 +32,7 @@ _FP16_ONLY = (
     "1x128x4096-ids64",
     "128x4096",
 )
+_SMALL = ("1x128x4096", "3x37x4099")
 
 _NEVER_READ = (
     Tensor(name="logits", dtype=FP16, shape=(1, 6, 32), direction="in"),
@@ -38,21 +44,65 @@ _NEVER_READ = (
     Tensor(name="best_candidate", dtype=INT64, shape=(1,), direction="in"),
 )
 
+# Of the hidden states: one long sequence, a batch of short ones, and packed tokens.
+_PROFILES = (
+    Profile((1, 0, 4096), (1, 128, 4096), (1, 8192, 4096)),
+    Profile((1, 1, 4096), (8, 128, 4096), (64, 128, 4099)),
+    Profile((1, 4096), (128, 4096), (8192, 4096)),
+)
 
-def plan(dtype: DType, shape: str) -> Plan:
-    """`shape` is the hidden states': BxSxH, or packed TxH. With `-idsN`, a row has N ids."""
-    dims_text, _, ids_text = shape.partition("-ids")
-    dims = tuple(int(dim) for dim in dims_text.split("x"))
-    batch = math.prod(dims[:-2])
-    seq = int(ids_text) if ids_text else dims[-2]
 
-    ids = Tensor(name="ids", dtype=INT64, shape=(batch, seq), direction="in")
-    hidden = Tensor(name="hidden", dtype=dtype, shape=dims, direction="in")
-    ids_out = Tensor(name="ids_out", dtype=INT64, shape=(batch, seq + NEW_IDS), direction="out")
-    hidden_out = Tensor(name="hidden_out", dtype=dtype, shape=dims, direction="out")
-    inputs, outputs = (ids, hidden, *_NEVER_READ), (ids_out, hidden_out)
+class Shape(NamedTuple):
+    """Written BxSxH, or packed TxH. With `-idsN`, a row has N ids."""
 
-    row, new = seq * INT64.itemsize, NEW_IDS * INT64.itemsize
+    hidden: tuple[int, ...]
+    ids_per_row: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        dims_text, _, ids_text = text.partition("-ids")
+        dims = tuple(int(dim) for dim in dims_text.split("x"))
+        return cls(dims, int(ids_text) if ids_text else dims[-2])
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return math.prod(self.hidden[:-2]), self.ids_per_row
+
+    def __str__(self) -> str:
+        ids = f"-ids{self.ids_per_row}" * (self.ids_per_row != self.hidden[-2])
+        return "x".join(map(str, self.hidden)) + ids
+
+
+def _profiles(shape: Shape) -> tuple[Profile, Profile]:
+    """Of the ids and the hidden states. An unusual shape gets an engine of its own."""
+    for hidden in _PROFILES:
+        ids = Profile(*(Shape(dims, dims[-2]).ids for dims in hidden))
+        if hidden.holds(shape.hidden) and ids.holds(shape.ids):
+            return ids, hidden
+    # The builder runs the plugin at the usual shape, so that is small, and has an id for each row.
+    *batch, rows, width = shape.hidden
+    rows = min(rows, shape.ids_per_row, 128)
+    small = Shape((*(min(n, 1) for n in batch), rows, width), rows)
+    return Profile(small.ids, small.ids, shape.ids), Profile(
+        small.hidden, small.hidden, shape.hidden
+    )
+
+
+def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
+    """`shape` is the hidden states', as Shape reads it."""
+    parsed, id_type = Shape.parse(shape), terms.index_type or terms.widest_int
+    (batch, seq), (ids_profile, profile) = parsed.ids, _profiles(parsed)
+
+    ids = Tensor(name="ids", dtype=id_type, shape=(batch, seq), direction="in", profile=ids_profile)
+    ids_out = Tensor(name="ids_out", dtype=id_type, shape=(batch, seq + NEW_IDS), direction="out")
+    hidden_out = Tensor(
+        name="hidden_out", dtype=dtype, shape=parsed.hidden, direction="out", format=terms.format
+    )
+    hidden = replace(hidden_out, name="hidden", direction="in", profile=profile)
+    unread = (replace(t, dtype=id_type) if t.dtype == INT64 else t for t in _NEVER_READ)
+    inputs, outputs = (ids, hidden, *unread), (ids_out, hidden_out)
+
+    row, new = seq * id_type.itemsize, NEW_IDS * id_type.itemsize
     old_ids = Region(row, (batch,), Layout(0, (row + new,)))
     new_ids = Region(new, (batch,), Layout(row, (row + new,)))
     return Plan(
@@ -68,27 +118,45 @@ def plan(dtype: DType, shape: str) -> Plan:
 
 
 def predict(variant: str, plan: Plan) -> Prediction:
+    if any(plan.given(name).format != formats.LINEAR for name in ("ids", "ids_out")):
+        raise CannotRun("The builder gave it vectorised ids, for which there is no prediction.")
     if variant == "wrong_stream":
+        if any(map(plan.is_staged, ("ids", "hidden", "ids_out", "hidden_out"))):
+            raise CannotRun("It races with the builder's reformats, which has no one outcome.")
         # All of its work runs ahead of a late producer, and is then overwritten.
         return Prediction(kinds=frozenset({"stream-order"}), bytes_correct=0)
 
-    ids, hidden = plan.tensor("ids"), plan.tensor("hidden")
-    kinds: set[Kind] = set()
-    ids_correct = plan.bytes_written("ids_out")
-    if variant in ("tail_unwritten", "as_reported"):
-        kinds.add("unwritten")
-        ids_correct = ids.nbytes
-    if variant == "as_reported" and ids.shape[0] > 1 and ids.elements:
-        kinds.add("wrong-values")  # in one block, only the first row lands where it belongs
-        ids_correct = ids.nbytes // ids.shape[0]
-
-    copied = _hidden_bytes_copied(variant, ids, hidden)
-    if copied != hidden.nbytes:
-        kinds.add("unwritten" if copied < hidden.nbytes else "out-of-bounds")
+    copied = _hidden_bytes_copied(variant, plan.given("ids"), plan.given("hidden"))
+    hidden, ids = copies.predict_flat(plan, "hidden", "hidden_out", copied), _ids(variant, plan)
     return Prediction(
-        kinds=frozenset(kinds),
-        bytes_correct=ids_correct + min(copied, hidden.nbytes),
-        overrun_bytes=max(copied - hidden.nbytes, 0),
+        kinds=hidden.kinds | ids.kinds,
+        bytes_correct=hidden.bytes_correct + ids.bytes_correct,
+        overrun_bytes=max(hidden.overrun_bytes, ids.overrun_bytes),
+        lucky_bytes=hidden.lucky_bytes,
+    )
+
+
+def _ids(variant: str, plan: Plan) -> Prediction:
+    ids, needed = plan.tensor("ids"), plan.bytes_written("ids_out")
+    if variant == "tail_unwritten":
+        return Prediction(kinds=frozenset({"unwritten"}), bytes_correct=ids.nbytes)
+    if variant != "as_reported":
+        return Prediction(bytes_correct=needed)
+    # In one block, only the first row lands where it belongs.
+    copied, first_row = (
+        ids.elements * plan.terms.widest_int.itemsize,
+        ids.shape[1] * ids.dtype.itemsize,
+    )
+    shown: dict[Kind, bool] = {
+        "unwritten": copied < needed,
+        "wrong-values": copied > first_row,
+        "nondeterministic": copied > ids.nbytes,  # it reads a guard band
+        "out-of-bounds": copied > needed,
+    }
+    return Prediction(
+        kinds=frozenset(kind for kind, does_show in shown.items() if does_show),
+        bytes_correct=first_row,
+        overrun_bytes=max(copied - needed, 0),
     )
 
 
@@ -108,6 +176,31 @@ def _counted_in_int32(count: int) -> int:
     """A count that wraps below zero is refused, so nothing is copied."""
     wrapped = count % 2**32
     return wrapped if wrapped < 2**31 else 0
+
+
+def _offers(case: Case) -> bool:
+    """`direct` has the whole grid. Every other host has the cases that say something new there."""
+    if case.host == "direct":
+        return True
+    if case.variant == baseline.VARIANT:
+        return False
+    if case.host == "direct.chw2":
+        takes_it = case.variant in ("any_format", "as_reported")
+        return takes_it and case.dtype == "fp16" and case.shape in _SMALL
+    if case.host == "plugin":
+        return case.shape in (*_SMALL, "1x128x4096-ids64", "128x4096")
+    if case.dtype != "fp16":
+        # int8 and fp8 need scales in a network. Without a flag, a builder has no bf16.
+        return (
+            case.dtype not in ("int8", "fp8")
+            and case.host != "engine.weak"
+            and case.variant in ("corrected", "tuned", "any_format")
+            and case.shape in ("1x128x4096", "1x8192x4096")
+        )
+    if case.shape == "64x8192x4096":
+        return case.host != "engine.weak" and case.variant in ("corrected", "tuned", "int32_size")
+    races = (case.variant, case.host) == ("wrong_stream", "engine.weak")
+    return not races and any(p.holds(Shape.parse(case.shape).hidden) for p in _PROFILES)
 
 
 FAMILY = Family(
@@ -130,4 +223,6 @@ FAMILY = Family(
     ),
     plan=plan,
     predict=predict,
+    hosts=("direct", "direct.chw2", "plugin", "engine.weak", "engine.weak-fp16", "engine.strong"),
+    offers=_offers,
 )

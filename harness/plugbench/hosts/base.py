@@ -3,6 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
+from plugbench.plan import Tensor
+from plugbench.result import Hosting
+
 
 class Instance(ABC):
     workspace_bytes: int = 0
@@ -23,3 +26,15 @@ class Instance(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def staged(self) -> tuple[Tensor, ...]:
+        """The tensors that the latest launch gave the variant in buffers other than those bound."""
+        return ()
+
+    def hosting(self) -> Hosting | None:
+        """Of the latest launch, if the variant ran as a plugin."""
+        return None
+
+    def addresses_given(self) -> Mapping[str, int]:
+        """Of the staged tensors."""
+        return {}

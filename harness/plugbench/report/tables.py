@@ -1,6 +1,5 @@
 """Results as terminal tables. Text from results is always shown as text, never as markup."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -10,9 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from plugbench.result import Environment, Outcome, Result, Timing
-from plugbench.units import format_seconds
+from plugbench.units import format_percent, format_seconds
 
 _MOST_FINDINGS_UNASKED = 12
+_FIGURES = ("right", "cold", "graph", "GB/s", "memcpy", "reformats", "+cold", "+graph")
+_COLUMNS = ("variant", "dtype", "shape", "given", "verdict", *_FIGURES, "findings")
 _VERDICTS = {
     "correct": Text("correct", "green"),
     "faulty": Text("FAULTY", "red"),
@@ -52,14 +53,22 @@ def print_results(out: Console, results: Sequence[Result], *, verbose: bool = Fa
     for result in results:
         key = result.machine, result.environment, result.case.family, result.case.host
         groups.setdefault(key, []).append(result)
-    figures = ("right", "cold", "graph", "GB/s", "memcpy")
     for (machine, environment, family, host), group in groups.items():
         if machine:
             out.print(f"Stored for {machine}")
         out.print(f"{family} on {host}: {describe(environment)}", style="bold")
-        headers = ("variant", "dtype", "shape", "verdict", *figures, "findings")
-        print_table(out, headers, map(_row, group), numeric=figures)
-        out.print()
+        hostings = [result.outcome.hosting for result in group if result.outcome.hosting]
+        for interface, built in dict.fromkeys((h.interface, h.headers) for h in hostings):
+            origin = f"built with the headers of TensorRT {built}" if built else "in Python"
+            out.print(f"As an {interface}, {origin}")
+        # A host that is not to be had here gets its reason, and no table of dashes.
+        skips = [result.outcome.reason for result in group if result.outcome.verdict == "skipped"]
+        if host == "direct" or skips != [group[0].outcome.reason] * len(group):
+            rows = [_row(result) for result in group]
+            headers = [name for name in _COLUMNS if any(name in row for row in rows)]
+            cells = ([row.get(name, "-") for name in headers] for row in rows)
+            print_table(out, headers, cells, numeric=_FIGURES)
+            out.print()
         print_details(out, group, verbose=verbose)
 
 
@@ -129,27 +138,34 @@ def _is_ungated(result: Result, timing: Timing) -> bool:
 
 
 def _share_right(outcome: Outcome) -> str:
-    """Rounded down, so that 100% means every byte."""
     if outcome.verdict == "skipped" or not outcome.bytes_expected:
         return "-"
-    return f"{math.floor(1000 * outcome.bytes_correct / outcome.bytes_expected) / 10:g}%"
+    return format_percent(outcome.bytes_correct, outcome.bytes_expected)
 
 
-def _row(result: Result) -> list[str | Text]:
+def _row(result: Result) -> dict[str, str | Text]:
     case, outcome = result.case, result.outcome
-    times = [
-        format_seconds(timing.median) + "*" * _is_ungated(result, timing) if timing else "-"
-        for timing in map(outcome.timings.get, ("cold", "graph"))
-    ]
-    speeds = [
-        "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
-        for speed in map(outcome.metric, ("throughput", "memcpy_throughput"))
-    ]
+    row: dict[str, str | Text] = {
+        "variant": case.variant,
+        "dtype": case.dtype,
+        "shape": case.shape,
+        "verdict": _VERDICTS.get(outcome.verdict, outcome.verdict),
+        "right": _share_right(outcome),
+    }
+    for name in ("cold", "graph"):
+        timing, cost = outcome.timings.get(name), outcome.metric(f"{name}_over_direct")
+        mark = "*" if timing and _is_ungated(result, timing) else ""
+        row[name] = format_seconds(timing.median) + mark if timing else "-"
+        if cost is not None:
+            row[f"+{name}"] = f"{cost * 1e6:+.2f} µs"
+    for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
+        speed = outcome.metric(metric)
+        row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
+    if outcome.hosting and outcome.hosting.reformats is not None:
+        row.update(given=outcome.hosting.summary, reformats=str(len(outcome.hosting.reformats)))
     notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
     if not outcome.as_predicted:
         notes.insert(0, "NOT AS PREDICTED")
     elif case.role == "faulty" and outcome.verdict == "correct":
         notes.append("(fault hidden)")
-    verdict = _VERDICTS.get(outcome.verdict, outcome.verdict)
-    row: list[str | Text] = [case.variant, case.dtype, case.shape, verdict, _share_right(outcome)]
-    return [*row, *times, *speeds, ", ".join(notes)]
+    return {**row, "findings": ", ".join(notes)}

@@ -19,6 +19,11 @@ from plugbench.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
 FIRST_POISON = 0x5A
 SECOND_POISON = 0xFF
 
+# Scratch memory holds these. As fp16, bf16 or fp32 they are finite, of opposite signs, and larger
+# than any convertible input, so they are still known after an engine has converted them.
+_FIRST_SCRATCH_POISON = 0x46
+_LATER_SCRATCH_POISON = 0xC6
+
 Side = Literal["before", "after"]
 Draw = Literal["real", "decoy"]
 
@@ -43,6 +48,10 @@ def memory_needed(plan: Plan, workspace_bytes: int, overrun_bytes: int) -> int:
     drawn = sum(2 * tensor.nbytes for tensor in plan.tensors if tensor.values)
     computed = sum(plan.tensor(name).nbytes for name in _computed(plan))
     return sum(sizes) + guards + drawn + computed
+
+
+def _scratch_poison(mask: int) -> int:
+    return _FIRST_SCRATCH_POISON if mask == FIRST_POISON else _LATER_SCRATCH_POISON
 
 
 def _touched(plan: Plan) -> set[str]:
@@ -96,7 +105,7 @@ class Bench:
         digest = hashlib.sha256(f"{self._seed}/{tensor.name}/{draw}".encode()).digest()
         seed = int.from_bytes(digest[:8], "little")
         if not tensor.values:
-            return jobs.noise(seed, tensor.dtype)
+            return jobs.noise(seed, tensor.dtype, tensor.noise)
         array = np.asarray(tensor.values(np.random.default_rng(seed)), tensor.dtype.numpy)
         if draw == "real":
             self._drawn[tensor.name] = array
@@ -125,22 +134,39 @@ class Bench:
             content,
             source=source,
             mask=0 if self.plan.is_in_place(write) else self._mask,
-            earlier=self._earlier.get(write.tensor),
+            earlier=self._earlier.get(write.tensor) if self._mask else None,
             earlier_mask=FIRST_POISON,
             dtype=self.plan.tensor(write.tensor).dtype,
             tolerant=isinstance(write.source, Computed),
+            residues=(
+                self._residue(write.tensor, self._mask),
+                self._residue(write.tensor, FIRST_POISON),
+            ),
         )
+
+    def _residue(self, name: str, mask: int) -> int:
+        """The top byte that scratch poison has when it reaches a staged output; else 0."""
+        if not self.plan.is_staged(name):
+            return 0
+        inner, outer = self.plan.given(name).dtype, self.plan.tensor(name).dtype
+        poison = np.full(inner.itemsize, _scratch_poison(mask), np.uint8).view(inner.numpy)
+        return int(poison.astype(outer.numpy).view(np.uint8)[-1])
 
     def load(self, draw: Draw) -> None:
         """Enqueues the inputs alone."""
         self.device.fill([self._initial_job(t.name, Region(t.nbytes), draw) for t in self._kept])
 
     def prepare(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
-        """Enqueues the inputs, the guard bands, and poison for the outputs and the workspace."""
+        """Enqueues the inputs, the guard bands, and poison for the outputs and the workspace.
+
+        With a mask of 0 the outputs get what belongs in them, as a reused buffer may.
+        """
         self._mask = mask
         self.load(draw)
         poison = [self._write_job(w) for w in self.plan.writes if not self.plan.is_in_place(w)]
-        self.device.fill([*self.memory.arm_guards(mask), self.workspace.poison_job(mask), *poison])
+        self.memory.scratch_poison = _scratch_poison(mask)
+        scratch = self.memory.scratch_job(self.workspace.address, self.workspace.nbytes)
+        self.device.fill([*self.memory.arm_guards(mask), scratch, *poison])
 
     def _look_at_outputs(self) -> dict[str, Tally]:
         self.device.synchronize()

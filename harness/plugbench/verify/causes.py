@@ -7,8 +7,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plugbench.device.jobs import Tally
-from plugbench.plan import Tensor
+import numpy as np
+
+from plugbench import formats
+from plugbench.device.jobs import Count, Tally
+from plugbench.plan import Moved, Plan, Tensor
 from plugbench.result import Suspect
 from plugbench.units import format_bytes
 
@@ -18,6 +21,41 @@ _TYPES_OF_SIZE = {1: "int8 or fp8", 2: "fp16 or bf16", 4: "fp32 or int32", 8: "i
 class Cause(NamedTuple):
     suspect: Suspect
     explanation: str
+
+
+def infer_in(
+    plan: Plan, name: str, tally: Tally, *, overrun_bytes: int, ignored_failure: str | None
+) -> Cause | None:
+    """From the tensors as the variant saw them, which an engine may have converted."""
+    outer, output = plan.tensor(name), plan.given(name)
+    for write in plan.writes:
+        if write.tensor == name and isinstance(write.source, Moved) and tally.wrong.bytes:
+            source = plan.given(write.source.tensor)
+            if source.type_and_format != output.type_and_format:
+                return Cause("formats", f"it was given {source} and {output}, and moved raw bytes")
+    if plan.is_staged(name):
+        tally = _as_stored(tally, outer, output)
+    inputs = [plan.given(tensor.name) for tensor in plan.tensors if tensor.direction != "out"]
+    cause = infer(
+        output, inputs, tally, overrun_bytes=overrun_bytes, ignored_failure=ignored_failure
+    )
+    if cause and output.type_and_format != outer.type_and_format:
+        given = f"the builder gave it {output.type_and_format}"
+        return Cause(cause.suspect, f"{given}; {cause.explanation}")
+    return cause
+
+
+def _as_stored(tally: Tally, outer: Tensor, inner: Tensor) -> Tally:
+    """Moves a count of unwritten bytes from the network's output to the buffer behind it."""
+    if not tally.unwritten.bytes:
+        return tally
+    first = np.array([tally.unwritten.first // outer.dtype.itemsize])
+    first_byte = int(formats.offsets(inner.format, inner.shape, first)[0]) * inner.dtype.itemsize
+    nbytes = tally.unwritten.bytes // outer.dtype.itemsize * inner.dtype.itemsize
+    is_linear = inner.format == formats.LINEAR
+    return tally._replace(
+        unwritten=Count(nbytes if is_linear else inner.nbytes - first_byte, first_byte)
+    )
 
 
 def infer(
@@ -72,7 +110,7 @@ def _of_other_size(
 
 def _of_dimensions(output: Tensor, inputs: Sequence[Tensor], written: int) -> Iterator[Cause]:
     rank, rows = len(output.shape), math.prod(output.shape[:-1])
-    if rank < 2:
+    if rank < 2 or output.format != formats.LINEAR:
         return
     row_bytes = output.shape[-1] * output.dtype.itemsize
     for other in inputs:
@@ -88,10 +126,21 @@ def _of_dimensions(output: Tensor, inputs: Sequence[Tensor], written: int) -> It
 
 
 def _of_type(output: Tensor, written: int) -> Iterator[Cause]:
+    itemsize = output.dtype.itemsize
     for size, names in _TYPES_OF_SIZE.items():
-        if written and written == output.elements * size:
+        sized = output.elements * size
+        # After a conversion, an element that was written in part counts as unwritten.
+        if not written or written not in (sized, sized - sized % itemsize):
+            continue
+        if size != itemsize:
             yield Cause(
                 "formats",
                 f"the copy is sized for {size}-byte elements ({names}), and "
-                f"{output.dtype.name} has {output.dtype.itemsize}-byte elements",
+                f"{output.dtype.name} has {itemsize}-byte elements",
+            )
+        elif output.format != formats.LINEAR:
+            yield Cause(
+                "formats",
+                f"the copy is sized for the linear format, and {formats.NAMES[output.format]} "
+                f"pads the tensor to {format_bytes(output.nbytes)}",
             )

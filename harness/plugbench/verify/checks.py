@@ -23,6 +23,8 @@ class Verifier:
         """The fewest that any launch got right."""
         self.allocates = False
         """Whether a launch still asks for memory once the variant is warm."""
+        self.usual = Look(outputs={}, guards={}, modified={})
+        """What the variant does when nothing is changed."""
         self._bench, self._instance = bench, instance
         instance.bind(bench.addresses, bench.workspace.address)
 
@@ -55,6 +57,7 @@ class Verifier:
         bench.prepare(draw="decoy")
         instance.enqueue()
         instance.take_ignored_failure()
+        bench.plan = replace(bench.plan, staged=instance.staged())
 
         loans = bench.memory.loans
         first = self._launch(FIRST_POISON, remember=True)
@@ -66,8 +69,8 @@ class Verifier:
             band: max(look.guards[band] for look in (first, second) if band in look.guards)
             for band in {**first.guards, **second.guards}
         }
-        self._usual = replace(second, guards=guards, modified={**first.modified, **second.modified})
-        self.findings += findings.describe(bench.plan, self._usual, ignored_failure)
+        self.usual = replace(second, guards=guards, modified={**first.modified, **second.modified})
+        self.findings += findings.describe(bench.plan, self.usual, ignored_failure)
         self.bytes_correct -= second.bad_output_bytes
 
         right_at_first = [name for name, tally in first.outputs.items() if not tally.bad.bytes]
@@ -120,5 +123,5 @@ class Verifier:
 
     def _require_same(self, look: Look, kind: Kind, when: str, cause: Cause | None = None) -> None:
         plan = self._bench.plan
-        self.findings += findings.describe_change(plan, self._usual, look, kind, when, cause)
+        self.findings += findings.describe_change(plan, self.usual, look, kind, when, cause)
         self.bytes_correct = min(self.bytes_correct, plan.bytes_written() - look.bad_output_bytes)

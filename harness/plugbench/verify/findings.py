@@ -13,11 +13,10 @@ from plugbench.verify.causes import Cause
 
 
 def describe(plan: Plan, look: Look, ignored_failure: str | None = None) -> list[Finding]:
-    inputs = [tensor for tensor in plan.tensors if tensor.direction != "out"]
     inferred = {
-        name: causes.infer(
-            plan.tensor(name),
-            inputs,
+        name: causes.infer_in(
+            plan,
+            name,
             tally,
             overrun_bytes=look.guards.get((name, "after"), Count()).bytes,
             ignored_failure=ignored_failure,

@@ -1,0 +1,57 @@
+"""One object of a native variant, and what it declares."""
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+
+from plugbench import dtypes
+from plugbench.device import abi
+from plugbench.dtypes import INT64, DType
+from plugbench.errors import UsageError
+from plugbench.plan import Tensor
+
+
+def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
+    """With no addresses."""
+    described = (
+        abi.Tensor(
+            None, dtypes.ALL.index(t.dtype), t.format, len(t.shape), t.shape, t.element_strides
+        )
+        for t in tensors
+    )
+    return (abi.Tensor * len(tensors))(*described)
+
+
+def _padded(numbers: Sequence[int]) -> "ctypes.Array[ctypes.c_int32]":
+    """A variant may look at an input that a network does not have."""
+    return (ctypes.c_int32 * abi.MAX_TENSORS)(*numbers)
+
+
+class NativeVariant:
+    def __init__(self, native: ctypes.CDLL, name: str, widest_int: DType = INT64) -> None:
+        self._native = native
+        self.handle: int = native.pb_create(name.encode())
+        if not self.handle:
+            raise UsageError(
+                f"The native library has no variant {name!r}. Register it with add_variant, "
+                "and install plugbench again."
+            )
+        self.close = weakref.finalize(self, native.pb_destroy, self.handle)
+        native.pb_set_index_type(self.handle, dtypes.ALL.index(widest_int))
+        self.output_count: int = native.pb_output_count(self.handle)
+        self.is_capturable: bool = native.pb_is_capturable(self.handle)
+
+    def output_types(self, input_types: Sequence[DType]) -> list[DType]:
+        numbers = _padded([dtypes.ALL.index(dtype) for dtype in input_types])
+        outputs = range(self.output_count)
+        return [dtypes.ALL[self._native.pb_output_type(self.handle, i, numbers)] for i in outputs]
+
+    def output_shape(self, output: int, input_ranks: Sequence[int]) -> list[abi.Extent]:
+        shape = abi.Shape()
+        self._native.pb_output_shape(self.handle, output, _padded(input_ranks), shape)
+        return list(shape.dims[: shape.rank])
+
+    def accepts_last(self, tensors: Sequence[Tensor], input_count: int) -> bool:
+        """Whether the last tensor's type and format go with those before it, inputs first."""
+        position = len(tensors) - 1
+        return bool(self._native.pb_accepts(self.handle, position, describe(tensors), input_count))

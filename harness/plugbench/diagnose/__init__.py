@@ -1,0 +1,1 @@
+"""Isolates a fault of update_inputs among the four suspects, by experiment."""

@@ -1,0 +1,169 @@
+"""From what the experiments showed to a verdict on each suspect.
+
+Nothing here looks at the variant's name, or at what was predicted for it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plugbench.diagnose.experiments import Experiment
+from plugbench.diagnose.trial import Arrived, Asked, Trial
+from plugbench.result import Kind, Suspect
+from plugbench.units import format_bytes, format_percent, format_share
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What an experiment showed of one output."""
+
+    experiment: Experiment
+    trial: Trial
+    output: str
+
+    @property
+    def asked(self) -> Asked | None:
+        return self.trial.asked.get(self.output)
+
+    @property
+    def arrived(self) -> Arrived | None:
+        return self.trial.arrived.get(self.output)
+
+    @property
+    def kinds(self) -> frozenset[Kind] | None:
+        """None if it did not run. A failure of the whole launch counts for each output."""
+        if self.trial.outcome.verdict == "skipped":
+            return None
+        findings = self.trial.outcome.findings
+        return frozenset(f.kind for f in findings if f.tensor in (self.output, None))
+
+    @property
+    def size(self) -> str | None:
+        """How the bytes asked for compare with the buffer's, if that is known."""
+        if not self.asked or self.asked.bytes_asked is None:
+            return None
+        more = self.asked.bytes_asked - self.asked.bytes_needed
+        return "too many" if more > 0 else "too few" if more else "right"
+
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self.kinds) if self.kinds is not None else self.size not in (None, "right")
+
+    def differs_from(self, control: "Observation") -> bool | None:
+        """In the kind of outcome, not in its extent; None if the two cannot be compared."""
+        if self.arrived and control.arrived:
+            return self.kinds != control.kinds
+        if self.kinds and control.arrived and self.kinds & {"crash", "timeout"}:
+            return True
+        return self.size != control.size if self.size and control.size else None
+
+    def asked_text(self) -> str:
+        if not self.asked or self.asked.bytes_asked is None:
+            return "-"
+        asked, needed = self.asked.bytes_asked, self.asked.bytes_needed
+        if asked < 0:
+            return f"-{format_bytes(-asked)} of {format_bytes(needed)}"
+        return format_share(asked, needed)
+
+    def outcome_text(self) -> str:
+        if self.kinds is None:
+            return f"{self.size} bytes asked for; not carried out" if self.size else "not run"
+        if not self.kinds:
+            return "right"
+        kinds = ", ".join(sorted(self.kinds))
+        if not self.arrived or self.arrived.bytes_right == self.arrived.bytes_expected:
+            return kinds
+        share = format_percent(self.arrived.bytes_right, self.arrived.bytes_expected)
+        return f"{kinds}: {share} right"
+
+    def sentence(self) -> str:
+        change = self.experiment.change if self.experiment.suspect else "no change"
+        facts = [f"given {self.asked.given}"] if self.asked else []
+        facts += [f"asked for {self.asked_text()}"] * bool(self.size)
+        outcome = "not carried out" if self.kinds is None else self.outcome_text()
+        return f"With {change}: {'; '.join([*facts, outcome])}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    guilty: bool | None
+    evidence: tuple[str, ...] = ()
+    reason: str | None = None
+    """Why it is untested."""
+    shown_by: tuple[Observation, ...] = ()
+
+
+def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect, Verdict]:
+    """The first observation is the control."""
+    control = observations[0]
+    return {
+        "formats": _by_change("formats", observations),
+        "dimensions": _by_change("dimensions", observations),
+        "buffer-sizing": _by_size(control),
+        "cuda-copy": _by_arrival(control, on_gpu=on_gpu),
+    }
+
+
+def why_not_run(observation: Observation) -> str:
+    outcome = observation.trial.outcome
+    return " ".join(f.message for f in outcome.findings) or outcome.reason or ""
+
+
+def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Verdict:
+    by_experiment = {observation.experiment: observation for observation in observations}
+    own = [o for o in observations if o.experiment.suspect == suspect]
+    differs = [o.differs_from(by_experiment[o.experiment.control or o.experiment]) for o in own]
+    changed = tuple(o for o, does in zip(own, differs, strict=True) if does)
+    same = [o.experiment.change for o, does in zip(own, differs, strict=True) if does is False]
+    if changed:
+        controls = dict.fromkeys(o.experiment.control or o.experiment for o in changed)
+        evidence = (*(by_experiment[control] for control in controls), *changed)
+        return Verdict(
+            guilty=True, evidence=tuple(o.sentence() for o in evidence), shown_by=changed
+        )
+    if same:
+        return Verdict(guilty=False, evidence=(f"The outcome is the same for: {'; '.join(same)}.",))
+    blocked = observations[0] if not observations[0].arrived else own[0]
+    return Verdict(guilty=None, reason=f"No experiment on it ran. {why_not_run(blocked)}")
+
+
+def _by_size(control: Observation) -> Verdict:
+    if control.asked and control.size:
+        guilty = control.size != "right"
+        evidence = f"As the author meant it, it asks for {control.asked_text()}."
+        if (control.asked.bytes_asked or 0) < 0:
+            evidence += " A count below zero has overflowed."
+        evidence += "".join(f" CUDA returns {failure}." for failure in control.asked.failures)
+    elif control.arrived and control.kinds is not None:
+        guilty = bool(control.kinds & {"unwritten", "out-of-bounds"})
+        expected = control.arrived.bytes_expected
+        written = format_share(expected - control.arrived.bytes_unwritten, expected)
+        beyond = ", and more beyond them" * ("out-of-bounds" in control.kinds)
+        evidence = f"It makes no copy call. As the author meant it, it writes {written}{beyond}."
+    else:
+        return Verdict(guilty=None, reason=f"The control did not run. {why_not_run(control)}")
+    return Verdict(guilty=guilty, evidence=(evidence,), shown_by=(control,) * guilty)
+
+
+def _by_arrival(control: Observation, *, on_gpu: bool) -> Verdict:
+    if not control.asked or not control.arrived or control.kinds is None:
+        return Verdict(guilty=None, reason=f"The control did not run. {why_not_run(control)}")
+    is_sized_right = not _by_size(control).guilty
+    if "stream-order" in control.kinds or (control.kinds and is_sized_right):
+        evidence = [f.message for f in control.trial.outcome.findings if f.tensor == control.output]
+        evidence = [control.sentence(), *evidence]
+        evidence += ["Its calls name a stream other than its own."] * control.asked.on_other_stream
+        evidence += [f"CUDA returns {failure}." for failure in control.asked.failures]
+        return Verdict(guilty=True, evidence=tuple(evidence), shown_by=(control,))
+    if not on_gpu:
+        return Verdict(
+            guilty=None, reason="Only a GPU has streams, and so a copy that comes early."
+        )
+    if not is_sized_right:
+        return Verdict(
+            guilty=False,
+            evidence=("The damage goes with the size asked for; late inputs do not change it.",),
+        )
+    return Verdict(
+        guilty=False,
+        evidence=("Every byte arrives, also when the inputs come late, and in a CUDA graph.",),
+    )

@@ -1,0 +1,85 @@
+"""TensorRT's tensor formats: their names, and where each puts an element."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+NAMES = (
+    *("linear", "chw2", "hwc8", "chw4", "chw16", "chw32", "dhwc8", "cdhw32", "hwc"),
+    *("dla_linear", "dla_hwc4", "hwc16", "dhwc"),
+)
+"""By TensorRT's number."""
+
+LINEAR = 0
+CHW2 = 1
+
+# The channels' axis counted from the end, the elements in a vector, and whether channels come last.
+_VECTORS = {
+    "chw2": (3, 2, False),
+    "chw4": (3, 4, False),
+    "chw16": (3, 16, False),
+    "chw32": (3, 32, False),
+    "cdhw32": (4, 32, False),
+    "hwc": (3, 1, True),
+    "hwc8": (3, 8, True),
+    "hwc16": (3, 16, True),
+    "dhwc": (4, 1, True),
+    "dhwc8": (4, 8, True),
+}
+
+
+class _Storage(NamedTuple):
+    """Every format but linear is a row-major [outer, groups, inner, lanes]."""
+
+    outer: int
+    groups: int
+    inner: int
+    lanes: int
+    channels: int
+
+
+def _storage(format_: int, shape: tuple[int, ...]) -> _Storage:
+    axis, width, channels_last = _VECTORS[NAMES[format_]]
+    dims = (1,) * axis + shape
+    outer, channels, inner = math.prod(dims[:-axis]), dims[-axis], math.prod(dims[1 - axis :])
+    vectors = -(-channels // width)
+    groups, lanes = (1, vectors * width) if channels_last else (vectors, width)
+    return _Storage(outer, groups, inner, lanes, channels)
+
+
+def label(dtype: str, format_: str) -> str:
+    """
+    >>> label("fp16", "linear"), label("fp16", "chw2")
+    ('fp16', 'fp16 chw2')
+    """
+    return dtype if format_ == NAMES[LINEAR] else f"{dtype} {format_}"
+
+
+def stored_elements(format_: int, shape: tuple[int, ...]) -> int:
+    """Padding included.
+
+    >>> stored_elements(CHW2, (3, 5, 7))
+    140
+    """
+    return math.prod(shape if format_ == LINEAR else _storage(format_, shape)[:4])
+
+
+def offsets(format_: int, shape: tuple[int, ...], flat: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where elements are stored, from their row-major positions. Both count elements."""
+    if format_ == LINEAR:
+        return flat
+    storage = _storage(format_, shape)
+    outer, channel, inner = np.unravel_index(flat, (storage.outer, storage.channels, storage.inner))
+    group, lane = np.divmod(channel, storage.lanes)
+    return np.asarray(np.ravel_multi_index((outer, group, inner, lane), storage[:4]), np.int64)
+
+
+def index_at(format_: int, shape: tuple[int, ...], offset: int) -> list[int]:
+    """The index of the element at this offset; in padding, of the last one in that vector."""
+    storage = _storage(format_, shape)
+    outer, group, inner, lane = np.unravel_index(offset, storage[:4])
+    channel = min(int(group * storage.lanes + lane), storage.channels - 1)
+    flat = (outer * storage.channels + channel) * storage.inner + inner
+    return [int(position) for position in np.unravel_index(flat, shape)]

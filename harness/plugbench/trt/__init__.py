@@ -1,0 +1,1 @@
+"""TensorRT itself. Only `adapter`, `loading` and `network` can be imported without it."""

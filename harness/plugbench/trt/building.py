@@ -1,0 +1,111 @@
+"""Builds the network around a plugin into a serialized engine."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import tensorrt as trt
+
+from plugbench import dtypes
+from plugbench.errors import BuildError, CannotRun
+from plugbench.trt import adapter, versions
+from plugbench.trt.log import Log
+from plugbench.trt.network import Network, Port
+
+PLUGIN_LAYER = "plugbench plugin"
+ABS_LAYER = "plugbench abs"
+
+
+class Builder:
+    """Uses the C++ adapter if there is one, and else the Python one."""
+
+    def __init__(self, native: ctypes.CDLL, log: Log) -> None:
+        self._log = log
+        self.is_python = not adapter.headers(native)
+        if not self.is_python:
+            self._creator = versions.find_creator(adapter.NAME, adapter.VERSION)
+        elif versions.has_python_plugins():
+            from plugbench.trt import python_plugin
+
+            self._creator = python_plugin.registered(native)
+        else:
+            raise CannotRun(
+                f"TensorRT {trt.__version__} has no Python plugins, and plugbench was built "
+                f"without its headers. {adapter.HOW_TO_GET}"
+            )
+        try:
+            self._builder = trt.Builder(log)
+        except TypeError as error:  # pybind11's way to say that TensorRT returned null
+            raise CannotRun(
+                f"TensorRT {trt.__version__} cannot start a builder: {log.take()} Check that all "
+                "its libraries are of that version, and for a CUDA that the driver runs."
+            ) from error
+
+    def build(self, wanted: Network) -> bytes:
+        """Raises BuildError."""
+        self._log.take()
+        strong = wanted.typing != "weak" and versions.has_strong_typing()
+        network = self._made(self._builder.create_network(versions.network_flags(strong=strong)))
+        profile = self._builder.create_optimization_profile()
+        inputs = [self._add_input(network, profile, port) for port in wanted.inputs]
+        # The plugin, and the arrays in its fields, must outlive the build.
+        fields = _fields(wanted)
+        collection = trt.PluginFieldCollection(fields)
+        if self.is_python:
+            plugin = self._creator.create_plugin(PLUGIN_LAYER, collection, trt.TensorRTPhase.BUILD)
+            layer: trt.ILayer = self._made(network.add_plugin_v3(inputs, [], self._made(plugin)))
+        else:
+            plugin = self._creator.create_plugin(PLUGIN_LAYER, collection)
+            layer = self._made(network.add_plugin_v2(inputs, self._made(plugin)))
+        layer.name = PLUGIN_LAYER
+        for position, port in enumerate(wanted.outputs):
+            made = self._made(layer.get_output(position))
+            output = versions.mark_output(network, made, port.dtype, strong=strong)
+            output.name, output.allowed_formats = port.name, 1 << port.format
+
+        config = self._builder.create_builder_config()
+        config.add_optimization_profile(profile)
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
+        config.set_tactic_sources(0)  # no layer here needs cuBLAS or cuDNN
+        if not strong and (wanted.fp16_flag or wanted.pins):
+            has_bf16 = any(port.dtype == dtypes.BF16 for port in wanted.inputs)
+            versions.allow_16_bits(config, bf16=has_bf16)
+        return bytes(self._made(self._builder.build_serialized_network(network, config)))
+
+    def _add_input(
+        self, network: trt.INetworkDefinition, profile: trt.IOptimizationProfile, port: Port
+    ) -> trt.ITensor:
+        assert port.profile
+        least, usual, most = port.profile
+        dims = trt.Dims([low if low == high else -1 for low, high in zip(least, most, strict=True)])
+        tensor: trt.ITensor = self._made(
+            network.add_input(port.name, versions.TYPES[port.dtype], dims)
+        )
+        tensor.allowed_formats = 1 << port.format
+        if least != most:
+            try:
+                profile.set_shape(port.name, *(trt.Dims(list(s)) for s in (least, usual, most)))
+            except (RuntimeError, ValueError) as error:
+                raise BuildError(
+                    f"TensorRT refuses the profile of '{port.name}': {error}"
+                ) from error
+        if not port.through_abs:
+            return tensor
+        layer = network.add_unary(tensor, trt.UnaryOperation.ABS)
+        layer.name = f"{ABS_LAYER} {port.name}"
+        return layer.get_output(0)
+
+    def _made(self, value: Any) -> Any:
+        if value is None:
+            raise BuildError(f"TensorRT could not build the engine: {self._log.take()}")
+        return value
+
+
+def _fields(wanted: Network) -> list[trt.PluginField]:
+    name = np.frombuffer(wanted.variant.encode(), np.uint8)
+    fields = [trt.PluginField("variant", name.data, trt.PluginFieldType.CHAR)]
+    if wanted.pins:
+        pairs = [(dtypes.ALL.index(pin.dtype), pin.format) for pin in wanted.pins]
+        pins = np.array(pairs, np.int32).ravel()
+        fields.append(trt.PluginField("pins", pins.data, trt.PluginFieldType.INT32))
+    return fields

@@ -1,0 +1,100 @@
+"""Loaded engines, kept for the next case, and their execution contexts."""
+
+import ctypes
+import functools
+import json
+from collections.abc import Iterator, Mapping
+
+import tensorrt as trt
+
+from plugbench.errors import BuildError, CannotRun
+from plugbench.plan import Tensor
+from plugbench.setups import Setup
+from plugbench.trt import adapter, versions
+from plugbench.trt.building import ABS_LAYER, PLUGIN_LAYER, Builder
+from plugbench.trt.log import Log
+from plugbench.trt.network import Network
+
+KEPT_ENGINES = 32
+"""More than a family needs to go through its variants at one shape after another."""
+
+
+class Context:
+    """Has no memory of its own."""
+
+    def __init__(self, context: trt.IExecutionContext, memory_bytes: int, log: Log) -> None:
+        self._context, self._memory_bytes, self._log = context, memory_bytes, log
+
+    def bind(self, addresses: Mapping[str, int], memory: int) -> None:
+        versions.give_memory(self._context, memory, self._memory_bytes)
+        for name, address in addresses.items():
+            if not self._context.set_tensor_address(name, address):
+                raise BuildError(f"TensorRT refuses the address of '{name}': {self._log.take()}")
+
+    def enqueue(self, stream: int) -> str | None:
+        """Returns TensorRT's message if it fails."""
+        if self._context.execute_async_v3(stream):
+            return None
+        return f"TensorRT could not run the engine: {self._log.take()}"
+
+    def close(self) -> None:
+        del self._context
+
+
+class Engine:
+    def __init__(self, engine: trt.ICudaEngine, log: Log) -> None:
+        self._engine, self._log = engine, log
+        self.memory_bytes = versions.context_memory_bytes(engine)
+        """What a context needs for the largest shapes of its profile."""
+        self.reformats = tuple(self._added_layers())
+
+    def _added_layers(self) -> Iterator[str]:
+        inspector = self._engine.create_engine_inspector()
+        for index in range(self._engine.num_layers):
+            text = inspector.get_layer_information(index, trt.LayerInformationFormat.JSON)
+            layer = json.loads(text)
+            is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER))
+            if not is_ours and layer["LayerType"] != "NoOp":
+                yield layer["Name"]
+
+    def context(self, inputs: Mapping[str, Tensor]) -> Context:
+        self._log.take()
+        context = versions.context_without_memory(self._engine)
+        if context is None:
+            raise BuildError(f"TensorRT could not create a context: {self._log.take()}")
+        for name, tensor in inputs.items():
+            if not context.set_input_shape(name, trt.Dims(list(tensor.shape))):
+                raise BuildError(f"TensorRT refuses the shape of {tensor}: {self._log.take()}")
+        return Context(context, self.memory_bytes, self._log)
+
+
+class Engines:
+    """One a process; plugbench.trt.loading makes it."""
+
+    def __init__(self, native: ctypes.CDLL) -> None:
+        self.version: str = trt.__version__
+        self.dtypes = frozenset(versions.TYPES)
+        if adapter.headers(native):
+            self.dtypes &= adapter.dtypes_of(native)
+        self._log = Log(native)
+        self.builder = Builder(native, self._log)
+        self.interface = "IPluginV3" if self.builder.is_python else "IPluginV2DynamicExt"
+        self._runtime = trt.Runtime(self._log)
+        self.get = functools.lru_cache(KEPT_ENGINES)(self._make)
+        """The engine of a network, built if it is not at hand. Raises BuildError."""
+
+    def require_typing(self, setup: Setup) -> None:
+        if setup.typing == "weak" and not versions.has_weak_typing():
+            raise CannotRun(f"TensorRT {self.version} has no weakly typed networks.")
+        if setup.typing == "strong" and not versions.has_strong_typing():
+            raise CannotRun(f"TensorRT {self.version} has no strongly typed networks.")
+
+    def _make(self, network: Network) -> Engine:
+        return self.load(self.builder.build(network))
+
+    def load(self, serialized: bytes) -> Engine:
+        self._log.take()
+        engine: trt.ICudaEngine | None = self._runtime.deserialize_cuda_engine(serialized)
+        if engine is None:
+            raise BuildError(f"TensorRT could not load the engine: {self._log.take()}")
+        return Engine(engine, self._log)

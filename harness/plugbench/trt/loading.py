@@ -1,0 +1,78 @@
+"""Imports TensorRT, and finds out whether its parts and the adapter go together."""
+
+import ctypes
+import functools
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from plugbench.device.base import Device, Gpu
+from plugbench.errors import CannotRun
+from plugbench.trt import adapter
+
+if TYPE_CHECKING:
+    from plugbench.trt.engines import Engines
+
+HOW_TO_GET = "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
+
+
+def engines(device: Device) -> "Engines":
+    """This process's builder and its engines, or CannotRun."""
+    if not isinstance(device, Gpu):
+        raise CannotRun("Only a GPU runs a TensorRT engine.")
+    opened = _open_once(device.native)
+    if isinstance(opened, str):
+        raise CannotRun(opened)
+    return opened
+
+
+@functools.cache
+def _open_once(native: ctypes.CDLL) -> "Engines | str":
+    """A failure is kept too, since it may take seconds."""
+    try:
+        register_adapter(import_bindings(), native)
+        from plugbench.trt.engines import Engines
+
+        return Engines(native)
+    except CannotRun as error:
+        return str(error)
+
+
+def import_bindings() -> ModuleType:
+    try:
+        bindings = importlib.import_module("tensorrt")
+    except (ImportError, OSError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "tensorrt":
+            raise CannotRun(f"TensorRT is not installed. {HOW_TO_GET}") from error
+        raise CannotRun(
+            f"TensorRT is installed, but does not load: {error}. Install it again, or add the "
+            "folder of its libraries to LD_LIBRARY_PATH."
+        ) from error
+    if not hasattr(getattr(bindings, "IExecutionContext", None), "execute_async_v3"):
+        raise CannotRun(
+            f"The `tensorrt` at {bindings.__file__} is not TensorRT 8.5 or later. {HOW_TO_GET}"
+        )
+    return bindings
+
+
+def library_behind(bindings: ModuleType) -> ctypes.CDLL:
+    """The very libnvinfer that the bindings loaded: a handle finds its dependencies' symbols."""
+    library = ctypes.CDLL(sys.modules[bindings.Logger.__module__].__file__)
+    library.getPluginRegistry.restype = ctypes.c_void_p
+    return library
+
+
+def register_adapter(bindings: ModuleType, native: ctypes.CDLL) -> None:
+    """Adds the C++ adapter, if there is one, to the registry of the full or the lean runtime."""
+    if not adapter.headers(native):
+        return
+    library = library_behind(bindings)
+    adapter.take_error(native)
+    if not native.pb_tensorrt_fits(library.getInferLibVersion()):
+        raise CannotRun(
+            f"{adapter.take_error(native)} From TensorRT 10, TENSORRT_ROOT=none also does: a "
+            "Python plugin then takes its place."
+        )
+    if not native.pb_tensorrt_register(library.getPluginRegistry()):
+        raise CannotRun(f"Another library has already registered a plugin named {adapter.NAME}.")

@@ -1,0 +1,28 @@
+"""Keeps TensorRT's error messages, which its calls do not return."""
+
+import ctypes
+
+import tensorrt as trt
+
+from plugbench.trt import adapter
+
+
+class Log(trt.ILogger):
+    def __init__(self, native: ctypes.CDLL) -> None:
+        trt.ILogger.__init__(self)
+        self._native = native
+        self._errors: list[str] = []
+        self._warnings: list[str] = []
+
+    def log(self, severity: trt.ILogger.Severity, msg: str) -> None:
+        if int(severity) <= int(trt.ILogger.Severity.ERROR):
+            self._errors.append(msg)
+        elif severity == trt.ILogger.Severity.WARNING:
+            self._warnings[:] = [msg]
+
+    def take(self) -> str:
+        """The errors since this was last asked, the adapter's first; or else the last warning."""
+        said = [adapter.take_error(self._native), *(self._errors or self._warnings)]
+        self._errors, self._warnings = [], []
+        distinct = dict.fromkeys(" ".join(text.split()) for text in said if text)
+        return " ".join(distinct) or "(no message)"

@@ -1,0 +1,187 @@
+"""Any native variant as an IPluginV3, for TensorRT 10 and later where there are no headers.
+
+It is the twin of plugin_src/tensorrt/adapter.cpp, and takes the same fields.
+"""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+
+import tensorrt as trt
+
+from plugbench import dtypes
+from plugbench.device import abi
+from plugbench.device.variant import NativeVariant, describe
+from plugbench.errors import CannotRun, VariantError
+from plugbench.plan import Tensor
+from plugbench.trt import versions
+from plugbench.trt.network import Pin
+
+NAME = "PlugbenchPythonVariant"
+VERSION = "1"
+
+_DTYPES = {theirs: ours for ours, theirs in versions.TYPES.items()}
+
+
+def _tensor(desc: trt.PluginTensorDesc, *, shaped: bool = True) -> Tensor:
+    shape = tuple(desc.dims[axis] for axis in range(len(desc.dims))) if shaped else ()
+    dtype = _DTYPES[desc.type]
+    return Tensor(name="", dtype=dtype, shape=shape, direction="in", format=int(desc.format))
+
+
+def _call(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> abi.Call:
+    return abi.Call(describe(inputs), describe(outputs), len(inputs), len(outputs))
+
+
+class _Fields:
+    """TensorRT's collection only points at its fields, and they at their data."""
+
+    def __init__(self, **texts: bytes) -> None:
+        char = trt.PluginFieldType.CHAR
+        self._each = [trt.PluginField(name, text, char) for name, text in texts.items()]
+        self._vector = trt.PluginFieldCollection(self._each)
+        self.collection = trt.PluginFieldCollection_(self._vector)
+
+
+class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """An exception here reaches TensorRT as a failure, and is printed on standard error."""
+
+    def __init__(self, native: ctypes.CDLL, variant_name: str, pins: Sequence[Pin] = ()) -> None:
+        trt.IPluginV3.__init__(self)
+        trt.IPluginV3OneCore.__init__(self)
+        trt.IPluginV3OneBuild.__init__(self)
+        trt.IPluginV3OneRuntime.__init__(self)
+        self._native, self._variant_name, self._pins = native, variant_name, pins
+        self._variant = NativeVariant(native, variant_name)
+        self._fields = _Fields(variant=variant_name.encode())
+        self.plugin_name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
+        self.num_outputs = self._variant.output_count
+
+    def get_capability_interface(self, capability: trt.PluginCapabilityType, /) -> "Plugin":
+        return self
+
+    def clone(self) -> "Plugin":
+        return Plugin(self._native, self._variant_name, self._pins)
+
+    def destroy(self) -> None:
+        self._variant.close()
+
+    def get_output_data_types(self, input_types: Sequence[trt.DataType]) -> list[trt.DataType]:
+        known = [_DTYPES.get(type_, dtypes.FP32) for type_ in input_types]  # others are refused
+        return [versions.TYPES[dtype] for dtype in self._variant.output_types(known)]
+
+    def get_output_shapes(
+        self,
+        inputs: Sequence[trt.DimsExprs],
+        shape_inputs: Sequence[trt.DimsExprs],
+        expr_builder: trt.IExprBuilder,
+    ) -> list[trt.DimsExprs]:
+        ranks = [len(dims) for dims in inputs]
+
+        def expression(extent: abi.Extent) -> trt.IDimensionExpr:
+            plus = expr_builder.constant(extent.plus)
+            if extent.input < 0 or extent.axis >= ranks[extent.input]:  # past a rank is 0
+                return plus
+            base: trt.IDimensionExpr = inputs[extent.input][extent.axis]
+            return (
+                expr_builder.operation(trt.DimensionOperation.SUM, base, plus)
+                if extent.plus
+                else base
+            )
+
+        shapes = (self._variant.output_shape(i, ranks) for i in range(self._variant.output_count))
+        return [trt.DimsExprs([expression(extent) for extent in shape]) for shape in shapes]
+
+    def supports_format_combination(
+        self, pos: int, in_out: Sequence[trt.DynamicPluginTensorDesc], num_inputs: int
+    ) -> bool:
+        descs = [dynamic.desc for dynamic in in_out[: pos + 1]]
+        if any(desc.type not in _DTYPES for desc in descs):
+            return False
+        tensors = [_tensor(desc, shaped=False) for desc in descs]
+        if pos < len(self._pins) and self._pins[pos] != (tensors[pos].dtype, tensors[pos].format):
+            return False
+        return self._variant.accepts_last(tensors, num_inputs)
+
+    def get_workspace_size(
+        self,
+        inputs: Sequence[trt.DynamicPluginTensorDesc],
+        outputs: Sequence[trt.DynamicPluginTensorDesc],
+        /,
+    ) -> int:
+        def largest(dynamic: trt.DynamicPluginTensorDesc) -> Tensor:
+            desc = trt.PluginTensorDesc()
+            desc.dims, desc.type, desc.format = dynamic.max, dynamic.desc.type, dynamic.desc.format
+            return _tensor(desc)
+
+        call = _call([*map(largest, inputs)], [*map(largest, outputs)])
+        return int(self._native.pb_workspace_bytes(self._variant.handle, call))
+
+    # A variant has no tactics, and sizes its work from each launch's descriptors.
+
+    def configure_plugin(self, inputs: object, outputs: object, /) -> None:
+        pass
+
+    def on_shape_change(self, inputs: object, outputs: object, /) -> None:
+        pass
+
+    def set_tactic(self, tactic: object) -> None:
+        pass
+
+    def get_fields_to_serialize(self) -> trt.PluginFieldCollection_:
+        return self._fields.collection
+
+    def attach_to_context(self, resource_context: trt.IPluginResourceContext) -> "Plugin":
+        return self.clone()
+
+    def enqueue(
+        self,
+        input_desc: Sequence[trt.PluginTensorDesc],
+        output_desc: Sequence[trt.PluginTensorDesc],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        workspace: int,
+        stream: int,
+    ) -> None:
+        call = _call([*map(_tensor, input_desc)], [*map(_tensor, output_desc)])
+        call.workspace, call.stream = workspace, stream
+        for tensors, addresses in ((call.inputs, inputs), (call.outputs, outputs)):
+            for position, address in enumerate(addresses):
+                tensors[position].data = address
+        if status := self._native.pb_enqueue_as_plugin(self._variant.handle, call):
+            raise VariantError(f"enqueue returned {self._native.pb_status_name(status).decode()}")
+
+
+class Creator(trt.IPluginCreatorV3One):
+    def __init__(self, native: ctypes.CDLL) -> None:
+        trt.IPluginCreatorV3One.__init__(self)
+        self.native = native
+        self.name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
+        self._fields = _Fields(variant=b"")
+        self.field_names = self._fields.collection
+
+    def create_plugin(
+        self,
+        name: str,
+        field_collection: "trt.PluginFieldCollection_ | trt.PluginFieldCollection",
+        phase: trt.TensorRTPhase,
+    ) -> Plugin:
+        fields = (field_collection[index] for index in range(len(field_collection)))
+        data = {field.name: field.data for field in fields}
+        variant = data["variant"].tobytes().rstrip(b"\0").decode() if "variant" in data else ""
+        pairs = data["pins"].reshape(-1, 2).tolist() if "pins" in data else []
+        return Plugin(self.native, variant, [Pin(dtypes.ALL[d], format_) for d, format_ in pairs])
+
+
+@functools.cache
+def _only_creator(native: ctypes.CDLL) -> Creator:
+    return Creator(native)
+
+
+def registered(native: ctypes.CDLL) -> Creator:
+    """The creator, which loading an engine looks for in the registry."""
+    creator = _only_creator(native)
+    is_known = versions.find_creator(NAME, VERSION) is creator
+    if not is_known and not trt.get_plugin_registry().register_creator(creator, ""):
+        raise CannotRun(f"Another plugin named {NAME} is registered already.")
+    return creator

@@ -1,0 +1,24 @@
+#include "core/watch.h"
+
+#include <algorithm>
+
+namespace plugbench {
+
+cudaError_t enqueue_as_plugin(Variant& variant, Call call) {
+  static constexpr Allocator kHasNoMemory{[](size_t) -> void* { return nullptr; }, [](void*) {}};
+  if (call.input_count + call.output_count > kMaxTensors) return cudaErrorInvalidValue;
+  call.allocator = watch && watch->allocator ? watch->allocator : &kHasNoMemory;
+  char const* const refusal = variant.refusal(call);
+  if (watch && watch->before) watch->before(&call);
+  cudaError_t const status = refusal ? cudaErrorInvalidValue : variant.enqueue(call);
+  if (watch) {
+    std::copy_n(call.inputs, call.input_count, watch->tensors);
+    std::copy_n(call.outputs, call.output_count, watch->tensors + call.input_count);
+    watch->tensor_count = call.input_count + call.output_count;
+    watch->status = status;
+    watch->refusal = refusal;
+  }
+  return status;
+}
+
+}  // namespace plugbench
