@@ -45,7 +45,8 @@ def asv(*arguments, **options):
 
 
 def by_variant(done):
-    return {result["variant"]: result for result in json.loads(done.stdout)}
+    results = json.loads(done.stdout)
+    return {result["variant"]: result for result in results if result["host"] == "direct"}
 
 
 def wait_for(condition):

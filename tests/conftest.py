@@ -8,6 +8,8 @@ from plugbench.device.cpu import Cpu
 from plugbench.errors import UsageError
 from simulated_gpu import SimulatedGpu
 
+pytest_plugins = ["tensorrt_parts"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

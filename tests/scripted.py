@@ -5,16 +5,24 @@ from unittest import mock
 
 import numpy as np
 
-from plugbench import pipeline
+from plugbench import dtypes, pipeline
 from plugbench.case import Case
 from plugbench.device import abi, jobs
 from plugbench.dtypes import FP16
 from plugbench.errors import VariantError
-from plugbench.families import catalog
+from plugbench.families import catalog, update_inputs
 from plugbench.families.base import Family, Prediction
 from plugbench.hosts import HOSTS
 from plugbench.hosts.base import Instance
 from plugbench.plan import Moved, Plan, Region, Step, Tensor, Write
+
+VARIANTS = [name for name in update_inputs.FAMILY.variants if name != "memcpy"]
+
+
+def run_variant(device, variant, dtype, shape, host="direct", **settings):
+    """A native variant of update_inputs, at any dtype and shape."""
+    case = update_inputs.FAMILY.case(variant, host, dtypes.parse(dtype), shape)
+    return pipeline.run_case(case, device, pipeline.Settings(quick=True, **settings))
 
 
 def plan_of(tensors, writes):

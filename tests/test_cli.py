@@ -51,8 +51,8 @@ def test_an_ascii_terminal_gets_a_table_too():
 
 def test_other_spellings_of_a_dtype_select_the_same_cases():
     wanted = ids("/fp16/")
-    assert len(wanted) == 150
-    assert ids("/Half/") == ids("float16") == ids("--dtype", "FLOAT16") == wanted
+    assert sum("/direct/" in name for name in wanted) == 150
+    assert ids("/Half/") == ids("float16/[0-9]") == ids("--dtype", "FLOAT16") == wanted
     assert ids("--dtype", "bfloat16,fp8") == ids("/(bf16|fp8)/")
 
 
@@ -95,6 +95,6 @@ def test_doctor_tries_the_cpu_and_says_what_is_missing(tmp_path):
     assert "git clone" in items["saving results"]["detail"]
 
 
-@pytest.mark.parametrize("command", [[], ["list"], ["run"], ["report"], ["doctor"]])
+@pytest.mark.parametrize("command", [[], ["list"], ["run"], ["report"], ["diagnose"], ["doctor"]])
 def test_help_has_examples(command):
     assert re.search(r"Examples:\n +plugbench ", plugbench(*command, "--help").stdout)

@@ -19,12 +19,14 @@ PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
     "__main__ cli asv_glue doctor",
     "report",
+    "diagnose",
     "runner worker store provenance checkout",
     "pipeline",
     "verify measure",
     "hosts families",
+    "trt",
     "device",
-    "__init__ case dtypes errors plan ranges result units",
+    "__init__ case dtypes errors formats plan ranges result setups units",
 )
 
 
@@ -48,8 +50,9 @@ def test_the_core_loads_neither_torch_nor_tensorrt():
 
 
 def test_docstring_examples():
+    left_out = r"__main__|\.lib\b|\.trt\."
     names = [found.name for found in pkgutil.walk_packages(plugbench.__path__, "plugbench.")]
-    modules = [importlib.import_module(n) for n in names if not re.search(r"__main__|\.lib\b", n)]
+    modules = [importlib.import_module(n) for n in names if not re.search(left_out, n)]
     results = [doctest.testmod(module) for module in modules]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
@@ -58,7 +61,7 @@ def test_docstring_examples():
 def documented_commands():
     texts = [path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
     found = re.findall(
-        r"^(?:\$ )?plugbench ((?:list|run|report|doctor)\b.*)", "\n".join(texts), re.M
+        r"^(?:\$ )?plugbench ((?:list|run|report|doctor|diagnose)\b.*)", "\n".join(texts), re.M
     )
     return list(dict.fromkeys(" ".join(map(shlex.quote, shlex.split(c, True))) for c in found))
 

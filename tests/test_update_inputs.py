@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plugbench import dtypes
-from plugbench.case import Case
 from plugbench.device.base import Gpu
 from plugbench.device.jobs import Count, Tally
 from plugbench.device.memory import Memory
@@ -20,22 +19,10 @@ from plugbench.families import catalog, update_inputs
 from plugbench.hosts.direct import DirectInstance
 from plugbench.pipeline import Settings, run_case
 from plugbench.verify import causes
-from scripted import kinds, registered
+from scripted import kinds, registered, run_variant
 
 MIB = 1 << 20
-VARIANTS = update_inputs.FAMILY.variants
-
-
-def run(device, variant, dtype, shape, **settings):
-    case = Case(
-        family="update_inputs",
-        variant=variant,
-        host="direct",
-        dtype=dtype,
-        shape=shape,
-        role=VARIANTS[variant],
-    )
-    return run_case(case, device, Settings(quick=True, **settings))
+ROLES = update_inputs.FAMILY.variants
 
 
 @contextlib.contextmanager
@@ -52,7 +39,8 @@ def with_tensors(plan, **changes):
 
 def test_the_grid_has_every_dtype_and_nine_inputs():
     cases = list(update_inputs.FAMILY.cases())
-    assert len({case.id for case in cases}) == len(cases) == 390
+    assert len({case.id for case in cases}) == len(cases)
+    assert [case.host for case in cases[:391]] == ["direct"] * 390 + ["direct.chw2"]
     assert {case.dtype for case in cases} == set(dtypes.NAMES.split())
     assert len(update_inputs.plan(FP16, "1x1x4096").steps[0].inputs) == 9
 
@@ -87,29 +75,29 @@ def test_the_fixes_give_what_numpy_does(device, variant, dtype, ids_dtype, shape
 
 @pytest.mark.parametrize("shape", ["1x257x4099", "1x6145x4099"])
 def test_tuned_is_right_in_its_wider_forms(device, shape):
-    assert run(device, "tuned", "fp16", shape).verdict == "correct"
+    assert run_variant(device, "tuned", "fp16", shape).verdict == "correct"
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", ROLES)
 def test_every_small_case_is_as_predicted(device, variant):
     small = [
         (dtype.name, shape)
         for dtype, shape in update_inputs.FAMILY.grid
         if update_inputs.plan(dtype, shape).tensor("hidden").nbytes <= 4 * MIB
     ]
-    outcomes = {point: run(device, variant, *point, seed=len(variant)) for point in small}
+    outcomes = {point: run_variant(device, variant, *point, seed=len(variant)) for point in small}
     assert {point: o.reason for point, o in outcomes.items() if not o.as_predicted} == {}
     verdicts = {outcome.verdict for outcome in outcomes.values()}
     if variant == "wrong_stream":
         assert verdicts == ({"faulty"} if isinstance(device, Gpu) else {"skipped"})
-    elif VARIANTS[variant] == "faulty" and variant != "int32_size":
+    elif ROLES[variant] == "faulty" and variant != "int32_size":
         assert "faulty" in verdicts
     else:
         assert verdicts == {"correct"}
 
 
 def test_the_reported_symptom_reads_as_one_mib_of_two(device):
-    outcome = run(device, "any_format", "fp32", "1x128x4096")
+    outcome = run_variant(device, "any_format", "fp32", "1x128x4096")
     (finding,) = outcome.findings
     assert finding.message.startswith(
         "'hidden_out' (fp32 [1, 128, 4096]): 1 MiB of 2 MiB written; first bad index [0, 64, 0]."
@@ -139,20 +127,20 @@ def test_the_reported_symptom_reads_as_one_mib_of_two(device):
     ],
 )
 def test_each_fault_shows_its_own_damage_and_cause(device, variant, dtype, shape, expected):
-    outcome = run(device, variant, dtype, shape)
+    outcome = run_variant(device, variant, dtype, shape)
     assert [(f.kind, f.cause, f.bytes_affected) for f in outcome.findings] == expected
     assert outcome.as_predicted
 
 
 def test_two_causes_that_fit_are_both_named(cpu):
-    (finding,) = run(cpu, "rows_from_ids", "fp16", "1x128x4096-ids64").findings
+    (finding,) = run_variant(cpu, "rows_from_ids", "fp16", "1x128x4096-ids64").findings
     assert "64 rows were copied" in finding.message
     assert "or else the copy is sized for 1-byte elements" in finding.message
 
 
 def test_the_cause_is_inferred_without_the_variant_or_the_prediction():
     source = inspect.getsource(causes)
-    assert [name for name in VARIANTS if name in source] == []
+    assert [name for name in ROLES if name in source] == []
     assert "families" not in source
 
 
@@ -173,7 +161,7 @@ def test_int32_size_drops_a_failed_copy_at_two_to_the_31(device):
 
 
 def test_int32_size_writes_nothing_at_its_real_size(real_gpu):
-    outcome = run(real_gpu, "int32_size", "fp16", "64x8192x4096")
+    outcome = run_variant(real_gpu, "int32_size", "fp16", "64x8192x4096")
     if outcome.verdict == "skipped":
         pytest.skip(outcome.reason)
     assert [(f.kind, f.cause, f.bytes_affected) for f in outcome.findings] == [
@@ -226,6 +214,6 @@ def test_steps_capture_and_replay(real_gpu, monkeypatch, actions, found):
 
 
 def test_memcpy_has_the_traffic_of_its_case():
-    for case in catalog.select(catalog.all_cases(), "/corrected/"):
+    for case in catalog.select(catalog.all_cases(), "/corrected/direct/"):
         own, yardstick = catalog.plan(case), catalog.plan(catalog.baseline_of(case))
         assert 0.99 * own.traffic_bytes <= yardstick.traffic_bytes <= own.traffic_bytes

@@ -15,6 +15,9 @@ from plugbench.hosts.direct import DirectInstance
 from plugbench.verify.bench import Bench
 from plugbench.verify.checks import Verifier
 
+DIRECT = "/direct/"
+MIB = 1 << 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Figure:
@@ -30,6 +33,10 @@ def open_gpu(info: DeviceInfo) -> Gpu:
     gpu = info.open()
     assert isinstance(gpu, Gpu)
     return gpu
+
+
+def direct_cases() -> list[Case]:
+    return catalog.select(catalog.all_cases(), DIRECT)
 
 
 def fp16_case(variant: str, shape: str) -> Case:

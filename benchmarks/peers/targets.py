@@ -19,7 +19,7 @@ from plugbench.errors import HarnessError, UsageError
 from plugbench.report import tables
 from plugbench.result import Environment
 
-PARTS = ("variants", "against_nvbench", "against_numpy", "whole_run", "copy_strategies")
+PARTS = ("variants", "against_nvbench", "against_numpy", "whole_run", "copy_strategies", "engines")
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from common import Figure
+from common import MIB, Figure, direct_cases
 from plugbench.case import Case
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError
@@ -12,7 +12,6 @@ from plugbench.families import catalog
 from plugbench.result import Outcome
 from plugbench.runner import Runner
 
-MIB = 1 << 20
 RUNS = 5
 
 # The rival, the figure, the sizes of the hidden states, and the least speed-up.
@@ -26,7 +25,7 @@ _SPEED_UPS = (
 
 def _run(info: DeviceInfo) -> dict[Case, Outcome]:
     with Runner(info) as runner:
-        outcomes = {case: runner.run(case).outcome for case in catalog.all_cases()}
+        outcomes = {case: runner.run(case).outcome for case in direct_cases()}
     if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
         raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
     return outcomes

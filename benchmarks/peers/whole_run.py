@@ -1,4 +1,4 @@
-"""The time and memory that a whole `asv run` takes."""
+"""The time and memory that `asv run` takes for the `direct` cases."""
 
 import contextlib
 import os
@@ -9,13 +9,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import Figure, fp16_case, open_gpu
+from common import DIRECT, MIB, Figure, direct_cases, fp16_case, open_gpu
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError
 from plugbench.families import catalog
 from plugbench.pipeline import Settings, run_case
-
-MIB = 1 << 20
 
 
 def _peak_resident_bytes(pid: int) -> int:
@@ -31,8 +29,9 @@ def _peak_resident_bytes(pid: int) -> int:
     return total
 
 
-def _asv_run(visible: str) -> tuple[float, int]:
-    command = [sys.executable, "-m", "asv", "run", "--dry-run"]
+def timed(visible: str, *arguments: str) -> tuple[float, int]:
+    """The seconds and the peak host memory of `python -m`, with these GPUs visible."""
+    command = [sys.executable, "-m", *arguments]
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": visible}
     peak, start = 0, time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
@@ -40,18 +39,18 @@ def _asv_run(visible: str) -> tuple[float, int]:
             peak = max(peak, _peak_resident_bytes(process.pid))
             time.sleep(0.1)
     if process.returncode:
-        raise HarnessError(f"`asv run` exited with {process.returncode}.")
+        raise HarnessError(f"`{' '.join(arguments)}` exited with {process.returncode}.")
     return time.perf_counter() - start, peak
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     for name, visible in (("the GPU", info.uuid), ("cpu", "")):
-        seconds, peak = _asv_run(visible)
+        seconds, peak = timed(visible, "asv", "run", "--dry-run", "-b", DIRECT)
         yield Figure(
             name=f"asv run on {name}",
             value=seconds,
             unit="s",
-            detail=f"{len(catalog.all_cases())} cases",
+            detail=f"{len(direct_cases())} cases",
             target="120 or less",
             met=seconds <= 120,
         )
@@ -91,7 +90,7 @@ def _gpu_memory(info: DeviceInfo) -> Iterator[Figure]:
         target="under 1% of them",
         met=idle - least < 1.01 * tensors,
     )
-    for case in catalog.all_cases():
+    for case in direct_cases():
         run_case(case, gpu, settings)
     kept = idle - gpu.free_bytes()
     yield Figure(

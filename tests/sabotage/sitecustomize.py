@@ -55,7 +55,7 @@ def _sabotage(variant, action):
             device.free_bytes = lambda: 1024
         return Sabotaged(name, plan, device, memory)
 
-    HOSTS["direct"] = host
+    HOSTS.update({name: host for name in HOSTS if name.startswith("direct")})
 
 
 def _pose_as_two_cards():

@@ -76,7 +76,7 @@ def _plausible(tensor: Tensor, count: int, rng: np.random.Generator) -> Array:
     """Never zero, and exact in fp16."""
     if tensor.dtype.exponent_bits:
         sizes = rng.uniform(0.1, 4.0, count) * rng.choice([-1, 1], count)
-        return sizes.astype(np.float16).astype(np.float32).astype(tensor.dtype.numpy)
+        return np.asarray(sizes.astype(np.float16).astype(np.float32), tensor.dtype.numpy)
     most = min(_VOCABULARY, np.iinfo(tensor.dtype.numpy).max)
     return rng.integers(1, most, count).astype(tensor.dtype.numpy)
 

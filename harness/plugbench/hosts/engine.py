@@ -29,16 +29,20 @@ class EngineInstance(WatchedInstance):
             engine = engines.get(Network.around(name, plan, setup, pins))
             self._context = engine.context({name: plan.tensor(name) for name in self._step.inputs})
         except BuildError as error:
-            if max(tensor.elements for tensor in plan.tensors) < 2**31:
-                raise
-            raise CannotRun(f"This TensorRT takes no tensor of 2³¹ elements. {error}") from error
+            self._skip_if_too_large(str(error))
+            raise
         self._memory = memory
-        self._interface, self._headers = engines.interface, adapter.headers(device.native)
+        self._interface, self._headers = engines.interface, engines.headers
         self._reformats = list(engine.reformats)
         self.workspace_bytes = engine.memory_bytes
         self.is_capturable = variant.is_capturable
         if setup.probed:
             self._watch.before = abi.BEFORE(self._poison_outputs)
+
+    def _skip_if_too_large(self, failure: str) -> None:
+        """Whether a version has this limit, and at which step it says so, is found by trying."""
+        if max(tensor.elements for tensor in self._tensors) >= 2**31:
+            raise CannotRun(f"A tensor of 2³¹ elements is more than this engine takes. {failure}")
 
     def _pins(self, variant: NativeVariant) -> tuple[Pin, ...]:
         """The network's types and formats; for an output, the type that the variant declares."""
@@ -63,7 +67,10 @@ class EngineInstance(WatchedInstance):
         self._context.bind(addresses, workspace)
 
     def _launch(self) -> str | None:
-        return self._context.enqueue(self._device.stream)
+        failure = self._context.enqueue(self._device.stream)
+        if failure and not self._watch.tensor_count:  # it never got as far as the plugin
+            self._skip_if_too_large(failure)
+        return failure
 
     def close(self) -> None:
         self._device.synchronize()

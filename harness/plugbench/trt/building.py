@@ -17,18 +17,13 @@ ABS_LAYER = "plugbench abs"
 
 
 class Builder:
-    """Uses the C++ adapter if there is one, and else the Python one."""
+    def __init__(self, native: ctypes.CDLL, log: Log, *, python_plugin: bool) -> None:
+        self._native, self._log, self._is_python = native, log, python_plugin
+        if python_plugin and versions.has_python_plugins():
+            from plugbench.trt.python_plugin import registered
 
-    def __init__(self, native: ctypes.CDLL, log: Log) -> None:
-        self._log = log
-        self.is_python = not adapter.headers(native)
-        if not self.is_python:
-            self._creator = versions.find_creator(adapter.NAME, adapter.VERSION)
-        elif versions.has_python_plugins():
-            from plugbench.trt import python_plugin
-
-            self._creator = python_plugin.registered(native)
-        else:
+            registered(native)
+        elif python_plugin:
             raise CannotRun(
                 f"TensorRT {trt.__version__} has no Python plugins, and plugbench was built "
                 f"without its headers. {adapter.HOW_TO_GET}"
@@ -37,8 +32,8 @@ class Builder:
             self._builder = trt.Builder(log)
         except TypeError as error:  # pybind11's way to say that TensorRT returned null
             raise CannotRun(
-                f"TensorRT {trt.__version__} cannot start a builder: {log.take()} Check that all "
-                "its libraries are of that version, and for a CUDA that the driver runs."
+                f"TensorRT {trt.__version__} cannot start a builder. Its libraries must all be of "
+                f"that version, and for a CUDA that the driver runs. It says: {log.take()}"
             ) from error
 
     def build(self, wanted: Network) -> bytes:
@@ -48,15 +43,7 @@ class Builder:
         network = self._made(self._builder.create_network(versions.network_flags(strong=strong)))
         profile = self._builder.create_optimization_profile()
         inputs = [self._add_input(network, profile, port) for port in wanted.inputs]
-        # The plugin, and the arrays in its fields, must outlive the build.
-        fields = _fields(wanted)
-        collection = trt.PluginFieldCollection(fields)
-        if self.is_python:
-            plugin = self._creator.create_plugin(PLUGIN_LAYER, collection, trt.TensorRTPhase.BUILD)
-            layer: trt.ILayer = self._made(network.add_plugin_v3(inputs, [], self._made(plugin)))
-        else:
-            plugin = self._creator.create_plugin(PLUGIN_LAYER, collection)
-            layer = self._made(network.add_plugin_v2(inputs, self._made(plugin)))
+        layer, _plugin = self._add_plugin(network, inputs, wanted)
         layer.name = PLUGIN_LAYER
         for position, port in enumerate(wanted.outputs):
             made = self._made(layer.get_output(position))
@@ -64,7 +51,8 @@ class Builder:
             output.name, output.allowed_formats = port.name, 1 << port.format
 
         config = self._builder.create_builder_config()
-        config.add_optimization_profile(profile)
+        if any(port.profile and port.profile.least != port.profile.most for port in wanted.inputs):
+            config.add_optimization_profile(profile)
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
         config.set_tactic_sources(0)  # no layer here needs cuBLAS or cuDNN
         if not strong and (wanted.fp16_flag or wanted.pins):
@@ -94,6 +82,20 @@ class Builder:
         layer = network.add_unary(tensor, trt.UnaryOperation.ABS)
         layer.name = f"{ABS_LAYER} {port.name}"
         return layer.get_output(0)
+
+    def _add_plugin(
+        self, network: trt.INetworkDefinition, inputs: list[trt.ITensor], wanted: Network
+    ) -> tuple[trt.ILayer, object]:
+        """Also gives the plugin, which must outlive the build."""
+        if self._is_python:
+            from plugbench.trt.python_plugin import Plugin
+
+            own = Plugin(self._native, wanted.variant, wanted.pins)
+            return self._made(network.add_plugin_v3(inputs, [], own)), own
+        fields = _fields(wanted)  # the collection does not keep their data alive
+        creator = versions.find_creator(adapter.NAME, adapter.VERSION)
+        plugin = self._made(creator.create_plugin(PLUGIN_LAYER, trt.PluginFieldCollection(fields)))
+        return self._made(network.add_plugin_v2(inputs, plugin)), plugin
 
     def _made(self, value: Any) -> Any:
         if value is None:

@@ -54,7 +54,7 @@ class Engine:
             text = inspector.get_layer_information(index, trt.LayerInformationFormat.JSON)
             layer = json.loads(text)
             is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER))
-            if not is_ours and layer["LayerType"] != "NoOp":
+            if not is_ours and layer.get("LayerType") != "NoOp":
                 yield layer["Name"]
 
     def context(self, inputs: Mapping[str, Tensor]) -> Context:
@@ -71,14 +71,16 @@ class Engine:
 class Engines:
     """One a process; plugbench.trt.loading makes it."""
 
-    def __init__(self, native: ctypes.CDLL) -> None:
+    def __init__(self, native: ctypes.CDLL, *, python_plugin: bool = False) -> None:
+        """The Python plugin is also used if there is no C++ one."""
         self.version: str = trt.__version__
+        self.headers = None if python_plugin else adapter.headers(native)
+        self.interface = "IPluginV2DynamicExt" if self.headers else "IPluginV3"
         self.dtypes = frozenset(versions.TYPES)
-        if adapter.headers(native):
+        if self.headers:
             self.dtypes &= adapter.dtypes_of(native)
         self._log = Log(native)
-        self.builder = Builder(native, self._log)
-        self.interface = "IPluginV3" if self.builder.is_python else "IPluginV2DynamicExt"
+        self.builder = Builder(native, self._log, python_plugin=not self.headers)
         self._runtime = trt.Runtime(self._log)
         self.get = functools.lru_cache(KEPT_ENGINES)(self._make)
         """The engine of a network, built if it is not at hand. Raises BuildError."""

@@ -1,6 +1,7 @@
 """Any native variant as an IPluginV3, for TensorRT 10 and later where there are no headers.
 
-It is the twin of plugin_src/tensorrt/adapter.cpp, and takes the same fields.
+It is the twin of plugin_src/tensorrt/adapter.cpp. Its one field has the variant's name as its own
+name, because under NumPy 2 the bindings of 10.3 return a field's first element for all of its data.
 """
 
 import ctypes
@@ -36,9 +37,8 @@ def _call(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> abi.Call:
 class _Fields:
     """TensorRT's collection only points at its fields, and they at their data."""
 
-    def __init__(self, **texts: bytes) -> None:
-        char = trt.PluginFieldType.CHAR
-        self._each = [trt.PluginField(name, text, char) for name, text in texts.items()]
+    def __init__(self, *names: str) -> None:
+        self._each = [trt.PluginField(name, b"1", trt.PluginFieldType.INT8) for name in names]
         self._vector = trt.PluginFieldCollection(self._each)
         self.collection = trt.PluginFieldCollection_(self._vector)
 
@@ -51,9 +51,11 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         trt.IPluginV3OneCore.__init__(self)
         trt.IPluginV3OneBuild.__init__(self)
         trt.IPluginV3OneRuntime.__init__(self)
+        # Only TensorRT may delete a plugin: in 10.3, one that Python frees is freed twice.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._native, self._variant_name, self._pins = native, variant_name, pins
         self._variant = NativeVariant(native, variant_name)
-        self._fields = _Fields(variant=variant_name.encode())
+        self._fields = _Fields(variant_name)
         self.plugin_name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
         self.num_outputs = self._variant.output_count
 
@@ -155,22 +157,15 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
 class Creator(trt.IPluginCreatorV3One):
     def __init__(self, native: ctypes.CDLL) -> None:
         trt.IPluginCreatorV3One.__init__(self)
-        self.native = native
+        self._native = native
         self.name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
-        self._fields = _Fields(variant=b"")
+        self._fields = _Fields()
         self.field_names = self._fields.collection
 
     def create_plugin(
-        self,
-        name: str,
-        field_collection: "trt.PluginFieldCollection_ | trt.PluginFieldCollection",
-        phase: trt.TensorRTPhase,
+        self, name: str, field_collection: trt.PluginFieldCollection_, phase: trt.TensorRTPhase
     ) -> Plugin:
-        fields = (field_collection[index] for index in range(len(field_collection)))
-        data = {field.name: field.data for field in fields}
-        variant = data["variant"].tobytes().rstrip(b"\0").decode() if "variant" in data else ""
-        pairs = data["pins"].reshape(-1, 2).tolist() if "pins" in data else []
-        return Plugin(self.native, variant, [Pin(dtypes.ALL[d], format_) for d, format_ in pairs])
+        return Plugin(self._native, field_collection[0].name if len(field_collection) else "")
 
 
 @functools.cache

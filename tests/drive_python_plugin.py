@@ -1,0 +1,37 @@
+"""Registers the Python plugin in a real registry, and has the C++ driver run the `plugin` cases.
+
+Every call then passes through the bindings' own C++, as TensorRT's would. Arguments: a value of
+--device, and `all` or `none`.
+"""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from plugbench.device import discovery
+from plugbench.families import catalog
+from plugbench.hosts import HOSTS
+from plugbench.hosts.plugin import PluginInstance, text_field
+from plugbench.pipeline import Settings, run_case
+from plugbench.trt import loading
+
+if importlib.util.find_spec("tensorrt"):
+    runtime = importlib.import_module("tensorrt")
+else:
+    sys.path.append(str(Path(__file__).parent.parent / "scripts"))
+    runtime = importlib.import_module("tensorrt_lean_bindings")
+    importlib.import_module("bare_bindings").import_as_tensorrt()
+python_plugin = importlib.import_module("plugbench.trt.python_plugin")
+
+device = discovery.select(sys.argv[1])[0].open()
+assert python_plugin.registered(device.native) is python_plugin.registered(device.native)
+print("registered")
+if sys.argv[2] == "all":
+    registry = loading.library_behind(runtime).getPluginRegistry()
+    creator = device.native.pb_tensorrt_find(registry, python_plugin.NAME.encode(), b"1", b"")
+    HOSTS["plugin"] = lambda name, *rest: PluginInstance(creator, [text_field(name, "1")], *rest)
+    cases = catalog.select(catalog.all_cases(), "/plugin/")
+    outcomes = [run_case(case, device, Settings(quick=True)) for case in cases]
+    assert [outcome for outcome in outcomes if not outcome.as_predicted] == []
+    ran = [outcome.hosting.interface for outcome in outcomes if outcome.verdict != "skipped"]
+    print(f"{len(ran)} cases as predicted, as an {', '.join(set(ran))}")
