@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import bare_bindings
+from commands import ROOT
 from plugbench import provenance
 from plugbench.device import abi, discovery
 from plugbench.errors import CannotRun
@@ -31,17 +32,18 @@ def headers():
 
 
 @pytest.fixture(scope="session")
-def compile_with_headers(headers):
+def header_flags(headers):
     root = Path(os.environ.get("TENSORRT_ROOT") or "/usr/local/tensorrt")
     folders = [root, root / "include", *root.glob("include/*-gnu"), Path("/opt/tensorrt/include")]
-    flags = [flag for folder in folders for flag in ("-isystem", folder)]
+    return [flag for folder in folders for flag in ("-isystem", folder)]
 
-    def run(*arguments):
-        compiler = os.environ.get("CXX", "c++")
-        warnings = ["-std=c++17", "-Wall", "-Wextra", "-Werror"]
-        subprocess.run([compiler, *warnings, *flags, *arguments], check=True)
 
-    return run
+@pytest.fixture(scope="session")
+def compile_with_headers(header_flags):
+    """Over host memory, and with warnings as errors."""
+    includes = [f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host", *header_flags]
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-Werror", *includes]
+    return lambda *arguments: subprocess.run([*command, *arguments], check=True)
 
 
 def _has(module):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from commands import ROOT, plugbench
+from commands import plugbench
 from plugbench.device import discovery
 from plugbench.diagnose import verdicts
 from plugbench.diagnose.diagnosis import ONE_LINE
@@ -160,8 +160,7 @@ def test_the_one_line_compiles_and_tells_the_causes_apart(compile_with_headers, 
         "  {{2, {1, 64}}, nvinfer1::DataType::kINT32, {}, 1},\n"
         f"  {{{{3, {{1, 128, 4096}}}}, nvinfer1::DataType::kHALF, {{}}, 1}}}};\n{ONE_LINE}\n}}\n"
     )
-    includes = [f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host"]
-    compile_with_headers(*includes, tmp_path / "line.cpp", "-o", tmp_path / "line")
+    compile_with_headers(tmp_path / "line.cpp", "-o", tmp_path / "line")
     printed = subprocess.check_output([tmp_path / "line"], text=True)
     assert printed == "type 1, format 0, 64 ids, 128 rows\n"
 

@@ -137,7 +137,7 @@ def test_a_failed_build_carries_tensorrts_own_message(engines, network):
 
 def test_a_truncated_engine_is_an_error_and_no_crash(engines, network):
     whole = engines.builder.build(network())
-    with pytest.raises(BuildError, match="could not load the engine: .*Error"):
+    with pytest.raises(BuildError, match=r"could not load the engine: .*Error"):
         engines.load(whole[: len(whole) // 2])
     assert isinstance(engines.load(whole).reformats, tuple)
 

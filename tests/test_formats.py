@@ -81,7 +81,7 @@ def converted(cpu, outer, shape, source, target, nbytes):
 
     def host(name, plan, device, memory):
         instance = Scripted(script, device, memory, staged[1].nbytes)
-        instance.staged = lambda: staged
+        instance.tensors_staged = lambda: staged
         return instance
 
     def predict(case, plan):

@@ -58,11 +58,8 @@ def test_an_unknown_variant_is_an_error_that_names_it(cpu):
 
 @pytest.fixture(scope="module")
 def foreign_library(compile_with_headers, tmp_path_factory):
-    path, native = tmp_path_factory.mktemp("foreign") / "foreign.so", ROOT / "plugin_src"
-    includes = [f"-I{native}", f"-I{native}/tensorrt/host"]
-    compile_with_headers(
-        *includes, "-shared", "-fPIC", ROOT / "tests/foreign_plugins.cpp", "-o", path
-    )
+    path = tmp_path_factory.mktemp("foreign") / "foreign.so"
+    compile_with_headers("-shared", "-fPIC", ROOT / "tests/foreign_plugins.cpp", "-o", path)
     library = ctypes.CDLL(path)
     library.creator_of.restype = ctypes.c_void_p
     return library

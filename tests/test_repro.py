@@ -12,16 +12,16 @@ SOURCE = ROOT / "plugin_src" / "repro" / "half_zeros.cpp"
 
 
 @pytest.fixture(scope="module")
-def cuda():
-    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
-    return Path(nvcc or pytest.skip("needs the CUDA toolkit")).resolve().parent.parent
+def nvcc():
+    found = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    return found or pytest.skip("needs the CUDA toolkit")
 
 
 @pytest.fixture(scope="module")
-def compiled(compile_with_headers, cuda, tmp_path_factory):
+def compiled(header_flags, nvcc, tmp_path_factory):
     path = tmp_path_factory.mktemp("repro") / "half_zeros.o"
-    includes = [cuda / "include", *cuda.glob("targets/*/include")]
-    compile_with_headers(*(f"-isystem{folder}" for folder in includes), "-c", SOURCE, "-o", path)
+    warnings = ["-Xcompiler", "-Wall,-Wextra,-Werror"]
+    subprocess.run([nvcc, *warnings, *header_flags, "-c", SOURCE, "-o", path], check=True)
     return path
 
 
@@ -32,12 +32,12 @@ def test_it_compiles_with_nothing_of_plugbenchs(compiled):
 
 @pytest.mark.tensorrt("reproducer")
 def test_it_shows_half_zeros_from_either_cause_and_passes_with_the_fix(
-    default_engines, compiled, cuda
+    default_engines, compiled, nvcc
 ):
     mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
     library = Path(next(path for path in mapped if "/libnvinfer.so" in path))
     program = compiled.with_suffix("")
-    link = [cuda / "bin" / "nvcc", compiled, "-Xlinker", f"{library},-rpath,{library.parent}"]
+    link = [nvcc, compiled, "-Xlinker", f"{library},-rpath,{library.parent}"]
     subprocess.run([*link, "-o", program], check=True)
     runs = {
         flags: subprocess.Popen([program, *flags.split()], stdout=subprocess.PIPE, text=True)

@@ -32,7 +32,7 @@ def test_an_import_that_fails_names_the_cause_and_the_fix(tmp_path, monkeypatch,
 
 
 def test_a_library_with_no_adapter_says_how_to_get_one():
-    with pytest.raises(CannotRun, match="without TensorRT's headers. Set TENSORRT_ROOT"):
+    with pytest.raises(CannotRun, match=r"without TensorRT's headers. Set TENSORRT_ROOT"):
         adapter.require_headers(SimpleNamespace())
 
 

@@ -35,7 +35,7 @@ def test_a_bad_variant_costs_its_own_case_only(device_name, action, kind):
 
 
 def test_a_large_case_on_cpu_is_given_time_for_its_size():
-    small, large = catalog.select(catalog.all_cases(), "tuned/.*/fp16/(1x1|64x8192)x4096")
+    small, large = catalog.select(catalog.all_cases(), "tuned/direct/fp16/(1x1|64x8192)x4096")
     assert [Runner(CPU).seconds_allowed(case) for case in (small, large)] == [30, 190]
 
 

@@ -15,8 +15,8 @@ from plugbench.diagnose.experiments import OUTPUTS
 from plugbench.diagnose.glimpse import Corners
 from plugbench.errors import CannotRun, VariantError
 from plugbench.families import catalog
+from plugbench.hosts import HOSTS
 from plugbench.hosts.base import Instance
-from plugbench.hosts.direct import DirectInstance
 from plugbench.pipeline import Settings
 from plugbench.plan import Plan
 from plugbench.result import Outcome
@@ -65,7 +65,7 @@ def observe(case: Case, device: Device, settings: Settings) -> Trial:
     examined: list[Trial] = []
 
     def examine(bench: Bench, instance: Instance, verifier: Verifier) -> None:
-        addresses = {**bench.addresses, **instance.addresses_given()}
+        addresses = {**bench.addresses, **instance.addresses_staged()}
         examined.append(
             Trial(
                 outcome=_NOT_RUN,
@@ -91,7 +91,7 @@ def ask_only(case: Case, _device: Device, _settings: Settings) -> Trial:
     plan, cpu = catalog.plan(case), Cpu()
     addresses = {tensor.name: (1 + n) << 48 for n, tensor in enumerate(plan.tensors)}
     with contextlib.suppress(CannotRun, VariantError):
-        instance = DirectInstance(catalog.native_name(case), plan, cpu, Memory(cpu))
+        instance = HOSTS[case.host](catalog.native_name(case), plan, cpu, Memory(cpu))
         with contextlib.closing(instance):
             instance.bind(addresses, 0)
             return Trial(outcome=_NOT_RUN, asked=_asked(plan, cpu, instance, addresses, dry=True))

@@ -122,7 +122,7 @@ def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Verdict
         )
     if same:
         return Verdict(guilty=False, evidence=(f"The outcome is the same for: {'; '.join(same)}.",))
-    blocked = observations[0] if not observations[0].arrived else own[0]
+    blocked = own[0] if own else observations[0]
     return Verdict(guilty=None, reason=f"No experiment on it ran. {why_not_run(blocked)}")
 
 

@@ -27,14 +27,14 @@ class Instance(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def staged(self) -> tuple[Tensor, ...]:
+    def tensors_staged(self) -> tuple[Tensor, ...]:
         """The tensors that the latest launch gave the variant in buffers other than those bound."""
         return ()
+
+    def addresses_staged(self) -> Mapping[str, int]:
+        """Of those tensors, by name."""
+        return {}
 
     def hosting(self) -> Hosting | None:
         """Of the latest launch, if the variant ran as a plugin."""
         return None
-
-    def addresses_given(self) -> Mapping[str, int]:
-        """Of the staged tensors."""
-        return {}

@@ -77,14 +77,14 @@ class WatchedInstance(Instance):
             moved = bool(tensor.elements) and address != self._addresses[tensor.name]
             yield tensor, address, moved or tensor.type_and_format != declared.type_and_format
 
-    def staged(self) -> tuple[Tensor, ...]:
+    def tensors_staged(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor, _, is_staged in self._seen() if is_staged)
 
-    def addresses_given(self) -> Mapping[str, int]:
+    def addresses_staged(self) -> Mapping[str, int]:
         return {tensor.name: address for tensor, address, is_staged in self._seen() if is_staged}
 
     def hosting(self) -> Hosting:
-        plan = replace(self._plan, staged=self.staged())
+        plan = replace(self._plan, staged=self.tensors_staged())
         moves = {
             write.region.nbytes: (write.source.tensor, write.tensor)
             for write in plan.writes

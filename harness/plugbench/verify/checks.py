@@ -57,7 +57,7 @@ class Verifier:
         bench.prepare(draw="decoy")
         instance.enqueue()
         instance.take_ignored_failure()
-        bench.plan = replace(bench.plan, staged=instance.staged())
+        bench.plan = replace(bench.plan, staged=instance.tensors_staged())
 
         loans = bench.memory.loans
         first = self._launch(FIRST_POISON, remember=True)
