@@ -90,7 +90,7 @@ def test_results_hold_no_path_and_cpu_results_are_ignored_by_git(measured):
 
 def test_a_partial_run_keeps_the_other_results(clone):
     before = figures(clone, "cold_time")
-    assert asv("run", "-b", "tuned/.*/half/1x1x4096$", cwd=clone).returncode == 0
+    assert asv("run", "-b", "tuned/direct/half/1x1x4096$", cwd=clone).returncode == 0
     after = figures(clone, "cold_time")
     assert after.pop("update_inputs/tuned/direct/fp16/1x1x4096") > 0
     assert after == before

@@ -10,7 +10,7 @@ from plugbench.device.discovery import CPU
 from plugbench.families import catalog
 from plugbench.runner import Runner
 
-THREE = "/(memcpy|corrected|tuned)/.*/fp16/1x1x4096"
+THREE = "/(memcpy|corrected|tuned)/direct/fp16/1x1x4096"
 
 
 def run(device_name, sabotage, *arguments, pattern=THREE):

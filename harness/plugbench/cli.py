@@ -19,7 +19,7 @@ from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
 from plugbench.pipeline import CPU_MAX_TENSOR_BYTES, Settings
 from plugbench.report import diagnosis, document, tables
-from plugbench.report.progress import run_with_progress
+from plugbench.report.progress import busy, run_with_progress
 from plugbench.result import Result
 from plugbench.runner import Runner, exit_status
 
@@ -238,7 +238,7 @@ def diagnose_variant(
     chosen, *others = _devices(device)
     if others:
         raise UsageError("A diagnosis runs on one GPU. Give its number, as in --device 0.")
-    with Runner(chosen, Settings(seed=seed)) as runner:
+    with Runner(chosen, Settings(seed=seed)) as runner, busy("Running the experiments"):
         found = diagnose(question, runner, host)
     if as_json:
         _print_json(found.to_json())

@@ -33,7 +33,7 @@ class _Inquiry:
     def conduct(self, host: str | None) -> Diagnosis:
         control, no_engine = self._control(host)
         others = experiments.against(control.experiment, self._question)
-        # With no control there is nothing to compare with, and a hang would be waited out each time.
+        # With no control there is nothing to compare, and a hang would be waited out each time.
         observations = [control, *map(self._observe, others if control.asked else ())]
         environment = self._runner.environment
         suspects = verdicts.judge(observations, on_gpu=environment.gpu_index is not None)

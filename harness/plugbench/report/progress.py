@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -27,6 +28,12 @@ def run_with_progress(runner: Runner, cases: Sequence[Case]) -> list[Result]:
             progress.update(task, description=case.id, completed=len(results))
             results.append(runner.run(case))
     return results
+
+
+def busy(text: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, and nothing elsewhere."""
+    out = console(stderr=True)
+    return out.status(text) if out.is_terminal else nullcontext()
 
 
 def _logged(cases: Sequence[Case], device: str) -> Iterator[Case]:

@@ -161,7 +161,7 @@ def _row(result: Result) -> dict[str, str | Text]:
     for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
         speed = outcome.metric(metric)
         row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
-    if outcome.hosting and outcome.hosting.reformats is not None:
+    if outcome.hosting and outcome.hosting.given and outcome.hosting.reformats is not None:
         row.update(given=outcome.hosting.summary, reformats=str(len(outcome.hosting.reformats)))
     notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
     if not outcome.as_predicted:
