@@ -100,10 +100,14 @@ def test_what_the_verdicts_leave_out_is_also_found(ask):
     assert "-4 GiB of 4 GiB" in larger
 
 
-def test_an_early_copy_shows_in_the_printed_rows(ask):
+def test_a_copy_on_another_stream_is_named_and_on_a_gpu_shows_in_the_rows(ask):
+    found = ask("wrong_stream")
+    verdict = found.suspects["cuda-copy"]
+    assert "name a stream other than" in (verdict.reason or " ".join(verdict.evidence))
     if not ask.on_gpu:
-        pytest.skip("needs a GPU: only that has streams")
-    symptom = ask("wrong_stream").to_json()["symptom"]
+        assert found.symptom is None
+        return
+    symptom = found.to_json()["symptom"]
     assert symptom["out"]["values"] == [["0.0000"] * 6] * 6 != symptom["in"]["values"]
 
 

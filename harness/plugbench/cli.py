@@ -31,6 +31,12 @@ _dtype = click.option(
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 _seed = click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
+_max_mib = click.option(
+    "--max-mib",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Skip cases with a larger tensor. [default: {CPU_MAX_TENSOR_BYTES >> 20} on cpu]",
+)
 _verbose = click.option("-v", "--verbose", is_flag=True, help="Spell out every finding.")
 
 
@@ -98,12 +104,7 @@ def list_cases(pattern: str, only_dtypes: tuple[str, ...], as_json: bool) -> Non
     show_default=True,
     help="After this a case counts as hung; large ones get longer on cpu.",
 )
-@click.option(
-    "--max-mib",
-    type=click.IntRange(1),
-    metavar="N",
-    help=f"Skip cases with a larger tensor. [default: {CPU_MAX_TENSOR_BYTES >> 20} on cpu]",
-)
+@_max_mib
 @_verbose
 @_json
 def run(
@@ -211,6 +212,7 @@ def report(
     help="[default: engine, or direct if TensorRT cannot build one]",
 )
 @_seed
+@_max_mib
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
 @_json
 def diagnose_variant(
@@ -220,6 +222,7 @@ def diagnose_variant(
     device: str | None,
     host: str | None,
     seed: int,
+    max_mib: int | None,
     markdown: bool,
     as_json: bool,
 ) -> None:
@@ -238,7 +241,8 @@ def diagnose_variant(
     chosen, *others = _devices(device)
     if others:
         raise UsageError("A diagnosis runs on one GPU. Give its number, as in --device 0.")
-    with Runner(chosen, Settings(seed=seed)) as runner, busy("Running the experiments"):
+    settings = Settings(seed=seed, max_tensor_bytes=max_mib and max_mib << 20)
+    with Runner(chosen, settings) as runner, busy("Running the experiments"):
         found = diagnose(question, runner, host)
     if as_json:
         _print_json(found.to_json())

@@ -95,7 +95,7 @@ def _check_runnable(plan: Plan, prediction: Prediction, device: Device, settings
     if limit and largest > limit:
         raise CannotRun(
             f"A tensor of {format_bytes(largest)} is over the limit of {format_bytes(limit)}; "
-            "`plugbench run --max-mib` raises it."
+            "`--max-mib` raises it for `run` and `diagnose`."
         )
 
 

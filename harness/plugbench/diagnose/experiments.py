@@ -72,11 +72,15 @@ class Experiment:
     """The one that a changed outcome convicts; None for a control."""
     control: "Experiment | None" = None
 
+    @property
+    def when(self) -> str:
+        return f"With {self.change}" if self.suspect else "In the control"
+
 
 def control(question: Question, *, in_engine: bool) -> Experiment:
     """Linear fp16 of rank 3, with an id for each row."""
     host = "engine.pinned" if in_engine else "direct"
-    return Experiment(change="none (the control)", case=question.case(host))
+    return Experiment(change="the control", case=question.case(host))
 
 
 def against(base: Experiment, question: Question) -> Iterator[Experiment]:

@@ -126,11 +126,9 @@ class _Inquiry:
                 key = finding.tensor, finding.kind
                 if finding.tensor not in (self._output, None) and key not in seen:
                     seen.add(key)
-                    experiment = observation.experiment
-                    when = f"With {experiment.change}" if experiment.suspect else "In the control"
                     flags = [flag for flag, name in OUTPUTS.items() if name == finding.tensor]
                     more = "".join(f" `--output {flag}` judges it." for flag in flags)
-                    yield f"{when}, {finding.kind}: {finding.message}{more}"
+                    yield f"{observation.experiment.when}, {finding.kind}: {finding.message}{more}"
 
     def _at_a_large_size(self, control: Observation) -> Iterator[str]:
         if control.size == "right" and self._question.as_meant != _LARGE:

@@ -89,6 +89,7 @@ _NOT_RUN = Outcome(verdict="skipped", as_predicted=True, reason="Nothing was car
 def ask_only(case: Case, _device: Device, _settings: Settings) -> Trial:
     """Notes the calls of the host build and carries out none, so the tensors need no memory."""
     plan, cpu = catalog.plan(case), Cpu()
+    cpu.stream = 1  # any but the default one
     addresses = {tensor.name: (1 + n) << 48 for n, tensor in enumerate(plan.tensors)}
     with contextlib.suppress(CannotRun, VariantError):
         instance = HOSTS[case.host](catalog.native_name(case), plan, cpu, Memory(cpu))

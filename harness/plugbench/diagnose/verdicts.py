@@ -37,6 +37,10 @@ class Observation:
         return frozenset(f.kind for f in findings if f.tensor in (self.output, None))
 
     @property
+    def messages(self) -> list[str]:
+        return [f.message for f in self.trial.outcome.findings if f.tensor == self.output]
+
+    @property
     def size(self) -> str | None:
         """How the bytes asked for compare with the buffer's, if that is known."""
         if not self.asked or self.asked.bytes_asked is None:
@@ -66,7 +70,7 @@ class Observation:
 
     def outcome_text(self) -> str:
         if self.kinds is None:
-            return f"{self.size} bytes asked for; not carried out" if self.size else "not run"
+            return "not carried out"
         if not self.kinds:
             return "right"
         kinds = ", ".join(sorted(self.kinds))
@@ -76,11 +80,9 @@ class Observation:
         return f"{kinds}: {share} right"
 
     def sentence(self) -> str:
-        change = self.experiment.change if self.experiment.suspect else "no change"
         facts = [f"given {self.asked.given}"] if self.asked else []
         facts += [f"asked for {self.asked_text()}"] * bool(self.size)
-        outcome = "not carried out" if self.kinds is None else self.outcome_text()
-        return f"With {change}: {'; '.join([*facts, outcome])}."
+        return f"{self.experiment.when}: {'; '.join([*facts, self.outcome_text()])}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +123,10 @@ def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Verdict
             guilty=True, evidence=tuple(o.sentence() for o in evidence), shown_by=changed
         )
     if same:
-        return Verdict(guilty=False, evidence=(f"The outcome is the same for: {'; '.join(same)}.",))
+        what = "The outcome" if observations[0].arrived else "What it asks for"
+        return Verdict(
+            guilty=False, evidence=(f"{what} is as in the control for: {'; '.join(same)}.",)
+        )
     blocked = own[0] if own else observations[0]
     return Verdict(guilty=None, reason=f"No experiment on it ran. {why_not_run(blocked)}")
 
@@ -145,13 +150,15 @@ def _by_size(control: Observation) -> Verdict:
 
 
 def _by_arrival(control: Observation, *, on_gpu: bool) -> Verdict:
+    elsewhere = ["Its calls name a stream other than the one it is given."] * bool(
+        control.asked and control.asked.on_other_stream
+    )
     if not control.asked or not control.arrived or control.kinds is None:
-        return Verdict(guilty=None, reason=f"The control did not run. {why_not_run(control)}")
+        reason = " ".join(["The control was not carried out.", why_not_run(control), *elsewhere])
+        return Verdict(guilty=None, reason=reason)
     is_sized_right = not _by_size(control).guilty
     if "stream-order" in control.kinds or (control.kinds and is_sized_right):
-        evidence = [f.message for f in control.trial.outcome.findings if f.tensor == control.output]
-        evidence = [control.sentence(), *evidence]
-        evidence += ["Its calls name a stream other than its own."] * control.asked.on_other_stream
+        evidence = [control.sentence(), *control.messages, *elsewhere]
         evidence += [f"CUDA returns {failure}." for failure in control.asked.failures]
         return Verdict(guilty=True, evidence=tuple(evidence), shown_by=(control,))
     if not on_gpu:

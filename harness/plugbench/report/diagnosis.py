@@ -85,9 +85,12 @@ def _symptom(symptom: Observation, source: str) -> Iterator[Block]:
     yield Paragraph(f"{symptom.sentence()} On zeroed memory, as fresh memory is, it prints as:")
     corners = symptom.trial.corners
     yield Code([*_printed("in", corners[source]), *_printed("out", corners[symptom.output])])
-    findings = [f.message for f in symptom.trial.outcome.findings if f.tensor == symptom.output]
-    if findings:
-        yield Paragraph(f"On poisoned memory: {' '.join(findings)}")
+    if source == "ids":
+        yield Paragraph(
+            "The five new ids of a row should be zeros, so zeroed memory cannot test them."
+        )
+    if symptom.messages:
+        yield Paragraph(f"On poisoned memory: {' '.join(symptom.messages)}")
 
 
 def _printed(label: str, corners: Corners) -> Iterator[str]:
@@ -122,10 +125,12 @@ def _experiments(observations: Sequence[Observation]) -> Iterator[Block]:
         )
         for o in observations
     ]
-    yield Table(("change", "host", "given", "bytes asked for", "outcome"), rows)
+    yield Table(("experiment", "host", "given", "bytes asked for", "outcome"), rows)
     reasons: dict[str, list[str]] = {}
     for observation in observations:
         if observation.kinds is None:
             reasons.setdefault(why_not_run(observation), []).append(observation.experiment.change)
     if reasons:
-        yield Bullets([f"Not run ({'; '.join(which)}): {why}" for why, which in reasons.items()])
+        yield Bullets(
+            [f"Not carried out ({'; '.join(which)}): {why}" for why, which in reasons.items()]
+        )
