@@ -198,6 +198,8 @@ _Record = TypeVar(
 _JSON_TYPES: dict[object, type | UnionType] = {
     **{plain: plain for plain in (str, int, bool, str | None, int | None)},
     **dict.fromkeys((Kind, Role, Verdict), str),
+    list[int]: list,
+    list[str] | None: list | None,
     float: float | int,
     float | None: float | int | None,
 }

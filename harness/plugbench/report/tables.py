@@ -157,7 +157,7 @@ def _row(result: Result) -> dict[str, str | Text]:
         mark = "*" if timing and _is_ungated(result, timing) else ""
         row[name] = format_seconds(timing.median) + mark if timing else "-"
         if cost is not None:
-            row[f"+{name}"] = f"{cost * 1e6:+.2f} µs"
+            row[f"+{name}"] = f"{round(cost * 1e6, 2) or 0:+.2f} µs"
     for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
         speed = outcome.metric(metric)
         row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"

@@ -35,6 +35,8 @@ class Builder:
                 f"TensorRT {trt.__version__} cannot start a builder. Its libraries must all be of "
                 f"that version, and for a CUDA that the driver runs. It says: {log.take()}"
             ) from error
+        # Shared, so that every variant gets the same reformat kernels and their times compare.
+        self._timings = self._builder.create_builder_config().create_timing_cache(b"")
 
     def build(self, wanted: Network) -> bytes:
         """Raises BuildError."""
@@ -55,6 +57,8 @@ class Builder:
             config.add_optimization_profile(profile)
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
         config.set_tactic_sources(0)  # no layer here needs cuBLAS or cuDNN
+        config.set_timing_cache(self._timings, False)
+        config.avg_timing_iterations = 8  # on one timing, a much slower reformat sometimes wins
         if not strong and (wanted.fp16_flag or wanted.pins):
             has_bf16 = any(port.dtype == dtypes.BF16 for port in wanted.inputs)
             versions.allow_16_bits(config, bf16=has_bf16)
