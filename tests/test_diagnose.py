@@ -166,7 +166,7 @@ def test_the_one_line_compiles_and_tells_the_causes_apart(compile_with_headers, 
     )
     compile_with_headers(tmp_path / "line.cpp", "-o", tmp_path / "line")
     printed = subprocess.check_output([tmp_path / "line"], text=True)
-    assert printed == "type 1, format 0, 64 ids, 128 rows\n"
+    assert printed == "type 1, format 0, rank 3, 64 ids, 128 rows\n"
 
 
 @pytest.mark.parametrize("text", ["1X128X4096", "[1, 128, 4096]", " 1×128×4096 ", "(1,128,4096)"])

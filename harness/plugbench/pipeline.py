@@ -132,11 +132,8 @@ def _verify_and_time(
         timer = Timer(device, instance.enqueue, plan.traffic_bytes, quick=settings.quick)
         timings = _time(verifier, timer, graph=isinstance(device, Gpu) and instance.is_capturable)
     except (VariantError, CaptureError) as error:
-        return _failed(
-            case,
-            plan,
-            Finding(kind="error", message=f"The variant failed: {str(error).rstrip('.')}."),
-        )
+        message = f"The variant failed: {str(error).rstrip('.')}."
+        return _failed(case, plan, Finding(kind="error", message=message))
     except MemoryError as error:
         raise CannotRun(f"{too_large} An allocation failed all the same.") from error
 

@@ -22,13 +22,13 @@ FIXES: dict[Suspect, str] = {
 }
 
 ONE_LINE = (
-    'printf("type %d, format %d, %ld ids, %ld rows\\n", (int)inputDesc[1].type, '
-    "(int)inputDesc[1].format, (long)inputDesc[0].dims.d[1], "
-    "(long)inputDesc[1].dims.d[inputDesc[1].dims.nbDims - 2]);"
+    '{ auto& h = inputDesc[1]; printf("type %d, format %d, rank %d, %ld ids, %ld rows\\n", '
+    "(int)h.type, (int)h.format, h.dims.nbDims, (long)inputDesc[0].dims.d[1], "
+    "(long)h.dims.d[h.dims.nbDims - 2]); }"
 )
 ITS_READING = (
     "Any type but 1 (fp16; 0 is fp32), or any format but 0, means formats. "
-    "Fewer ids than rows means dimensions."
+    "Any rank but 3, or fewer ids than rows, means dimensions."
 )
 
 

@@ -44,11 +44,12 @@ _NEVER_READ = (
     Tensor(name="best_candidate", dtype=INT64, shape=(1,), direction="in"),
 )
 
-# Of the hidden states: one long sequence, a batch of short ones, and packed tokens.
+# Of the hidden states: one long sequence, a batch of short ones, and packed tokens. The usual
+# shapes are large enough for the builder's timing to tell its reformat kernels apart.
 _PROFILES = (
-    Profile((1, 0, 4096), (1, 128, 4096), (1, 8192, 4096)),
-    Profile((1, 1, 4096), (8, 128, 4096), (64, 128, 4099)),
-    Profile((1, 4096), (128, 4096), (8192, 4096)),
+    Profile((1, 0, 4096), (1, 2048, 4096), (1, 8192, 4096)),
+    Profile((1, 1, 4096), (16, 128, 4096), (64, 128, 4099)),
+    Profile((1, 4096), (2048, 4096), (8192, 4096)),
 )
 
 
@@ -83,9 +84,8 @@ def _profiles(shape: Shape) -> tuple[Profile, Profile]:
     *batch, rows, width = shape.hidden
     rows = min(rows, shape.ids_per_row, 128)
     small = Shape((*(min(n, 1) for n in batch), rows, width), rows)
-    return Profile(small.ids, small.ids, shape.ids), Profile(
-        small.hidden, small.hidden, shape.hidden
-    )
+    ids = Profile(small.ids, small.ids, shape.ids)
+    return ids, Profile(small.hidden, small.hidden, shape.hidden)
 
 
 def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
@@ -143,10 +143,8 @@ def _ids(variant: str, plan: Plan) -> Prediction:
     if variant != "as_reported":
         return Prediction(bytes_correct=needed)
     # In one block, only the first row lands where it belongs.
-    copied, first_row = (
-        ids.elements * plan.terms.widest_int.itemsize,
-        ids.shape[1] * ids.dtype.itemsize,
-    )
+    copied = ids.elements * plan.terms.widest_int.itemsize
+    first_row = ids.shape[1] * ids.dtype.itemsize
     shown: dict[Kind, bool] = {
         "unwritten": copied < needed,
         "wrong-values": copied > first_row,

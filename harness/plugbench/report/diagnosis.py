@@ -18,7 +18,8 @@ _VERDICTS = {
 def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
     question = diagnosis.question
     yield Heading(f"{question.variant}: the {question.output} output at {question.shape}", level=1)
-    yield Paragraph(f"{_conclusion(diagnosis)} {_setting(diagnosis)}")
+    yield Paragraph(_conclusion(diagnosis))
+    yield Paragraph(_setting(diagnosis))
     if diagnosis.symptom:
         yield from _symptom(diagnosis.symptom, question.output)
     yield from _experiments(diagnosis.observations)

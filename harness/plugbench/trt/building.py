@@ -58,7 +58,6 @@ class Builder:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
         config.set_tactic_sources(0)  # no layer here needs cuBLAS or cuDNN
         config.set_timing_cache(self._timings, False)
-        config.avg_timing_iterations = 8  # on one timing, a much slower reformat sometimes wins
         if not strong and (wanted.fp16_flag or wanted.pins):
             has_bf16 = any(port.dtype == dtypes.BF16 for port in wanted.inputs)
             versions.allow_16_bits(config, bf16=has_bf16)
