@@ -11,7 +11,7 @@ from plugbench.errors import UsageError
 
 Noise = Literal["bits", "convertible", "positive"]
 """What an input may hold: any bits; only floats that survive a round trip through fp16 or fp32,
-which are those of 11 digits from 2⁻⁷ to 2; or only the positive ones among those."""
+which are those of 11 significant bits from 2⁻⁷ to 2; or only the positive ones among those."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,17 @@ from plugbench.trt import adapter
 class Log(trt.ILogger):
     def __init__(self, native: ctypes.CDLL) -> None:
         trt.ILogger.__init__(self)
-        self._native = native
+        self._native, levels = native, trt.ILogger.Severity
+        self._error_levels = levels.INTERNAL_ERROR, levels.ERROR
+        self._warning_level = levels.WARNING
         self._errors: list[str] = []
         self._warnings: list[str] = []
 
     def log(self, severity: trt.ILogger.Severity, msg: str) -> None:
-        if int(severity) <= int(trt.ILogger.Severity.ERROR):
+        # TensorRT also logs while Python shuts down, when globals and builtins are gone.
+        if severity in self._error_levels:
             self._errors.append(msg)
-        elif severity == trt.ILogger.Severity.WARNING:
+        elif severity == self._warning_level:
             self._warnings[:] = [msg]
 
     def take(self) -> str:
