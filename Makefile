@@ -2,6 +2,7 @@
 # make test                       set up, then the tests; ARGS="-k asv" goes to pytest
 # make bench PYTHON=/path/python  use that environment, and keep its tensorrt and torch
 # make bench TENSORRT=10.3        choose the TensorRT of the environment made here
+# make bench TENSORRT_ROOT=/path  build the C++ plugin with the headers there
 
 ifdef PYTHON
 python := "$(if $(filter ~/%,$(PYTHON)),$(HOME)$(PYTHON:~%=%),$(PYTHON))"
@@ -30,7 +31,7 @@ lint: $(environment)
 	$(python) -c "from clang_format import clang_format; clang_format()" --dry-run --Werror \
 		$$(find plugin_src benchmarks tests -regex '.*\.\(cpp\|cu\|cuh\|h\)')
 
-# The figures of docs/performance.md. Needs a GPU.
+# The figures of docs/performance.md. Needs a GPU, and for the last part TensorRT.
 targets: $(environment)
 	@$(install) --extra peers
 	$(python) benchmarks/peers/targets.py $(ARGS)

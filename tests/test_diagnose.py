@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from commands import plugbench
+from commands import ROOT, plugbench
 from plugbench.device import discovery
 from plugbench.diagnose import verdicts
 from plugbench.diagnose.diagnosis import ONE_LINE
@@ -167,6 +167,10 @@ def test_the_one_line_compiles_and_tells_the_causes_apart(compile_with_headers, 
     compile_with_headers(tmp_path / "line.cpp", "-o", tmp_path / "line")
     printed = subprocess.check_output([tmp_path / "line"], text=True)
     assert printed == "type 1, format 0, rank 3, 64 ids, 128 rows\n"
+
+
+def test_the_docs_give_the_same_line():
+    assert ONE_LINE in (ROOT / "docs" / "diagnosis.md").read_text()
 
 
 @pytest.mark.parametrize("text", ["1X128X4096", "[1, 128, 4096]", " 1×128×4096 ", "(1,128,4096)"])

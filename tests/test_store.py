@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from plugbench.errors import UsageError
 
 # Ten lines of a real run. Every later release must open it whole, so never edit it.
 VERSION_1 = ROOT / "tests" / "formats" / f"version-1{store.SUFFIX}"
+WITH_PLUGINS = VERSION_1.with_name(f"version-1-plugins{store.SUFFIX}")  # six more, likewise
 
 
 @pytest.fixture
@@ -36,6 +38,15 @@ def test_version_1_opens_whole(results):
     lines = [json.loads(line) for line in VERSION_1.read_text().splitlines()[1:]]
     assert len(lines) == 10
     assert [result.to_json() for result in results] == lines
+
+
+def test_version_1_with_plugins_opens_whole_and_shows_what_they_were_given(machine):
+    lines = [json.loads(line) for line in WITH_PLUGINS.read_text().splitlines()[1:]]
+    assert len(lines) == 6
+    assert json.loads(json.dumps([r.to_json() for r in store.read(WITH_PLUGINS)])) == lines
+    shutil.copy(WITH_PLUGINS, machine)
+    row = r"^tuned +fp16 +1x128x4096 +fp32 -> fp32 +correct .* 4 +\+10.41 µs +\+7.95 µs$"
+    assert re.search(row, report(machine).stdout, re.M)
 
 
 def test_every_committed_results_file_opens():
