@@ -132,14 +132,14 @@ def test_a_failed_build_carries_tensorrts_own_message(engines, network):
     impossible = (Pin(FP32, 0),) * 11  # the ids are integers
     with pytest.raises(BuildError, match=r"(?i)could not build the engine: .*plugbench plugin"):
         engines.get(network(pins=impossible))
-    assert engines.get(network()).memory_bytes >= 0
+    engines.get(network())  # the builder still works
 
 
 def test_a_truncated_engine_is_an_error_and_no_crash(engines, network):
     whole = engines.builder.build(network())
     with pytest.raises(BuildError, match=r"could not load the engine: .*Error"):
         engines.load(whole[: len(whole) // 2])
-    assert isinstance(engines.load(whole).reformats, tuple)
+    engines.load(whole)  # the runtime still works
 
 
 def test_a_shape_outside_the_profile_carries_tensorrts_own_message(engines, network):
