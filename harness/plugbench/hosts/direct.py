@@ -31,7 +31,7 @@ class DirectInstance(Instance):
                 raise CannotRun(f"The variant refuses: {refusal.decode()}.")
         sizes = (self._native.pb_workspace_bytes(self._handle, call) for _, call in self._calls)
         self.workspace_bytes = max(sizes)
-        self.is_capturable = self._native.pb_is_capturable(self._handle) and not plan.uses_graphs
+        self.is_capturable = self._variant.is_capturable and not plan.uses_graphs
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         for step, call in self._calls:
