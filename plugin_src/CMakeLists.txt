@@ -23,15 +23,32 @@ if(NOT tensorrt_headers)
   list(FILTER cpp_sources EXCLUDE REGEX "/tensorrt/[^/]*$")
 endif()
 
+# From the nvidia-nvtx wheel, which pip supplies to an isolated build; or else from a toolkit.
+file(GLOB nsight /opt/nvidia/nsight-*/*/target-linux-*/nvtx
+     /opt/nvidia/nsight-*/*/host/target-linux-*/nvtx)
+find_path(nvtx_headers nvtx3/nvToolsExt.h NO_CACHE
+          PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda ${nsight}
+          PATH_SUFFIXES nvidia/cu13/include nvidia/nvtx/include include)
+if(nvtx_headers)
+  # On their own, because the same folder may hold the headers of another CUDA version.
+  file(COPY ${nvtx_headers}/nvtx3 DESTINATION nvtx NO_SOURCE_PERMISSIONS)
+else()
+  message(STATUS "No NVTX headers: building without ranges inside native code")
+endif()
+
 function(add_plugbench_library name)
   add_library(${name} MODULE ${cpp_sources} ${ARGN})
   target_include_directories(${name} PRIVATE . ${PROJECT_BINARY_DIR})
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>)
   # Keep the static CUDA runtime private, so that it never meets torch's or TensorRT's.
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   if(tensorrt_headers)
     target_include_directories(${name} SYSTEM PRIVATE ${tensorrt_headers})
-    target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  endif()
+  if(nvtx_headers)
+    target_include_directories(${name} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/nvtx)
+    target_compile_definitions(${name} PRIVATE PLUGBENCH_NVTX)
   endif()
   install(TARGETS ${name} DESTINATION plugbench/lib)
 endfunction()

@@ -19,14 +19,14 @@ PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
     "__main__ cli asv_glue doctor",
     "report",
-    "diagnose",
-    "runner worker store provenance checkout",
+    "diagnose profile",
+    "runner worker store provenance checkout compare",
     "pipeline",
     "verify measure",
     "hosts families",
     "trt",
     "device",
-    "__init__ case dtypes errors formats plan ranges result setups units",
+    "__init__ case dtypes errors formats plan ranges records result setups trace units",
 )
 
 

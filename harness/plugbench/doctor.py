@@ -12,6 +12,7 @@ from plugbench.device import abi, discovery
 from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
 from plugbench.pipeline import Settings
+from plugbench.profile import nsys
 from plugbench.runner import Runner
 from plugbench.trt import adapter
 from plugbench.units import format_bytes
@@ -54,6 +55,8 @@ def examine() -> list[Item]:
         *items,
         _try("C++ plugin", _cpp_plugin),
         _try("TensorRT engine", _engine),
+        _try("nsys", _nsys),
+        _try("native ranges", native_ranges),
         _try("saving results", _checkout),
     ]
 
@@ -94,6 +97,20 @@ def _engine() -> str:
     except UsageError as error:
         raise UsageError("It needs a GPU. Without one, `diagnose` runs on `direct`.") from error
     return _trial(gpu, "engine.pinned")
+
+
+def _nsys() -> str:
+    found = nsys.find()
+    return f"{found.version}, at {found.path}"
+
+
+def native_ranges() -> str:
+    if not abi.library("cpu").pb_has_ranges():
+        raise UsageError(
+            "plugbench was built without NVTX's headers, which `profile` needs. Run "
+            "`pip install nvidia-nvtx`, and install plugbench again."
+        )
+    return "built with NVTX"
 
 
 def _gpu(gpu: discovery.DeviceInfo) -> Item:

@@ -5,6 +5,10 @@ class UsageError(ValueError):
     """Bad input or a missing part of the set-up. The message names the cause and the fix."""
 
 
+class NewerFormat(UsageError):
+    """A file was written by a later release, in a format that this one cannot read."""
+
+
 class HarnessError(RuntimeError):
     """A fault in plugbench itself, which must never read as a verdict on a variant."""
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from plugbench import hosts
+from plugbench import hosts, ranges
 from plugbench.case import Case
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
+from plugbench.device.pair import pair_of
 from plugbench.errors import BuildError, CannotRun, CaptureError, VariantError
 from plugbench.families import catalog
 from plugbench.families.base import Prediction
@@ -41,6 +42,8 @@ class Settings:
     timeout_seconds: float = 30.0
     max_tensor_bytes: int | None = None
     """None for no limit on a GPU, and CPU_MAX_TENSOR_BYTES on cpu."""
+    traced: bool = False
+    """Under a profiler: few samples, and the trace is saved after each case."""
 
 
 def run_case(
@@ -52,16 +55,21 @@ def run_case(
     """
     plan = catalog.plan(case)
     try:
+        if catalog.needs_peer(case):
+            device = pair_of(device)
         plan = catalog.plan(case, hosts.terms_of(case.host, device))
         _check_runnable(plan, catalog.predict(case, plan), device, settings)
         with (
-            nvtx_range(case.id),
+            ranges.case_range(case, plan.bytes_written()),
             contextlib.closing(Memory(device)) as memory,
             contextlib.closing(
                 HOSTS[case.host](catalog.native_name(case), plan, device, memory)
             ) as instance,
         ):
             outcome = _verify_and_time(case, plan, device, memory, instance, settings, examine)
+            for found in outcome.findings:
+                text = f"{found.kind}: {found.message}"
+                ranges.mark(text, found.bytes_affected, ranges.COLOURS["faulty"])
             return replace(outcome, hosting=instance.hosting())
     except BuildError as error:
         return _failed(case, plan, Finding(kind="error", message=str(error)))
@@ -121,16 +129,23 @@ def _verify_and_time(
     try:
         bench = Bench(plan, device, memory, seed=settings.seed, **sizes)
         verifier = Verifier(bench, instance)
-        with nvtx_range("verify"):
+        with nvtx_range("verify", plan.bytes_written()):
             verifier.verify()
         prediction = catalog.predict(case, bench.plan)  # now with what an engine really gave it
-        outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+        outcome = _judge_verified(plan, prediction, verifier)
         if examine:
             examine(bench, instance, verifier)
         if examine or outcome.reason:
             return outcome
-        timer = Timer(device, instance.enqueue, plan.traffic_bytes, quick=settings.quick)
-        timings = _time(verifier, timer, graph=isinstance(device, Gpu) and instance.is_capturable)
+        timer = Timer(
+            device,
+            instance.enqueue,
+            plan.traffic_bytes,
+            quick=settings.quick,
+            traced=settings.traced,
+        )
+        in_a_graph = isinstance(device, Gpu) and instance.is_capturable
+        timings = _time(plan, verifier, timer, graph=in_a_graph)
     except (VariantError, CaptureError) as error:
         message = f"The variant failed: {str(error).rstrip('.')}."
         return _failed(case, plan, Finding(kind="error", message=message))
@@ -138,10 +153,15 @@ def _verify_and_time(
         raise CannotRun(f"{too_large} An allocation failed all the same.") from error
 
     # The timed launches were checked too.
-    outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+    outcome = _judge_verified(plan, prediction, verifier)
     if outcome.reason:
         return outcome
     return _with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings)
+
+
+def _judge_verified(plan: Plan, prediction: Prediction, verifier: Verifier) -> Outcome:
+    outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+    return replace(outcome, strips=verifier.strips())
 
 
 def _judge(
@@ -170,7 +190,7 @@ def _summary(kinds: frozenset[Kind], bytes_correct: int) -> str:
     return f"{' and '.join(sorted(kinds)) or 'no finding'} with {bytes_correct:,} bytes right"
 
 
-def _time(verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing | None]:
+def _time(plan: Plan, verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing | None]:
     figures: dict[str, Callable[[], Timing | None]] = {
         "cold": partial(timer.cold, gate=not verifier.allocates)
     }
@@ -179,9 +199,9 @@ def _time(verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing 
     timings = {}
     for name, measure in figures.items():
         verifier.before_timing()
-        with nvtx_range(f"time {name}"):
+        with nvtx_range(f"time {name}", plan.traffic_bytes):
             timings[name] = measure()
-        with nvtx_range("verify"):
+        with nvtx_range("verify", plan.bytes_written()):
             verifier.after_timing()
     return timings
 

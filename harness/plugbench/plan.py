@@ -57,6 +57,8 @@ class Tensor:
     noise: Noise = "bits"
     profile: Profile | None = None
     """None for an engine that takes this shape alone."""
+    on_peer: bool = False
+    """On the second device, in a family that has one."""
 
     @property
     def elements(self) -> int:

@@ -43,4 +43,5 @@ def environment(device: DeviceInfo) -> Environment:
         python=platform.python_version(),
         plugbench=metadata.version("plugbench"),
         commit=commit(),
+        slot=device.slot,
     )

@@ -1,11 +1,11 @@
 """What came of running a case, and its JSON form."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
-from types import UnionType
-from typing import Any, Literal, TypeVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
-from plugbench.case import Case, Role
+from plugbench.case import Case
+from plugbench.records import build, checked, set_fields
 
 Kind = Literal[
     "unwritten",
@@ -67,6 +67,8 @@ class GpuState:
     temperature_c: int | None
     throttle_reasons: list[str] | None
     """All that were seen during the timing; None if NVML does not report them."""
+    busy: bool | None = None
+    """Whether another process had work on the GPU; None if that was not looked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +85,39 @@ class Environment:
     python: str
     plugbench: str
     commit: str | None
+    slot: int | None = None
+    """Which of several workers on the same hardware, as with `--device cpu:2`."""
+    peer: str | None = None
+    """The second device of a case that has two."""
+
+    @property
+    def label(self) -> str:
+        return device_label(self.gpu_index, self.slot)
+
+
+def device_label(gpu_index: int | None, slot: int | None) -> str:
+    """Tells the devices of one run apart.
+
+    >>> device_label(1, None), device_label(None, 1), device_label(0, 1)
+    ('GPU 1', 'cpu 1', 'GPU 0 worker 1')
+    """
+    if gpu_index is None:
+        return "cpu" if slot is None else f"cpu {slot}"
+    return f"GPU {gpu_index}" + ("" if slot is None else f" worker {slot}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strip:
+    """Where the damage lies in one output."""
+
+    tensor: str
+    bytes: int
+    cells: str
+    """The storage in equal parts: `.` right, `U` unwritten, `W` wrong, `u` and `w` in part so, and
+    a space where nothing is to be written."""
+    before: int
+    after: int
+    """Bytes written outside it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +161,12 @@ class Outcome:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     gpu_state: GpuState | None = None
     hosting: Hosting | None = None
+    strips: tuple[Strip, ...] = ()
+    """Of a case with findings, from the launch that got least right."""
+
+    @property
+    def was_busy(self) -> bool:
+        return bool(self.gpu_state and self.gpu_state.busy)
 
     def seconds(self, timing: str) -> float | None:
         return self.timings[timing].median if timing in self.timings else None
@@ -165,9 +206,10 @@ class Result:
                 name: {key: value for key, value in vars(timing).items() if key != "samples"}
                 for name, timing in outcome.timings.items()
             },
-            "gpu_state": asdict(outcome.gpu_state) if outcome.gpu_state else None,
+            "gpu_state": set_fields(outcome.gpu_state) if outcome.gpu_state else None,
             **({"hosting": asdict(outcome.hosting)} if outcome.hosting else {}),
-            "environment": asdict(self.environment),
+            **({"strips": [asdict(strip) for strip in outcome.strips]} if outcome.strips else {}),
+            "environment": set_fields(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),
         }
@@ -175,40 +217,18 @@ class Result:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
         nested = {
-            "findings": tuple(_build(Finding, item) for item in data["findings"]),
-            "timings": {name: _build(Timing, item) for name, item in data["timings"].items()},
-            "metrics": {name: _build(Metric, item) for name, item in data["metrics"].items()},
-            "gpu_state": data["gpu_state"] and _build(GpuState, data["gpu_state"]),
+            "findings": tuple(build(Finding, item) for item in data["findings"]),
+            "timings": {name: build(Timing, item) for name, item in data["timings"].items()},
+            "metrics": {name: build(Metric, item) for name, item in data["metrics"].items()},
+            "strips": tuple(build(Strip, item) for item in data.get("strips", ())),
+            "gpu_state": data["gpu_state"] and build(GpuState, data["gpu_state"]),
         }
         if hosting := data.get("hosting"):
-            given = tuple(_build(Given, item) for item in hosting["given"])
-            nested["hosting"] = _build(Hosting, {**hosting, "given": given})
+            given = tuple(build(Given, item) for item in hosting["given"])
+            nested["hosting"] = build(Hosting, {**hosting, "given": given})
         return cls(
-            case=_build(Case, data),
-            outcome=_build(Outcome, {**data, **nested}),
-            environment=_build(Environment, data["environment"]),
-            measured_at=data["measured_at"],
+            case=build(Case, data),
+            outcome=build(Outcome, {**data, **nested}),
+            environment=build(Environment, data["environment"]),
+            measured_at=checked("measured_at", data["measured_at"], str),
         )
-
-
-_Record = TypeVar(
-    "_Record", Case, Environment, Finding, Given, GpuState, Hosting, Metric, Outcome, Timing
-)
-
-_JSON_TYPES: dict[object, type | UnionType] = {
-    **{plain: plain for plain in (str, int, bool, str | None, int | None)},
-    **dict.fromkeys((Kind, Role, Verdict), str),
-    list[int]: list,
-    list[str] | None: list | None,
-    float: float | int,
-    float | None: float | int | None,
-}
-
-
-def _build(record: type[_Record], data: Mapping[str, Any]) -> _Record:
-    """Passes over unknown keys, since a later release may add some."""
-    present = [f for f in fields(record) if f.name in data]
-    for f in present:
-        if not isinstance(data[f.name], _JSON_TYPES.get(f.type, object)):
-            raise TypeError(f"{f.name} cannot be {data[f.name]!r}")
-    return record(**{f.name: data[f.name] for f in present})

@@ -107,7 +107,11 @@ class Runner:
         if twin and outcome.timings:
             outcome = _with_cost_over(self._in_worker(twin), outcome)
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        return Result(case=case, outcome=outcome, environment=self.environment, measured_at=now)
+        environment, peer = self.environment, self._device.peer
+        if peer and catalog.needs_peer(case):
+            is_same = peer.is_gpu and peer.uuid == self._device.uuid
+            environment = replace(environment, peer="the same GPU" if is_same else peer.label)
+        return Result(case=case, outcome=outcome, environment=environment, measured_at=now)
 
     def seconds_allowed(self, case: Case) -> float:
         """Before the case counts as hung. A large one on cpu is slow, and so is a build."""

@@ -4,16 +4,23 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
-from plugbench.errors import UsageError
+from plugbench.errors import NewerFormat, UsageError
 from plugbench.result import Environment, Result
+from plugbench.trace import Profiled
 
 FORMAT = "plugbench-results"
 FORMAT_VERSION = 1
 SUFFIX = ".plugbench.jsonl"
+TRACE_FORMAT = "plugbench-trace"
+TRACE_SUFFIX = ".trace.jsonl"
+
+_Record = TypeVar("_Record", Result, Profiled)
 
 
 def machine_name(environment: Environment, prefix: str | None = None) -> str:
@@ -22,6 +29,8 @@ def machine_name(environment: Environment, prefix: str | None = None) -> str:
     if environment.gpu_index is not None:
         card = re.sub(r"[^A-Za-z0-9]+", "-", name.removeprefix("NVIDIA ")).strip("-")
         name = f"{card}-gpu{environment.gpu_index}"
+    if environment.slot is not None:
+        name = f"worker{environment.slot}-{name}"
     if prefix is None or prefix == name:
         return name
     if not re.fullmatch(r"\w[\w.-]{0,99}", prefix):
@@ -44,35 +53,61 @@ def stack_name(environment: Environment) -> str:
 
 
 def write(path: Path, results: Iterable[Result]) -> None:
-    lines = [{"format": FORMAT, "version": FORMAT_VERSION}, *(r.to_json() for r in results)]
-    text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
-    path.write_text(text, encoding="utf-8")
+    _write(path, FORMAT, results)
 
 
 def read(path: Path) -> list[Result]:
     """UsageError names a file that is damaged, or from a later release."""
-    number, results = 1, []
+    return _read(path, FORMAT, Result.from_json)
+
+
+def read_traces(path: Path) -> list[Profiled]:
+    return _read(path, TRACE_FORMAT, Profiled.from_json)
+
+
+def trace_path(results: Path, environment: Environment, prefix: str | None = None) -> Path:
+    name = f"{(environment.commit or '')[:8]}-{stack_name(environment)}{TRACE_SUFFIX}"
+    return results / machine_name(environment, prefix) / name
+
+
+def add_traces(path: Path, fresh: Iterable[Profiled]) -> None:
+    """To those that the file has. A case with no trace replaces nothing."""
+    stored = read_traces(path) if path.exists() else []
+    merged = {one.result.case.id: one for one in (*stored, *fresh) if one.trace}
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
+        _write(Path(scratch, path.name), TRACE_FORMAT, merged.values())
+        replace_files({path: Path(scratch, path.name)})
+
+
+def _write(path: Path, format_: str, records: Iterable[Result | Profiled]) -> None:
+    lines = [{"format": format_, "version": FORMAT_VERSION}, *(r.to_json() for r in records)]
+    text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+    path.write_text(text, encoding="utf-8")
+
+
+def _read(path: Path, format_: str, parse: Callable[[Any], _Record]) -> list[_Record]:
+    number, records = 1, []
     try:
-        first, *lines = path.read_text(encoding="utf-8-sig").splitlines()
+        first, *lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = json.loads(first)
-        if header["format"] != FORMAT:
+        if header["format"] != format_:
             raise ValueError(f"its format is {header['format']!r}")
         newer = header["version"] > FORMAT_VERSION
         for line in () if newer else lines:
             number += 1
             if line.strip():
-                results.append(Result.from_json(json.loads(line)))
-    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+                records.append(parse(json.loads(line)))
+    except (AttributeError, KeyError, OSError, RecursionError, TypeError, ValueError) as error:
         raise UsageError(
             f"{path} is damaged at line {number} ({type(error).__name__}: {error}). "
             "Restore it from git, or move it away."
         ) from error
     if newer:
-        raise UsageError(
+        raise NewerFormat(
             f"{path} has format version {header['version']}, and this plugbench reads up to "
             f"{FORMAT_VERSION}. Upgrade plugbench."
         )
-    return results
+    return records
 
 
 def latest(folder: Path, commit: str = "") -> tuple[list[Result], list[str]]:
@@ -91,11 +126,11 @@ def latest(folder: Path, commit: str = "") -> tuple[list[Result], list[str]]:
         for result in results:
             if (result.environment.commit or "").startswith(commit):
                 key = path.parent.name, stack_name(result.environment), result.case.id
-                newest[key] = max(newest.get(key, result), result, key=_recency)
+                newest[key] = max(newest.get(key, result), result, key=recency)
     return list(newest.values()), problems
 
 
-def _recency(result: Result) -> tuple[bool, str]:
+def recency(result: Result) -> tuple[bool, str]:
     return result.outcome.verdict != "skipped", result.measured_at
 
 

@@ -12,6 +12,7 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
+from plugbench import ranges
 from plugbench.errors import DeviceLost, HarnessError, UsageError
 
 _PR_SET_PDEATHSIG = 1
@@ -26,6 +27,7 @@ def _die_with(parent_pid: int) -> None:
 
 def _serve(parent: Connection) -> None:
     info, settings = parent.recv()
+    ranges.mark(ranges.WORKER_MARK + info.label)
     try:
         device = info.open()
     except (DeviceLost, HarnessError, MemoryError) as error:
@@ -36,7 +38,10 @@ def _serve(parent: Connection) -> None:
     parent.send(None)
     while True:
         work, case = parent.recv()
-        parent.send(work(case, device, settings))
+        answer = work(case, device, settings)
+        if settings.traced:
+            device.flush_trace()
+        parent.send(answer)
 
 
 def main(descriptor: int, parent_pid: int) -> None:

@@ -13,6 +13,8 @@ PLUGBENCH_EXPORT char const* pb_commit() { return PLUGBENCH_COMMIT; }
 
 PLUGBENCH_EXPORT int pb_cuda_version() { return CUDART_VERSION; }
 
+PLUGBENCH_EXPORT bool pb_has_ranges() { return plugbench::Range::kIsRecorded; }
+
 PLUGBENCH_EXPORT char const* pb_status_name(cudaError_t status) { return cudaGetErrorName(status); }
 
 // The last failed runtime call since this was asked, whether or not its caller looked.
@@ -35,7 +37,7 @@ PLUGBENCH_EXPORT size_t pb_workspace_bytes(Variant const* variant, Call const* c
 PLUGBENCH_EXPORT bool pb_is_capturable(Variant const* variant) { return variant->is_capturable(); }
 
 PLUGBENCH_EXPORT cudaError_t pb_enqueue(Variant* variant, Call const* call) {
-  return variant->enqueue(*call);
+  return plugbench::enqueue_in_range(*variant, *call);
 }
 
 PLUGBENCH_EXPORT void pb_set_ledger(plugbench::Ledger* ledger) { plugbench::ledger = ledger; }

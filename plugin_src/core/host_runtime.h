@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "core/range.h"
+
 #define __host__
 #define __device__
 #define CUDART_VERSION 0
@@ -19,6 +21,9 @@ enum cudaError_t : int {
 };
 enum cudaMemcpyKind { cudaMemcpyDeviceToDevice = 3 };
 using cudaStream_t = struct HostStream*;
+using cudaEvent_t = struct HostEvent*;
+constexpr unsigned cudaStreamNonBlocking = 1;
+constexpr unsigned cudaEventDisableTiming = 2;
 
 namespace plugbench::host {
 
@@ -51,7 +56,9 @@ inline cudaError_t cudaMemcpyAsync(void* to, void const* from, size_t bytes, cud
                                    cudaStream_t) {
   // A negative count that was converted to size_t fits no allocation; CUDA refuses it too.
   if (bytes > PTRDIFF_MAX) return plugbench::host::fail(cudaErrorInvalidValue);
-  if (bytes > 0) std::memcpy(to, from, bytes);
+  if (bytes == 0) return cudaSuccess;
+  plugbench::Range const range("memcpy", bytes, plugbench::Domain::host_work);
+  std::memcpy(to, from, bytes);
   return cudaSuccess;
 }
 
@@ -60,7 +67,9 @@ inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, void const* from
   if (width > to_pitch || width > from_pitch) {
     return plugbench::host::fail(cudaErrorInvalidPitchValue);
   }
-  for (size_t row = 0; width > 0 && row < rows; ++row) {
+  if (width * rows == 0) return cudaSuccess;
+  plugbench::Range const range("memcpy", width * rows, plugbench::Domain::host_work);
+  for (size_t row = 0; row < rows; ++row) {
     std::memcpy(static_cast<char*>(to) + row * to_pitch,
                 static_cast<char const*>(from) + row * from_pitch, width);
   }
@@ -70,8 +79,32 @@ inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, void const* from
 inline cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows,
                                      cudaStream_t) {
   if (width > pitch) return plugbench::host::fail(cudaErrorInvalidValue);
-  for (size_t row = 0; width > 0 && row < rows; ++row) {
+  if (width * rows == 0) return cudaSuccess;
+  plugbench::Range const range("memset", width * rows, plugbench::Domain::host_work);
+  for (size_t row = 0; row < rows; ++row) {
     std::memset(static_cast<char*>(to) + row * pitch, value, width);
   }
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaMemcpyPeerAsync(void* to, int, void const* from, int, size_t bytes,
+                                       cudaStream_t stream) {
+  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
+}
+
+// All work is done when its call returns, and every device is the same memory. So there is nothing
+// to order, choose or allow.
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, unsigned) { return cudaSuccess; }
+inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t*, unsigned) { return cudaSuccess; }
+inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
+inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) { return cudaSuccess; }
+inline cudaError_t cudaDeviceDisablePeerAccess(int) { return cudaSuccess; }
+
+inline cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) {
+  *can = 1;
   return cudaSuccess;
 }

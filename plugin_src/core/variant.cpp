@@ -21,6 +21,13 @@ bool Variant::accepts(int32_t position, Tensor const* tensors, int32_t input_cou
   return tensors[position].dtype == output_type(position - input_count, input_types.data());
 }
 
+cudaError_t enqueue_in_range(Variant& variant, Call const& call) {
+  size_t bytes = 0;
+  for (int32_t i = 0; i < call.output_count; ++i) bytes += call.outputs[i].bytes();
+  Range const range("enqueue", bytes);
+  return variant.enqueue(call);
+}
+
 bool add_variant(std::string const& name, Factory factory) {
   factories()[name] = factory;
   return true;

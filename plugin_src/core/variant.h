@@ -26,6 +26,9 @@ struct Call {
   void* workspace;
   cudaStream_t stream;
   Allocator const* allocator;  // valid until the variant is destroyed
+  // CUDA's numbers for the current device and a second one; only in a family of two devices.
+  int32_t device = 0;
+  int32_t peer = 0;
 };
 
 // One dimension of an output: `plus`, added to a dimension of an input unless `input` is negative.
@@ -56,7 +59,8 @@ class Variant {
   // Addresses are not set yet.
   virtual size_t workspace_bytes(Call const&) const { return 0; }
 
-  // False for one that waits for the stream by design. It is then never captured in a graph.
+  // False for one that waits for the stream by design, or spans two devices. It is then never
+  // captured in a graph.
   virtual bool is_capturable() const { return true; }
 
   virtual cudaError_t enqueue(Call const& call) = 0;
@@ -81,6 +85,9 @@ class Variant {
   // The host's widest integer type. TensorRT 8.5 has no int64.
   DType index_type = DType::int64;
 };
+
+// How every host calls a variant: in an NVTX range, with its outputs' bytes as the payload.
+cudaError_t enqueue_in_range(Variant& variant, Call const& call);
 
 using Factory = std::unique_ptr<Variant> (*)();
 

@@ -10,7 +10,7 @@ cudaError_t enqueue_as_plugin(Variant& variant, Call call) {
   call.allocator = watch && watch->allocator ? watch->allocator : &kHasNoMemory;
   char const* const refusal = variant.refusal(call);
   if (watch && watch->before) watch->before(&call);
-  cudaError_t const status = refusal ? cudaErrorInvalidValue : variant.enqueue(call);
+  cudaError_t const status = refusal ? cudaErrorInvalidValue : enqueue_in_range(variant, call);
   if (watch) {
     std::copy_n(call.inputs, call.input_count, watch->tensors);
     std::copy_n(call.outputs, call.output_count, watch->tensors + call.input_count);

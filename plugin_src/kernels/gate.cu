@@ -5,6 +5,8 @@
 
 #ifdef PLUGBENCH_CUDA
 
+#include "kernels/clock.cuh"
+
 namespace plugbench {
 
 // In pinned host memory. Mirrored by plugbench.device.abi.
@@ -14,12 +16,6 @@ struct GateFlags {
 };
 
 namespace {
-
-__device__ uint64_t now_ns() {
-  uint64_t time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
 
 // The timeout frees a host that waits for the stream before it opens the gate.
 __global__ void gate_kernel(GateFlags volatile* flags, uint64_t timeout_ns) {

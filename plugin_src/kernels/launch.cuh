@@ -51,7 +51,9 @@ cudaError_t launch(Body const& body, size_t blocks, cudaStream_t stream) {
 template <typename Body>
 cudaError_t launch(Body const body, size_t blocks, cudaStream_t) {
   if (ledger && ledger->is_dry) return cudaSuccess;
+  if (blocks == 0) return cudaSuccess;
   if (blocks > INT32_MAX) return cudaErrorInvalidValue;
+  Range const range("kernel", 0, Domain::host_work);
   for (unsigned block = 0; block < blocks; ++block) {
     for (unsigned thread = 0; thread < Body::kThreads; ++thread) body(block, thread);
   }

@@ -21,7 +21,8 @@ from plugbench.checkout import Checkout
 from plugbench.device import discovery
 from plugbench.errors import HarnessError, UsageError
 from plugbench.pipeline import Settings
-from plugbench.report import tables
+from plugbench.report import comparison, tables
+from plugbench.result import Result
 from plugbench.runner import Runner, exit_status
 
 _asv_run = Run.run
@@ -37,7 +38,9 @@ def run(conf: Any, **options: Any) -> int:
         devices, notice = discovery.gpus_or_cpu()
         if notice:
             log.warning(notice)
-        return max(_run_on(device, checkout, head, conf, options) for device in devices)
+        runs = [_run_on(device, checkout, head, conf, options) for device in devices]
+        comparison.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
+        return max(status for status, _ in runs)
     except (HarnessError, UsageError) as error:
         log.error(str(error))
     except OSError as error:
@@ -83,7 +86,7 @@ def _describe_machine(name: str, device: discovery.DeviceInfo) -> dict[str, str]
 
 def _run_on(
     device: discovery.DeviceInfo, checkout: Checkout, head: str, conf: Any, options: dict[str, Any]
-) -> int:
+) -> tuple[int, list[Result]]:
     runner = Runner(device, Settings(quick=options["quick"]))
     machine = store.machine_name(runner.environment, options["machine"])
     stack = store.stack_name(runner.environment)
@@ -114,7 +117,7 @@ def _run_on(
             failed = bool(_asv_run(staged_conf, **{**options, **chosen}))
         if options["bench"] == JUST_DISCOVER:
             staging.save_benchmark_list()
-            return 0
+            return 0, []
 
         log.flush()
         out = tables.console()
@@ -129,4 +132,4 @@ def _run_on(
             out.print(f"Not saved. {not_saved}", style="yellow")
         else:
             out.print(f"Saved in {staging.save(results)}; `plugbench report` shows the results.")
-    return int(failed)
+    return int(failed), results

@@ -40,6 +40,8 @@ class Call(c.Structure):
         ("workspace", c.c_void_p),
         ("stream", c.c_void_p),
         ("allocator", c.POINTER(Allocator)),
+        ("device", c.c_int32),
+        ("peer", c.c_int32),
     )
 
 
@@ -149,6 +151,7 @@ _FUNCTIONS: _Signatures = {
     "pb_source_digest": (c.c_char_p, []),
     "pb_commit": (c.c_char_p, []),
     "pb_cuda_version": (c.c_int, []),
+    "pb_has_ranges": (c.c_bool, []),
     "pb_status_name": (c.c_char_p, [c.c_int]),
     "pb_take_last_status": (c.c_int, []),
     "pb_create": (c.c_void_p, [c.c_char_p]),
@@ -172,6 +175,7 @@ _FUNCTIONS: _Signatures = {
 # In the CUDA build, or in a build with TensorRT's headers.
 _OPTIONAL_FUNCTIONS: _Signatures = {
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
+    "pb_longest_pause": (c.c_int, [c.c_uint64, c.c_void_p, c.c_void_p]),
     "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),
     "pb_tensorrt_has_dtype": (c.c_bool, [c.c_int32]),
     "pb_tensorrt_take_error": (c.c_char_p, []),

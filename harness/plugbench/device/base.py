@@ -4,7 +4,7 @@ import ctypes
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -25,6 +25,11 @@ _EMPTY_TALLIES = np.tile(np.array([0, NOWHERE], np.uint64), (_SCAN_BATCH, 3, 1))
 class Device(ABC):
     """Memory and one stream. Addresses are integers."""
 
+    ordinal = peer_ordinal = 0
+    """CUDA's numbers; only a Pair has the second."""
+    open_peer: "Callable[[], Device] | None" = None
+    """Gives the device that a family of two uses beside this one."""
+
     def __init__(self, native: ctypes.CDLL, stream: int) -> None:
         self.native = native
         self.stream = stream
@@ -33,6 +38,9 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> int:
         """Memory aligned to 256 bytes, or MemoryError."""
+
+    def allocate_on_peer(self, nbytes: int) -> int:
+        raise HarnessError("A tensor is on the second device, so its family must set needs_peer.")
 
     @abstractmethod
     def release(self, address: int) -> None: ...
@@ -51,6 +59,16 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for all work on every stream."""
+
+    def make_current(self) -> None:  # noqa: B027
+        """Opening a GPU makes it this thread's current one; this takes that back."""
+
+    def in_order_with(self, other: "Device") -> AbstractContextManager[object]:
+        """Lets this device be used while `other` is the worker's, as if on that one's stream."""
+        return nullcontext()
+
+    def flush_trace(self) -> None:  # noqa: B027
+        """Has a profiler save what it holds, which would be lost with the worker."""
 
     def fill(self, jobs: Sequence[abi.Job]) -> None:
         self._check(self.native.pb_fill((abi.Job * len(jobs))(*jobs), len(jobs), self.stream))
@@ -121,6 +139,10 @@ class Gpu(Device):
     @abstractmethod
     def throttle_reasons(self) -> list[str] | None:
         """What slows the clocks now; None if the GPU does not say."""
+
+    def is_busy(self) -> bool | None:
+        """Whether another process has had work on it just now; None if that cannot be told."""
+        return None
 
     @abstractmethod
     def state(self) -> GpuState: ...

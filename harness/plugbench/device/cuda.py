@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugbench.device import abi, jobs
-from plugbench.device.base import Enqueue, Gate, Gpu
+from plugbench.device.base import Device, Enqueue, Gate, Gpu
 from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.nvml import Monitor
 from plugbench.errors import CaptureError, VariantError
@@ -18,6 +18,11 @@ from plugbench.plan import Array, Region
 from plugbench.result import GpuState
 
 GATE_TIMEOUT_SECONDS = 0.25
+
+# A process's turn on a shared GPU lasts about 2 ms.
+_WATCH_NS = 6_000_000
+_PAUSE_NS = 100_000
+_WATCH_EVERY_SECONDS = 0.5
 
 
 class CudaGraph:
@@ -34,18 +39,42 @@ class CudaGraph:
 class CudaGpu(Gpu):
     def __init__(self, ordinal: int, uuid: str) -> None:
         checked(cu.cuInit(0))
-        context = checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(ordinal))))
-        checked(cu.cuCtxSetCurrent(context))
+        self.ordinal = ordinal
+        self._context = checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(ordinal))))
+        self.make_current()
         self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         super().__init__(abi.library("cuda"), int(self._stream))
         self._monitor = Monitor(uuid)
         self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
+        self._reached = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._busy, self._next_watch = False, 0.0
         self._l2_bytes = attribute(ordinal, "L2_CACHE_SIZE")
         self._flush_buffer = self.allocate(self._l2_bytes)
         size = ctypes.sizeof(abi.GateFlags)
         pinned = checked(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP))
         self._flags = abi.GateFlags.from_address(int(pinned))
         self._warm_up()
+
+    def make_current(self) -> None:
+        checked(cu.cuCtxSetCurrent(self._context))
+
+    @contextlib.contextmanager
+    def in_order_with(self, other: Device) -> Iterator[None]:
+        assert isinstance(other, CudaGpu)
+        self._take_over_from(other)
+        try:
+            yield
+        finally:
+            other._take_over_from(self)
+
+    def _take_over_from(self, other: "CudaGpu") -> None:
+        recorded = cu.cuEventRecord(other._reached, other._stream)
+        self.make_current()
+        checked(recorded)
+        checked(cu.cuStreamWaitEvent(self._stream, other._reached, 0))
+
+    def flush_trace(self) -> None:
+        checked(cu.cuProfilerStop())
 
     def _warm_up(self) -> None:
         """Loads the harness's kernels, and brings the clocks up from idle."""
@@ -138,6 +167,17 @@ class CudaGpu(Gpu):
 
     def throttle_reasons(self) -> list[str] | None:
         return self._monitor.throttle_reasons()
+
+    def is_busy(self) -> bool:
+        """NVML cannot tell: it counts our own work, and in a container may hide the others'."""
+        if time.monotonic() >= self._next_watch:
+            self._busy = all(self.longest_pause_ns() > _PAUSE_NS for _ in range(2))
+            self._next_watch = time.monotonic() + _WATCH_EVERY_SECONDS
+        return self._busy
+
+    def longest_pause_ns(self) -> int:
+        self._check(self.native.pb_longest_pause(_WATCH_NS, self._flush_buffer, self.stream))
+        return int(self.download(self._flush_buffer, 8).view(np.uint64)[0])
 
     def state(self) -> GpuState:
         return self._monitor.state()

@@ -3,13 +3,17 @@
 import ctypes
 import functools
 import uuid
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.cpu import Cpu
-from plugbench.errors import HarnessError, UsageError
+from plugbench.errors import CannotRun, HarnessError, UsageError
+from plugbench.result import device_label
+
+_MOST_HOST_DEVICES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +29,42 @@ class DeviceInfo:
     memory_bytes: int | None = None
     peak_gb_per_s: float | None = None
     driver: str | None = None
+    slot: int | None = None
+    """Which of several workers on the same hardware."""
+    peer: "DeviceInfo | None" = field(default=None, compare=False)
+    """The second device of its worker, which is opened only for a case that needs two."""
+
+    @property
+    def label(self) -> str:
+        return device_label(self.physical_index, self.slot)
 
     @property
     def is_gpu(self) -> bool:
         return self.ordinal is not None
 
     def open(self) -> Device:
+        device = self._open_alone()
+        if peer := self.peer:
+            device.open_peer = functools.cache(lambda: peer._open_beside(device))
+        return device
+
+    def _open_alone(self) -> Device:
         if self.ordinal is None:
             return Cpu()
         from plugbench.device.cuda import CudaGpu
 
         return CudaGpu(self.ordinal, self.uuid)
+
+    def _open_beside(self, first: Device) -> Device:
+        try:
+            return self._open_alone()
+        except (HarnessError, MemoryError) as error:
+            raise CannotRun(
+                f"{self.label} cannot be opened as the second device: {error}. See in nvidia-smi "
+                "whether it is full or taken."
+            ) from error
+        finally:
+            first.make_current()
 
 
 CPU = DeviceInfo(name="cpu")
@@ -121,26 +150,54 @@ def gpus() -> tuple[DeviceInfo, ...]:
 def gpus_or_cpu() -> tuple[tuple[DeviceInfo, ...], str | None]:
     """Every visible GPU; or `cpu`, with a notice that says why."""
     try:
-        return gpus(), None
+        return together(gpus()), None
     except UsageError as error:
         return (CPU,), f"Running on cpu (host memory), not on a GPU. {error}"
 
 
+def together(devices: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
+    """The devices of one run: repeats are numbered, and each has the next as its peer."""
+    numbered = [
+        replace(device, slot=devices[:position].count(device))
+        if devices.count(device) > 1
+        else device
+        for position, device in enumerate(devices)
+    ]
+    if len(numbered) == 1:
+        return tuple(numbered)
+    peers = numbered[1:] + numbered[:1]
+    return tuple(replace(one, peer=peer) for one, peer in zip(numbered, peers, strict=True))
+
+
 def select(choice: str) -> tuple[DeviceInfo, ...]:
-    """The devices that `cpu`, `all` or a GPU's number stands for."""
+    """The devices that `cpu`, `cpu:N`, `all`, or GPUs' numbers with commas between stand for."""
     key = choice.strip().lower()
-    if key == "cpu":
-        return (CPU,)
-    number = key.removeprefix("cuda:").removeprefix("gpu")
-    if key != "all" and not number.isdecimal():
-        raise UsageError(f"Unknown device {choice!r}. Use cpu, a GPU's number such as 0, or all.")
+    if key.partition(":")[0] == "cpu":
+        return together([CPU] * _host_device_count(key))
+    numbers = [part.strip().removeprefix("cuda:").removeprefix("gpu") for part in key.split(",")]
+    if key != "all" and not all(number.isdecimal() and len(number) < 9 for number in numbers):
+        raise UsageError(
+            f"Unknown device {choice!r}. Use cpu, a GPU's number such as 0, several such as 0,1, "
+            "or all; cpu:2 is two host devices."
+        )
     try:
         visible = gpus()
     except UsageError as error:
         raise UsageError(f"No GPU can be used. {error} `--device cpu` needs none.") from error
     if key == "all":
-        return visible
-    if int(number) >= len(visible):
-        names = ", ".join(f"{gpu.ordinal} ({gpu.name})" for gpu in visible)
-        raise UsageError(f"There is no GPU {number}. Use one of the visible GPUs: {names}.")
-    return (visible[int(number)],)
+        return together(visible)
+    for number in numbers:
+        if int(number) >= len(visible):
+            names = ", ".join(f"{n} ({gpu.name})" for n, gpu in enumerate(visible))
+            raise UsageError(f"There is no GPU {number}. Use one of the visible GPUs: {names}.")
+    return together([visible[int(number)] for number in numbers])
+
+
+def _host_device_count(key: str) -> int:
+    counts = {f"cpu:{n}": n for n in range(1, _MOST_HOST_DEVICES + 1)} | {"cpu": 1}
+    if key not in counts:
+        raise UsageError(
+            f"Unknown device {key!r}. The number after `cpu:` is a count of host devices, from 1 "
+            f"to {_MOST_HOST_DEVICES}, as in cpu:2."
+        )
+    return counts[key]

@@ -50,16 +50,19 @@ class Memory:
         while self._owned:
             self._device.release(self._owned.pop())
 
-    def plain(self, nbytes: int) -> int:
+    def plain(self, nbytes: int, *, on_peer: bool = False) -> int:
         """Memory for the harness's own use."""
-        self._owned.append(self._device.allocate(nbytes))
+        allocate = self._device.allocate_on_peer if on_peer else self._device.allocate
+        self._owned.append(allocate(nbytes))
         return self._owned[-1]
 
-    def guarded(self, name: str, nbytes: int, overrun_bytes: int = 0) -> Buffer:
+    def guarded(
+        self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
+    ) -> Buffer:
         after_bytes = GUARD_BYTES + overrun_bytes
         buffer = Buffer(
             name=name,
-            address=self.plain(GUARD_BYTES + nbytes + after_bytes) + GUARD_BYTES,
+            address=self.plain(GUARD_BYTES + nbytes + after_bytes, on_peer=on_peer) + GUARD_BYTES,
             nbytes=nbytes,
             after_bytes=after_bytes,
             marker=0x81 + len(self.buffers) % 62,

@@ -39,6 +39,12 @@ class Family:
     hosts: tuple[str, ...] = ("direct",)
     offers: Callable[[Case], bool] = lambda case: True
     """Which of the grid's cases there are on each host."""
+    needs_peer: bool = False
+    """Whether its worker opens a second device."""
+    reported: str | None = None
+    """The pattern of the cases that show its best-known fault, beside the fixes."""
+    fix: str | None = None
+    """What its corrected variant does that the faulty ones do not, in a sentence."""
 
     def case(self, variant: str, host: str, dtype: DType, shape: str) -> Case:
         """Any case, offered or not."""

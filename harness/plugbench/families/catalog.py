@@ -20,7 +20,9 @@ from plugbench.plan import Plan, Terms
 def all_families() -> dict[str, Family]:
     names = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
     modules = (importlib.import_module(found.name) for found in names)
-    return {module.FAMILY.name: module.FAMILY for module in modules if hasattr(module, "FAMILY")}
+    found = (module.FAMILY for module in modules if hasattr(module, "FAMILY"))
+    # A worker keeps a second device open once it has needed one, so such families go last.
+    return {family.name: family for family in sorted(found, key=lambda f: f.needs_peer)}
 
 
 def all_cases() -> list[Case]:
@@ -44,6 +46,10 @@ def predict(case: Case, given: Plan) -> Prediction:
     if case.variant == baseline.VARIANT:
         return Prediction(bytes_correct=given.bytes_written())
     return all_families()[case.family].predict(case.variant, given)
+
+
+def needs_peer(case: Case) -> bool:
+    return all_families()[case.family].needs_peer
 
 
 def native_name(case: Case) -> str:

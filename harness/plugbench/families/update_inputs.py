@@ -223,4 +223,9 @@ FAMILY = Family(
     predict=predict,
     hosts=("direct", "direct.chw2", "plugin", "engine.weak", "engine.weak-fp16", "engine.strong"),
     offers=_offers,
+    reported="/(corrected|tuned|as_reported|any_format)/(direct/fp32|engine.weak/fp16)/1x128x4096$",
+    fix=(
+        "Accept the linear format only, give each output its input's type, and size each copy "
+        "from that tensor's own descriptor, in 64 bits."
+    ),
 )

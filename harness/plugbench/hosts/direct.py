@@ -24,6 +24,8 @@ class DirectInstance(Instance):
         self._allocator = calls.allocator_over(memory)
         for _, call in self._calls:
             call.allocator = ctypes.pointer(self._allocator)
+            call.device, call.peer = device.ordinal, device.peer_ordinal
+        self._output_bytes = plan.bytes_written()
         self._graphs: dict[tuple[str, ...], Graph] = {}
         for _, call in self._calls:
             if refusal := self._native.pb_refusal(self._handle, call):
@@ -38,6 +40,10 @@ class DirectInstance(Instance):
             calls.bind(call, step, addresses, workspace)
 
     def enqueue(self) -> None:
+        with nvtx_range("launch", self._output_bytes):
+            self._take_steps()
+
+    def _take_steps(self) -> None:
         for step, call in self._calls:
             if step.action == "launch":
                 self._launch(call)
@@ -52,9 +58,7 @@ class DirectInstance(Instance):
             self._graphs[key] = self._device.capture(functools.partial(self._launch, call))
 
     def _launch(self, call: abi.Call) -> None:
-        with nvtx_range("launch"):
-            status = self._native.pb_enqueue(self._handle, call)
-        if status:
+        if status := self._native.pb_enqueue(self._handle, call):
             raise VariantError(f"enqueue returned {self._device.status_name(status)}")
 
     def take_ignored_failure(self) -> str | None:

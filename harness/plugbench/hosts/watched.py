@@ -40,6 +40,7 @@ class WatchedInstance(Instance):
             raise CannotRun("A plugin's tensors have no strides, and are not changed in place.")
         self._plan, self._step, self._device = plan, plan.steps[0], device
         self._tensors = [plan.tensor(name) for name in self._step.inputs + self._step.outputs]
+        self._output_bytes = plan.bytes_written()
         self._addresses: Mapping[str, int] = {}
         self._watch = abi.Watch(allocator=ctypes.pointer(calls.allocator_over(memory)))
 
@@ -55,7 +56,7 @@ class WatchedInstance(Instance):
         watch.status, watch.refusal = 0, None
         native.pb_set_watch(watch)
         try:
-            with nvtx_range("launch"):
+            with nvtx_range("launch", self._output_bytes):
                 failure = self._launch()
         finally:
             native.pb_set_watch(None)

@@ -20,11 +20,14 @@ class Budget:
     relative_precision: float = 0.005
     absolute_precision_seconds: float = 35e-9
     """Just over one tick of CUDA's event clock."""
+    max_samples: int | None = None
 
 
 GPU = Budget()
 CPU = Budget(cap_seconds=0.04, relative_precision=0.02)
 QUICK = Budget(min_samples=1)
+TRACED = Budget(max_samples=3)
+"""Few enough for a timeline that a person can read."""
 
 
 def is_steady(samples: Sequence[float], budget: Budget) -> bool:
@@ -84,5 +87,6 @@ def collect(
         before = after
         samples.steady = is_steady(samples.kept, budget)
         cap_seconds = budget.cap_seconds * (1 if len(samples.kept) >= _FEWEST else 10)
-        if samples.steady or clock() - start >= cap_seconds:
+        is_full = len(samples.kept) == budget.max_samples
+        if samples.steady or is_full or clock() - start >= cap_seconds:
             return samples

@@ -31,15 +31,27 @@ class Timer:
     """Times work that has run before. A figure is None if throttling left no sample."""
 
     def __init__(
-        self, device: Device, enqueue: Enqueue, traffic_bytes: int, *, quick: bool = False
+        self,
+        device: Device,
+        enqueue: Enqueue,
+        traffic_bytes: int,
+        *,
+        quick: bool = False,
+        traced: bool = False,
     ) -> None:
         self._device, self._enqueue = device, enqueue
         usual = sampling.GPU if isinstance(device, Gpu) else sampling.CPU
-        self._budget = sampling.QUICK if quick else usual
+        self._budget = sampling.QUICK if quick else sampling.TRACED if traced else usual
         # These go by size, not by a first timing, so that every run measures the same thing.
         self._round = 1 if quick or traffic_bytes > _LARGEST_SHORT_TRAFFIC_BYTES else _ROUND
-        self._launches_per_graph = launches_per_graph(traffic_bytes)
+        self._graph_copies, self._launches_per_graph = (
+            self._round,
+            launches_per_graph(traffic_bytes),
+        )
+        if traced:
+            self._graph_copies, self._launches_per_graph = 1, min(self._launches_per_graph, 16)
         self._throttle_reasons: set[str] = set()
+        self._was_busy = isinstance(device, Gpu) and device.is_busy()
 
     def cold(self, *, gate: bool = True) -> Timing | None:
         """One launch on a flushed L2 cache. On cpu: one call by the host's clock, with no flush."""
@@ -54,18 +66,20 @@ class Timer:
         assert isinstance(gpu, Gpu)
         with contextlib.ExitStack() as graphs:
             spans = []
-            for _ in range(self._round):
-                graph = graphs.enter_context(contextlib.closing(gpu.capture(self._enqueue_many)))
+            for _ in range(self._graph_copies):
+                with nvtx_range("capture"):
+                    graph = gpu.capture(self._enqueue_many)
+                graphs.callback(graph.close)
                 _replay(graph)  # the first replay uploads it
                 spans.append(partial(_replay, graph))
             launches = self._launches_per_graph
             return self._sample(gpu, spans, gate=True, flush=False, launches=launches)
 
     def gpu_state(self) -> GpuState | None:
-        """The clocks and temperature now, and every throttle reason seen while sampling."""
+        """The clocks and temperature now, and all that slowed the GPU while sampling."""
         if not isinstance(self._device, Gpu):
             return None
-        state = self._device.state()
+        state = replace(self._device.state(), busy=self._was_busy or self._device.is_busy())
         if state.throttle_reasons is None:
             return state
         seen = self._throttle_reasons.union(state.throttle_reasons)

@@ -1,8 +1,8 @@
 """Progress of a long run, on standard error."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -15,19 +15,23 @@ _LOG_EVERY_SECONDS = 10
 
 
 def run_with_progress(runner: Runner, cases: Sequence[Case]) -> list[Result]:
-    """Shows a bar on a terminal, and elsewhere a line now and then."""
+    with closing(tracked(cases, runner.environment.label)) as each:
+        return [runner.run(case) for case in each]
+
+
+def tracked(cases: Sequence[Case], device: str) -> Generator[Case, None, None]:
+    """Shows a bar on a terminal as the cases are taken, and elsewhere a line now and then."""
     out = console(stderr=True)
     if not out.is_terminal:
-        return [runner.run(case) for case in _logged(cases, runner.environment.device)]
+        yield from _logged(cases, device)
+        return
     name = TextColumn("{task.description}", markup=False)
     columns = BarColumn(bar_width=15), MofNCompleteColumn(), TimeElapsedColumn(), name
-    results: list[Result] = []
     with Progress(*columns, console=out, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("", total=len(cases))
-        for case in cases:
-            progress.update(task, description=case.id, completed=len(results))
-            results.append(runner.run(case))
-    return results
+        for done, case in enumerate(cases):
+            progress.update(task, description=f"{device}: {case.id}", completed=done)
+            yield case
 
 
 def busy(text: str) -> AbstractContextManager[object]:

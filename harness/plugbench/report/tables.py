@@ -63,7 +63,8 @@ def print_results(out: Console, results: Sequence[Result], *, verbose: bool = Fa
             out.print(f"As an {interface}, {origin}")
         # A host that is not to be had here gets its reason, and no table of dashes.
         skips = [result.outcome.reason for result in group if result.outcome.verdict == "skipped"]
-        if host == "direct" or skips != [group[0].outcome.reason] * len(group):
+        is_absent = skips == [group[0].outcome.reason] * len(group)
+        if not is_absent or (host == "direct" and len(group) <= _MOST_FINDINGS_UNASKED):
             rows = [_row(result) for result in group]
             headers = [name for name in _COLUMNS if any(name in row for row in rows)]
             cells = ([row.get(name, "-") for name in headers] for row in rows)
@@ -99,7 +100,10 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
         out.print(f"{what} ({count}): {reason}")
     if any(_is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
         out.print("* Timed without the gate, so launch overhead is included.")
-    if faulty or reasons:
+    if busy := sum(outcome.was_busy for outcome in outcomes):
+        warning = f"GPU BUSY ({busy}): another process had work on it, so these times are in doubt."
+        out.print(warning, style="bold yellow")
+    if faulty or reasons or busy:
         out.print()
 
 
@@ -120,9 +124,11 @@ def summary(results: Sequence[Result]) -> str:
 
 def describe(environment: Environment) -> str:
     if environment.gpu_index is None:
-        parts = [f"{environment.device} (host memory, not a GPU)"]
+        parts = [f"{environment.label} (host memory, not a GPU)"]
     else:
-        parts = [f"{environment.device} (GPU {environment.gpu_index})"]
+        parts = [f"{environment.device} ({environment.label})"]
+    if environment.peer:
+        parts[0] += f" with {environment.peer}"
     commit, dirty, _ = (environment.commit or "").partition("-dirty")
     versions = {
         "driver": environment.driver,
@@ -131,6 +137,10 @@ def describe(environment: Environment) -> str:
         "commit": commit[:8] + dirty,
     }
     return ", ".join(parts + [f"{name} {value}" for name, value in versions.items() if value])
+
+
+def verdict_text(outcome: Outcome) -> Text:
+    return _VERDICTS.get(outcome.verdict, Text(outcome.verdict))
 
 
 def _is_ungated(result: Result, timing: Timing) -> bool:
@@ -149,7 +159,7 @@ def _row(result: Result) -> dict[str, str | Text]:
         "variant": case.variant,
         "dtype": case.dtype,
         "shape": case.shape,
-        "verdict": _VERDICTS.get(outcome.verdict, outcome.verdict),
+        "verdict": verdict_text(outcome),
         "right": _share_right(outcome),
     }
     for name in ("cold", "graph"):
@@ -168,4 +178,6 @@ def _row(result: Result) -> dict[str, str | Text]:
         notes.insert(0, "NOT AS PREDICTED")
     elif case.role == "faulty" and outcome.verdict == "correct":
         notes.append("(fault hidden)")
+    if outcome.was_busy:
+        notes.append("(GPU busy)")
     return {**row, "findings": ", ".join(notes)}

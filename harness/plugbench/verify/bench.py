@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from plugbench.device.jobs import Count, Tally
 from plugbench.device.memory import GUARD_BYTES, Memory
 from plugbench.errors import HarnessError
 from plugbench.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
+from plugbench.verify import strips
 
 # Poison is the expected value XOR one of these, so no byte of it can pass for right.
 FIRST_POISON = 0x5A
@@ -30,11 +31,13 @@ Draw = Literal["real", "decoy"]
 
 @dataclass(frozen=True, kw_only=True)
 class Look:
-    """What one launch left behind. The last two hold only what is damaged."""
+    """What one launch left behind. All but `outputs` hold only what is damaged."""
 
     outputs: Mapping[str, Tally]
     guards: Mapping[tuple[str, Side], Count]
     modified: Mapping[str, Count]
+    cells: Mapping[str, str] = field(default_factory=dict)
+    """Where in each output the damage lies."""
 
     @property
     def bad_output_bytes(self) -> int:
@@ -79,12 +82,15 @@ class Bench:
         self.plan, self.device, self.memory, self._seed = plan, device, memory, seed
         touched = _touched(plan)
         self.addresses = {
-            t.name: memory.guarded(t.name, t.nbytes, overrun_bytes * (t.name in touched)).address
+            t.name: memory.guarded(
+                t.name, t.nbytes, overrun_bytes * (t.name in touched), on_peer=t.on_peer
+            ).address
             for t in plan.tensors
         }
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
         self._earlier: dict[str, int] = {}
+        self._located: dict[tuple[str, Tally], str] = {}
 
         self._drawn: dict[str, Array] = {}
         draws: tuple[Draw, ...] = ("real", "decoy")
@@ -115,7 +121,7 @@ class Bench:
         array = np.ascontiguousarray(values, tensor.dtype.numpy)
         if array.nbytes != tensor.nbytes:
             raise HarnessError(f"{tensor} has {tensor.nbytes} bytes, its values {array.nbytes}.")
-        address = self.memory.plain(array.nbytes)
+        address = self.memory.plain(array.nbytes, on_peer=tensor.on_peer)
         self.device.upload(address, array)
         return jobs.stored_at(address)
 
@@ -176,17 +182,29 @@ class Bench:
             outputs[write.tensor] = outputs.get(write.tensor, Tally()).merge(tally)
         return outputs
 
+    def _locate(self, name: str, tally: Tally) -> str:
+        """Most looks at a faulty variant see the same damage, which is scanned for once."""
+        if (name, tally) not in self._located:
+            tensor, writes = self.plan.tensor(name), self.plan.writes
+            pieces = [p for w in writes if w.tensor == name for p in strips.pieces(w, tensor)]
+            tallies = self.device.scan([self._write_job(piece) for piece in pieces])
+            self._located[name, tally] = strips.cells(tensor, zip(pieces, tallies, strict=True))
+        return self._located[name, tally]
+
     def look(self, *, remember: bool = False) -> Look:
         """With `remember`, later looks judge each damaged output together with this one.
 
         Only then is a byte known to be unwritten, and not just wrong in the way of the poison.
         """
-        outputs = self._look_at_outputs()
+        outputs, cells = self._look_at_outputs(), {}
         for name, tally in outputs.items():
-            if remember and tally.bad.bytes:
+            if tally.bad.bytes and not remember:
+                cells[name] = self._locate(name, tally)
+            elif tally.bad.bytes:
                 with contextlib.suppress(MemoryError):  # single looks still see the damage
-                    whole = Region(self.plan.tensor(name).nbytes)
-                    self._earlier[name] = self.memory.plain(whole.nbytes)
+                    tensor = self.plan.tensor(name)
+                    whole = Region(tensor.nbytes)
+                    self._earlier[name] = self.memory.plain(whole.nbytes, on_peer=tensor.on_peer)
                     content = jobs.stored_at(self.addresses[name])
                     self.device.fill([jobs.job(self._earlier[name], whole, content)])
 
@@ -204,6 +222,7 @@ class Bench:
         bands = [(buffer.name, side) for buffer in buffers for side in sides]
         return Look(
             outputs=outputs,
+            cells=cells,
             modified={k: c for k, c in zip(kept, counts[: len(kept)], strict=True) if c.bytes},
             guards={k: c for k, c in zip(bands, counts[len(kept) :], strict=True) if c.bytes},
         )

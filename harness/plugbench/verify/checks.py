@@ -8,9 +8,10 @@ import contextlib
 from dataclasses import replace
 
 from plugbench.device.base import Gpu
+from plugbench.device.jobs import Count
 from plugbench.errors import CaptureError
 from plugbench.hosts.base import Instance
-from plugbench.result import Finding, Kind
+from plugbench.result import Finding, Kind, Strip
 from plugbench.verify import findings
 from plugbench.verify.bench import FIRST_POISON, SECOND_POISON, Bench, Look
 from plugbench.verify.causes import Cause
@@ -25,6 +26,7 @@ class Verifier:
         """Whether a launch still asks for memory once the variant is warm."""
         self.usual = Look(outputs={}, guards={}, modified={})
         """What the variant does when nothing is changed."""
+        self._worst = self.usual
         self._bench, self._instance = bench, instance
         instance.bind(bench.addresses, bench.workspace.address)
 
@@ -51,6 +53,21 @@ class Verifier:
             self._instance.enqueue()
         self._require_same(self._bench.look(), "nondeterministic", "after the timed launches")
 
+    def strips(self) -> tuple[Strip, ...]:
+        """Of every output, if anything was found."""
+        look, guards = self._worst, {**self._worst.guards, **self.usual.guards}
+        tensors = map(self._bench.plan.tensor, look.outputs if self.findings else ())
+        return tuple(
+            Strip(
+                tensor=tensor.name,
+                bytes=tensor.nbytes,
+                cells=look.cells.get(tensor.name, "."),
+                before=guards.get((tensor.name, "before"), Count()).bytes,
+                after=guards.get((tensor.name, "after"), Count()).bytes,
+            )
+            for tensor in tensors
+        )
+
     def _establish(self) -> None:
         bench, instance = self._bench, self._instance
         # This loads the variant's kernels, and gives one that keeps old inputs some to keep.
@@ -72,6 +89,7 @@ class Verifier:
         self.usual = replace(second, guards=guards, modified={**first.modified, **second.modified})
         self.findings += findings.describe(bench.plan, self.usual, ignored_failure)
         self.bytes_correct -= second.bad_output_bytes
+        self._worst = self.usual
 
         right_at_first = [name for name, tally in first.outputs.items() if not tally.bad.bytes]
         then = Look(outputs={n: second.outputs[n] for n in right_at_first}, guards={}, modified={})
@@ -124,4 +142,5 @@ class Verifier:
     def _require_same(self, look: Look, kind: Kind, when: str, cause: Cause | None = None) -> None:
         plan = self._bench.plan
         self.findings += findings.describe_change(plan, self.usual, look, kind, when, cause)
-        self.bytes_correct = min(self.bytes_correct, plan.bytes_written() - look.bad_output_bytes)
+        if look.bad_output_bytes > self._worst.bad_output_bytes:
+            self._worst, self.bytes_correct = look, plan.bytes_written() - look.bad_output_bytes

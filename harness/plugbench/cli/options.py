@@ -1,0 +1,93 @@
+"""What several commands share."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from plugbench import dtypes
+from plugbench.device import discovery
+from plugbench.errors import UsageError
+from plugbench.pipeline import CPU_MAX_TENSOR_BYTES, Settings
+from plugbench.report import comparison, tables
+from plugbench.result import Result
+from plugbench.runner import exit_status
+
+_DEFAULTS = Settings()
+
+pattern = click.argument("pattern", default="")
+dtype = click.option(
+    "--dtype", "only_dtypes", multiple=True, metavar="NAME", help=f"Only these of: {dtypes.NAMES}."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+seed = click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
+max_mib = click.option(
+    "--max-mib",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Skip cases with a larger tensor. [default: {CPU_MAX_TENSOR_BYTES >> 20} on cpu]",
+)
+verbose = click.option("-v", "--verbose", is_flag=True, help="Spell out every finding.")
+timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    default=_DEFAULTS.timeout_seconds,
+    metavar="SECONDS",
+    show_default=True,
+    help="After this a case counts as hung; large ones get longer on cpu.",
+)
+results = click.option(
+    "--results",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="[default: results/ here or in a folder above]",
+)
+DEVICES = "cpu|cpu:N|N,...|all"
+
+
+def settings(seed: int, timeout: float, max_mib: int | None, *, quick: bool = False) -> Settings:
+    if math.isnan(timeout):
+        raise UsageError("--timeout is not a number. Give it in seconds, such as 30.")
+    return Settings(
+        seed=seed, quick=quick, timeout_seconds=timeout, max_tensor_bytes=max_mib and max_mib << 20
+    )
+
+
+def devices(choice: str | None, *, every_gpu: bool = False) -> tuple[discovery.DeviceInfo, ...]:
+    if choice is not None:
+        return discovery.select(choice)
+    visible, notice = discovery.gpus_or_cpu()
+    if notice:
+        click.echo(notice, err=True)
+    return visible if every_gpu else (replace(visible[0], peer=None),)
+
+
+def default_results() -> Path:
+    roots = (Path.cwd(), *Path.cwd().parents)
+    return next((root for root in roots if (root / "asv.conf.json").exists()), Path()) / "results"
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def finish_as_json(
+    results: Sequence[Result], objects: Sequence[dict[str, Any]], status: int = 0
+) -> NoReturn:
+    """There is an object for each result."""
+    flags = comparison.flags_in_json(results)
+    print_json([{**one, **more} for one, more in zip(objects, flags, strict=True)])
+    if status := status or exit_status(results):
+        click.echo(tables.summary(results), err=True)
+    sys.exit(status)
+
+
+def finish(results: Sequence[Result], *, verbose: bool = False, status: int = 0) -> NoReturn:
+    comparison.print_comparison(tables.console(), results, verbose=verbose)
+    click.echo(tables.summary(results))
+    sys.exit(status or exit_status(results))

@@ -1,0 +1,135 @@
+"""Two devices as one, for a family whose tensors lie on both."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plugbench.device import abi
+from plugbench.device.base import Device, Enqueue, Gate, Gpu, Graph
+from plugbench.device.jobs import Tally
+from plugbench.errors import CannotRun, CaptureError
+from plugbench.plan import Array
+from plugbench.result import GpuState
+
+
+def pair_of(device: Device) -> "Pair":
+    """Opens the device's peer, or raises CannotRun."""
+    if device.open_peer is None:
+        raise CannotRun(
+            "It needs two devices, as `asv run` and `--device all` have where there are two GPUs. "
+            "`--device cpu:2` or `0,0` tries it without a second one."
+        )
+    peer = device.open_peer()
+    if isinstance(device, Gpu) and isinstance(peer, Gpu):
+        return GpuPair(device, peer)
+    return Pair(device, peer)
+
+
+class Pair(Device):
+    """Work goes to the device that owns its address, in the order of the first one's stream."""
+
+    def __init__(self, first: Device, second: Device) -> None:
+        self.native, self.stream = first.native, first.stream
+        self.ordinal, self.peer_ordinal = first.ordinal, second.ordinal
+        self._first, self._second = first, second
+        self._on_second: dict[int, int] = {}
+
+    @contextlib.contextmanager
+    def _using(self, *, second: bool) -> Iterator[Device]:
+        if not second:
+            yield self._first
+            return
+        with self._second.in_order_with(self._first):
+            yield self._second
+
+    def _is_on_second(self, address: int) -> bool:
+        return any(0 <= address - start < nbytes for start, nbytes in self._on_second.items())
+
+    def _sides(self, jobs: Sequence[abi.Job]) -> Iterator[tuple[bool, list[int]]]:
+        """For each device that has jobs, their positions."""
+        sides = [self._is_on_second(job.data) for job in jobs]
+        for second in sorted(set(sides)):
+            yield second, [position for position, side in enumerate(sides) if side == second]
+
+    def allocate(self, nbytes: int) -> int:
+        return self._first.allocate(nbytes)
+
+    def allocate_on_peer(self, nbytes: int) -> int:
+        with self._using(second=True) as device:
+            address = device.allocate(nbytes)
+        self._on_second[address] = max(nbytes, 1)
+        return address
+
+    def release(self, address: int) -> None:
+        with self._using(second=self._on_second.pop(address, None) is not None) as device:
+            device.release(address)
+
+    def free_bytes(self) -> int:
+        with self._using(second=True) as device:
+            there = device.free_bytes()
+        return min(self._first.free_bytes(), there)
+
+    def upload(self, address: int, array: Array) -> None:
+        with self._using(second=self._is_on_second(address)) as device:
+            device.upload(address, array)
+
+    def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        with self._using(second=self._is_on_second(address)) as device:
+            return device.download(address, nbytes)
+
+    def synchronize(self) -> None:
+        with self._using(second=True) as device:
+            device.synchronize()
+        self._first.synchronize()
+
+    def fill(self, jobs: Sequence[abi.Job]) -> None:
+        for second, positions in self._sides(jobs):
+            with self._using(second=second) as device:
+                device.fill([jobs[position] for position in positions])
+
+    def scan(self, jobs: Sequence[abi.Job]) -> list[Tally]:
+        tallies: dict[int, Tally] = {}
+        for second, positions in self._sides(jobs):
+            with self._using(second=second) as device:
+                found = device.scan([jobs[position] for position in positions])
+            tallies.update(zip(positions, found, strict=True))
+        return [tallies[position] for position in range(len(jobs))]
+
+
+class GpuPair(Pair, Gpu):
+    """Held and timed on the first GPU's stream, which the variant's work must rejoin."""
+
+    _first: Gpu
+    _second: Gpu
+
+    def gate(self) -> AbstractContextManager[Gate]:
+        return self._first.gate()
+
+    def let_other_streams_run(self) -> None:
+        self._first.let_other_streams_run()
+
+    def capture(self, enqueue: Enqueue) -> Graph:
+        raise CaptureError("work on two devices is not captured")
+
+    def flush_cache(self) -> None:
+        self._first.flush_cache()
+        with self._using(second=True):
+            self._second.flush_cache()
+
+    def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:
+        return self._first.time(enqueue, gated=gated)
+
+    def throttle_reasons(self) -> list[str] | None:
+        first, second = self._first.throttle_reasons(), self._second.throttle_reasons()
+        return None if first is second is None else sorted({*(first or ()), *(second or ())})
+
+    def is_busy(self) -> bool | None:
+        with self._using(second=True):
+            there = self._second.is_busy()
+        return self._first.is_busy() or there
+
+    def state(self) -> GpuState:
+        return self._first.state()

@@ -1,0 +1,1 @@
+"""Runs cases under Nsight Systems, and reads from its trace what each launch did."""

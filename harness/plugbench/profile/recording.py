@@ -1,0 +1,93 @@
+"""Runs cases under nsys, and joins their results with what the trace shows."""
+
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from plugbench import provenance, setups
+from plugbench.case import Case
+from plugbench.device.discovery import DeviceInfo
+from plugbench.errors import HarnessError, UsageError
+from plugbench.families import catalog
+from plugbench.pipeline import Settings
+from plugbench.profile import attribution, target
+from plugbench.profile.events import Events
+from plugbench.profile.nsys import Nsys
+from plugbench.profile.summary import summarise
+from plugbench.result import Result
+from plugbench.trace import Profiled
+
+Progress = Callable[[Sequence[Case], str], Iterable[Case]]
+
+
+def reported_cases(devices: Sequence[DeviceInfo]) -> list[Case]:
+    """Each family's best-known fault beside its fixes; in an engine too, if one can be built."""
+    builds = devices[0].is_gpu and provenance.installed_version(*provenance.TENSORRT_PACKAGES)
+    return [
+        case
+        for family in catalog.all_families().values()
+        if family.reported
+        for case in catalog.select(list(family.cases()), family.reported)
+        if builds or setups.of(case.host).host != "engine"
+    ]
+
+
+def record(
+    nsys: Nsys,
+    folder: Path,
+    cases: Sequence[Case],
+    devices: Sequence[DeviceInfo],
+    settings: Settings,
+    progress: Progress = lambda cases, _: cases,
+) -> list[Result]:
+    """Leaves the report in the folder, which must be empty and private."""
+    job = cases, devices, replace(settings, traced=True)
+    (folder / target.JOB).write_bytes(pickle.dumps(job))
+    said = []
+    with nsys.recording([sys.executable, "-m", target.__name__, "."], folder) as lines:
+        for _ in (case for device in devices for case in progress(cases, device.label)):
+            for line in lines:
+                if target.CASE_DONE in line:
+                    break
+                said.append(line)
+    if not (folder / target.ANSWER).exists():
+        raise HarnessError(f"The run under nsys ended early. It said:\n{''.join(said[:40])}")
+    answer: list[Result] | Exception = pickle.loads((folder / target.ANSWER).read_bytes())
+    if isinstance(answer, Exception):
+        raise answer
+    commit = provenance.commit()  # the checkout is found from our folder, not from the target's
+    return [replace(r, environment=replace(r.environment, commit=commit)) for r in answer]
+
+
+def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[Profiled]:
+    """UsageError if the trace lacks what was run."""
+    launches, labels = attribution.launches(events), attribution.workers(events)
+    with_cuda = {labels.get(work.process) for work in events.work if work.queue and work.launched}
+    profiled = []
+    for result in results:
+        environment, outcome = result.environment, result.outcome
+        was_lost = any(finding.kind in ("crash", "timeout") for finding in outcome.findings)
+        if outcome.verdict == "skipped" or was_lost:
+            profiled.append(Profiled(result, None))
+            continue
+        found = launches.get((environment.label, result.case.id), attribution.CaseLaunches())
+        trace = summarise(result, found, nsys_version)
+        if environment.cuda and environment.label not in with_cuda:
+            raise UsageError(_no_cuda_events(environment.label, environment.driver))
+        if trace is None and outcome.timings:
+            raise UsageError(
+                f"The trace has no NVTX ranges of {result.case.id}. Run plugbench outside any "
+                "other profiler, or name another nsys with --nsys."
+            )
+        profiled.append(Profiled(result, trace))
+    return profiled
+
+
+def _no_cuda_events(label: str, driver: str | None) -> str:
+    return (
+        f"The trace has no CUDA events from {label}, though cases ran there. An nsys that is "
+        f"older than the driver ({driver or 'unknown'}) records none: name a newer one with "
+        "--nsys. Another profiler, such as DCGM's, can also hold the GPU's tracing."
+    )

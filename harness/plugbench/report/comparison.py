@@ -1,0 +1,94 @@
+"""Several devices side by side in the terminal, with what sets one apart."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Console
+
+from plugbench import compare, store
+from plugbench.compare import Flag
+from plugbench.report import tables
+from plugbench.result import Result
+from plugbench.units import format_seconds
+
+_MOST_ROWS_UNASKED = 24
+
+Devices = Mapping[str, Sequence[Result]]
+
+
+def name_of(result: Result) -> str:
+    return result.machine or result.environment.label
+
+
+def groups(results: Iterable[Result]) -> list[Devices]:
+    """The devices that ran the same commit on the same stack, where there are several."""
+    found: dict[object, dict[str, list[Result]]] = {}
+    for result in results:
+        key = result.environment.commit, store.stack_name(result.environment)
+        found.setdefault(key, {}).setdefault(name_of(result), []).append(result)
+    return [devices for devices in found.values() if compare.by_case(devices)]
+
+
+def flags_in_json(results: Sequence[Result]) -> list[dict[str, object]]:
+    """The keys to add to each result's object: none, unless it was compared."""
+    found: dict[int, list[dict[str, object]]] = {}
+    for devices in groups(results):
+        cases = compare.by_case(devices)
+        found.update({id(result): [] for ran in cases.values() for result in ran.values()})
+        for flag in compare.flags(devices):
+            found[id(cases[flag.case][flag.device])].append(flag.to_json())
+    return [{"flags": found[id(r)]} if id(r) in found else {} for r in results]
+
+
+def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool = False) -> None:
+    for devices in groups(results):
+        cases, flags = compare.by_case(devices), compare.flags(devices)
+        out.print(f"Side by side, cold / in a graph: {', '.join(devices)}", style="bold")
+        notes: dict[object, list[str]] = {}
+        for flag in sorted(flags, key=lambda f: (f.kind != "disagrees", -(f.ratio or 0))):
+            what = f"{flag.ratio:.2f}x {flag.figure}" if flag.ratio else flag.detail
+            notes.setdefault(flag.case, []).append(f"{flag.device} {flag.kind.upper()}: {what}")
+        shown = list(cases)
+        if not verbose and len(shown) > _MOST_ROWS_UNASKED:
+            rank = {case: position for position, case in enumerate(notes)}
+            shown = sorted((c for c in cases if c in rank), key=rank.__getitem__)
+            shown = shown[:_MOST_ROWS_UNASKED]
+        rows = [
+            (
+                case.id,
+                *(_cell(cases[case].get(name)) for name in devices),
+                "; ".join(notes.get(case, ())),
+            )
+            for case in shown
+        ]
+        if rows:
+            tables.print_table(out, ("id", *devices, "flags"), rows, numeric=list(devices))
+        if len(shown) < len(cases):
+            out.print(f"`plugbench report -v` and `plugbench run -v` list all {len(cases)} cases.")
+        for name in devices:
+            if own := [flag for flag in flags if flag.device == name]:
+                out.print(_apart(name, own, len(cases)), style="bold yellow")
+        if not flags:
+            out.print(
+                f"In the {len(cases)} case{'s' * (len(cases) != 1)} compared, the verdicts agree "
+                "and no device is slower beyond the noise."
+            )
+        out.print()
+
+
+def _cell(result: Result | None) -> str:
+    if result is None:
+        return "-"
+    outcome = result.outcome
+    times = " / ".join(format_seconds(timing.median) for timing in outcome.timings.values())
+    marks = "FAULTY" * (outcome.verdict == "faulty"), "BUSY" * outcome.was_busy
+    return " ".join(filter(None, (*marks, times))) or outcome.verdict
+
+
+def _apart(name: str, flags: Sequence[Flag], total: int) -> str:
+    parts = []
+    if disagreeing := [flag for flag in flags if flag.kind == "disagrees"]:
+        parts.append(f"disagrees on the verdict in {len(disagreeing)} of {total} cases")
+    if slower := [flag for flag in flags if flag.ratio]:
+        count, most = len({flag.case for flag in slower}), max(f.ratio or 0 for f in slower)
+        parts.append(f"is slower beyond the noise in {count} of {total} cases, up to {most:.2f}x")
+    return f"{name} {' and '.join(parts)}."

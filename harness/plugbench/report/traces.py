@@ -1,0 +1,169 @@
+"""What a trace shows of each case, for the terminal and as CSV."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from plugbench.report import tables
+from plugbench.trace import Launch, Operation, Profiled, Trace
+from plugbench.units import format_bytes, format_seconds
+
+_FIGURES = ("moved", "needed", "time", "GB/s", "in a graph", "bytes", "start")
+_COPIES = {
+    "short": Text("SHORT", "bold red"),
+    "long": Text("LONG", "bold red"),
+    "exact": Text("exact"),
+}
+
+
+def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
+    groups: dict[object, list[Profiled]] = {}
+    for one in profiled:
+        case = one.result.case
+        groups.setdefault((one.result.environment, case.family, case.host), []).append(one)
+    for group in groups.values():
+        case, environment = group[0].result.case, group[0].result.environment
+        out.print(f"{case.family} on {case.host}: {tables.describe(environment)}", style="bold")
+        traced = [(one, one.trace) for one in group if one.trace]
+        if traced:
+            rows = [_row(one, trace) for one, trace in traced]
+            _print_rows(out, rows)
+            if any(trace.bytes_from == "verification" for _, trace in traced):
+                out.print("(verified): a kernel's bytes are not in a trace; these were checked.")
+            out.print()
+        for one, trace in traced:
+            out.print(f"One launch of {one.result.case.id}")
+            _print_rows(out, [_operation_row(operation) for operation in trace.cold.operations])
+            if not trace.cold.operations:
+                out.print("  It asked for no copy and launched no kernel.")
+            for note in trace.notes:
+                out.print(f"  {trace.copy.upper()}: {note}", style="bold red")
+            if trace.graph:
+                out.print(f"  In a graph: {_in_brief(trace.graph)}")
+            out.print()
+        tables.print_details(out, [one.result for one in group])
+
+
+def _print_rows(out: Console, rows: Sequence[Mapping[str, str | Text]]) -> None:
+    if rows:
+        headers = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
+        cells = ([row[name] for name in headers] for row in rows)
+        tables.print_table(out, headers, cells, numeric=_FIGURES)
+
+
+def _time(seconds: float | None) -> str:
+    return "-" if seconds is None else format_seconds(seconds)
+
+
+def _speed(gb_per_s: float | None) -> str:
+    return "-" if gb_per_s is None else f"{gb_per_s:.{0 if gb_per_s >= 100 else 1}f}"
+
+
+def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
+    case, outcome = one.result.case, one.result.outcome
+    moved, needed = format_bytes(trace.bytes_moved), format_bytes(trace.bytes_needed)
+    if moved == needed and trace.bytes_moved != trace.bytes_needed:
+        moved, needed = f"{trace.bytes_moved:,} B", f"{trace.bytes_needed:,} B"
+    return {
+        "variant": case.variant,
+        "dtype": case.dtype,
+        "shape": case.shape,
+        "given": outcome.hosting.summary if outcome.hosting else "-",
+        "verdict": tables.verdict_text(outcome),
+        "moved": "(verified) " * (trace.bytes_from == "verification") + moved,
+        "needed": needed,
+        "copy": _COPIES[trace.copy],
+        "time": _time(trace.cold.gpu_seconds),
+        "GB/s": _speed(trace.gb_per_s),
+        "in a graph": _time(trace.graph.gpu_seconds if trace.graph else None),
+    }
+
+
+def _operation_row(operation: Operation) -> dict[str, str | Text]:
+    return {
+        " ": "",
+        "kind": "kernel" if operation.kind == "kernel" else operation.name,
+        "bytes": "-" if operation.bytes is None else format_bytes(operation.bytes),
+        "start": _time(operation.start),
+        "time": _time(operation.seconds),
+        "GB/s": _speed(operation.gb_per_s),
+        "layer": _shortened(operation.layer) if operation.layer else "-",
+        "kernel": _shortened(operation.name)
+        if operation.name != operation.kind == "kernel"
+        else "-",
+    }
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 64 else f"{text[:61]}..."
+
+
+def _in_brief(launch: Launch) -> str:
+    parts = (
+        f"{one.kind} {format_bytes(one.bytes)}" if one.bytes is not None else one.kind
+        for one in launch.operations
+    )
+    return f"{', '.join(parts) or 'nothing'}; {_time(launch.gpu_seconds)}"
+
+
+def write_cases(file: TextIO, profiled: Iterable[Profiled]) -> None:
+    _write_csv(file, _CASE_COLUMNS, map(_case_record, profiled))
+
+
+def write_operations(file: TextIO, profiled: Iterable[Profiled]) -> None:
+    _write_csv(file, _OPERATION_COLUMNS, (r for one in profiled for r in _operation_records(one)))
+
+
+_WHICH = ("id", "device", "worker", "verdict")
+_CASE_COLUMNS = (
+    *_WHICH,
+    *("family", "variant", "host", "dtype", "shape", "role", "as_predicted", "reason", "busy"),
+    *("bytes_traced", "bytes_moved", "bytes_from", "bytes_needed", "copy"),
+    *("gpu_seconds", "span_seconds", "gb_per_s", "graph_gpu_seconds"),
+    *("driver", "cuda", "tensorrt", "nsys", "commit"),
+)
+_OPERATION_COLUMNS = (
+    *_WHICH,
+    *("launch", "kind", "name", "layer", "own", "bytes", "bytes_needed"),
+    *("start", "seconds", "gb_per_s"),
+)
+
+
+def _case_record(one: Profiled) -> dict[str, object]:
+    result, trace = one.result, one.trace
+    record = {**one.to_json(), **vars(result.environment), "worker": result.environment.label}
+    record["busy"] = result.outcome.gpu_state and result.outcome.gpu_state.busy
+    if trace:
+        record.update(vars(trace), **vars(trace.cold))
+        record["graph_gpu_seconds"] = trace.graph and trace.graph.gpu_seconds
+    return record
+
+
+def _operation_records(one: Profiled) -> Iterator[dict[str, object]]:
+    record = _case_record(one)
+    launches = {"cold": one.trace.cold, "graph": one.trace.graph} if one.trace else {}
+    for name, launch in launches.items():
+        for operation in launch.operations if launch else ():
+            speed = operation.gb_per_s and round(operation.gb_per_s, 2)
+            yield {**record, "launch": name, **vars(operation), "gb_per_s": speed}
+
+
+def _write_csv(
+    file: TextIO, columns: Sequence[str], records: Iterable[Mapping[str, object]]
+) -> None:
+    writer = csv.writer(file)
+    writer.writerow(columns)
+    writer.writerows([_as_text(record.get(name)) for name in columns] for record in records)
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula.
+
+    >>> _as_text("=1+1"), _as_text("fp16"), _as_text(-1)
+    ("'=1+1", 'fp16', -1)
+    """
+    is_formula = isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")
+    return f"'{value}" if is_formula else value
