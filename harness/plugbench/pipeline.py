@@ -56,15 +56,15 @@ def run_case(
     plan = catalog.plan(case)
     try:
         if catalog.needs_peer(case):
-            device = pair_of(device)
+            pair = pair_of(device)
+            # The yardstick is one device's copy, though it is of use only beside the others.
+            device = device if case.role == "baseline" else pair
         plan = catalog.plan(case, hosts.terms_of(case.host, device))
         _check_runnable(plan, catalog.predict(case, plan), device, settings)
         with (
             ranges.case_range(case, plan.bytes_written()),
             contextlib.closing(Memory(device)) as memory,
-            contextlib.closing(
-                HOSTS[case.host](catalog.native_name(case), plan, device, memory)
-            ) as instance,
+            contextlib.closing(_create(case, plan, device, memory)) as instance,
         ):
             outcome = _verify_and_time(case, plan, device, memory, instance, settings, examine)
             for found in outcome.findings:
@@ -80,6 +80,11 @@ def run_case(
             reason=str(error),
             bytes_expected=plan.bytes_written(),
         )
+
+
+def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance:
+    with nvtx_range("create"):
+        return HOSTS[case.host](catalog.native_name(case), plan, device, memory)
 
 
 def lost(case: Case, finding: Finding) -> Outcome:

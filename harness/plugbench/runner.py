@@ -139,12 +139,12 @@ class Runner:
             finding = Finding(kind="crash", message=message)
         else:
             return answer
-        self._stop_worker(gently=False)
+        self._stop_worker(gently=self._settings.traced and finding.kind != "timeout")
         return pipeline.lost(case, finding)
 
     def replace_if_tainted(self, outcome: Outcome) -> None:
         if any(finding.kind in _TAINTING_KINDS for finding in outcome.findings):
-            self._stop_worker(gently=False)
+            self._stop_worker(gently=self._settings.traced)
 
     def _baseline(self, case: Case) -> Outcome:
         if case not in self._baselines:
@@ -155,7 +155,7 @@ class Runner:
         outcome = self.call(pipeline.run_case, case)
         self.replace_if_tainted(outcome)
         if not outcome.as_predicted:
-            self._stop_worker(gently=False)
+            self._stop_worker(gently=self._settings.traced)
         return outcome
 
     def _start_worker(self) -> _Worker:

@@ -72,7 +72,7 @@ class Trace:
 class Profiled:
     result: Result
     trace: Trace | None
-    """None if the case was skipped, or took its worker with it."""
+    """None if the case was skipped, or its events were lost with a worker."""
 
     def to_json(self) -> dict[str, Any]:
         trace = self.trace

@@ -15,6 +15,7 @@ from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.nvml import Monitor
 from plugbench.errors import CaptureError, VariantError
 from plugbench.plan import Array, Region
+from plugbench.ranges import nvtx_range
 from plugbench.result import GpuState
 
 GATE_TIMEOUT_SECONDS = 0.25
@@ -53,7 +54,8 @@ class CudaGpu(Gpu):
         size = ctypes.sizeof(abi.GateFlags)
         pinned = checked(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP))
         self._flags = abi.GateFlags.from_address(int(pinned))
-        self._warm_up()
+        with nvtx_range("warm up"):
+            self._warm_up()
 
     def make_current(self) -> None:
         checked(cu.cuCtxSetCurrent(self._context))

@@ -26,6 +26,10 @@ class CaseLaunches:
 
     phases: dict[str, dict[object, list[Placed]]] = field(default_factory=lambda: defaultdict(dict))
 
+    is_followed: bool = True
+    """Whether later work of its worker was traced. On a GPU a scan follows every launch, so if
+    not, the worker's last events were lost."""
+
     def of(self, phase: str) -> list[list[Placed]]:
         return list(self.phases.get(phase, {}).values())
 
@@ -67,22 +71,28 @@ def workers(events: Events) -> dict[int, str]:
 def launches(events: Events) -> dict[tuple[str, str], CaseLaunches]:
     """By device label and case id. The harness's own kernels are in no launch."""
     labels = workers(events)
-    starts = [
-        Moment(r.start, r.thread) for r in events.ranges if (r.domain, r.name) == (DOMAIN, "launch")
-    ]
+    calls = (r for r in events.ranges if r.domain == DOMAIN and r.name in ("launch", "replay"))
+    starts = {Moment(r.start, r.thread): r for r in calls}
     moments = {moment for w in events.work for moment in (w.launched, w.captured) if moment}
     states = _open_at(events.ranges, moments.union(starts))
     found: dict[tuple[str, str], CaseLaunches] = defaultdict(CaseLaunches)
 
-    def launch_in(state: _Open, process: int, key: object) -> list[Placed]:
-        case = found[labels.get(process, ""), state.case or ""]
-        return case.phases[state.phase or ""].setdefault(key, [])
+    last_traced: dict[int, int] = defaultdict(int)
+    for work in events.work:
+        if work.launched:
+            last_traced[work.process] = max(last_traced[work.process], work.launched.time)
 
-    # A launch that asked for nothing has no work to be known by.
-    for start in starts:
-        state = states[start]
+    def case_in(state: _Open, process: int) -> CaseLaunches:
+        return found[labels.get(process, ""), state.case or ""]
+
+    def launch_in(state: _Open, process: int, key: object) -> list[Placed]:
+        return case_in(state, process).phases[state.phase or ""].setdefault(key, [])
+
+    for start, call in starts.items():
+        state, process = states[start], process_of(start.thread)
+        case_in(state, process).is_followed &= last_traced[process] > call.end
         if state.launch and not state.capturing:
-            launch_in(state, process_of(start.thread), state.launch)
+            launch_in(state, process, state.launch)  # it may have asked for nothing
     for work in events.work:
         if work.launched is None:
             continue

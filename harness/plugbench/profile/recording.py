@@ -73,9 +73,12 @@ def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[P
             profiled.append(Profiled(result, None))
             continue
         found = launches.get((environment.label, result.case.id), attribution.CaseLaunches())
-        trace = summarise(result, found, nsys_version)
         if environment.cuda and environment.label not in with_cuda:
             raise UsageError(_no_cuda_events(environment.label, environment.driver))
+        if environment.cuda and not found.is_followed:
+            profiled.append(Profiled(result, None))  # what is missing would read as a short copy
+            continue
+        trace = summarise(result, found, nsys_version)
         if trace is None and outcome.timings:
             raise UsageError(
                 f"The trace has no NVTX ranges of {result.case.id}. Run plugbench outside any "

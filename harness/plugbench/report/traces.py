@@ -12,6 +12,7 @@ from plugbench.trace import Launch, Operation, Profiled, Trace
 from plugbench.units import format_bytes, format_seconds
 
 _FIGURES = ("moved", "needed", "time", "GB/s", "in a graph", "bytes", "start")
+_WHY_NO_TRACE = "it was never launched, or its worker was lost before nsys had saved its events."
 _COPIES = {
     "short": Text("SHORT", "bold red"),
     "long": Text("LONG", "bold red"),
@@ -44,6 +45,9 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
             if trace.graph:
                 out.print(f"  In a graph: {_in_brief(trace.graph)}")
             out.print()
+        for one in group:
+            if not one.trace and one.result.outcome.verdict != "skipped":
+                out.print(f"No trace of {one.result.case.id}: {_WHY_NO_TRACE}", style="yellow")
         tables.print_details(out, [one.result for one in group])
 
 
