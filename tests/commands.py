@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -42,6 +43,24 @@ def asv(*arguments, **options):
     done = finish(start("asv", *arguments, **options))
     assert "Traceback" not in done.stderr
     return done
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.check_output(command, cwd=folder, text=True).strip()
+
+
+def make_checkout(folder):
+    """The code as it is now, in one commit, with no results."""
+    for name in ("harness", "plugin_src", "benchmarks"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("asv.conf.json", "asv_plugin.py", ".gitignore", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    git(folder, "init", "-q")
+    git(folder, "add", ".")
+    git(folder, "commit", "-qm", "First")
+    return folder
 
 
 def by_variant(done):

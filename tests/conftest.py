@@ -3,9 +3,11 @@ import functools
 import pytest
 from hypothesis import HealthCheck, settings
 
+from commands import make_checkout
 from plugbench.device import discovery
 from plugbench.device.cpu import Cpu
 from plugbench.errors import UsageError
+from plugbench.profile import nsys
 from simulated_gpu import SimulatedGpu
 
 pytest_plugins = ["tensorrt_parts"]
@@ -19,6 +21,30 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--need-tools", action="store_true", help="Fail, and do not skip, without nsys or Chromium."
+    )
+
+
+@pytest.fixture(scope="session")
+def lacking(pytestconfig):
+    return pytest.fail if pytestconfig.getoption("--need-tools") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def real_nsys(lacking):
+    try:
+        return nsys.find()
+    except UsageError as error:
+        lacking(f"needs nsys: {error}")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return make_checkout(tmp_path / "a checkout")
 
 
 def _first_gpu():

@@ -5,22 +5,25 @@ import math
 import resource
 import shutil
 import signal
-import subprocess
 
 import pytest
 from asv.results import Results
 
-from commands import ROOT, asv, by_variant, finish, hung_worker, plugbench, start, wait_for
+from commands import (
+    asv,
+    by_variant,
+    finish,
+    git,
+    hung_worker,
+    make_checkout,
+    plugbench,
+    start,
+    wait_for,
+)
 from plugbench import store
 
 PREFIX = "bench_update_inputs.UpdateInputs.track_"
 SMALL = "fp32/1x1x4096"
-
-
-def git(folder, *arguments):
-    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
-    return subprocess.check_output(command, cwd=folder, text=True).strip()
 
 
 def stored(clone):
@@ -47,14 +50,7 @@ def label(variant, faulty=False):
 
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("asv") / "a clone"
-    for name in ("harness", "plugin_src", "benchmarks"):
-        shutil.copytree(ROOT / name, folder / name)
-    for name in ("asv.conf.json", "asv_plugin.py", ".gitignore", "README.md"):
-        shutil.copy(ROOT / name, folder)
-    git(folder, "init", "-q")
-    git(folder, "add", ".")
-    git(folder, "commit", "-qm", "First")
+    folder = make_checkout(tmp_path_factory.mktemp("asv") / "a clone")
     done = asv("run", "-b", SMALL, cwd=folder, env={"HOME": str(folder.parent)})
     assert done.returncode == 0
     assert "Saved in" in done.stdout, done.stdout

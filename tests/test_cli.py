@@ -6,6 +6,7 @@ import re
 import pytest
 
 from commands import by_variant, plugbench
+from plugbench.cli import main
 
 KEYS = {
     *("id", "family", "variant", "host", "dtype", "shape", "device", "role", "verdict"),
@@ -51,7 +52,7 @@ def test_an_ascii_terminal_gets_a_table_too():
 
 def test_other_spellings_of_a_dtype_select_the_same_cases():
     wanted = ids("/fp16/")
-    assert sum("/direct/" in name for name in wanted) == 150
+    assert sum("/direct/" in name for name in wanted if "update_inputs" in name) == 150
     assert ids("/Half/") == ids("float16/[0-9]") == ids("--dtype", "FLOAT16") == wanted
     assert ids("--dtype", "bfloat16,fp8") == ids("/(bf16|fp8)/")
 
@@ -66,6 +67,10 @@ def test_other_spellings_of_a_dtype_select_the_same_cases():
         (["list", "1x5x4096", "--dtype", "int8"], "Use one of: fp16."),
         (["run", "--device", "tpu"], "Unknown device 'tpu'"),
         (["run", "--device", "-1"], "Unknown device '-1'"),
+        (["run", "--device", "cpu:0"], "a count of host devices, from 1 to 16"),
+        (["run", "--device", "0,cpu"], "Unknown device '0,cpu'"),
+        (["profile", "--nsys", "/no/nsys"], "is not a working nsys"),
+        (["profile", "--machine", "node7"], "Give both, or neither"),
         (["run", "--device", "0"], "No GPU can be used."),
         (["run", "--device", "all"], "`--device cpu` needs none"),
         (["run", "--timeout", "nan"], "--timeout"),
@@ -95,6 +100,6 @@ def test_doctor_tries_the_cpu_and_says_what_is_missing(tmp_path):
     assert "git clone" in items["saving results"]["detail"]
 
 
-@pytest.mark.parametrize("command", [[], ["list"], ["run"], ["report"], ["diagnose"], ["doctor"]])
+@pytest.mark.parametrize("command", [[], *([name] for name in main.commands)])
 def test_help_has_examples(command):
     assert re.search(r"Examples:\n +plugbench ", plugbench(*command, "--help").stdout)

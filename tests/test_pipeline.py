@@ -104,7 +104,7 @@ def test_nvtx_ranges_nest_case_verification_timing_and_launch(cpu, monkeypatch):
     stack, seen = [], set()
 
     @contextlib.contextmanager
-    def annotate(message, domain):
+    def annotate(message, domain, **_):
         stack.append(message)
         seen.add((domain, *stack))
         yield
