@@ -80,9 +80,9 @@ def _stamp(wanted: list[str]) -> Path:
     records = [install.read_text("RECORD") for install in installs]
     compilers = shutil.which("nvcc"), os.environ.get("CUDACXX"), Path("/usr/local/cuda").resolve()
     digest = hashlib.sha256(repr((sys.prefix, wanted, records, compilers, _headers())).encode())
-    sources = [*(ROOT / "harness").rglob("*.py"), *(ROOT / "plugin_src").rglob("*")]
+    sources = [*(ROOT / "harness").rglob("*"), *(ROOT / "plugin_src").rglob("*")]
     for path in [ROOT / "pyproject.toml", *sorted(sources)]:
-        if path.is_file():
+        if path.is_file() and path.parent.name != "__pycache__":
             digest.update(bytes(path) + path.read_bytes())
     return ROOT / "build" / "installed" / digest.hexdigest()
 

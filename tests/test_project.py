@@ -61,11 +61,18 @@ def test_docstring_examples():
 def documented_commands():
     texts = [path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
     found = re.findall(
-        r"^(?:\$ )?plugbench ((?:list|run|report|doctor|diagnose)\b.*)", "\n".join(texts), re.M
+        r"^(?:\$ )?plugbench ((?:list|run|report|doctor|diagnose|profile|publish)\b.*)",
+        "\n".join(texts),
+        re.M,
     )
     return list(dict.fromkeys(" ".join(map(shlex.quote, shlex.split(c, True))) for c in found))
 
 
 @pytest.mark.parametrize("command", documented_commands())
-def test_documented_commands_run(command):
-    assert run_plugbench(*shlex.split(command), cwd=ROOT).returncode == 0
+def test_documented_commands_run(command, request, tmp_path):
+    words = shlex.split(command)
+    if words[0] == "profile":
+        request.getfixturevalue("real_nsys")
+    if words[0] in ("profile", "publish"):
+        words += ["--out", tmp_path]
+    assert run_plugbench(*words, cwd=ROOT).returncode == 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,15 @@ def _git(folder: Path, *arguments: str) -> str:
     if done.returncode:
         raise UsageError((done.stderr.strip() or "it has no commit").splitlines()[0])
     return done.stdout
+
+
+def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
+    """Those that the folder's repository has, and their ancestors; parents first."""
+    try:
+        options = ("--date-order", "--reverse", "--ignore-missing")
+        return _git(folder, "rev-list", *options, *commits, "--").split()
+    except UsageError:
+        return []
 
 
 @dataclass(frozen=True)

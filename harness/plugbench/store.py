@@ -20,7 +20,7 @@ SUFFIX = ".plugbench.jsonl"
 TRACE_FORMAT = "plugbench-trace"
 TRACE_SUFFIX = ".trace.jsonl"
 
-_Record = TypeVar("_Record", Result, Profiled)
+_Record = TypeVar("_Record")
 
 
 def machine_name(environment: Environment, prefix: str | None = None) -> str:
@@ -59,6 +59,11 @@ def write(path: Path, results: Iterable[Result]) -> None:
 def read(path: Path) -> list[Result]:
     """UsageError names a file that is damaged, or from a later release."""
     return _read(path, FORMAT, Result.from_json)
+
+
+def read_with(path: Path, parse: Callable[[Any], _Record]) -> list[_Record]:
+    """As `read`, with another function of each result's JSON form, which may reject it."""
+    return _read(path, FORMAT, parse)
 
 
 def read_traces(path: Path) -> list[Profiled]:

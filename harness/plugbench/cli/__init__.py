@@ -8,6 +8,7 @@ import click
 from plugbench.cli.cases import list_cases, report, run
 from plugbench.cli.examining import diagnose_variant, examine
 from plugbench.cli.profiling import profile
+from plugbench.cli.publishing import publish
 from plugbench.errors import HarnessError, UsageError
 
 
@@ -43,5 +44,5 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
 
 
-for _command in (list_cases, run, report, diagnose_variant, profile, examine):
+for _command in (list_cases, run, report, diagnose_variant, profile, publish, examine):
     main.add_command(_command)

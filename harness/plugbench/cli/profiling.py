@@ -74,10 +74,10 @@ def profile(
     if machine is not None and not save:
         raise UsageError("--machine names the folder for --save. Give both, or neither.")
     settings = options.settings(seed, timeout, max_mib)
+    program = nsys.find(named_nsys)
     devices = options.devices(device, every_gpu=True)
     offered = catalog.all_cases() if pattern else recording.reported_cases(devices)
     cases = catalog.select(offered, pattern, only_dtypes)
-    program = nsys.find(named_nsys)
     doctor.native_ranges()
     stored = _places_to_save(devices, machine) if save else {}
     try:

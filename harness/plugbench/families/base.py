@@ -43,6 +43,8 @@ class Family:
     """Whether its worker opens a second device."""
     reported: str | None = None
     """The pattern of the cases that show its best-known fault, beside the fixes."""
+    background: str | None = None
+    """What the dashboard says of it under the headline."""
     fix: str | None = None
     """What its corrected variant does that the faulty ones do not, in a sentence."""
 

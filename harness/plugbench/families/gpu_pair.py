@@ -63,5 +63,9 @@ FAMILY = Family(
     predict=predict,
     offers=_offers,
     needs_peer=True,
+    background=(
+        "Copies that involve two devices: one on each at the same time, and one from the first to "
+        "the second, with and without peer access."
+    ),
     fix="Give the second GPU a stream that starts from the caller's and rejoins it.",
 )

@@ -224,6 +224,11 @@ FAMILY = Family(
     hosts=("direct", "direct.chw2", "plugin", "engine.weak", "engine.weak-fp16", "engine.strong"),
     offers=_offers,
     reported="/(corrected|tuned|as_reported|any_format)/(direct/fp32|engine.weak/fp16)/1x128x4096$",
+    background=(
+        "A public report had a TensorRT plugin return half of its fp16 hidden states as zeros. A "
+        "copy sized for the wrong type does that, and so does one sized from the wrong tensor. "
+        "Which of them the reporter met is not known; both are among these variants."
+    ),
     fix=(
         "Accept the linear format only, give each output its input's type, and size each copy "
         "from that tensor's own descriptor, in 64 bits."

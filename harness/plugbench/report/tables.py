@@ -98,7 +98,7 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
     )
     for (what, reason), count in reasons.items():
         out.print(f"{what} ({count}): {reason}")
-    if any(_is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
+    if any(is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
         out.print("* Timed without the gate, so launch overhead is included.")
     if busy := sum(outcome.was_busy for outcome in outcomes):
         warning = f"GPU BUSY ({busy}): another process had work on it, so these times are in doubt."
@@ -143,7 +143,7 @@ def verdict_text(outcome: Outcome) -> Text:
     return _VERDICTS.get(outcome.verdict, Text(outcome.verdict))
 
 
-def _is_ungated(result: Result, timing: Timing) -> bool:
+def is_ungated(result: Result, timing: Timing) -> bool:
     return not timing.gated and result.environment.gpu_index is not None
 
 
@@ -164,7 +164,7 @@ def _row(result: Result) -> dict[str, str | Text]:
     }
     for name in ("cold", "graph"):
         timing, cost = outcome.timings.get(name), outcome.metric(f"{name}_over_direct")
-        mark = "*" if timing and _is_ungated(result, timing) else ""
+        mark = "*" if timing and is_ungated(result, timing) else ""
         row[name] = format_seconds(timing.median) + mark if timing else "-"
         if cost is not None:
             row[f"+{name}"] = f"{round(cost * 1e6, 2) or 0:+.2f} µs"

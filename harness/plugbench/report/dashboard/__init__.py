@@ -1,0 +1,1 @@
+"""The page that `plugbench publish` writes. Its own code is in assets/."""

@@ -1,0 +1,113 @@
+// Charts, through plotly.js. That loads after the rest of the page, and draws first what is in sight.
+
+const waitingCharts = new Map();
+const chartsInSight = new Set();
+const chartActions = new Map();
+let nextChart;
+
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const isNarrow = () => innerWidth < 560;
+
+// plotly.js reads some HTML in its labels.
+const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const lines = (...texts) => texts.filter(Boolean).map(plain).join("<br>");
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+const SYMBOLS = ["circle", "diamond", "square", "triangle-up", "cross", "x", "star"];
+const HUES = ["right", "tuned", "other", "fault", "hidden", "surprise"];
+
+function seriesStyle(position, hue = HUES[position % HUES.length]) {
+  return {
+    mode: "lines+markers",
+    hoverinfo: "text",
+    line: { color: colour(hue), width: 2 },
+    marker: { color: colour(hue), size: 7, symbol: SYMBOLS[position % SYMBOLS.length] },
+  };
+}
+
+const hatched = (hue) => ({
+  color: colour("panel"),
+  line: { color: colour(hue), width: 1 },
+  pattern: { shape: "/", fgcolor: colour(hue), bgcolor: colour("panel"), size: 7, solidity: 0.25 },
+});
+
+function axis(title, more = {}) {
+  const line = colour("line");
+  const named = title && { title: { text: title, standoff: 8 } };
+  return { ...named, gridcolor: line, zerolinecolor: line, automargin: true, fixedrange: true, ...more };
+}
+
+function sizeAxis() {
+  const tickvals = Array.from({ length: 9 }, (_, n) => 2 ** (5 * n));
+  return axis("output size", { type: "log", tickvals, ticktext: tickvals.map(bytes), tickangle: 0 });
+}
+
+// An axis with a label for each row, from the top down.
+function rowAxis(ticktext) {
+  const range = [ticktext.length - 0.5, -0.5];
+  const tickvals = ticktext.map((_, row) => row);
+  return axis(null, { tickvals, ticktext, range, showgrid: false, zeroline: false, ticklabelstandoff: 6 });
+}
+
+// `chart` has `traces`, `layout` and a `summary` for screen readers, and may have a `height` and an
+// `onClick`. A string in its place is shown as the reason that there is no chart.
+function showChart(id, chart) {
+  const element = byId(id);
+  const isEmpty = typeof chart === "string";
+  if (isEmpty || element.classList.contains("empty")) {
+    globalThis.Plotly?.purge(element);
+    fill(element, isEmpty && chart);
+  }
+  element.classList.toggle("empty", isEmpty);
+  element.role = isEmpty ? null : "img";
+  element.ariaLabel = chart.summary ?? null;
+  element.style.height = chart.height ? `${chart.height}px` : "";
+  isEmpty ? waitingCharts.delete(element) : waitingCharts.set(element, chart);
+  chartActions.set(element, chart.onClick);
+  requestAnimationFrame(() => setTimeout(drawCharts));
+}
+
+// Those out of sight follow one at a time, while nothing else is asked of the page.
+function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
+  if (!globalThis.Plotly) return;
+  clearTimeout(nextChart);
+  const [first] = [...waitingCharts.keys()].filter((element) => !isWanted(element));
+  if (first) nextChart = setTimeout(drawCharts, 200, (element) => element === first);
+  for (const [element, chart] of waitingCharts) {
+    if (!isWanted(element)) continue;
+    waitingCharts.delete(element);
+    const isNew = !element.data;
+    const layout = {
+      height: element.clientHeight,
+      margin: { l: 4, r: 12, t: 6, b: 4 },
+      paper_bgcolor: colour("panel"),
+      plot_bgcolor: colour("panel"),
+      font: { family: getComputedStyle(element).fontFamily, size: isNarrow() ? 10 : 12, color: colour("soft") },
+      showlegend: true,
+      legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+      hovermode: "closest",
+      hoverlabel: { bgcolor: colour("ink"), font: { color: colour("panel") }, align: "left" },
+      dragmode: false,
+      ...chart.layout,
+    };
+    Plotly.react(element, chart.traces, layout, { displayModeBar: false, responsive: true, showTips: false });
+    if (isNew) {
+      element.on("plotly_click", ({ points: [{ customdata }] }) => {
+        if (customdata) chartActions.get(element)?.(customdata);
+      });
+    }
+  }
+}
+
+function watchCharts() {
+  const observer = new IntersectionObserver(
+    (entries) => {
+      for (const entry of entries) chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
+      drawCharts();
+    },
+    { rootMargin: "300px" },
+  );
+  for (const element of document.querySelectorAll(".chart")) observer.observe(element);
+  addEventListener("load", () => drawCharts());
+  addEventListener("beforeprint", () => drawCharts(() => true));
+}

@@ -1,0 +1,61 @@
+// The top of the page: the headline's three cards, where they came from, and any warnings.
+
+function showHeadline({ source, headline, inFamily }) {
+  const link = (words, one) => linkButton(words, () => showCase(one, source));
+  const card = (key, heading) => {
+    const { figure: value, label, lines: texts, case: id, elsewhere } = headline[key] ?? {};
+    const [one, twin] = [source.byId.get(id), source.byId.get(elsewhere)];
+    return (
+      value &&
+      make(
+        `div.panel.card.${key}`,
+        make("h2", heading),
+        make("p.figure", value),
+        make("p.small", label),
+        key === "wrong" && stripsOf(one, { largestOnly: true }),
+        key === "speed" && speedBars(one),
+        key === "fix" && stripsOf(source.byId.get(headline.speed?.case) ?? {}),
+        texts.map((text) => make("p", text)),
+        one && make("div.links", link("Show this case", one), twin && link(`As ${twin.dtype} on ${twin.host}`, twin)),
+      )
+    );
+  };
+  const shown = [headline.wrong, headline.speed].map((one) => source.byId.get(one?.case)).filter(Boolean);
+  const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
+  fill(
+    byId("headline"),
+    make("h1", headline.title),
+    headline.background && make("p.lead", headline.background),
+    make("div.cards", card("wrong", "What was wrong"), card("fix", "What fixes it"), card("speed", "How fast the fix is")),
+    distinct(origins).map((origin) => make("p.small", origin)),
+  );
+  showAlerts(source, inFamily);
+}
+
+function originOf({ environment, at }) {
+  const torch = environment.torch ? `, torch ${environment.torch}` : "";
+  return `Measured on ${environment.description}; Python ${environment.python}${torch}; ${at.slice(0, 10)}.`;
+}
+
+function speedBars(one) {
+  const peak = !one.environment.peer && one.environment.peak_gb_per_s;
+  const rows = [[one.variant, trueSpeed(one, "cold")], ["memcpy", one.memcpy], ["peak", peak]].filter(([, v]) => v);
+  const most = Math.max(...rows.map(([, value]) => value));
+  const row = ([name, value]) => [
+    make("span", name),
+    make("i", { style: `width:${(100 * value) / most}%` }),
+    make("span", figure(value)),
+  ];
+  return make("div.meter", rows.map(row));
+}
+
+function showAlerts(source, inFamily) {
+  const about = (cases, words) =>
+    cases.length > 0 && make("p.alert", `${counted(cases.length, "case")} ${words} `, linkButton("Show the first", () => showCase(cases[0], source)));
+  fill(
+    byId("alerts"),
+    about(source.cases.filter((one) => !one.predicted), "on this machine did not come out as predicted."),
+    about(inFamily.filter((one) => one.busy), "ran while the GPU was busy with other work, so their times are in doubt."),
+    data.problems.map((problem) => make("p.alert", make("b", "Left out: "), problem)),
+  );
+}

@@ -1,0 +1,131 @@
+"""Reads results/, a file at a time, and keeps what the page shows."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plugbench import store
+from plugbench.case import Case
+from plugbench.errors import UsageError
+from plugbench.records import build
+from plugbench.report.dashboard.history import Point
+from plugbench.result import Environment, Result
+from plugbench.trace import Profiled
+
+
+@dataclass
+class Source:
+    """One machine with one software stack. The dictionaries go by case id."""
+
+    machine: str
+    stack: str
+    latest: dict[str, Result] = field(default_factory=dict)
+    traces: dict[str, Profiled] = field(default_factory=dict)
+    points: dict[str, dict[str, Point]] = field(default_factory=lambda: defaultdict(dict))
+    """Within a case, by commit."""
+    first_measured: dict[str, str] = field(default_factory=dict)
+    """By commit."""
+
+    def add_point(self, name: str, commit: str, point: Point) -> None:
+        points, at = self.points[name], point.measured_at
+        if commit not in points or points[commit].measured_at < at:
+            points[commit] = point
+        self.first_measured[commit] = min(self.first_measured.get(commit, at), at)
+
+    def add_trace(self, profiled: Profiled) -> None:
+        """After every result. A time taken under a profiler is not shown as the case's own."""
+        result, name = profiled.result, profiled.result.case.id
+        known = self.traces.get(name, profiled)
+        self.traces[name] = max(known, profiled, key=lambda one: one.result.measured_at)
+        reason = result.outcome.reason or "It has only been profiled; `asv run` stores its times."
+        outcome = replace(result.outcome, timings={}, metrics={}, reason=reason)
+        if name not in self.points and self.traces[name] is profiled:
+            self.latest[name] = replace(result, outcome=outcome)
+
+
+class _Line(NamedTuple):
+    stack: str
+    commit: str
+    name: str
+    point: Point
+    result: Result | None
+    """None if a later one is known."""
+
+
+class _Reader:
+    """A file adds nothing until all of it has been read."""
+
+    def __init__(self) -> None:
+        self.sources: dict[tuple[str, str], Source] = {}
+        self._environment: tuple[object, str, str] | None = None
+
+    def _source(self, machine: str, stack: str) -> Source:
+        if (machine, stack) not in self.sources:
+            self.sources[machine, stack] = Source(machine, stack)
+        return self.sources[machine, stack]
+
+    def read_results(self, path: Path) -> None:
+        machine = path.parent.name
+        for stack, commit, name, point, result in store.read_with(
+            path, partial(self._line, machine)
+        ):
+            source = self._source(machine, stack)
+            if result:
+                source.latest[name] = max(
+                    source.latest.get(name, result), result, key=store.recency
+                )
+            if point.has_run:
+                source.add_point(name, commit, point)
+
+    def _line(self, machine: str, data: Any) -> _Line:
+        if not self._environment or self._environment[0] != data["environment"]:
+            found = build(Environment, data["environment"])
+            self._environment = (
+                data["environment"],
+                store.stack_name(found),
+                found.commit or "unknown",
+            )
+        _, stack, commit = self._environment
+        name, point = build(Case, data).id, Point.from_json(data)
+        source = self.sources.get((machine, stack))
+        known = source.latest.get(name) if source else None
+        is_older = known and store.recency(known) >= (point.has_run, point.measured_at)
+        return _Line(stack, commit, name, point, None if is_older else Result.from_json(data))
+
+    def read_traces(self, path: Path) -> None:
+        for profiled in store.read_traces(path):
+            if profiled.trace:
+                stack = store.stack_name(profiled.result.environment)
+                self._source(path.parent.name, stack).add_trace(profiled)
+
+
+def collect(folder: Path) -> tuple[list[Source], list[UsageError]]:
+    """And an error for each file that was left out."""
+    reader, problems = _Reader(), []
+    for pattern, read in (
+        (f"*/*{store.SUFFIX}", reader.read_results),
+        (f"*/*{store.TRACE_SUFFIX}", reader.read_traces),
+        ("*.json", _check_asv_file),
+        ("*/*.json", _check_asv_file),
+    ):
+        for path in sorted(folder.glob(pattern)):
+            try:
+                read(path)
+            except UsageError as error:
+                problems.append(error)
+    for source in reader.sources.values():
+        source.latest = {n: replace(r, machine=source.machine) for n, r in source.latest.items()}
+    return list(reader.sources.values()), problems
+
+
+def _check_asv_file(path: Path) -> None:
+    """The page needs nothing from it, but links to pages that do."""
+    try:
+        json.loads(path.read_bytes())
+    except (OSError, RecursionError, ValueError) as error:
+        raise UsageError(
+            f"{path} is damaged ({type(error).__name__}). Restore it from git, or move it away."
+        ) from error

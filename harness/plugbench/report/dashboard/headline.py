@@ -1,0 +1,157 @@
+"""What was wrong, what fixes it and how fast the fix is, for one family on one machine."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plugbench.families import catalog
+from plugbench.families.base import Family
+from plugbench.result import Result
+from plugbench.units import format_bytes, format_percent, format_seconds
+
+_FIXES = ("corrected", "tuned")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    figure: str
+    label: str
+    lines: list[str]
+    case: str | None = None
+    elsewhere: str | None = None
+    """A case that shows the same on another host."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Headline:
+    title: str
+    background: str | None
+    wrong: Card | None
+    fix: Card | None
+    speed: Card | None
+
+
+def headline(results: Sequence[Result]) -> Headline:
+    """The family need not be one that this release knows."""
+    family = catalog.all_families().get(results[0].case.family)
+    ran = [result for result in results if result.outcome.verdict != "skipped"]
+    fixes = [result for result in ran if result.case.role in _FIXES]
+    fast = [r for r in fixes if r.outcome.verdict == "correct" and _cold(r)]
+    faulty = [result for result in ran if result.outcome.verdict == "faulty"]
+    pattern = family.reported if family else None
+    reported = [result for result in faulty if pattern and re.search(pattern, result.case.id)]
+    fault = _fault_to_show(faulty, reported)
+    twins = [r for r in fast if fault and _setting(r) == _setting(fault)]
+    best = max(twins or fast, key=lambda r: r.outcome.metric("throughput") or 0, default=None)
+    return Headline(
+        title=_title(ran, fault, best if twins else None),
+        background=family.background if family else None,
+        wrong=_wrong(fault, reported) if fault else None,
+        fix=_fix(fixes, family) if fixes else None,
+        speed=_speed(best, fast) if best else None,
+    )
+
+
+def _cold(result: Result) -> float:
+    return max(result.outcome.seconds("cold") or 0, 0)
+
+
+def _setting(result: Result) -> tuple[str, str, str]:
+    return result.case.host, result.case.dtype, result.case.shape
+
+
+def _named(result: Result) -> str:
+    case = result.case
+    return f"{case.variant}, {case.dtype} {case.shape}, on {case.host}"
+
+
+def _right(result: Result) -> str:
+    return format_percent(result.outcome.bytes_correct, max(result.outcome.bytes_expected, 1))
+
+
+def _fault_to_show(faulty: Sequence[Result], reported: Sequence[Result]) -> Result | None:
+    """The family's reported fault, at the largest size, where launch overhead hides least."""
+    alike = {(r.case.variant, r.case.host, r.case.dtype) for r in reported}
+
+    def rank(result: Result) -> tuple[bool | int, ...]:
+        case, outcome = result.case, result.outcome
+        return (
+            (case.variant, case.host, case.dtype) in alike,
+            bool(_cold(result)),
+            0.1 < outcome.bytes_correct / max(outcome.bytes_expected, 1) < 0.9,
+            case.host == "direct",
+            outcome.bytes_expected,
+        )
+
+    return max(faulty, key=rank, default=None)
+
+
+def _title(ran: Sequence[Result], fault: Result | None, fix: Result | None) -> str:
+    if not ran:
+        return "Every case was skipped here."
+    if surprises := sum(not result.outcome.as_predicted for result in ran):
+        return f"Not as predicted: {surprises} of the {len(ran)} cases that ran."
+    if not fault:
+        return f"Every byte was right in {len(ran)} of {len(ran)} cases."
+    if fix and _cold(fault) and (ratio := _cold(fix) / _cold(fault)) >= 1.05:
+        return (
+            f"A plugin with {_right(fault)} of its output right "
+            f"looks {ratio:.1f}× as fast as its fix."
+        )
+    count = sum(result.outcome.verdict == "faulty" for result in ran)
+    return f"A fault shows in {count} of {len(ran)} cases."
+
+
+def _wrong(fault: Result, reported: Sequence[Result]) -> Card:
+    same = (result.case for result in reported if result.case.variant == fault.case.variant)
+    worst = max(fault.outcome.findings, key=lambda f: f.bytes_affected or 0, default=None)
+    return Card(
+        figure=_right(fault),
+        label=f"right in {_named(fault)}",
+        lines=[worst.message] if worst else [],
+        case=fault.case.id,
+        elsewhere=next((case.id for case in same if case.host != fault.case.host), None),
+    )
+
+
+def _fix(fixes: Sequence[Result], family: Family | None) -> Card:
+    right = sum(result.outcome.verdict == "correct" for result in fixes)
+    *others, last = dict.fromkeys(result.case.variant for result in fixes)
+    names = f"{', '.join(others)} and {last}" if others else last
+    return Card(
+        figure=f"{right} of {len(fixes)}",
+        label=f"cases of {names} are exact",
+        lines=[family.fix] if family and family.fix else [],
+    )
+
+
+def _speed(best: Result, fast: Sequence[Result]) -> Card:
+    outcome, environment = best.outcome, best.environment
+    speed, memcpy = outcome.metric("throughput") or 0, outcome.metric("memcpy_throughput")
+    parts = [f"{format_bytes(outcome.bytes_expected)} in {format_seconds(_cold(best))}"]
+    if memcpy:
+        parts.append(f"{speed / memcpy:.0%} of memcpy's speed")
+    if environment.peak_gb_per_s and not environment.peer:
+        parts.append(f"{speed / environment.peak_gb_per_s:.0%} of the card's peak")
+    lines = [", ".join(parts) + ".", *_gain_when_small(best, fast)]
+    if outcome.was_busy:
+        lines.append("The GPU was busy with other work, so this time is in doubt.")
+    where = "cold" if environment.gpu_index is not None else "in host memory, not on a GPU"
+    return Card(
+        figure=f"{speed:,.{0 if speed >= 100 else 1}f} GB/s",
+        label=f"{where}, for {_named(best)}",
+        lines=lines,
+        case=best.case.id,
+    )
+
+
+def _gain_when_small(best: Result, fast: Sequence[Result]) -> list[str]:
+    alike = [r for r in fast if _setting(r)[:2] == _setting(best)[:2]]
+    plain = {r.case.shape: r for r in alike if r.case.role == "corrected"}
+    tuned = [r for r in alike if r.case.role == "tuned" and r.case.shape in plain]
+    return [
+        f"At {format_bytes(small.outcome.bytes_expected)}, {small.case.variant} is "
+        f"{_cold(plain[small.case.shape]) / _cold(small):.1f}× as fast as "
+        f"{plain[small.case.shape].case.variant}."
+        for small in sorted(tuned, key=lambda r: r.outcome.bytes_expected)[:1]
+    ]

@@ -1,0 +1,87 @@
+"""A case's times over commits, and where they got worse."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plugbench import checkout, compare
+from plugbench.compare import Spread
+from plugbench.records import checked
+
+_LOOK_BACK = 3
+
+
+class Point(NamedTuple):
+    """What is read of a result that is not the latest."""
+
+    measured_at: str
+    has_run: bool
+    times: Mapping[str, Spread]
+    work: str
+    """As plugbench.compare.work_of: times compare only where it is equal."""
+    busy: bool
+    as_predicted: bool
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Point":
+        """Several times as fast as making the whole Result."""
+        times = {
+            name: Spread(*(checked(key, timing[key], (float, int)) for key in Spread._fields))
+            for name, timing in data["timings"].items()
+        }
+        hosting, state = data.get("hosting") or {}, data["gpu_state"] or {}
+        return cls(
+            measured_at=checked("measured_at", data["measured_at"], str),
+            has_run=checked("verdict", data["verdict"], str) != "skipped",
+            times={name: spread for name, spread in times.items() if spread.median > 0},
+            work=f"{data.get('bytes_expected')} {hosting.get('summary')}",
+            busy=bool(state.get("busy")),
+            as_predicted=checked("as_predicted", data["as_predicted"], bool),
+        )
+
+
+class Regression(NamedTuple):
+    position: int
+    figure: str
+    """`cold`, `graph`, or `verdict` where a case stopped being as predicted."""
+    ratio: float | None
+    lasts: bool
+    """Whether the newest commit still has it."""
+
+
+def in_order(first_measured: Mapping[str, str], repository: Path) -> list[str]:
+    """Commits, oldest first: by descent if git knows them all, else by when they were measured."""
+    commits = sorted(first_measured, key=first_measured.__getitem__)
+    if all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits):
+        descended = [c for c in checkout.ancestry(repository, commits) if c in first_measured]
+        if len(descended) == len(commits):
+            return descended
+    return commits
+
+
+def regressions(points: Sequence[Point | None], *, on_gpu: bool) -> Iterator[Regression]:
+    """`points` has an item for each commit, in order."""
+    ran = [(position, point) for position, point in enumerate(points) if point]
+    for (_, before), (position, point) in itertools.pairwise(ran):
+        if before.as_predicted and not point.as_predicted:
+            yield Regression(position, "verdict", None, not ran[-1][1].as_predicted)
+    for figure in ("cold", "graph"):
+        noise = compare.noise_of(figure, on_gpu=on_gpu)
+        series: dict[str, list[tuple[int, Spread]]] = {}
+        for position, point in ran:
+            if figure in point.times and not point.busy:
+                series.setdefault(point.work, []).append((position, point.times[figure]))
+        for times in series.values():
+            for count, (position, spread) in enumerate(times[1:], 1):
+                if not compare.is_slower(spread, times[count - 1][1], noise):
+                    continue
+                # One lucky run must not make the next one a regression.
+                recent = sorted(time for _, time in times[max(count - _LOOK_BACK, 0) : count])
+                usual = recent[len(recent) // 2]
+                if compare.is_slower(spread, usual, noise):
+                    lasts = compare.is_slower(times[-1][1], usual, noise)
+                    yield Regression(
+                        position, figure, round(spread.median / max(usual.median, 1e-12), 3), lasts
+                    )

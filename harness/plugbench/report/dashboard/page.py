@@ -1,0 +1,80 @@
+"""Joins the data, the page's own code and plotly.js into one file."""
+
+import base64
+import hashlib
+import json
+import re
+import string
+import tempfile
+from importlib import metadata, resources
+from pathlib import Path
+
+from plugbench import store
+from plugbench.errors import UsageError
+from plugbench.report.dashboard.payload import Json
+
+NAME = "index.html"
+ASV_PAGE = "asv/index.html"
+
+_OUR_MARK = b'<meta name="generator" content="plugbench'
+_STYLES = ("page", "verdicts")
+# They share one scope. Each uses only what those before it declare, until `main` starts them.
+_SCRIPTS = (
+    *("text", "state", "strip", "charts", "headline", "grid", "detail"),
+    *("speed", "traces", "machines", "history", "csv", "main"),
+)
+
+
+def check_destination(folder: Path) -> None:
+    """Raises UsageError if the page would replace a file that plugbench did not write."""
+    page = folder / NAME
+    if page.is_symlink() or (page.exists() and not _is_ours(page)):
+        raise UsageError(
+            f"{page} was not written by plugbench, and is left as it is. Move it away, or give "
+            "another --out."
+        )
+
+
+def _is_ours(page: Path) -> bool:
+    if not page.is_file():
+        return False
+    with page.open("rb") as file:
+        return _OUR_MARK in file.read(1024)
+
+
+def write(folder: Path, data: Json) -> Path:
+    asv = {"href": ASV_PAGE, "exists": (folder / ASV_PAGE).exists()}
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
+        Path(scratch, NAME).write_text(_html({**data, "asv": asv}), encoding="utf-8")
+        check_destination(folder)
+        store.replace_files({folder / NAME: Path(scratch, NAME)})
+    return folder / NAME
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _html(data: Json) -> str:
+    from plotly.offline import get_plotlyjs
+
+    own = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    scripts = {"script": _inline(f'"use strict";\n{{{own}}}'), "plotly": _inline(get_plotlyjs())}
+    # Text from results is only ever in the JSON, where it cannot end the element.
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
+    return string.Template(_asset("page.html")).substitute(
+        scripts,
+        allowed=" ".join(map(_hash, scripts.values())),
+        style="\n".join(_asset(f"{name}.css") for name in _STYLES),
+        data=text,
+        version=metadata.version("plugbench"),
+    )
+
+
+def _inline(script: str) -> str:
+    """As a browser will read it, so that its hash holds."""
+    return re.sub(r"(?i)<(?=/script|!--)", r"\\x3c", script.replace("\r\n", "\n"))
+
+
+def _hash(script: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
