@@ -31,7 +31,7 @@ lint: $(environment)
 	$(python) -c "from clang_format import clang_format; clang_format()" --dry-run --Werror \
 		$$(find plugin_src benchmarks tests -regex '.*\.\(cpp\|cu\|cuh\|h\)')
 
-# The figures of docs/performance.md. Needs a GPU, and for the last part TensorRT.
+# The figures of docs/performance.md. Its parts need a GPU, TensorRT, nsys and Chromium.
 targets: $(environment)
 	@$(install) --extra peers
 	$(python) benchmarks/peers/targets.py $(ARGS)

@@ -15,7 +15,7 @@ from plugbench.hosts.direct import DirectInstance
 from plugbench.verify.bench import Bench
 from plugbench.verify.checks import Verifier
 
-DIRECT = "/direct/"
+DIRECT = "update_inputs/.*/direct/"
 MIB = 1 << 20
 
 
@@ -27,6 +27,13 @@ class Figure:
     detail: str = ""
     target: str | None = None
     met: bool | None = None
+
+
+def at_most(limit: float, name: str, value: float, unit: str, detail: str = "") -> Figure:
+    target = f"{limit:g} or less"
+    return Figure(
+        name=name, value=value, unit=unit, detail=detail, target=target, met=value <= limit
+    )
 
 
 def open_gpu(info: DeviceInfo) -> Gpu:

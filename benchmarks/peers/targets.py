@@ -19,7 +19,16 @@ from plugbench.errors import HarnessError, UsageError
 from plugbench.report import tables
 from plugbench.result import Environment
 
-PARTS = ("variants", "against_nvbench", "against_numpy", "whole_run", "copy_strategies", "engines")
+PARTS = (
+    "variants",
+    "against_nvbench",
+    "against_numpy",
+    "whole_run",
+    "copy_strategies",
+    "engines",
+    "profiles",
+    "dashboard",
+)
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:
@@ -38,8 +47,8 @@ def _save(root: Path, environment: Environment, part: str, figures: list[Figure]
 
 def _run(parts: tuple[str, ...], device: str) -> bool:
     gpu = discovery.select(device)[0]
-    if not gpu.is_gpu:
-        raise UsageError("The targets are for a GPU. Give its number with --device.")
+    if not gpu.is_gpu and set(parts) != {"dashboard"}:
+        raise UsageError("All parts but `dashboard` are for a GPU. Give its number with --device.")
     checkout, environment = Checkout.containing(Path.cwd()), provenance.environment(gpu)
     out, all_met = tables.console(), True
     out.print(tables.describe(environment))

@@ -16,7 +16,7 @@ from plugbench.families import catalog
 from plugbench.pipeline import Settings, run_case
 
 
-def _peak_resident_bytes(pid: int) -> int:
+def peak_resident_bytes(pid: int) -> int:
     """The sum of the peaks of a process and its descendants."""
     total = 0
     with contextlib.suppress(OSError):
@@ -25,7 +25,7 @@ def _peak_resident_bytes(pid: int) -> int:
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
-                total += _peak_resident_bytes(int(stat.parent.name))
+                total += peak_resident_bytes(int(stat.parent.name))
     return total
 
 
@@ -36,7 +36,7 @@ def timed(visible: str, *arguments: str) -> tuple[float, int]:
     peak, start = 0, time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            peak = max(peak, _peak_resident_bytes(process.pid))
+            peak = max(peak, peak_resident_bytes(process.pid))
             time.sleep(0.1)
     if process.returncode:
         raise HarnessError(f"`{' '.join(arguments)}` exited with {process.returncode}.")
