@@ -2,14 +2,18 @@
 
 import json
 import math
+import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 from asv.results import Results
 
 from commands import (
+    ROOT,
     asv,
     by_variant,
     finish,
@@ -169,10 +173,30 @@ def test_changes_in_results_do_not_count_and_machine_is_a_prefix(clone):
 
 def test_each_card_is_its_own_machine(clone):
     """Host memory poses as both."""
-    assert asv("run", "-b", f"tuned.*{SMALL}", cwd=clone, sabotage="two-cards").returncode == 0
+    done = asv("run", "-b", f"tuned.*{SMALL}|at_once.*-1x", cwd=clone, sabotage="two-cards")
+    assert done.returncode == 0
+    assert "Side by side, cold / in a graph: GPU 2, GPU 5" in done.stdout
     shown = json.loads(plugbench("report", "--machine", "card", "--json", cwd=clone).stdout)
-    assert [result["machine"] for result in shown] == ["Card-gpu2", "Card-gpu5"]
-    assert asv("show", "HEAD", cwd=clone).stdout.count("track_cold_time [Card-gpu") == 2
+    assert [(result["machine"], result["environment"].get("peer")) for result in shown] == [
+        ("Card-gpu2", None),
+        ("Card-gpu2", "GPU 5"),
+        ("Card-gpu5", None),
+        ("Card-gpu5", "GPU 2"),
+    ]
+    assert asv("show", "HEAD", cwd=clone).stdout.count("Inputs.track_cold_time [Card-gpu") == 2
+
+
+def test_the_slurm_script_merges_each_nodes_folder(clone):
+    """Without Slurm: its variables are set here, and the tasks run at once."""
+    command = [ROOT / "scripts" / "slurm-array.sh", "-b", f"tuned.*{SMALL}"]
+    shared = {"SLURM_SUBMIT_DIR": clone, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
+    tasks = [
+        subprocess.Popen(command, env={**os.environ, **shared, "SLURMD_NODENAME": node})
+        for node in ("n1", "n2")
+    ]
+    assert [task.wait() for task in tasks] == [0, 0]
+    shown = plugbench("report", "tuned/direct", cwd=clone).stdout
+    assert "Side by side, cold / in a graph: cpu, n1-cpu, n2-cpu" in shown
 
 
 def test_outside_a_checkout_there_is_one_clear_message(clone):

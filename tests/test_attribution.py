@@ -20,7 +20,7 @@ from plugbench.errors import UsageError
 from plugbench.profile import attribution, events, perfetto, recording
 from plugbench.report import traces
 from plugbench.trace import Profiled
-from test_store import VERSION_1, WITH_PLUGINS
+from stored import VERSION_1, WITH_PLUGINS
 
 MIB = 1 << 20
 SHORT, TUNED, IN_ENGINE = IDS = (

@@ -13,7 +13,7 @@ from plugbench.device import discovery
 from plugbench.result import Finding, GpuState
 from scripted import run
 from simulated_gpu import SimulatedGpu
-from test_store import VERSION_1
+from stored import real, timed
 
 
 def test_each_device_has_the_next_as_its_peer():
@@ -51,14 +51,7 @@ def test_all_covers_every_card_and_compares_them():
 
 @pytest.fixture
 def tuned():
-    return store.read(VERSION_1)[2]
-
-
-def timed(result, median, spread=0.0, **changes):
-    """The result with only this cold time."""
-    times = {"median": median, "q25": median - spread, "q75": median + spread}
-    timings = {"cold": replace(result.outcome.timings["cold"], **times)}
-    return replace(result, outcome=replace(result.outcome, timings=timings, **changes))
+    return real("tuned")
 
 
 @pytest.mark.parametrize(
