@@ -12,10 +12,7 @@ import pytest
 from commands import ROOT, plugbench
 from plugbench import store
 from plugbench.errors import UsageError
-
-# Ten lines of a real run. Every later release must open it whole, so never edit it.
-VERSION_1 = ROOT / "tests" / "formats" / f"version-1{store.SUFFIX}"
-WITH_PLUGINS = VERSION_1.with_name(f"version-1-plugins{store.SUFFIX}")  # six more, likewise
+from stored import VERSION_1, WITH_PLUGINS, WITH_TRACES
 
 
 @pytest.fixture
@@ -47,6 +44,13 @@ def test_version_1_with_plugins_opens_whole_and_shows_what_they_were_given(machi
     shutil.copy(WITH_PLUGINS, machine)
     row = r"^tuned +fp16 +1x128x4096 +fp32 -> fp32 +correct .* 4 +\+10.41 µs +\+7.95 µs$"
     assert re.search(row, report(machine).stdout, re.M)
+
+
+def test_version_1_of_a_trace_opens_whole_with_its_strips():
+    lines = [json.loads(line) for line in WITH_TRACES.read_text().splitlines()[1:]]
+    assert len(lines) == 8
+    assert sum("strips" in line for line in lines) == 4
+    assert json.loads(json.dumps([p.to_json() for p in store.read_traces(WITH_TRACES)])) == lines
 
 
 def test_every_committed_results_file_opens():
