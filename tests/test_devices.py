@@ -13,7 +13,7 @@ from plugbench.device import discovery
 from plugbench.result import Finding, GpuState
 from scripted import run
 from simulated_gpu import SimulatedGpu
-from stored import real, timed
+from stored import WITH_PLUGINS, real, timed
 
 
 def test_each_device_has_the_next_as_its_peer():
@@ -67,6 +67,14 @@ def tuned():
 def test_only_a_gap_beyond_the_noise_is_flagged(tuned, first, second, spread, flagged):
     devices = {"a": [timed(tuned, first, spread)], "b": [timed(tuned, second, spread)]}
     assert [flag.device for flag in compare.flags(devices)] == flagged
+
+
+def test_an_engines_reformats_widen_the_noise():
+    four = next(r for r in store.read(WITH_PLUGINS) if r.case.host == "engine.weak")
+    flags = [
+        compare.flags({"a": [timed(four, 8e-6)], "b": [timed(four, t)]}) for t in (11e-6, 15e-6)
+    ]
+    assert list(map(len, flags)) == [0, 1]
 
 
 def test_host_memory_and_other_work_are_not_held_against_a_gpu(tuned):

@@ -120,6 +120,8 @@ def point(micros, **changes):
         ([100, 101, 130, 131, 129], [(2, "cold", 1.287, True)]),
         ([100, None, 130, 100], [(2, "cold", 1.3, False)]),
         ([100, 104, 100, 105], []),
+        ([8.1, 10.3], [(1, "cold", 1.272, True)]),
+        ([point(8.1, reformats=4), point(10.3, reformats=4)], []),
         ([100, 100, 70, 100], []),
         ([100, point(200, busy=True), 100], []),
         ([100, point(200, work="twice the bytes")], []),
@@ -127,7 +129,7 @@ def point(micros, **changes):
     ],
 )
 def test_a_regression_is_a_step_beyond_the_noise_in_the_same_work(points, found):
-    points = [point(p) if isinstance(p, int) else p for p in points]
+    points = [point(p) if isinstance(p, (int, float)) else p for p in points]
     assert list(history.regressions(points, on_gpu=True)) == found
 
 

@@ -24,10 +24,13 @@ class Noise(NamedTuple):
 
 
 _COLD, _GRAPH, _ON_CPU = Noise(0.05, 1.5e-6), Noise(0.05, 0.5e-6), Noise(1.0, 20e-6)
+_SECONDS_A_REFORMAT = 1e-6
 
 
-def noise_of(figure: str, *, on_gpu: bool) -> Noise:
-    return (_GRAPH if figure == "graph" else _COLD) if on_gpu else _ON_CPU
+def noise_of(figure: str, *, on_gpu: bool, reformats: int = 0) -> Noise:
+    """Each build of an engine picks its reformats' kernels anew."""
+    share, seconds = (_GRAPH if figure == "graph" else _COLD) if on_gpu else _ON_CPU
+    return Noise(share, seconds + reformats * _SECONDS_A_REFORMAT)
 
 
 def is_slower(one: Spread, other: Spread, noise: Noise) -> bool:
@@ -120,7 +123,9 @@ def _slower(case: Case, outcomes: Mapping[str, Outcome], *, on_gpu: bool) -> Ite
         fastest = min(times, key=times.__getitem__)
         best = times[fastest]
         for name, spread in times.items():
-            if is_slower(spread, best, noise_of(figure, on_gpu=on_gpu)):
+            hosting = outcomes[name].hosting
+            reformats = len(hosting.reformats or ()) if hosting else 0
+            if is_slower(spread, best, noise_of(figure, on_gpu=on_gpu, reformats=reformats)):
                 busy = ", while busy with other work" * outcomes[name].was_busy
                 both = " against ".join(format_seconds(s.median) for s in (spread, best))
                 yield Flag(

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from plugbench.profile.events import Events, Moment, Range, Work, process_of
+from plugbench.profile.events import Events, Moment, Range, Work, process_of, uncollected
 from plugbench.ranges import DOMAIN, WORKER_MARK
 
 
@@ -68,6 +68,7 @@ def workers(events: Events) -> dict[int, str]:
     return {process_of(mark.thread): mark.name.removeprefix(WORKER_MARK) for mark in marks}
 
 
+@uncollected()
 def launches(events: Events) -> dict[tuple[str, str], CaseLaunches]:
     """By device label and case id. The harness's own kernels are in no launch."""
     labels = workers(events)

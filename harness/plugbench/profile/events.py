@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -60,6 +61,19 @@ def process_of(thread: int) -> int:
     return thread >> _THREAD_BITS
 
 
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Events form no cycles, and the collector's passes over them cost more as a trace grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@uncollected()
 def read(path: Path) -> Events:
     try:
         with contextlib.closing(sqlite3.connect(path)) as database:

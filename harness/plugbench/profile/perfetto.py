@@ -3,21 +3,25 @@
 It holds nothing else of the report: no environment, command line or host name.
 """
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, TextIO
 
 from plugbench.profile import attribution
-from plugbench.profile.events import Events, Range, Work, process_of
+from plugbench.profile.events import Events, Range, Work, process_of, uncollected
 
 _Event = dict[str, Any]
 
 
+@uncollected()
 def write(file: TextIO, events: Events, faulty_ids: Collection[str]) -> None:
     file.write('{"displayTimeUnit":"ns","traceEvents":[')
-    for position, event in enumerate(_Timeline(events, faulty_ids).events()):
-        file.write(",\n"[not position :] + json.dumps(event, separators=(",", ":")))
+    waiting, lead = _Timeline(events, faulty_ids).events(), "\n"
+    while batch := list(itertools.islice(waiting, 1000)):
+        file.write(lead + json.dumps(batch, separators=(",", ":"))[1:-1])
+        lead = ",\n"
     file.write("\n]}\n")
 
 

@@ -11,7 +11,7 @@ from plugbench.report import tables
 from plugbench.trace import Launch, Operation, Profiled, Trace
 from plugbench.units import format_bytes, format_seconds
 
-_FIGURES = ("moved", "needed", "time", "GB/s", "in a graph", "bytes", "start")
+_FIGURES = ("moved", "needed", "time", "GB/s", "span", "in a graph", "bytes", "start")
 _WHY_NO_TRACE = "it was never launched, or its worker was lost before nsys had saved its events."
 _COPIES = {
     "short": Text("SHORT", "bold red"),
@@ -82,6 +82,7 @@ def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
         "copy": _COPIES[trace.copy],
         "time": _time(trace.cold.gpu_seconds),
         "GB/s": _speed(trace.gb_per_s),
+        "span": _time(trace.cold.span_seconds),
         "in a graph": _time(trace.graph.gpu_seconds if trace.graph else None),
     }
 

@@ -43,9 +43,10 @@ def headline(results: Sequence[Result]) -> Headline:
     fault = _fault_to_show(faulty, reported)
     twins = [r for r in fast if fault and _setting(r) == _setting(fault)]
     best = max(twins or fast, key=lambda r: r.outcome.metric("throughput") or 0, default=None)
+    background = family.background if family else None
     return Headline(
         title=_title(ran, fault, best if twins else None),
-        background=family.background if family else None,
+        background=background if ran else results[0].outcome.reason,
         wrong=_wrong(fault, reported) if fault else None,
         fix=_fix(fixes, family) if fixes else None,
         speed=_speed(best, fast) if best else None,

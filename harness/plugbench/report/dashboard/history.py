@@ -23,6 +23,7 @@ class Point(NamedTuple):
     """As plugbench.compare.work_of: times compare only where it is equal."""
     busy: bool
     as_predicted: bool
+    reformats: int = 0
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Point":
@@ -39,6 +40,7 @@ class Point(NamedTuple):
             work=f"{data.get('bytes_expected')} {hosting.get('summary')}",
             busy=bool(state.get("busy")),
             as_predicted=checked("as_predicted", data["as_predicted"], bool),
+            reformats=len(hosting.get("reformats") or ()),
         )
 
 
@@ -67,8 +69,9 @@ def regressions(points: Sequence[Point | None], *, on_gpu: bool) -> Iterator[Reg
     for (_, before), (position, point) in itertools.pairwise(ran):
         if before.as_predicted and not point.as_predicted:
             yield Regression(position, "verdict", None, not ran[-1][1].as_predicted)
+    reformats = max((point.reformats for _, point in ran), default=0)
     for figure in ("cold", "graph"):
-        noise = compare.noise_of(figure, on_gpu=on_gpu)
+        noise = compare.noise_of(figure, on_gpu=on_gpu, reformats=reformats)
         series: dict[str, list[tuple[int, Spread]]] = {}
         for position, point in ran:
             if figure in point.times and not point.busy:

@@ -53,7 +53,7 @@ function median(values) {
 }
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
-const figure = (value) => (value >= 100 ? whole(value) : String(Number(value.toPrecision(3))));
+const figure = (value) => (value >= 100 ? whole(value) : String(Number(Number(value).toPrecision(3))));
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function scaled(value, units) {
