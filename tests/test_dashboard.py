@@ -103,6 +103,15 @@ def test_a_click_shows_the_finding_and_the_bytes(visit, site):
     assert "not a GPU" in tab.inner_text("#headline")
 
 
+def test_the_headline_of_gpu_pair_shows_the_output_that_is_damaged(visit, tmp_path):
+    ran = plugbench("run", "gpu_pair.*-1x", "--device", "cpu:2", "--quick", "--json")
+    put(tmp_path, "cpu", "a", map(Result.from_json, json.loads(ran.stdout)))
+    publish(tmp_path)
+    tab = visit(tmp_path)
+    assert tab.get_attribute(".card.wrong .bytes", "aria-label") == "100% unwritten"
+    assert "at_once is" in tab.inner_text(".card.speed")
+
+
 def test_the_keyboard_reaches_every_verdict_and_each_kind_has_its_own_sign(visit, site):
     tab = visit(site, on(site, "a", "torch") + "&case=update_inputs/memcpy/direct/fp32/1x128x4096")
     tab.focus("#csv-shown")

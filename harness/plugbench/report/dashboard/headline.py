@@ -149,7 +149,10 @@ def _speed(best: Result, fast: Sequence[Result]) -> Card:
 def _gain_when_small(best: Result, fast: Sequence[Result]) -> list[str]:
     alike = [r for r in fast if _setting(r)[:2] == _setting(best)[:2]]
     plain = {r.case.shape: r for r in alike if r.case.role == "corrected"}
-    tuned = [r for r in alike if r.case.role == "tuned" and r.case.shape in plain]
+    names = {
+        r.case.variant for r in alike if (r.case.role, r.case.shape) == ("tuned", best.case.shape)
+    }
+    tuned = [r for r in alike if r.case.variant in names and r.case.shape in plain]
     return [
         f"At {format_bytes(small.outcome.bytes_expected)}, {small.case.variant} is "
         f"{_cold(plain[small.case.shape]) / _cold(small):.1f}× as fast as "

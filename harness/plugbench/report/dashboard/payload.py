@@ -79,7 +79,8 @@ def _case(result: Result) -> Json:
     sparse = {
         "reason": outcome.reason,
         "findings": [
-            {"kind": f.kind, "cause": f.cause, "message": f.message} for f in outcome.findings
+            {"kind": f.kind, "cause": f.cause, "message": f.message}
+            for f in sorted(outcome.findings, key=lambda f: -(f.bytes_affected or 0))
         ],
         "strips": [asdict(strip) for strip in outcome.strips],
         "traffic": outcome.metric("traffic"),

@@ -12,7 +12,7 @@ function showHeadline({ source, headline, inFamily }) {
         make("h2", heading),
         make("p.figure", value),
         make("p.small", label),
-        key === "wrong" && stripsOf(one, { largestOnly: true }),
+        key === "wrong" && stripsOf(one, { worstOnly: true }),
         key === "speed" && speedBars(one),
         key === "fix" && stripsOf(source.byId.get(headline.speed?.case) ?? {}),
         texts.map((text) => make("p", text)),

@@ -54,10 +54,13 @@ function captionOf(strip) {
   return [`${strip.tensor}, ${bytes(strip.bytes)}`, ...outside.filter(Boolean)].join("; ");
 }
 
-function stripsOf(one, { largestOnly = false } = {}) {
+const damageOf = (strip) =>
+  runsOf(strip).reduce((sum, [name, size]) => sum + (["right", "unused"].includes(name) ? 0 : size * strip.bytes), 0);
+
+function stripsOf(one, { worstOnly = false } = {}) {
   let drawn;
   if (one.strips) {
-    const strips = [...one.strips].sort((a, b) => b.bytes - a.bytes).slice(0, largestOnly ? 1 : undefined);
+    const strips = [...one.strips].sort((a, b) => damageOf(b) - damageOf(a)).slice(0, worstOnly ? 1 : undefined);
     drawn = strips.map((strip) => [runsOf(strip), captionOf(strip)]);
   } else if (one.verdict === "correct" && one.expected) {
     drawn = [[[["right", 1]], `All outputs, ${bytes(one.expected)}`]];
