@@ -151,6 +151,12 @@ def test_speed_is_drawn_beside_memcpy_and_the_peak_and_a_faults_true_speed(visit
     assert {f"{apparent:.0f}", f"{outcome.metric('throughput'):.0f}"} < set(chart(tab, "apparent"))
 
 
+def test_every_chart_is_drawn_without_being_scrolled_to(visit, site):
+    tab = visit(site, on(site, "a", "torch"))
+    tab.wait_for_selector("#chart-history .point", state="attached")
+    assert tab.locator(".chart:has(svg)").count() == 5
+
+
 def test_a_trace_shows_the_short_copy_and_its_launch(visit, site):
     tab = visit(site, on(site, "a", "trt"))
     tab.select_option("[name=trace]", SHORT)

@@ -1,4 +1,5 @@
-// Charts, through plotly.js. That loads after the rest of the page, and draws first what is in sight.
+// Charts, through plotly.js. Starting that takes longer than all the rest of the page, so it waits
+// for a chart to come into sight, or for a pause.
 
 const waitingCharts = new Map();
 const chartsInSight = new Set();
@@ -69,12 +70,13 @@ function showChart(id, chart) {
 
 // Those out of sight follow one at a time, while nothing else is asked of the page.
 function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
-  if (!globalThis.Plotly) return;
+  if (document.readyState === "loading") return;
   clearTimeout(nextChart);
   const [first] = [...waitingCharts.keys()].filter((element) => !isWanted(element));
-  if (first) nextChart = setTimeout(drawCharts, 200, (element) => element === first);
+  if (first) nextChart = setTimeout(drawCharts, globalThis.Plotly ? 100 : 1000, (element) => element === first);
   for (const [element, chart] of waitingCharts) {
     if (!isWanted(element)) continue;
+    if (!globalThis.Plotly) document.head.append(make("script", byId("plotly").textContent));
     waitingCharts.delete(element);
     const isNew = !element.data;
     const layout = {
@@ -100,13 +102,10 @@ function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
 }
 
 function watchCharts() {
-  const observer = new IntersectionObserver(
-    (entries) => {
-      for (const entry of entries) chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
-      drawCharts();
-    },
-    { rootMargin: "300px" },
-  );
+  const observer = new IntersectionObserver((entries) => {
+    for (const entry of entries) chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
+    drawCharts();
+  });
   for (const element of document.querySelectorAll(".chart")) observer.observe(element);
   addEventListener("load", () => drawCharts());
   addEventListener("beforeprint", () => drawCharts(() => true));
