@@ -6,11 +6,13 @@ const chartsInSight = new Set();
 const chartActions = new Map();
 let nextChart;
 
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const isNarrow = () => innerWidth < 560;
 
 // plotly.js reads some HTML in its labels.
-const plain = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const plain = (text) =>
+  String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const lines = (...texts) => texts.filter(Boolean).map(plain).join("<br>");
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
@@ -35,19 +37,38 @@ const hatched = (hue) => ({
 function axis(title, more = {}) {
   const line = colour("line");
   const named = title && { title: { text: title, standoff: 8 } };
-  return { ...named, gridcolor: line, zerolinecolor: line, automargin: true, fixedrange: true, ...more };
+  return {
+    ...named,
+    gridcolor: line,
+    zerolinecolor: line,
+    automargin: true,
+    fixedrange: true,
+    ...more,
+  };
 }
 
 function sizeAxis() {
   const tickvals = Array.from({ length: 9 }, (_, n) => 2 ** (5 * n));
-  return axis("output size", { type: "log", tickvals, ticktext: tickvals.map(bytes), tickangle: 0 });
+  return axis("output size", {
+    type: "log",
+    tickvals,
+    ticktext: tickvals.map(bytes),
+    tickangle: 0,
+  });
 }
 
 // An axis with a label for each row, from the top down.
 function rowAxis(ticktext) {
   const range = [ticktext.length - 0.5, -0.5];
   const tickvals = ticktext.map((_, row) => row);
-  return axis(null, { tickvals, ticktext, range, showgrid: false, zeroline: false, ticklabelstandoff: 6 });
+  return axis(null, {
+    tickvals,
+    ticktext,
+    range,
+    showgrid: false,
+    zeroline: false,
+    ticklabelstandoff: 6,
+  });
 }
 
 // `chart` has `traces`, `layout` and a `summary` for screen readers, and may have a `height` and an
@@ -73,7 +94,12 @@ function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
   if (document.readyState === "loading") return;
   clearTimeout(nextChart);
   const [first] = [...waitingCharts.keys()].filter((element) => !isWanted(element));
-  if (first) nextChart = setTimeout(drawCharts, globalThis.Plotly ? 100 : 1000, (element) => element === first);
+  if (first)
+    nextChart = setTimeout(
+      drawCharts,
+      globalThis.Plotly ? 100 : 1000,
+      (element) => element === first,
+    );
   for (const [element, chart] of waitingCharts) {
     if (!isWanted(element)) continue;
     if (!globalThis.Plotly) document.head.append(make("script", byId("plotly").textContent));
@@ -84,7 +110,11 @@ function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
       margin: { l: 4, r: 12, t: 6, b: 4 },
       paper_bgcolor: colour("panel"),
       plot_bgcolor: colour("panel"),
-      font: { family: getComputedStyle(element).fontFamily, size: isNarrow() ? 10 : 12, color: colour("soft") },
+      font: {
+        family: getComputedStyle(element).fontFamily,
+        size: isNarrow() ? 10 : 12,
+        color: colour("soft"),
+      },
       showlegend: true,
       legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
       hovermode: "closest",
@@ -92,7 +122,11 @@ function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
       dragmode: false,
       ...chart.layout,
     };
-    Plotly.react(element, chart.traces, layout, { displayModeBar: false, responsive: true, showTips: false });
+    Plotly.react(element, chart.traces, layout, {
+      displayModeBar: false,
+      responsive: true,
+      showTips: false,
+    });
     if (isNew) {
       element.on("plotly_click", ({ points: [{ customdata }] }) => {
         if (customdata) chartActions.get(element)?.(customdata);
@@ -103,7 +137,8 @@ function drawCharts(isWanted = (element) => chartsInSight.has(element)) {
 
 function watchCharts() {
   const observer = new IntersectionObserver((entries) => {
-    for (const entry of entries) chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
+    for (const entry of entries)
+      chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
     drawCharts();
   });
   for (const element of document.querySelectorAll(".chart")) observer.observe(element);

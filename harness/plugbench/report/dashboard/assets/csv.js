@@ -4,7 +4,9 @@ const CSV_COLUMNS = {
   machine: (_, source) => source.machine,
   stack: (_, source) => source.stack,
   ...Object.fromEntries(
-    ["id", "family", "variant", "host", "dtype", "shape", "role", "verdict", "reason"].map((key) => [key, (one) => one[key]]),
+    ["id", "family", "variant", "host", "dtype", "shape", "role", "verdict", "reason"].map(
+      (key) => [key, (one) => one[key]],
+    ),
   ),
   as_predicted: (one) => one.predicted,
   bytes_expected: (one) => one.expected,
@@ -17,7 +19,10 @@ const CSV_COLUMNS = {
   busy: (one) => Boolean(one.busy),
   findings: (one) => one.findings?.map(({ kind, message }) => `${kind}: ${message}`).join(" "),
   ...Object.fromEntries(
-    ["device", "peer", "driver", "cuda", "tensorrt", "torch", "python", "commit"].map((key) => [key, (one) => one.environment[key]]),
+    ["device", "peer", "driver", "cuda", "tensorrt", "torch", "python", "commit"].map((key) => [
+      key,
+      (one) => one.environment[key],
+    ]),
   ),
   measured_at: (one) => one.at,
 };
@@ -34,7 +39,9 @@ function offerCsv(id, words, groups) {
   const count = groups.reduce((total, [, cases]) => total + cases.length, 0);
   fill(byId(id), `${words} ${counted(count, "result")}`).onclick = () => {
     const fields = Object.values(CSV_COLUMNS);
-    const rows = groups.flatMap(([source, cases]) => cases.map((one) => fields.map((field) => csvField(field(one, source)))));
+    const rows = groups.flatMap(([source, cases]) =>
+      cases.map((one) => fields.map((field) => csvField(field(one, source)))),
+    );
     const text = [Object.keys(CSV_COLUMNS), ...rows].map((row) => `${row.join(",")}\r\n`);
     const href = URL.createObjectURL(new Blob(text, { type: "text/csv" }));
     make("a", { href, download: "plugbench.csv" }).click();

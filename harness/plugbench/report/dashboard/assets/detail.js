@@ -15,13 +15,15 @@ function showDetail({ chosen: one, source }) {
     ["memcpy", speed(one.memcpy)],
   ].filter(([, value]) => value);
   const notes = [
-    signOf(one) === "hidden" && "This variant has a fault, which this dtype and shape do not expose.",
+    signOf(one) === "hidden" &&
+      "This variant has a fault, which this dtype and shape do not expose.",
     one.reason && (hasRun(one) && one.predicted ? `Not timed. ${one.reason}` : one.reason),
     one.ungated && "Timed without the gate, so launch overhead is included.",
     one.busy && "The GPU was busy with other work, so these times are in doubt.",
     ...(one.flags ?? []).map((flag) => flag.message),
   ];
-  const finding = ({ kind, cause, message }) => make("p.finding", make("b", kind), cause && ` [${cause}]`, " ", message);
+  const finding = ({ kind, cause, message }) =>
+    make("p.finding", make("b", kind), cause && ` [${cause}]`, " ", message);
   const showTrace = () => {
     choose({ trace: one.id });
     goTo("traces");
@@ -29,10 +31,18 @@ function showDetail({ chosen: one, source }) {
   fill(
     byId("detail"),
     make("header", make("h3", one.id), verdictOf(one)),
-    make("dl", figures.map(([name, value]) => make("div", make("dt", name), make("dd", value)))),
+    make(
+      "dl",
+      figures.map(([name, value]) => make("div", make("dt", name), make("dd", value))),
+    ),
     stripsOf(one),
     one.findings?.map(finding),
     notes.filter(Boolean).map((note) => make("p", note)),
-    make("p.small", originOf(one), " ", source.traces.some(({ id }) => id === one.id) && linkButton("Show its trace", showTrace)),
+    make(
+      "p.small",
+      originOf(one),
+      " ",
+      source.traces.some(({ id }) => id === one.id) && linkButton("Show its trace", showTrace),
+    ),
   );
 }

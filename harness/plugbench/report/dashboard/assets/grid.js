@@ -7,7 +7,9 @@ function showGrid({ cases }) {
   const sizeOf = (group) => Math.max(...group.map((one) => one.expected));
   const dtypes = [...groupBy(cases, (one) => one.dtype)].map(([name, own]) => ({
     name,
-    columns: [...groupBy(own, columnOf).values()].sort((a, b) => sizeOf(a) - sizeOf(b)).map(([one]) => one),
+    columns: [...groupBy(own, columnOf).values()]
+      .sort((a, b) => sizeOf(a) - sizeOf(b))
+      .map(([one]) => one),
   }));
   const columns = dtypes.flatMap((dtype) => dtype.columns);
 
@@ -15,21 +17,36 @@ function showGrid({ cases }) {
   const rows = [...groupBy(cases, (one) => one.variant).values()].map((own) => {
     const [{ variant, role }] = own;
     const cells = groupBy(own, columnOf);
-    const heading = make("th.side", { scope: "row" }, make("b", variant), role !== variant && make("span", role));
-    return make("tr", heading, columns.map((column) => gridCell(cells.get(columnOf(column))?.[0])));
+    const heading = make(
+      "th.side",
+      { scope: "row" },
+      make("b", variant),
+      role !== variant && make("span", role),
+    );
+    return make(
+      "tr",
+      heading,
+      columns.map((column) => gridCell(cells.get(columnOf(column))?.[0])),
+    );
   });
   const above = (cells) => make("tr", make("td.side"), cells);
   const head = make(
     "thead",
-    above(dtypes.map(({ name, columns: own }) => make("th.dtype", { colspan: own.length, scope: "colgroup" }, name))),
+    above(
+      dtypes.map(({ name, columns: own }) =>
+        make("th.dtype", { colspan: own.length, scope: "colgroup" }, name),
+      ),
+    ),
     above(columns.map(({ shape }) => make("th.shape", { scope: "col" }, make("span", shape)))),
   );
   fill(byId("grid"), head, make("tbody", rows)).style.maxWidth = `${180 + 48 * columns.length}px`;
 
   const counts = groupBy(cases, signOf);
-  const entry = (sign) => make("li", signMark(sign), `${whole(counts.get(sign).length)} ${SIGNS.get(sign)[1]}`);
+  const entry = (sign) =>
+    make("li", signMark(sign), `${whole(counts.get(sign).length)} ${SIGNS.get(sign)[1]}`);
   fill(byId("legend"), [...SIGNS.keys()].filter((sign) => counts.has(sign)).map(entry));
-  if (!cases.length) fill(byId("legend"), make("li", "No case has both this dtype and this variant."));
+  if (!cases.length)
+    fill(byId("legend"), make("li", "No case has both this dtype and this variant."));
 }
 
 function gridCell(one) {
@@ -52,8 +69,11 @@ function markChosenCell({ chosen }) {
   if (!button) return;
   button.parentElement.setAttribute("aria-selected", true);
   button.tabIndex = 0;
-  const [cell, frame] = [button, byId("grid").parentElement].map((one) => one.getBoundingClientRect());
-  if (cell.right > frame.right) byId("grid").parentElement.scrollLeft += cell.right - frame.right + 40;
+  const [cell, frame] = [button, byId("grid").parentElement].map((one) =>
+    one.getBoundingClientRect(),
+  );
+  if (cell.right > frame.right)
+    byId("grid").parentElement.scrollLeft += cell.right - frame.right + 40;
 }
 
 function neighbour(button, key) {

@@ -16,17 +16,29 @@ function showHeadline({ source, headline, inFamily }) {
         key === "speed" && speedBars(one),
         key === "fix" && stripsOf(source.byId.get(headline.speed?.case) ?? {}),
         texts.map((text) => make("p", text)),
-        one && make("div.links", link("Show this case", one), twin && link(`As ${twin.dtype} on ${twin.host}`, twin)),
+        one &&
+          make(
+            "div.links",
+            link("Show this case", one),
+            twin && link(`As ${twin.dtype} on ${twin.host}`, twin),
+          ),
       )
     );
   };
-  const shown = [headline.wrong, headline.speed].map((one) => source.byId.get(one?.case)).filter(Boolean);
+  const shown = [headline.wrong, headline.speed]
+    .map((one) => source.byId.get(one?.case))
+    .filter(Boolean);
   const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
   fill(
     byId("headline"),
     make("h1", headline.title),
     headline.background && make("p.lead", headline.background),
-    make("div.cards", card("wrong", "What was wrong"), card("fix", "What fixes it"), card("speed", "How fast the fix is")),
+    make(
+      "div.cards",
+      card("wrong", "What was wrong"),
+      card("fix", "What fixes it"),
+      card("speed", "How fast the fix is"),
+    ),
     distinct(origins).map((origin) => make("p.small", origin)),
   );
   showAlerts(source, inFamily);
@@ -39,7 +51,11 @@ function originOf({ environment, at }) {
 
 function speedBars(one) {
   const peak = !one.environment.peer && one.environment.peak_gb_per_s;
-  const rows = [[one.variant, trueSpeed(one, "cold")], ["memcpy", one.memcpy], ["peak", peak]].filter(([, v]) => v);
+  const rows = [
+    [one.variant, trueSpeed(one, "cold")],
+    ["memcpy", one.memcpy],
+    ["peak", peak],
+  ].filter(([, v]) => v);
   const most = Math.max(...rows.map(([, value]) => value));
   const row = ([name, value]) => [
     make("span", name),
@@ -51,11 +67,22 @@ function speedBars(one) {
 
 function showAlerts(source, inFamily) {
   const about = (cases, words) =>
-    cases.length > 0 && make("p.alert", `${counted(cases.length, "case")} ${words} `, linkButton("Show the first", () => showCase(cases[0], source)));
+    cases.length > 0 &&
+    make(
+      "p.alert",
+      `${counted(cases.length, "case")} ${words} `,
+      linkButton("Show the first", () => showCase(cases[0], source)),
+    );
   fill(
     byId("alerts"),
-    about(source.cases.filter((one) => !one.predicted), "on this machine did not come out as predicted."),
-    about(inFamily.filter((one) => one.busy), "ran while the GPU was busy with other work, so their times are in doubt."),
+    about(
+      source.cases.filter((one) => !one.predicted),
+      "on this machine did not come out as predicted.",
+    ),
+    about(
+      inFamily.filter((one) => one.busy),
+      "ran while the GPU was busy with other work, so their times are in doubt.",
+    ),
     data.problems.map((problem) => make("p.alert", make("b", "Left out: "), problem)),
   );
 }

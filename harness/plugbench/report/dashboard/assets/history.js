@@ -1,37 +1,68 @@
 // The chosen case's times over commits, and the regressions among the cases shown.
 
 const shortHash = (commit) => commit.hash.slice(0, 8);
-const regressionText = ({ figure: name, ratio }) => (ratio ? `${ratio.toFixed(2)}× ${name}` : "not as predicted");
+const regressionText = ({ figure: name, ratio }) =>
+  ratio ? `${ratio.toFixed(2)}× ${name}` : "not as predicted";
 
 function historyChart({ source: { commits }, chosen }) {
   const { regressions = [], busy = [], ...times } = chosen?.history ?? {};
   const timings = ["cold", "graph"].filter((name) => times[name]);
   if (!timings.length) return "This case has no time in any commit.";
   const describe = (name) => (commit, at) =>
-    lines(`${shortHash(commit)}, measured ${commit.at.slice(0, 10)}`, `${name}: ${duration(times[name][at] / 1e6)}`, busy.includes(at) && "GPU busy");
+    lines(
+      `${shortHash(commit)}, measured ${commit.at.slice(0, 10)}`,
+      `${name}: ${duration(times[name][at] / 1e6)}`,
+      busy.includes(at) && "GPU busy",
+    );
   const traces = timings.map((name, position) => ({
     ...seriesStyle(position),
     ...{ name, connectgaps: true, x: commits.map((_, at) => at), y: times[name] },
     hovertext: commits.map(describe(name)),
   }));
   const marks = (name, symbol, hue, points, text) => ({
-    ...{ name, text, mode: "markers+text", textposition: "top center", hoverinfo: "skip", cliponaxis: false },
+    ...{
+      name,
+      text,
+      mode: "markers+text",
+      textposition: "top center",
+      hoverinfo: "skip",
+      cliponaxis: false,
+    },
     x: points.map(([at]) => at),
     y: points.map(([at, timing]) => times[timing]?.[at] ?? 0),
     marker: { symbol, size: 14, color: colour(hue) },
     textfont: { color: colour(hue) },
   });
   const points = regressions.map((one) => [one.position, one.figure]);
-  if (points.length) traces.push(marks("regression", "triangle-up", "fault", points, regressions.map(regressionText)));
-  if (busy.length) traces.push(marks("GPU busy", "circle-open", "hidden", busy.map((at) => [at, timings[0]]), ""));
+  if (points.length)
+    traces.push(
+      marks("regression", "triangle-up", "fault", points, regressions.map(regressionText)),
+    );
+  if (busy.length)
+    traces.push(
+      marks(
+        "GPU busy",
+        "circle-open",
+        "hidden",
+        busy.map((at) => [at, timings[0]]),
+        "",
+      ),
+    );
 
   const step = Math.ceil(commits.length / (isNarrow() ? 3 : 6));
-  const tickvals = commits.map((_, at) => at).filter((at) => (commits.length - 1 - at) % step === 0);
+  const tickvals = commits
+    .map((_, at) => at)
+    .filter((at) => (commits.length - 1 - at) % step === 0);
   const slowest = Math.max(...timings.flatMap((name) => times[name]));
   return {
     traces,
     layout: {
-      xaxis: axis("commit", { tickvals, ticktext: tickvals.map((at) => plain(shortHash(commits[at]))), range: [-0.5 - step / 4, commits.length - 0.5 + step / 2], zeroline: false }),
+      xaxis: axis("commit", {
+        tickvals,
+        ticktext: tickvals.map((at) => plain(shortHash(commits[at]))),
+        range: [-0.5 - step / 4, commits.length - 0.5 + step / 2],
+        zeroline: false,
+      }),
       yaxis: axis("µs a launch", { range: [0, slowest * 1.18] }),
     },
     summary: `Times over ${counted(commits.length, "commit")}, with ${counted(regressions.length, "regression")}.`,
@@ -39,30 +70,57 @@ function historyChart({ source: { commits }, chosen }) {
 }
 
 function showHistory(view) {
-  fill(byId("history-caption"), "The chosen case over commits", make("span", view.chosen?.id ?? "None"));
+  fill(
+    byId("history-caption"),
+    "The chosen case over commits",
+    make("span", view.chosen?.id ?? "None"),
+  );
   showChart("chart-history", historyChart(view));
 }
 
 function showRegressions({ source, cases }) {
-  const notBuilt = [" open once they are built beside this one: ", make("code", "asv publish --html-dir site/asv")];
+  const notBuilt = [
+    " open once they are built beside this one: ",
+    make("code", "asv publish --html-dir site/asv"),
+  ];
   fill(
     byId("history-lead"),
     `This machine and stack have results of ${counted(source.commits.length, "commit")}. `,
     make("a", { href: data.asv.href }, "asv's own pages"),
     data.asv.exists ? " have every graph." : notBuilt,
   );
-  const found = cases.flatMap((one) => (one.history.regressions ?? []).map((regression) => ({ one, ...regression })));
+  const found = cases.flatMap((one) =>
+    (one.history.regressions ?? []).map((regression) => ({ one, ...regression })),
+  );
   found.sort((a, b) => b.lasts - a.lasts || (b.ratio ?? 1e9) - (a.ratio ?? 1e9));
   const rows = found.slice(0, MOST_LISTED).map((regression) => {
     const { one, position, lasts } = regression;
-    const name = linkButton(`${one.variant}, ${one.dtype} ${one.shape}`, () => showCase(one, source, "history"));
-    return [name, shortHash(source.commits[position]), regressionText(regression), lasts ? "lasts" : "recovered"];
+    const name = linkButton(`${one.variant}, ${one.dtype} ${one.shape}`, () =>
+      showCase(one, source, "history"),
+    );
+    return [
+      name,
+      shortHash(source.commits[position]),
+      regressionText(regression),
+      lasts ? "lasts" : "recovered",
+    ];
   });
-  const none = source.commits.length > 1 ? `None in these ${counted(cases.filter(hasRun).length, "case")}.` : "It takes two commits to find one.";
+  const none =
+    source.commits.length > 1
+      ? `None in these ${counted(cases.filter(hasRun).length, "case")}.`
+      : "It takes two commits to find one.";
   fill(
     byId("regressions"),
-    make("h3", "Regressions", make("span", "Slower than the commits before, beyond the noise; or no longer as predicted")),
+    make(
+      "h3",
+      "Regressions",
+      make("span", "Slower than the commits before, beyond the noise; or no longer as predicted"),
+    ),
     rows.length ? table(["Case", "Commit", "Change", "Now"], rows) : make("p", none),
-    found.length > rows.length && make("p.small", `The worst ${rows.length} of ${whole(found.length)}. The filters narrow the list.`),
+    found.length > rows.length &&
+      make(
+        "p.small",
+        `The worst ${rows.length} of ${whole(found.length)}. The filters narrow the list.`,
+      ),
   );
 }

@@ -4,16 +4,24 @@ let drawnFilters = null;
 
 function render() {
   const view = currentView();
-  const filters = JSON.stringify([view.source.name, view.family, view.host, view.dtype, view.variant]);
+  const filters = JSON.stringify([
+    view.source.name,
+    view.family,
+    view.host,
+    view.dtype,
+    view.variant,
+  ]);
   if (filters !== drawnFilters) {
     drawnFilters = filters;
     const labels = new Map(data.sources.map((source) => [source.name, source.label]));
     offer("source", [...labels.keys()], view.source.name, (name) => labels.get(name));
     for (const [name, values] of Object.entries(view.offers)) offer(name, values, view[name]);
     offerCsv("csv-shown", "CSV of", [[view.source, view.cases]]);
-    for (const show of [showHeadline, showGrid, showSpeed, showMachines, showRegressions]) show(view);
+    for (const show of [showHeadline, showGrid, showSpeed, showMachines, showRegressions])
+      show(view);
   }
-  for (const show of [markChosenCell, showDetail, showTraces, showCaseOnMachines, showHistory]) show(view);
+  for (const show of [markChosenCell, showDetail, showTraces, showCaseOnMachines, showHistory])
+    show(view);
 }
 
 addEventListener("popstate", render);
@@ -29,7 +37,11 @@ document.querySelector("nav").addEventListener("click", (event) => {
   goTo(event.target.hash.slice(1));
 });
 
-offerCsv("csv-all", "CSV of all", data.sources.map((source) => [source, source.cases]));
+offerCsv(
+  "csv-all",
+  "CSV of all",
+  data.sources.map((source) => [source, source.cases]),
+);
 watchGrid();
 watchCharts();
 render();

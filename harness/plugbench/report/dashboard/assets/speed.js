@@ -1,22 +1,41 @@
 // Throughput against size, and a faulty variant's apparent speed beside its true one.
 
-const ROLE_HUES = new Map([["corrected", "right"], ["tuned", "tuned"], ["baseline", "plain"]]);
+const ROLE_HUES = new Map([
+  ["corrected", "right"],
+  ["tuned", "tuned"],
+  ["baseline", "plain"],
+]);
 
 const SMALLEST_ON_CURVE = 256; // bytes; an empty tensor would stretch the axis
 
-const isOnCurve = (one, timing) => one.verdict === "correct" && one.expected >= SMALLEST_ON_CURVE && apparentSpeed(one, timing);
+const isOnCurve = (one, timing) =>
+  one.verdict === "correct" && one.expected >= SMALLEST_ON_CURVE && apparentSpeed(one, timing);
 const peakOf = ({ onHost: [{ environment }] }) => !environment.peer && environment.peak_gb_per_s;
 
 // A marker for each case, and a line through the median at each size.
 function speedCurve(name, cases, timing, style) {
   const octaves = [...groupBy(cases, (one) => Math.round(Math.log2(one.expected))).values()]
-    .map((group) => [median(group.map((one) => one.expected)), median(group.map((one) => trueSpeed(one, timing)))])
+    .map((group) => [
+      median(group.map((one) => one.expected)),
+      median(group.map((one) => trueSpeed(one, timing))),
+    ])
     .sort(([a], [b]) => a - b);
   const describe = (one) =>
-    lines(`${name}, ${one.dtype} ${one.shape}`, `${figure(trueSpeed(one, timing))} GB/s, ${duration(one[timing])}`, one.busy && "GPU busy");
+    lines(
+      `${name}, ${one.dtype} ${one.shape}`,
+      `${figure(trueSpeed(one, timing))} GB/s, ${duration(one[timing])}`,
+      one.busy && "GPU busy",
+    );
   const common = { ...style, name: plain(name), legendgroup: `of ${name}` };
   return [
-    { ...common, x: octaves.map(([x]) => x), y: octaves.map(([, y]) => y), mode: "lines", hoverinfo: "skip", showlegend: false },
+    {
+      ...common,
+      x: octaves.map(([x]) => x),
+      y: octaves.map(([, y]) => y),
+      mode: "lines",
+      hoverinfo: "skip",
+      showlegend: false,
+    },
     {
       ...common,
       x: cases.map((one) => one.expected),
@@ -31,14 +50,21 @@ function speedCurve(name, cases, timing, style) {
 function peakLine(peak, along) {
   const [across, text] = [along === "x" ? "y" : "x", `card's peak, ${figure(peak)} GB/s`];
   const line = { color: colour("soft"), width: 1, dash: "dash" };
-  const ends = { [`${along}ref`]: "paper", [`${along}0`]: 0, [`${along}1`]: 1, [`${across}0`]: peak, [`${across}1`]: peak };
+  const ends = {
+    [`${along}ref`]: "paper",
+    [`${along}0`]: 0,
+    [`${along}1`]: 1,
+    [`${across}0`]: peak,
+    [`${across}1`]: peak,
+  };
   return { type: "line", line, layer: "below", name: text, showlegend: true, ...ends };
 }
 
 function throughputChart(view, timing) {
   const shapes = new Set(view.onHost.map((one) => `${one.dtype}/${one.shape}`));
   const isYardstick = (one) => one.role === "baseline" && shapes.has(`${one.dtype}/${one.shape}`);
-  const isFix = (one) => one.role !== "baseline" && (one.role !== "faulty" || one.variant === view.variant);
+  const isFix = (one) =>
+    one.role !== "baseline" && (one.role !== "faulty" || one.variant === view.variant);
   const cases = [...view.inFamily.filter(isYardstick), ...view.onHost.filter(isFix)].filter(
     (one) => view.inDtype(one) && isOnCurve(one, timing),
   );
@@ -69,37 +95,64 @@ function apparentChart(view) {
   // Of each variant, the largest case that gets about half right, or else the largest.
   const rank = (one) => Math.abs(one.right / one.expected - 0.5) < 0.2;
   const cases = [...groupBy(timed, (one) => one.variant).values()]
-    .map((own) => own.reduce((a, b) => ((rank(b) - rank(a) || b.expected - a.expected) > 0 ? b : a)))
+    .map((own) =>
+      own.reduce((a, b) => ((rank(b) - rank(a) || b.expected - a.expected) > 0 ? b : a)),
+    )
     .sort((a, b) => rank(b) - rank(a) || b.expected - a.expected);
   const fixOf = (one) => {
-    const isFix = (other) => ROLE_HUES.has(other.role) && other.role !== "baseline" && isOnCurve(other, "cold");
-    const twins = view.onHost.filter((other) => other.dtype === one.dtype && other.shape === one.shape && isFix(other));
+    const isFix = (other) =>
+      ROLE_HUES.has(other.role) && other.role !== "baseline" && isOnCurve(other, "cold");
+    const twins = view.onHost.filter(
+      (other) => other.dtype === one.dtype && other.shape === one.shape && isFix(other),
+    );
     return twins.length ? Math.max(...twins.map((other) => trueSpeed(other, "cold"))) : null;
   };
   const series = [
     ["apparent", cases.map((one) => apparentSpeed(one, "cold")), hatched("fault")],
     ["true", cases.map((one) => trueSpeed(one, "cold")), { color: colour("fault") }],
-    ["the fix", cases.map(fixOf), { color: colour("line"), line: { color: colour("right"), width: 1.5 } }],
+    [
+      "the fix",
+      cases.map(fixOf),
+      { color: colour("line"), line: { color: colour("right"), width: 1.5 } },
+    ],
   ];
   // A copy of nothing has no limit to its apparent speed, so bars are cut.
-  const most = Math.min(Math.max(...series.flatMap(([, values]) => values)), 2.2 * Math.max(...series[1][1], ...series[2][1]) || Infinity);
+  const most = Math.min(
+    Math.max(...series.flatMap(([, values]) => values)),
+    2.2 * Math.max(...series[1][1], ...series[2][1]) || Infinity,
+  );
   const traces = series.map(([name, values, marker]) => ({
-    ...{ name, marker, type: "bar", orientation: "h", textposition: "outside", cliponaxis: false, hoverinfo: "none" },
+    ...{
+      name,
+      marker,
+      type: "bar",
+      orientation: "h",
+      textposition: "outside",
+      cliponaxis: false,
+      hoverinfo: "none",
+    },
     x: values.map((value) => value && Math.min(value, most)),
     y: cases.map((_, row) => row),
-    text: values.map((value) => (value === null ? "" : `${value > most ? "▸ " : ""}${figure(value)}`)),
+    text: values.map((value) =>
+      value === null ? "" : `${value > most ? "▸ " : ""}${figure(value)}`,
+    ),
     constraintext: "none",
     textfont: { size: 11 },
     customdata: cases.map((one) => one.id),
   }));
   const peak = peakOf(view);
-  const words = (one, row) => `${one.variant} seems to reach ${figure(series[0][1][row])} GB/s, and truly ${figure(series[1][1][row])}.`;
+  const words = (one, row) =>
+    `${one.variant} seems to reach ${figure(series[0][1][row])} GB/s, and truly ${figure(series[1][1][row])}.`;
   return {
     traces,
     layout: {
       xaxis: axis("GB/s, cold", { range: [0, most * (isNarrow() ? 1.4 : 1.1)], tickformat: ",~r" }),
-      yaxis: rowAxis(cases.map((one) => lines(clipped(one.variant, 24), clipped(`${one.dtype} ${one.shape}`, 24)))),
-      shapes: peak ? [peakLine(peak, "y")] : [],
+      yaxis: rowAxis(
+        cases.map((one) =>
+          lines(clipped(one.variant, 24), clipped(`${one.dtype} ${one.shape}`, 24)),
+        ),
+      ),
+      shapes: peak && peak < most ? [peakLine(peak, "y")] : [],
     },
     height: 100 + 56 * cases.length,
     summary: cases.map(words).join(" "),

@@ -15,9 +15,11 @@ for (const source of data.sources) {
 
 const hasRun = (one) => one.verdict !== "skipped";
 const isOnGpu = (one) => one.environment.gpu_index !== null;
-const apparentSpeed = (one, timing) => (one[timing] && one.traffic ? one.traffic / one[timing] / 1e9 : null);
+const apparentSpeed = (one, timing) =>
+  one[timing] && one.traffic ? one.traffic / one[timing] / 1e9 : null;
 const trueSpeed = (one, timing) =>
-  apparentSpeed(one, timing) && (apparentSpeed(one, timing) * one.right) / Math.max(one.expected, 1);
+  apparentSpeed(one, timing) &&
+  (apparentSpeed(one, timing) * one.right) / Math.max(one.expected, 1);
 
 const choices = () => new URLSearchParams(location.hash.slice(1));
 
@@ -33,7 +35,8 @@ function currentView() {
   offers.host = distinct([...inFamily.filter(hasRun), ...inFamily].map((one) => one.host));
   const host = pick("host", offers.host);
   const onHost = inFamily.filter((one) => one.host === host);
-  for (const key of ["dtype", "variant"]) offers[key] = ["", ...distinct(onHost.map((one) => one[key]))];
+  for (const key of ["dtype", "variant"])
+    offers[key] = ["", ...distinct(onHost.map((one) => one[key]))];
   const [dtype, variant] = [pick("dtype", offers.dtype), pick("variant", offers.variant)];
 
   const inDtype = (one) => !dtype || one.dtype === dtype;
@@ -58,7 +61,8 @@ function currentView() {
 // A new filter is a step in the browser's history; a new cell of the grid is not.
 function choose(changes, { replace = false } = {}) {
   const next = choices();
-  for (const [key, value] of Object.entries(changes)) value ? next.set(key, value) : next.delete(key);
+  for (const [key, value] of Object.entries(changes))
+    value ? next.set(key, value) : next.delete(key);
   history[replace ? "replaceState" : "pushState"](null, "", `#${next}`.replaceAll("%2F", "/"));
   render();
 }
@@ -84,7 +88,10 @@ function goTo(section) {
 
 function offer(name, values, chosen, labelOf = (value) => value || "all") {
   const select = document.querySelector(`select[name=${name}]`);
-  fill(select, values.map((value) => make("option", { value }, labelOf(value))));
+  fill(
+    select,
+    values.map((value) => make("option", { value }, labelOf(value))),
+  );
   select.value = chosen;
   select.disabled = !values.length;
 }

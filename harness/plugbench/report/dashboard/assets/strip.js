@@ -34,13 +34,16 @@ function runsOf(strip) {
     PARTS.get(run[0]) ?? "unused",
     run.length / strip.cells.length,
   ]);
-  const overrun = (count) => (count ? [["overrun", Math.min(count / Math.max(strip.bytes, 1), 1)]] : []);
+  const overrun = (count) =>
+    count ? [["overrun", Math.min(count / Math.max(strip.bytes, 1), 1)]] : [];
   return [...overrun(strip.before), ...runs, ...overrun(strip.after)];
 }
 
 function bar([runs, caption]) {
   const words = runs.map(([name, size]) => `${figure(size * 100)}% ${name}`).join(", then ");
-  const parts = runs.map(([name, size]) => part(name, { style: `flex-grow:${size * 1000}`, title: name }));
+  const parts = runs.map(([name, size]) =>
+    part(name, { style: `flex-grow:${size * 1000}`, title: name }),
+  );
   const key = distinct(runs.map(([name]) => name)).map((name) => make("li", part(name), name));
   const strip = make("div.bytes", { role: "img", "aria-label": words }, parts);
   return make("div.strip", strip, make("ul.legend", make("li", caption), key));
@@ -55,18 +58,29 @@ function captionOf(strip) {
 }
 
 const damageOf = (strip) =>
-  runsOf(strip).reduce((sum, [name, size]) => sum + (["right", "unused"].includes(name) ? 0 : size * strip.bytes), 0);
+  runsOf(strip).reduce(
+    (sum, [name, size]) => sum + (["right", "unused"].includes(name) ? 0 : size * strip.bytes),
+    0,
+  );
 
 function stripsOf(one, { worstOnly = false } = {}) {
   let drawn;
   if (one.strips) {
-    const strips = [...one.strips].sort((a, b) => damageOf(b) - damageOf(a)).slice(0, worstOnly ? 1 : undefined);
+    const strips = [...one.strips]
+      .sort((a, b) => damageOf(b) - damageOf(a))
+      .slice(0, worstOnly ? 1 : undefined);
     drawn = strips.map((strip) => [runsOf(strip), captionOf(strip)]);
   } else if (one.verdict === "correct" && one.expected) {
     drawn = [[[["right", 1]], `All outputs, ${bytes(one.expected)}`]];
-  } else if (one.right < one.expected && one.findings?.some((f) => /^(unwritten|wrong-)/.test(f.kind))) {
+  } else if (
+    one.right < one.expected &&
+    one.findings?.some((f) => /^(unwritten|wrong-)/.test(f.kind))
+  ) {
     const rest = one.findings.some((f) => f.kind === "wrong-values") ? "wrong" : "unwritten";
-    const runs = [["right", one.right / one.expected], [rest, 1 - one.right / one.expected]];
+    const runs = [
+      ["right", one.right / one.expected],
+      [rest, 1 - one.right / one.expected],
+    ];
     drawn = [[runs.filter(([, size]) => size), "Shares only: no places were stored"]];
   } else {
     return null;

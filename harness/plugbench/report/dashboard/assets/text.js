@@ -29,7 +29,10 @@ function linkButton(text, action) {
 
 function table(headers, rows) {
   const cell = (value) => make(typeof value === "string" ? "td.fixed" : "td", value);
-  const head = make("tr", headers.map((header) => make("th", { scope: "col" }, header)));
+  const head = make(
+    "tr",
+    headers.map((header) => make("th", { scope: "col" }, header)),
+  );
   const body = rows.map((row) => make("tr", row.map(cell)));
   const list = make("table.list", make("thead", head), make("tbody", body));
   return make("div.scroll", list);
@@ -53,7 +56,8 @@ function median(values) {
 }
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
-const figure = (value) => (value >= 100 ? whole(value) : String(Number(Number(value).toPrecision(3))));
+const figure = (value) =>
+  value >= 100 ? whole(value) : String(Number(Number(value).toPrecision(3)));
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function scaled(value, units) {
@@ -62,8 +66,20 @@ function scaled(value, units) {
 }
 
 const bytes = (count) =>
-  scaled(count, [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]]);
-const duration = (seconds) => (seconds ? scaled(seconds, [["s", 1], ["ms", 1e-3], ["µs", 1e-6]]) : "–");
+  scaled(count, [
+    ["GiB", 2 ** 30],
+    ["MiB", 2 ** 20],
+    ["KiB", 2 ** 10],
+    ["B", 1],
+  ]);
+const duration = (seconds) =>
+  seconds
+    ? scaled(seconds, [
+        ["s", 1],
+        ["ms", 1e-3],
+        ["µs", 1e-6],
+      ])
+    : "–";
 
 // In exact bytes where rounding would hide the difference.
 function share(part, all) {
