@@ -53,7 +53,7 @@ def test_an_ascii_terminal_gets_a_table_too():
 def test_other_spellings_of_a_dtype_select_the_same_cases():
     wanted = ids("/fp16/")
     assert sum("/direct/" in name for name in wanted if "update_inputs" in name) == 150
-    assert ids("/Half/") == ids("float16/[0-9a-z]") == ids("--dtype", "FLOAT16") == wanted
+    assert ids("/Half/") == ids("float16/[^/]+$") == ids("--dtype", "FLOAT16") == wanted
     assert ids("--dtype", "bfloat16,fp8") == ids("/(bf16|fp8)/")
 
 
