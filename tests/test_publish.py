@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -9,8 +10,10 @@ from commands import git
 from plugbench import store
 from plugbench.compare import Spread
 from plugbench.report.dashboard import history
+from plugbench.report.dashboard.collect import collect
 from plugbench.report.dashboard.headline import headline
 from plugbench.report.dashboard.history import Point
+from plugbench.result import Result
 from stored import VERSION_1, WITH_TRACES, at, page_data, publish, put, real, timed
 
 
@@ -49,6 +52,15 @@ def test_an_unreadable_file_is_named_and_the_rest_published(folder, name, edit, 
     assert f"{folder}/results/card/{name} {words}" in done.stderr
     assert [problem.partition(words)[0] for problem in data["problems"]] == [f"card/{name} "]
     assert [case["family"] for case in data["sources"][0]["cases"]] == ["update_inputs"] * 10
+
+
+def test_superseded_results_are_not_made_into_records_whatever_their_names(tmp_path):
+    for year in "2001", "2002", "2003":
+        put(tmp_path, "card", year, [at(real("tuned"), year, year)])
+    with mock.patch.object(Result, "from_json", wraps=Result.from_json) as made:
+        (source,), _ = collect(tmp_path / "results")
+    assert made.call_count == 1
+    assert sorted(source.first_measured) == ["2001", "2002", "2003"]
 
 
 def test_only_its_own_page_is_ever_replaced(folder):

@@ -105,13 +105,14 @@ class _Reader:
 def collect(folder: Path) -> tuple[list[Source], list[UsageError]]:
     """And an error for each file that was left out."""
     reader, problems = _Reader(), []
-    for pattern, read in (
-        (f"*/*{store.SUFFIX}", reader.read_results),
-        (f"*/*{store.TRACE_SUFFIX}", reader.read_traces),
-        ("*.json", _check_asv_file),
-        ("*/*.json", _check_asv_file),
+    # Newest first, so that few results are made into records only to be superseded.
+    results = sorted(sorted(folder.glob(f"*/*{store.SUFFIX}")), key=_begun_at, reverse=True)
+    for paths, read in (
+        (results, reader.read_results),
+        (sorted(folder.glob(f"*/*{store.TRACE_SUFFIX}")), reader.read_traces),
+        (sorted((*folder.glob("*.json"), *folder.glob("*/*.json"))), _check_asv_file),
     ):
-        for path in sorted(folder.glob(pattern)):
+        for path in paths:
             try:
                 read(path)
             except UsageError as error:
@@ -119,6 +120,16 @@ def collect(folder: Path) -> tuple[list[Source], list[UsageError]]:
     for source in reader.sources.values():
         source.latest = {n: replace(r, machine=source.machine) for n, r in source.latest.items()}
     return list(reader.sources.values()), problems
+
+
+def _begun_at(path: Path) -> str:
+    """When its first result was measured. A damaged file is named once it is read."""
+    try:
+        with path.open("rb") as file:
+            file.readline()
+            return str(json.loads(file.readline())["measured_at"])
+    except (KeyError, OSError, RecursionError, TypeError, ValueError):
+        return ""
 
 
 def _check_asv_file(path: Path) -> None:
