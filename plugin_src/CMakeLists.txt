@@ -53,6 +53,8 @@ function(add_plugbench_library name)
   install(TARGETS ${name} DESTINATION plugbench/lib)
 endfunction()
 
+install(DIRECTORY plugbench DESTINATION plugbench/include)
+
 # A file has one language in a CMake directory, so the host build includes each .cu from a .cpp.
 foreach(source ${cu_sources})
   file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})

@@ -21,7 +21,7 @@ LAYERS = (
     "report",
     "diagnose profile",
     "runner worker store provenance checkout compare",
-    "pipeline",
+    "pipeline fence judging",
     "verify measure",
     "hosts families",
     "trt",

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from plugbench import hosts, ranges
+from plugbench import hosts, judging, ranges
 from plugbench.case import Case
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
+from plugbench.device.metered import MeteredMemory, Usage
 from plugbench.device.pair import pair_of
 from plugbench.errors import BuildError, CannotRun, CaptureError, VariantError
 from plugbench.families import catalog
 from plugbench.families.base import Prediction
 from plugbench.hosts import HOSTS
 from plugbench.hosts.base import Instance
+from plugbench.judging import TIMED_KINDS as TIMED_KINDS
 from plugbench.measure.timer import Timer
 from plugbench.plan import Plan
 from plugbench.ranges import nvtx_range
@@ -22,9 +24,6 @@ from plugbench.result import Finding, Kind, Metric, Outcome, Timing
 from plugbench.units import format_bytes
 from plugbench.verify.bench import Bench, memory_needed
 from plugbench.verify.checks import Verifier
-
-TIMED_KINDS: frozenset[Kind] = frozenset({"unwritten", "wrong-values"})
-"""A case with no other findings is timed, because its false speed is the lesson."""
 
 _GPU_ONLY_KINDS: frozenset[Kind] = frozenset(
     {"stream-order", "not-capturable", "stale-capture", "wrong-device"}
@@ -41,36 +40,36 @@ class Settings:
     """One sample a figure. Verification is never shortened."""
     timeout_seconds: float = 30.0
     max_tensor_bytes: int | None = None
-    """None for no limit on a GPU, and CPU_MAX_TENSOR_BYTES on cpu."""
+    """None for no limit on a GPU; and on cpu for the plan's, or else CPU_MAX_TENSOR_BYTES."""
     traced: bool = False
     """Under a profiler: few samples, and the trace is saved after each case."""
 
 
 def run_case(
-    case: Case, device: Device, settings: Settings, examine: Examine | None = None
+    case: Case,
+    device: Device,
+    settings: Settings,
+    examine: Examine | None = None,
+    fenced: Sequence[Finding] | None = None,
 ) -> Outcome:
     """Raises DeviceLost if the variant leaves the CUDA context unusable.
 
     With `examine`, that is called once the case is verified, whatever was found; nothing is timed.
+    `fenced` is what plugbench.fence found, if it was run.
     """
     plan = catalog.plan(case)
     try:
-        if catalog.needs_peer(case):
-            pair = pair_of(device)
-            # The yardstick is one device's copy, though it is of use only beside the others.
-            device = device if case.role == "baseline" else pair
-        plan = catalog.plan(case, hosts.terms_of(case.host, device))
-        _check_runnable(plan, catalog.predict(case, plan), device, settings)
+        plan, device = set_up(case, device, settings)
         with (
             ranges.case_range(case, plan.bytes_written()),
             contextlib.closing(Memory(device)) as memory,
-            contextlib.closing(_create(case, plan, device, memory)) as instance,
+            contextlib.closing(create(case, plan, device, memory)) as instance,
         ):
-            outcome = _verify_and_time(case, plan, device, memory, instance, settings, examine)
+            outcome = _verify_and_time(case, plan, memory, instance, settings, examine, fenced)
             for found in outcome.findings:
                 text = f"{found.kind}: {found.message}"
                 ranges.mark(text, found.bytes_affected, ranges.COLOURS["faulty"])
-            return replace(outcome, hosting=instance.hosting())
+            return replace(outcome, hosting=instance.hosting(), fenced=fenced is not None)
     except BuildError as error:
         return _failed(case, plan, Finding(kind="error", message=str(error)))
     except CannotRun as error:
@@ -82,9 +81,22 @@ def run_case(
         )
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance:
+def set_up(case: Case, device: Device, settings: Settings) -> tuple[Plan, Device]:
+    """The plan on its host's terms, and the device that it runs on; or CannotRun."""
+    if catalog.needs_peer(case):
+        pair = pair_of(device)
+        # The yardstick is one device's copy, though it is of use only beside the others.
+        device = device if case.role == "baseline" else pair
+    plan = catalog.plan(case, hosts.terms_of(case.host, device))
+    _check_runnable(plan, catalog.predict(case, plan), device, settings)
+    return plan, device
+
+
+def create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance:
+    own = catalog.all_families()[case.family].create
     with nvtx_range("create"):
-        return HOSTS[case.host](catalog.native_name(case), plan, device, memory)
+        instance = own(case, plan, device, memory)
+        return instance or HOSTS[case.host](catalog.native_name(case), plan, device, memory)
 
 
 def lost(case: Case, finding: Finding) -> Outcome:
@@ -93,17 +105,16 @@ def lost(case: Case, finding: Finding) -> Outcome:
 
 
 def _failed(case: Case, plan: Plan, finding: Finding) -> Outcome:
-    return _judge(plan, catalog.predict(case, plan), [finding], bytes_correct=0)
+    return judging.judge(plan, catalog.predict(case, plan), [finding], bytes_correct=0)
 
 
 def _check_runnable(plan: Plan, prediction: Prediction, device: Device, settings: Settings) -> None:
     limit = settings.max_tensor_bytes
     if not isinstance(device, Gpu):
-        if unseen := prediction.kinds & _GPU_ONLY_KINDS:
+        unseen = prediction.kinds & _GPU_ONLY_KINDS
+        if unseen and not prediction.shows_on_cpu:
             raise CannotRun(f"Only a GPU can show {' or '.join(sorted(unseen))}.")
-        if plan.uses_graphs:
-            raise CannotRun("Only a GPU has CUDA graphs.")
-        limit = limit or CPU_MAX_TENSOR_BYTES
+        limit = limit or plan.cpu_max_tensor_bytes or CPU_MAX_TENSOR_BYTES
     largest = max(tensor.nbytes for tensor in plan.tensors)
     if limit and largest > limit:
         raise CannotRun(
@@ -115,15 +126,16 @@ def _check_runnable(plan: Plan, prediction: Prediction, device: Device, settings
 def _verify_and_time(
     case: Case,
     plan: Plan,
-    device: Device,
     memory: Memory,
     instance: Instance,
     settings: Settings,
     examine: Examine | None,
+    fenced: Sequence[Finding] | None,
 ) -> Outcome:
-    prediction = catalog.predict(case, plan)
+    device, prediction = memory.device, catalog.predict(case, plan)
     sizes = {"workspace_bytes": instance.workspace_bytes, "overrun_bytes": prediction.overrun_bytes}
-    needed = memory_needed(plan, **sizes)
+    memory.loan_overrun_bytes = prediction.loan_overrun_bytes
+    needed = memory_needed(plan, **sizes) + plan.loan_bytes
     if prediction.kinds & TIMED_KINDS:
         needed += plan.bytes_written()
     free = device.free_bytes()
@@ -137,20 +149,31 @@ def _verify_and_time(
         with nvtx_range("verify", plan.bytes_written()):
             verifier.verify()
         prediction = catalog.predict(case, bench.plan)  # now with what an engine really gave it
+        verifier.findings += fenced or ()
+        if fenced is not None and prediction.reads_past_end:
+            prediction = replace(prediction, kinds=prediction.kinds | {"out-of-bounds"})
         outcome = _judge_verified(plan, prediction, verifier)
         if examine:
             examine(bench, instance, verifier)
         if examine or outcome.reason:
             return outcome
-        timer = Timer(
-            device,
-            instance.enqueue,
-            plan.traffic_bytes,
-            quick=settings.quick,
-            traced=settings.traced,
-        )
-        in_a_graph = isinstance(device, Gpu) and instance.is_capturable
-        timings = _time(plan, verifier, timer, graph=in_a_graph)
+        with contextlib.ExitStack() as cleanup:
+            usage: dict[str, Metric] = {}
+            if memory.loans:
+                # Guards and poison would be timed with it, so it starts anew on real allocators.
+                metered = cleanup.enter_context(contextlib.closing(MeteredMemory(device)))
+                instance = create(case, plan, device, metered)
+                cleanup.callback(instance.close)
+                usage = _meter(verifier, instance, metered)
+            timer = Timer(
+                device,
+                instance.enqueue,
+                plan.traffic_bytes,
+                quick=settings.quick,
+                traced=settings.traced,
+            )
+            in_a_graph = isinstance(device, Gpu) and instance.is_capturable
+            timings = _time(plan, verifier, timer, graph=in_a_graph)
     except (VariantError, CaptureError) as error:
         message = f"The variant failed: {str(error).rstrip('.')}."
         return _failed(case, plan, Finding(kind="error", message=message))
@@ -161,38 +184,30 @@ def _verify_and_time(
     outcome = _judge_verified(plan, prediction, verifier)
     if outcome.reason:
         return outcome
-    return _with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings)
+    return judging.with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings, usage)
 
 
 def _judge_verified(plan: Plan, prediction: Prediction, verifier: Verifier) -> Outcome:
-    outcome = _judge(plan, prediction, verifier.findings, verifier.bytes_correct)
-    return replace(outcome, strips=verifier.strips())
-
-
-def _judge(
-    plan: Plan, prediction: Prediction, findings: Sequence[Finding], bytes_correct: int
-) -> Outcome:
-    """An outcome with a `reason` gets no time."""
-    kinds = frozenset(finding.kind for finding in findings)
-    as_predicted = prediction.allows(kinds, bytes_correct)
-    reason = None
-    if not as_predicted:
-        predicted = _summary(prediction.kinds, prediction.bytes_correct)
-        reason = f"Predicted {predicted}, but observed {_summary(kinds, bytes_correct)}."
-    elif kinds - TIMED_KINDS:
-        reason = f"Its findings include {' and '.join(sorted(kinds - TIMED_KINDS))}."
-    return Outcome(
-        verdict="faulty" if findings else "correct",
-        as_predicted=as_predicted,
-        reason=reason,
-        findings=tuple(findings),
-        bytes_expected=plan.bytes_written(),
-        bytes_correct=bytes_correct,
+    outcome = judging.judge(plan, prediction, verifier.findings, verifier.bytes_correct)
+    refused = (
+        verifier.refusal and f"It refused, as it must, and changed nothing: {verifier.refusal}."
     )
+    return replace(outcome, strips=verifier.strips(), reason=outcome.reason or refused)
 
 
-def _summary(kinds: frozenset[Kind], bytes_correct: int) -> str:
-    return f"{' and '.join(sorted(kinds)) or 'no finding'} with {bytes_correct:,} bytes right"
+def _meter(verifier: Verifier, instance: Instance, memory: MeteredMemory) -> dict[str, Metric]:
+    def launch() -> Usage:
+        verifier.before_timing()
+        memory.device.synchronize()
+        memory.start_metering()
+        instance.enqueue()
+        usage = memory.stop_metering()
+        verifier.after_timing()
+        return usage
+
+    verifier.switch_to(instance)
+    with nvtx_range("meter"):
+        return judging.memory_metrics(first=launch(), warm=launch())
 
 
 def _time(plan: Plan, verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing | None]:
@@ -209,16 +224,3 @@ def _time(plan: Plan, verifier: Verifier, timer: Timer, *, graph: bool) -> dict[
         with nvtx_range("verify", plan.bytes_written()):
             verifier.after_timing()
     return timings
-
-
-def _with_figures(outcome: Outcome, plan: Plan, figures: dict[str, Timing | None]) -> Outcome:
-    timings = {name: timing for name, timing in figures.items() if timing}
-    metrics = {"traffic": Metric(plan.traffic_bytes, "bytes")}
-    if "cold" in timings:
-        share_right = outcome.bytes_correct / max(outcome.bytes_expected, 1)
-        gb_per_s = plan.traffic_bytes * share_right / timings["cold"].median / 1e9
-        metrics["throughput"] = Metric(float(f"{gb_per_s:.5g}"), "GB/s")
-    reason = None
-    if missing := " and ".join(name for name in figures if name not in timings):
-        reason = f"No {missing} time: every sample was throttled, or outlasted the gate."
-    return replace(outcome, timings=timings, metrics=metrics, reason=reason)

@@ -3,6 +3,7 @@
 A plan says nothing about which variant runs it, or about what is expected to go wrong.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -59,6 +60,11 @@ class Tensor:
     """None for an engine that takes this shape alone."""
     on_peer: bool = False
     """On the second device, in a family that has one."""
+    offset: int = 0
+    """Of a view's first element in its storage, in elements."""
+    host_values: Callable[[Mapping[str, int]], Array] | None = None
+    """Makes it a table in host memory, the same in every launch, from the other tensors' addresses.
+    A tensor that is in no step is reached through such a table."""
 
     @property
     def elements(self) -> int:
@@ -77,13 +83,16 @@ class Tensor:
         if self.format != formats.LINEAR:
             return formats.stored_elements(self.format, self.shape) * self.dtype.itemsize
         last = sum((n - 1) * s for n, s in zip(self.shape, self.element_strides, strict=True))
-        return (last + 1) * self.dtype.itemsize
+        return (self.offset + last + 1) * self.dtype.itemsize
 
     def index_at(self, byte_offset: int) -> list[int]:
         """The index of the element stored at, or last before, this offset."""
         if self.format != formats.LINEAR:
             return formats.index_at(self.format, self.shape, byte_offset // self.dtype.itemsize)
-        index, rest = [0] * len(self.shape), byte_offset // self.dtype.itemsize
+        index, rest = (
+            [0] * len(self.shape),
+            max(byte_offset // self.dtype.itemsize - self.offset, 0),
+        )
         for axis, stride in sorted(enumerate(self.element_strides), key=lambda item: -item[1]):
             if stride:
                 index[axis] = min(rest // stride, self.shape[axis] - 1)
@@ -140,10 +149,12 @@ class Zeros:
 class Computed:
     """Arithmetic, held to the dtype's tolerance.
 
-    `reference` is given the inputs that have `values`, and returns the output's whole storage.
+    `reference` may look up any input's storage by name, and returns the output's whole storage.
     """
 
     reference: Callable[[Mapping[str, Array]], Array]
+    scale: float = 0.0
+    """For sums that cancel: the usual size of a result, to which the tolerance is also relative."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +168,11 @@ class Write:
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """One call of the variant. A replay runs the graph last captured with the same tensors."""
+    """One call of the variant.
+
+    A capture is made once, in the first launch of the plan, and its graph is kept. A replay runs
+    the graph last captured with the same tensors.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -174,9 +189,21 @@ class Plan:
     staged: tuple[Tensor, ...] = ()
     """Known once an engine has run: tensors that it hands the variant in buffers of its own, in
     types and formats of its choice, and converts from or to those of the same name here."""
+    scratch_traffic_bytes: int = 0
+    """Written to and read from a workspace, where that is the operation itself."""
+    loan_bytes: int = 0
+    """A bound on what a variant allocates while it is verified, when nothing is used twice."""
+    cpu_max_tensor_bytes: int | None = None
+    """A lower limit than the usual, for an operation that is slow on cpu."""
+    invalid: str | None = None
+    """What is wrong with the inputs. The variant must then fail, and change nothing."""
 
     def tensor(self, name: str) -> Tensor:
-        return {tensor.name: tensor for tensor in self.tensors}[name]
+        return self._by_name[name]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in self.tensors}
 
     def given(self, name: str) -> Tensor:
         """As the variant sees it."""
@@ -190,7 +217,7 @@ class Plan:
 
     @property
     def traffic_bytes(self) -> int:
-        return self.bytes_read + self.bytes_written()
+        return self.bytes_read + self.bytes_written() + self.scratch_traffic_bytes
 
     @property
     def uses_graphs(self) -> bool:

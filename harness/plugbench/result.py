@@ -25,6 +25,9 @@ Kind = Literal[
 Suspect = Literal["formats", "dimensions", "buffer-sizing", "cuda-copy"]
 Verdict = Literal["correct", "faulty", "skipped"]
 
+NVML_SLACK_BYTES = 8 << 20
+"""Each allocation is rounded up to 2 MiB, and graphs take some memory of their own."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
@@ -163,6 +166,14 @@ class Outcome:
     hosting: Hosting | None = None
     strips: tuple[Strip, ...] = ()
     """Of a case with findings, from the launch that got least right."""
+    fenced: bool = False
+    """Whether it was also launched with unmapped pages behind its buffers."""
+
+    @property
+    def nvml_disagrees(self) -> bool:
+        """Whether the device's used memory grew by other than the allocators say they took."""
+        seen, reserved = self.metric("memory_nvml"), self.metric("memory_reserved")
+        return seen is not None and reserved is not None and abs(seen - reserved) > NVML_SLACK_BYTES
 
     @property
     def was_busy(self) -> bool:
@@ -209,6 +220,7 @@ class Result:
             "gpu_state": set_fields(outcome.gpu_state) if outcome.gpu_state else None,
             **({"hosting": asdict(outcome.hosting)} if outcome.hosting else {}),
             **({"strips": [asdict(strip) for strip in outcome.strips]} if outcome.strips else {}),
+            **({"fenced": True} if outcome.fenced else {}),
             "environment": set_fields(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from plugbench import pipeline, provenance, setups
+from plugbench import fence, pipeline, provenance, setups
 from plugbench.case import Case
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
@@ -84,6 +85,7 @@ class Runner:
         self._device, self._settings = device, settings or Settings()
         self._worker: _Worker | None = None
         self._baselines: dict[Case, Outcome] = {}
+        self._fenced: dict[Case, list[Finding] | Outcome | None] = {}
 
     def __enter__(self) -> "Runner":
         return self
@@ -152,11 +154,29 @@ class Runner:
         return self._baselines[case]
 
     def _in_worker(self, case: Case) -> Outcome:
-        outcome = self.call(pipeline.run_case, case)
+        if case not in self._fenced:
+            self._fenced[case] = self._behind_fences(case) if fence.applies_to(case) else None
+        fenced = self._fenced[case]
+        if isinstance(fenced, Outcome):
+            return fenced
+        outcome = self.call(partial(pipeline.run_case, fenced=fenced), case)
         self.replace_if_tainted(outcome)
         if not outcome.as_predicted:
             self._stop_worker(gently=self._settings.traced)
         return outcome
+
+    def _behind_fences(self, case: Case) -> list[Finding] | Outcome | None:
+        """None if that cannot be run; an Outcome if it hangs, which need not be seen twice."""
+        answer = self.call(fence.survives, case)
+        if isinstance(answer, Outcome) and answer.findings[0].kind == "timeout":
+            return answer
+        if answer is None or answer is True:
+            return [] if answer else None
+        # A fault does not say where it was. One with another cause recurs in the case's own run.
+        for name in fence.buffers_of(case):
+            if self.call(partial(fence.survives, only=name), case) not in (True, None):
+                return [fence.finding(case, name)]
+        return [fence.finding(case, None)]
 
     def _start_worker(self) -> _Worker:
         self._worker = _Worker()

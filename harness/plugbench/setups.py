@@ -10,7 +10,7 @@ from plugbench.plan import Terms
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    host: Literal["direct", "plugin", "engine"] = "direct"
+    host: Literal["direct", "plugin", "engine", "torch"] = "direct"
     terms: Terms = Terms()  # noqa: RUF009
 
     typing: Literal["weak", "strong", "pinned"] = "weak"
@@ -20,6 +20,8 @@ class Setup:
     """A layer comes before the plugin, which leaves positive inputs as they are."""
     probed: bool = False
     """The plugin's own output buffers are poisoned just before it runs."""
+    peer_is_current: bool = False
+    """The variant is called with a second device current, and its tensors on the first."""
 
 
 # A builder may convert any float, which a NaN's payload would not survive.
@@ -29,13 +31,15 @@ _BEHIND_ABS = replace(_WEAK, terms=Terms(noise="positive"), behind_abs=True)
 ALL = {
     "direct": Setup(),
     "direct.chw2": Setup(terms=Terms(format=formats.CHW2)),
+    "direct.peer": Setup(peer_is_current=True),
     "plugin": Setup(host="plugin"),
+    "torch": Setup(host="torch"),
+    "engine.pinned": replace(_WEAK, typing="pinned"),
     "engine.weak": _WEAK,
     "engine.weak-fp16": replace(_WEAK, fp16_flag=True),
     "engine.strong": replace(_WEAK, typing="strong"),
     # Only `plugbench diagnose` uses these.
     "direct.int32-ids": Setup(terms=Terms(index_type=INT32)),
-    "engine.pinned": replace(_WEAK, typing="pinned"),
     "engine.pinned-chw2": replace(
         _WEAK, typing="pinned", terms=replace(_WEAK.terms, format=formats.CHW2)
     ),

@@ -40,11 +40,27 @@ PLUGBENCH_EXPORT cudaError_t pb_enqueue(Variant* variant, Call const* call) {
   return plugbench::enqueue_in_range(*variant, *call);
 }
 
+PLUGBENCH_EXPORT char const* pb_complaint(Variant const* variant) {
+  return variant->complaint.c_str();
+}
+
+PLUGBENCH_EXPORT cudaError_t pb_set_device(int device) { return cudaSetDevice(device); }
+
+PLUGBENCH_EXPORT int pb_current_device() {
+  int device = -1;
+  cudaGetDevice(&device);
+  return device;
+}
+
+PLUGBENCH_EXPORT void pb_set_building(bool is_building) { plugbench::is_building = is_building; }
+
 PLUGBENCH_EXPORT void pb_set_ledger(plugbench::Ledger* ledger) { plugbench::ledger = ledger; }
 
 PLUGBENCH_EXPORT void pb_set_watch(plugbench::Watch* watch) { plugbench::watch = watch; }
 
 // With the rest, Python can make a plugin of a variant.
+
+PLUGBENCH_EXPORT void pb_make_plugin(Variant* variant) { variant->is_plugin = true; }
 
 PLUGBENCH_EXPORT void pb_set_index_type(Variant* variant, DType type) {
   variant->index_type = type;

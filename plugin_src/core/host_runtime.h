@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/host_graph.h"
 #include "core/range.h"
 
 #define __host__
@@ -29,7 +30,19 @@ namespace plugbench::host {
 
 inline thread_local cudaError_t last_error = cudaSuccess;
 
+inline thread_local int current_device = 0;
+
 inline cudaError_t fail(cudaError_t status) { return last_error = status; }
+
+template <typename Work>
+cudaError_t perform(Work const& work) {
+  if (capturing) {
+    capturing->work.emplace_back(work);
+  } else {
+    work();
+  }
+  return cudaSuccess;
+}
 
 }  // namespace plugbench::host
 
@@ -57,9 +70,10 @@ inline cudaError_t cudaMemcpyAsync(void* to, void const* from, size_t bytes, cud
   // A negative count that was converted to size_t fits no allocation; CUDA refuses it too.
   if (bytes > PTRDIFF_MAX) return plugbench::host::fail(cudaErrorInvalidValue);
   if (bytes == 0) return cudaSuccess;
-  plugbench::Range const range("memcpy", bytes, plugbench::Domain::host_work);
-  std::memcpy(to, from, bytes);
-  return cudaSuccess;
+  return plugbench::host::perform([=] {
+    plugbench::Range const range("memcpy", bytes, plugbench::Domain::host_work);
+    std::memcpy(to, from, bytes);
+  });
 }
 
 inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, void const* from, size_t from_pitch,
@@ -68,23 +82,25 @@ inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, void const* from
     return plugbench::host::fail(cudaErrorInvalidPitchValue);
   }
   if (width * rows == 0) return cudaSuccess;
-  plugbench::Range const range("memcpy", width * rows, plugbench::Domain::host_work);
-  for (size_t row = 0; row < rows; ++row) {
-    std::memcpy(static_cast<char*>(to) + row * to_pitch,
-                static_cast<char const*>(from) + row * from_pitch, width);
-  }
-  return cudaSuccess;
+  return plugbench::host::perform([=] {
+    plugbench::Range const range("memcpy", width * rows, plugbench::Domain::host_work);
+    for (size_t row = 0; row < rows; ++row) {
+      std::memcpy(static_cast<char*>(to) + row * to_pitch,
+                  static_cast<char const*>(from) + row * from_pitch, width);
+    }
+  });
 }
 
 inline cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t rows,
                                      cudaStream_t) {
   if (width > pitch) return plugbench::host::fail(cudaErrorInvalidValue);
   if (width * rows == 0) return cudaSuccess;
-  plugbench::Range const range("memset", width * rows, plugbench::Domain::host_work);
-  for (size_t row = 0; row < rows; ++row) {
-    std::memset(static_cast<char*>(to) + row * pitch, value, width);
-  }
-  return cudaSuccess;
+  return plugbench::host::perform([=] {
+    plugbench::Range const range("memset", width * rows, plugbench::Domain::host_work);
+    for (size_t row = 0; row < rows; ++row) {
+      std::memset(static_cast<char*>(to) + row * pitch, value, width);
+    }
+  });
 }
 
 inline cudaError_t cudaMemcpyPeerAsync(void* to, int, void const* from, int, size_t bytes,
@@ -92,9 +108,18 @@ inline cudaError_t cudaMemcpyPeerAsync(void* to, int, void const* from, int, siz
   return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
 }
 
+inline cudaError_t cudaSetDevice(int device) {
+  plugbench::host::current_device = device;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = plugbench::host::current_device;
+  return cudaSuccess;
+}
+
 // All work is done when its call returns, and every device is the same memory. So there is nothing
-// to order, choose or allow.
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+// to order or allow.
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, unsigned) { return cudaSuccess; }
 inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t) { return cudaSuccess; }

@@ -37,6 +37,7 @@ struct Tensor {
   int32_t rank;
   int64_t dims[kMaxRank];     // zero past the rank
   int64_t strides[kMaxRank];  // in elements
+  int64_t offset = 0;         // of a view's first element from `data`, in elements
 
   size_t elements() const {
     size_t count = 1;
@@ -47,6 +48,7 @@ struct Tensor {
   size_t bytes() const { return elements() * element_bytes(dtype); }
 
   bool is_dense() const {
+    if (offset != 0) return false;
     int64_t stride = 1;
     for (int axis = rank - 1; axis >= 0; stride *= dims[axis--]) {
       if (dims[axis] > 1 && strides[axis] != stride) return elements() == 0;

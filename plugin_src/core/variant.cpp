@@ -25,6 +25,7 @@ cudaError_t enqueue_in_range(Variant& variant, Call const& call) {
   size_t bytes = 0;
   for (int32_t i = 0; i < call.output_count; ++i) bytes += call.outputs[i].bytes();
   Range const range("enqueue", bytes);
+  variant.complaint.clear();
   return variant.enqueue(call);
 }
 

@@ -11,10 +11,14 @@
 namespace plugbench {
 
 // The only source of memory for a variant, so that the harness can guard and count it.
-// `allocate` returns null when it has none. Both are ordered on the stream of the call.
+// Memory is on the current device, and is null when there is none.
 struct Allocator {
+  // As cudaMallocAsync on the call's stream: in a capture, each replay allocates anew.
   void* (*allocate)(size_t bytes);
+  // Of either kind. Work that is on the stream by now may still use the memory.
   void (*release)(void* data);
+  // As cudaMalloc, which here may also be called during a capture.
+  void* (*reserve)(size_t bytes) = nullptr;
 };
 
 // One launch. A tensor that is changed in place is among both the inputs and the outputs.
@@ -82,8 +86,24 @@ class Variant {
   // and addresses are not set yet.
   virtual bool accepts(int32_t position, Tensor const* tensors, int32_t input_count) const;
 
+  // True for one that has inputs in host memory. A builder's trial launches have made-up inputs in
+  // device memory, so it is not called for them.
+  virtual bool reads_host_memory() const { return false; }
+
   // The host's widest integer type. TensorRT 8.5 has no int64.
   DType index_type = DType::int64;
+
+  // Whether it is inside a plugin, where the workspace belongs to TensorRT.
+  bool is_plugin = false;
+
+  // Why the latest enqueue failed, if it said.
+  std::string complaint;
+
+ protected:
+  cudaError_t fail(cudaError_t status, std::string why) {
+    complaint = std::move(why);
+    return status;
+  }
 };
 
 // How every host calls a variant: in an NVTX range, with its outputs' bytes as the payload.

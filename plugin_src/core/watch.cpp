@@ -5,7 +5,9 @@
 namespace plugbench {
 
 cudaError_t enqueue_as_plugin(Variant& variant, Call call) {
-  static constexpr Allocator kHasNoMemory{[](size_t) -> void* { return nullptr; }, [](void*) {}};
+  static constexpr auto kNone = [](size_t) -> void* { return nullptr; };
+  static constexpr Allocator kHasNoMemory{kNone, [](void*) {}, kNone};
+  if (is_building && variant.reads_host_memory()) return cudaSuccess;
   if (call.input_count + call.output_count > kMaxTensors) return cudaErrorInvalidValue;
   call.allocator = watch && watch->allocator ? watch->allocator : &kHasNoMemory;
   char const* const refusal = variant.refusal(call);
@@ -17,6 +19,7 @@ cudaError_t enqueue_as_plugin(Variant& variant, Call call) {
     watch->tensor_count = call.input_count + call.output_count;
     watch->status = status;
     watch->refusal = refusal;
+    watch->complaint = variant.complaint.c_str();
   }
   return status;
 }

@@ -18,9 +18,13 @@ struct Watch {
   int32_t tensor_count;
   cudaError_t status;
   char const* refusal;
+  char const* complaint;
 };
 
 inline Watch* watch = nullptr;
+
+// Set by the harness while a builder runs.
+inline bool is_building = false;
 
 // Takes at most kMaxTensors tensors, and supplies the call's allocator.
 cudaError_t enqueue_as_plugin(Variant& variant, Call call);

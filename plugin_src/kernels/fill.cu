@@ -36,8 +36,13 @@ cudaError_t fill(Job job, cudaStream_t stream) {
 #else
 
 cudaError_t fill(Job const job, cudaStream_t) {
-  fill_words(job, 0, 1);
-  return cudaSuccess;
+  return host::perform([job] {
+    for_each_run(job, [](Job const run) {
+      if (run.content.kind != Content::constant) return fill_words(run, 0, 1);
+      uint8_t const byte = static_cast<uint8_t>(run.content.value) ^ run.mask;
+      std::memset(run.data + run.target.offset, byte, run.run_bytes);
+    });
+  });
 }
 
 #endif

@@ -4,8 +4,8 @@
 namespace plugbench {
 namespace {
 
-__host__ __device__ inline Tally scan_words(Job const& job, uint64_t first, uint64_t step) {
-  Tally tally;
+__host__ __device__ inline Tally scan_words(Job const& job, uint64_t first, uint64_t step,
+                                            Tally tally = {}) {
   uint64_t index = first;
   for (uint64_t const plain = plain_words(job); index < plain; index += step) {
     uint64_t const offset = job.target.offset + index * 8;
@@ -55,7 +55,9 @@ cudaError_t scan(Job job, Tally* total, cudaStream_t stream) {
 #else
 
 cudaError_t scan(Job const job, Tally* total, cudaStream_t) {
-  *total = scan_words(job, 0, 1);
+  Tally tally;
+  for_each_run(job, [&](Job const run) { tally = scan_words(run, 0, 1, tally); });
+  *total = tally;
   return cudaSuccess;
 }
 

@@ -44,6 +44,7 @@ Adapter* Adapter::create(std::string const& variant_name, std::vector<Pin> pins)
     return nullptr;
   }
   variant->index_type = index_type();
+  variant->is_plugin = true;
   auto* const adapter = new Adapter;
   adapter->variant_ = std::move(variant);
   adapter->variant_name_ = variant_name;

@@ -49,8 +49,7 @@ class Family:
 
     @_figure("GB/s", higher_is_better=True)
     def track_gb_per_s(self, case: str) -> float:
-        throughput = self._as_predicted(case).metric("throughput")
-        return math.nan if throughput is None else throughput
+        return self._metric(case, "throughput")
 
     @_figure("bytes", higher_is_better=True)
     def track_bytes_right(self, case: str) -> float:
@@ -63,6 +62,30 @@ class Family:
             raise NoFigure(f"{case}: {outcome.reason}")
         return outcome
 
+    def _metric(self, case: str, name: str) -> float:
+        value = self._as_predicted(case).metric(name)
+        return math.nan if value is None else value
+
     def _samples(self, case: str, figure: str) -> object:
         timing = self._as_predicted(case).timings.get(figure)
         return {"samples": list(timing.samples), "number": 1} if timing else math.nan
+
+
+class Allocating(Family):
+    """For a family whose variants allocate: also the figures of their memory."""
+
+    @_figure("bytes")
+    def track_peak_bytes(self, case: str) -> float:
+        return self._metric(case, "memory_peak")
+
+    @_figure("bytes")
+    def track_mean_bytes(self, case: str) -> float:
+        return self._metric(case, "memory_mean")
+
+    @_figure("bytes")
+    def track_nvml_bytes(self, case: str) -> float:
+        return self._metric(case, "memory_nvml")
+
+    @_figure("allocations")
+    def track_allocations(self, case: str) -> float:
+        return self._metric(case, "allocations_warm")

@@ -24,11 +24,12 @@ class Tensor(c.Structure):
         ("rank", c.c_int32),
         ("dims", c.c_int64 * MAX_RANK),
         ("strides", c.c_int64 * MAX_RANK),
+        ("offset", c.c_int64),
     )
 
 
 class Allocator(c.Structure):
-    _fields_ = (("allocate", ALLOCATE), ("release", RELEASE))
+    _fields_ = (("allocate", ALLOCATE), ("release", RELEASE), ("reserve", ALLOCATE))
 
 
 class Call(c.Structure):
@@ -77,6 +78,7 @@ class Watch(c.Structure):
         ("tensor_count", c.c_int32),
         ("status", c.c_int32),
         ("refusal", c.c_char_p),
+        ("complaint", c.c_char_p),
     )
 
 
@@ -162,6 +164,11 @@ _FUNCTIONS: _Signatures = {
     "pb_enqueue": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
     "pb_fill": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p]),
     "pb_scan": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p, c.c_void_p]),
+    "pb_complaint": (c.c_char_p, [c.c_void_p]),
+    "pb_set_device": (c.c_int, [c.c_int]),
+    "pb_current_device": (c.c_int, []),
+    "pb_set_building": (None, [c.c_bool]),
+    "pb_make_plugin": (None, [c.c_void_p]),
     "pb_set_ledger": (None, [c.POINTER(Ledger)]),
     "pb_set_watch": (None, [c.POINTER(Watch)]),
     "pb_set_index_type": (None, [c.c_void_p, c.c_int32]),
@@ -172,8 +179,12 @@ _FUNCTIONS: _Signatures = {
     "pb_enqueue_as_plugin": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
 }
 
-# In the CUDA build, or in a build with TensorRT's headers.
+# In one of the two builds, or in a build with TensorRT's headers.
 _OPTIONAL_FUNCTIONS: _Signatures = {
+    "pb_begin_host_graph": (None, []),
+    "pb_end_host_graph": (c.c_void_p, []),
+    "pb_replay_host_graph": (None, [c.c_void_p]),
+    "pb_destroy_host_graph": (None, [c.c_void_p]),
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
     "pb_longest_pause": (c.c_int, [c.c_uint64, c.c_void_p, c.c_void_p]),
     "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),

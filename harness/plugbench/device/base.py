@@ -1,9 +1,10 @@
 """What the harness needs of a device."""
 
+import contextlib
 import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -12,14 +13,40 @@ from numpy.typing import NDArray
 
 from plugbench.device import abi
 from plugbench.device.jobs import NOWHERE, Count, Tally
-from plugbench.errors import HarnessError
+from plugbench.errors import CannotRun, CaptureError, HarnessError
 from plugbench.plan import Array
 from plugbench.result import GpuState
 
 Enqueue = Callable[[], None]
 
+FENCE_BYTES = 1 << 30
+"""Of unmapped addresses behind a fenced buffer."""
+
 _SCAN_BATCH = 256
 _EMPTY_TALLIES = np.tile(np.array([0, NOWHERE], np.uint64), (_SCAN_BATCH, 3, 1))
+
+
+class Graph(Protocol):
+    def replay(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Source(ABC):
+    """An allocator. Work that is on the stream at a release may still use the memory."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int: ...
+
+    @abstractmethod
+    def release(self, address: int) -> None: ...
+
+    @abstractmethod
+    def reserved_bytes(self) -> int:
+        """What it has taken from the device, whether or not that is in use."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
 
 class Device(ABC):
@@ -29,6 +56,8 @@ class Device(ABC):
     """CUDA's numbers; only a Pair has the second."""
     open_peer: "Callable[[], Device] | None" = None
     """Gives the device that a family of two uses beside this one."""
+    captures_ended = 0
+    _after_capture: list[Enqueue] | None = None
 
     def __init__(self, native: ctypes.CDLL, stream: int) -> None:
         self.native = native
@@ -47,6 +76,51 @@ class Device(ABC):
 
     @abstractmethod
     def free_bytes(self) -> int: ...
+
+    def used_bytes(self) -> int | None:
+        """By every process, as NVML counts them; None without it."""
+        return None
+
+    def open_pool(self) -> Source:
+        """A stream-ordered allocator."""
+        from plugbench.device.sources import Reusing
+
+        return Reusing(self)
+
+    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
+        """Gives the first of FENCE_BYTES unmapped addresses, with `nbytes` of memory before it."""
+        raise CannotRun("This device cannot leave pages unmapped.")
+
+    @contextlib.contextmanager
+    def on_host(self, array: Array) -> Iterator[int]:
+        """Gives the address of a copy that the host can read."""
+        copy = np.array(array, order="C")
+        yield copy.ctypes.data
+
+    def capture(self, enqueue: Enqueue) -> Graph:
+        """Records the work in a graph without running it, or raises CaptureError."""
+        raise CaptureError("this device has no graphs")
+
+    @property
+    def is_capturing(self) -> bool:
+        return self._after_capture is not None
+
+    def outside_capture(self, work: Enqueue) -> None:
+        """Does it now; or if a graph is being captured, right after that."""
+        if self._after_capture is None:
+            work()
+        else:
+            self._after_capture.append(work)
+
+    @contextlib.contextmanager
+    def _capturing(self) -> Iterator[None]:
+        waiting = self._after_capture = []
+        try:
+            yield
+        finally:
+            self._after_capture, self.captures_ended = None, self.captures_ended + 1
+            for work in waiting:
+                work()
 
     @abstractmethod
     def upload(self, address: int, array: Array) -> None:
@@ -99,12 +173,6 @@ class Device(ABC):
             raise HarnessError(f"A harness kernel failed with {self.status_name(status)}.")
 
 
-class Graph(Protocol):
-    def replay(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class Gate(Protocol):
     @property
     def timed_out(self) -> bool:
@@ -112,7 +180,7 @@ class Gate(Protocol):
 
 
 class Gpu(Device):
-    """A device whose work is queued, so that it has an order, and can be held or captured."""
+    """A device whose work is queued, so that it has an order, and can be held."""
 
     @abstractmethod
     def gate(self) -> AbstractContextManager[Gate]:
@@ -124,10 +192,6 @@ class Gpu(Device):
     @abstractmethod
     def let_other_streams_run(self) -> None:
         """Gives work that escaped the gated stream the time to run."""
-
-    @abstractmethod
-    def capture(self, enqueue: Enqueue) -> Graph:
-        """Records the work in a graph without running it, or raises CaptureError."""
 
     @abstractmethod
     def flush_cache(self) -> None: ...

@@ -4,14 +4,29 @@ import contextlib
 import ctypes
 import mmap
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plugbench.device import abi
-from plugbench.device.base import Device
+from plugbench.device.base import FENCE_BYTES, Device, Enqueue
+from plugbench.errors import CaptureError, VariantError
 from plugbench.plan import Array
+
+
+class HostGraph:
+    """Recorded calls, with the addresses that they had then."""
+
+    def __init__(self, native: ctypes.CDLL, handle: int) -> None:
+        self._native, self._handle = native, handle
+
+    def replay(self) -> None:
+        self._native.pb_replay_host_graph(self._handle)
+
+    def close(self) -> None:
+        self._native.pb_destroy_host_graph(self._handle)
 
 
 class Cpu(Device):
@@ -32,6 +47,30 @@ class Cpu(Device):
 
     def release(self, address: int) -> None:
         self._mappings.pop(address).close()
+
+    @contextlib.contextmanager
+    def fenced(self, nbytes: int) -> Iterator[int]:
+        mapped, libc = nbytes + -nbytes % mmap.PAGESIZE, ctypes.CDLL(None)
+        start = self.allocate(mapped + FENCE_BYTES)
+        try:
+            if libc.mprotect(ctypes.c_void_p(start + mapped), ctypes.c_size_t(FENCE_BYTES), 0):
+                raise MemoryError("mprotect failed")
+            yield start + mapped
+        finally:
+            self.release(start)
+
+    def capture(self, enqueue: Enqueue) -> HostGraph:
+        with self._capturing(), contextlib.ExitStack() as on_failure:
+            self.native.pb_begin_host_graph()
+            try:
+                enqueue()
+            except VariantError as error:
+                raise CaptureError(str(error)) from error
+            finally:
+                graph = HostGraph(self.native, self.native.pb_end_host_graph())
+                on_failure.callback(graph.close)
+            on_failure.pop_all()
+        return graph
 
     def free_bytes(self) -> int:
         found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())

@@ -4,13 +4,14 @@ import contextlib
 import ctypes
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.device import abi, jobs
-from plugbench.device.base import Device, Enqueue, Gate, Gpu
+from plugbench.device import abi, cuda_memory, jobs
+from plugbench.device.base import Device, Enqueue, Gate, Gpu, Source
 from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.nvml import Monitor
 from plugbench.errors import CaptureError, VariantError
@@ -94,13 +95,35 @@ class CudaGpu(Gpu):
             self.scan([job])
 
     def allocate(self, nbytes: int) -> int:
-        return int(checked(cu.cuMemAlloc(max(nbytes, 1))))
+        with cuda_memory.even_while_capturing():
+            return int(checked(cu.cuMemAlloc(max(nbytes, 1))))
 
     def release(self, address: int) -> None:
         checked(cu.cuMemFree(address))
 
     def free_bytes(self) -> int:
         return int(checked(cu.cuMemGetInfo())[0])
+
+    def used_bytes(self) -> int | None:
+        return self._monitor.used_bytes()
+
+    def open_pool(self) -> Source:
+        return cuda_memory.Pool(self.ordinal, self._stream)
+
+    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
+        return cuda_memory.fenced(self.ordinal, nbytes)
+
+    @contextlib.contextmanager
+    def on_host(self, array: Array) -> Iterator[int]:
+        # Pinned, so that it has TensorRT's alignment, and a device may read it too.
+        address = int(
+            checked(cu.cuMemHostAlloc(max(array.nbytes, 1), cu.CU_MEMHOSTALLOC_DEVICEMAP))
+        )
+        try:
+            ctypes.memmove(address, array.tobytes(), array.nbytes)
+            yield address
+        finally:
+            cu.cuMemFreeHost(address)
 
     def upload(self, address: int, array: Array) -> None:
         # From pageable memory, this has read the array by the time it returns.
@@ -138,7 +161,7 @@ class CudaGpu(Gpu):
     def capture(self, enqueue: Enqueue) -> CudaGraph:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
         checked(cu.cuStreamBeginCapture(self._stream, mode))
-        with contextlib.ExitStack() as cleanup:
+        with self._capturing(), contextlib.ExitStack() as cleanup:
             try:
                 enqueue()
             except VariantError as error:

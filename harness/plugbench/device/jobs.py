@@ -41,13 +41,15 @@ def job(
     dtype: DType | None = None,
     tolerant: bool = False,
     residues: tuple[int, int] = (0, 0),
+    scale: float = 0.0,
 ) -> abi.Job:
     """A fill writes `content` XOR `mask`; a scan expects `content`, and calls that XOR unwritten.
 
     `source` places the region within the content; by default, as it lies in memory. `earlier` is a
     copy of the memory from a pass that was poisoned with `earlier_mask`. With a `dtype`, a scan
-    judges whole elements, and with `tolerant` it allows the dtype's tolerance. `residues` are the
-    top bytes, in this pass and the earlier, that mark a whole element as unwritten.
+    judges whole elements, and with `tolerant` it allows the dtype's tolerance, also relative to
+    `scale`. `residues` are the top bytes, in this pass and the earlier, that mark a whole element
+    as unwritten.
     """
     source = source or region.layout
     tolerance = abi.Tolerance()
@@ -56,7 +58,7 @@ def job(
             dtype.exponent_bits,
             dtype.has_infinity,
             dtype.relative_tolerance,
-            dtype.absolute_tolerance,
+            max(dtype.absolute_tolerance, dtype.relative_tolerance * scale),
         )
     return abi.Job(
         address,

@@ -1,13 +1,23 @@
 """The owner of one case's device memory. Every buffer that a variant sees is guarded."""
 
+import contextlib
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from plugbench.device import abi, jobs
 from plugbench.device.base import Device
-from plugbench.plan import Region
+from plugbench.plan import Array, Region
 
 GUARD_BYTES = 64 * 1024
 """Before and after each buffer. A multiple of 256, which keeps TensorRT's alignment."""
+
+SourceName = Literal["plain", "pool", "torch"]
+"""As cudaMalloc; a stream-ordered pool; PyTorch's caching allocator."""
+
+Release = Literal["ordered", "under-a-graph", "unordered"]
+"""On the stream; the same, of memory that was held during a capture; not on the stream."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,43 +28,62 @@ class Buffer:
     after_bytes: int
     marker: int
     """Differs between buffers, so that a copy from one guard band into another shows."""
+    before_bytes: int = GUARD_BYTES
 
     def guard_jobs(self, mask: int) -> tuple[abi.Job, abi.Job]:
         """The bands before and after. Each job's offsets count from the start of its band."""
-        content = jobs.constant(self.marker ^ mask)
+        # Between passes they change otherwise than poison, so a copy of one is never "unwritten".
+        content = jobs.constant(self.marker ^ mask >> 1)
         return (
-            jobs.job(self.address - GUARD_BYTES, Region(GUARD_BYTES), content),
+            jobs.job(self.address - self.before_bytes, Region(self.before_bytes), content),
             jobs.job(self.address + self.nbytes, Region(self.after_bytes), content),
         )
 
     def poison_job(self, mask: int) -> abi.Job:
         """For lent memory; the byte is never that of this buffer's guard bands."""
-        content = jobs.constant(self.marker ^ mask ^ 0x40)
+        content = jobs.constant(self.marker ^ mask >> 1 ^ 0x40)
         return jobs.job(self.address, Region(self.nbytes), content)
 
 
+@dataclass(kw_only=True)
+class _Loan:
+    buffer: Buffer
+    is_scratch: bool
+    captures_before: int
+    mask: int
+    """Of its latest poison. Memory that was given back has 0 in every pass, as a graph keeps it."""
+    release: Release | None = None
+
+
 class Memory:
+    """What a variant gives back is poisoned and never lent again, so that any later use shows."""
+
     def __init__(self, device: Device) -> None:
+        self.device = device
         self.buffers: list[Buffer] = []
         self.loans = 0
         """How often the variant has asked for memory."""
+        self.loan_overrun_bytes = 0
+        """Widens the guard band after each loan."""
+        self.bytes_on_wrong_device = 0
         self.scratch_poison = 0
         """The byte for a workspace or a context's memory in this pass."""
-        self._device = device
         self._mask = 0
-        self._owned: list[int] = []
-        self._lent: dict[int, Buffer] = {}
-        self._taken_back: list[Buffer] = []
+        self._cleanup = contextlib.ExitStack()
+        self._lent: dict[int, _Loan] = {}
 
     def close(self) -> None:
-        while self._owned:
-            self._device.release(self._owned.pop())
+        self._cleanup.close()
 
     def plain(self, nbytes: int, *, on_peer: bool = False) -> int:
         """Memory for the harness's own use."""
-        allocate = self._device.allocate_on_peer if on_peer else self._device.allocate
-        self._owned.append(allocate(nbytes))
-        return self._owned[-1]
+        address = (self.device.allocate_on_peer if on_peer else self.device.allocate)(nbytes)
+        self._cleanup.callback(self.device.release, address)
+        return address
+
+    def on_host(self, array: Array) -> int:
+        """A copy that host code can read."""
+        return self._cleanup.enter_context(self.device.on_host(array))
 
     def guarded(
         self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
@@ -71,27 +100,54 @@ class Memory:
         return buffer
 
     def arm_guards(self, mask: int) -> list[abi.Job]:
-        """The jobs that write every guard band for a pass, and poison what was given back."""
+        """The jobs that write every guard band for a pass, and poison loans that hold nothing."""
         self._mask = mask
-        guards = [job for buffer in self.buffers for job in buffer.guard_jobs(mask)]
-        return guards + [buffer.poison_job(mask) for buffer in self._taken_back]
+        armed = [job for buffer in self.buffers for job in buffer.guard_jobs(mask)]
+        for loan in self._lent.values():
+            if loan.release or loan.is_scratch:
+                loan.mask = 0 if loan.release else mask
+                armed.append(loan.buffer.poison_job(loan.mask))
+        return armed
+
+    def released_jobs(self) -> list[tuple[Release, abi.Job]]:
+        """Scans that find what was written to memory after it was given back."""
+        loans = self._lent.values()
+        return [(one.release, one.buffer.poison_job(one.mask)) for one in loans if one.release]
 
     def scratch_job(self, address: int, nbytes: int) -> abi.Job:
         return jobs.job(address, Region(nbytes), jobs.constant(self.scratch_poison))
 
-    def lend(self, nbytes: int) -> int:
-        """The variant's allocator. A block that was given back is used again at the same size."""
+    def lend(self, nbytes: int, source: SourceName = "pool", *, is_scratch: bool = False) -> int:
+        """The variant's allocator; raises MemoryError. Scratch keeps nothing between launches."""
         self.loans += 1
-        buffer = next((b for b in self._taken_back if b.nbytes == nbytes), None)
-        if buffer:
-            self._taken_back.remove(buffer)
-        else:
-            buffer = self.guarded(f"allocation {len(self._lent) + 1}", nbytes)
-            self._device.fill([*buffer.guard_jobs(self._mask), buffer.poison_job(self._mask)])
-            self._lent[buffer.address] = buffer
+        buffer = self.guarded(f"allocation {len(self._lent) + 1}", nbytes, self.loan_overrun_bytes)
+        self._lent[buffer.address] = _Loan(
+            buffer=buffer,
+            is_scratch=is_scratch,
+            captures_before=self.device.captures_ended,
+            mask=self._mask,
+        )
+        armed = [*buffer.guard_jobs(self._mask), buffer.poison_job(self._mask)]
+        self.device.outside_capture(partial(self.device.fill, armed))
         return buffer.address
 
-    def take_back(self, address: int | None) -> None:
-        buffer = self._lent.get(address or 0)
-        if buffer and buffer not in self._taken_back:
-            self._taken_back.append(buffer)
+    def take_back(self, address: int | None, *, ordered: bool = True) -> None:
+        """Only scratch may be given back out of the stream's order.
+
+        Such a release can overtake all the work of its launch, and is taken to have done so.
+        """
+        loan, device = self._lent.get(address or 0), self.device
+        if not loan or loan.release:
+            return
+        if not ordered:
+            loan.release = "unordered"
+            return
+        was_captured = device.captures_ended > loan.captures_before
+        loan.release, loan.mask = "under-a-graph" if was_captured else "ordered", 0
+        poison = partial(device.fill, [loan.buffer.poison_job(0)])
+        if device.is_capturing and not was_captured:
+            poison()  # lent within this graph, so each replay takes it and gives it back
+        device.outside_capture(poison)
+
+    def end_step(self, key: Hashable) -> None:
+        """A host says so after each step. A replay has the key of its capture."""

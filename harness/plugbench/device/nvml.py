@@ -47,6 +47,10 @@ class Monitor:
         index: int | None = self._read(pynvml.nvmlDeviceGetIndex)
         return index
 
+    def used_bytes(self) -> int | None:
+        memory = self._read(pynvml.nvmlDeviceGetMemoryInfo)
+        return None if memory is None else int(memory.used)
+
     def driver_version(self) -> str | None:
         version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
         return version

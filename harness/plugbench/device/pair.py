@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plugbench.device import abi
-from plugbench.device.base import Device, Enqueue, Gate, Gpu, Graph
+from plugbench.device.base import Device, Enqueue, Gate, Gpu, Graph, Source
 from plugbench.device.jobs import Tally
 from plugbench.errors import CannotRun, CaptureError
 from plugbench.plan import Array
@@ -34,6 +34,8 @@ class Pair(Device):
     def __init__(self, first: Device, second: Device) -> None:
         self.native, self.stream = first.native, first.stream
         self.ordinal, self.peer_ordinal = first.ordinal, second.ordinal
+        if not isinstance(first, Gpu):
+            self.peer_ordinal = 1
         self._first, self._second = first, second
         self._on_second: dict[int, int] = {}
 
@@ -72,6 +74,12 @@ class Pair(Device):
             there = device.free_bytes()
         return min(self._first.free_bytes(), there)
 
+    def used_bytes(self) -> int | None:
+        return self._first.used_bytes()
+
+    def open_pool(self) -> Source:
+        return self._first.open_pool()
+
     def upload(self, address: int, array: Array) -> None:
         with self._using(second=self._is_on_second(address)) as device:
             device.upload(address, array)
@@ -84,6 +92,9 @@ class Pair(Device):
         with self._using(second=True) as device:
             device.synchronize()
         self._first.synchronize()
+
+    def capture(self, enqueue: Enqueue) -> Graph:
+        raise CaptureError("work on two devices is not captured")
 
     def fill(self, jobs: Sequence[abi.Job]) -> None:
         for second, positions in self._sides(jobs):
@@ -110,9 +121,6 @@ class GpuPair(Pair, Gpu):
 
     def let_other_streams_run(self) -> None:
         self._first.let_other_streams_run()
-
-    def capture(self, enqueue: Enqueue) -> Graph:
-        raise CaptureError("work on two devices is not captured")
 
     def flush_cache(self) -> None:
         self._first.flush_cache()

@@ -15,7 +15,13 @@ def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
     """With no addresses."""
     described = (
         abi.Tensor(
-            None, dtypes.ALL.index(t.dtype), t.format, len(t.shape), t.shape, t.element_strides
+            None,
+            dtypes.ALL.index(t.dtype),
+            t.format,
+            len(t.shape),
+            t.shape,
+            t.element_strides,
+            t.offset,
         )
         for t in tensors
     )

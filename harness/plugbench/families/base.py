@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from plugbench.case import Case, Role
+from plugbench.device.base import Device
+from plugbench.device.memory import Memory
 from plugbench.dtypes import DType
+from plugbench.hosts.base import Instance
 from plugbench.plan import Plan
 from plugbench.result import Kind
 
@@ -20,6 +23,12 @@ class Prediction:
     """How far past a buffer the variant will reach; guard bands are widened by this."""
     lucky_bytes: int = 0
     """How many more may be right, since a short element in the wrong place can match by chance."""
+    loan_overrun_bytes: int = 0
+    """As `overrun_bytes`, past memory that it allocates."""
+    reads_past_end: bool = False
+    """Adds `out-of-bounds` where the case is also run with fences."""
+    shows_on_cpu: bool = False
+    """For a kind that takes a GPU to see as a rule, where the harness's allocator sees it."""
 
     def allows(self, kinds: frozenset[Kind], bytes_correct: int) -> bool:
         return kinds == self.kinds and 0 <= bytes_correct - self.bytes_correct <= self.lucky_bytes
@@ -47,6 +56,8 @@ class Family:
     """What the dashboard says of it under the headline."""
     fix: str | None = None
     """What its corrected variant does that the faulty ones do not, in a sentence."""
+    create: Callable[[Case, Plan, Device, Memory], Instance | None] = lambda *_: None
+    """Makes a variant that is written in Python; None for one that is native."""
 
     def case(self, variant: str, host: str, dtype: DType, shape: str) -> Case:
         """Any case, offered or not."""

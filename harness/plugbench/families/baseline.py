@@ -14,6 +14,7 @@ def plan_like(original: Plan) -> Plan:
     size = original.traffic_bytes // 2
     if size > _GRAIN_BYTES:
         size -= size % _GRAIN_BYTES
+    limit, largest = original.cpu_max_tensor_bytes, max(t.nbytes for t in original.tensors)
     return Plan(
         tensors=(
             Tensor(name="source", dtype=INT8, shape=(size,), direction="in"),
@@ -22,4 +23,6 @@ def plan_like(original: Plan) -> Plan:
         steps=(Step(inputs=("source",), outputs=("copy",)),),
         writes=(Write("copy", Region(size), Moved("source")),),
         bytes_read=size,
+        # On cpu it runs wherever the cases beside it do.
+        cpu_max_tensor_bytes=limit and max(limit, size if largest <= limit else 0),
     )

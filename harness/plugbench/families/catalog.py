@@ -21,12 +21,13 @@ def all_families() -> dict[str, Family]:
     names = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
     modules = (importlib.import_module(found.name) for found in names)
     found = (module.FAMILY for module in modules if hasattr(module, "FAMILY"))
-    # A worker keeps a second device open once it has needed one, so such families go last.
-    return {family.name: family for family in sorted(found, key=lambda f: f.needs_peer)}
+    return {f.name: f for f in sorted(found, key=lambda f: (f.needs_peer, not f.reported))}
 
 
 def all_cases() -> list[Case]:
-    return [case for family in all_families().values() for case in family.cases()]
+    """A worker keeps a second device open once it has needed one, so such cases go last."""
+    cases = (case for family in all_families().values() for case in family.cases())
+    return sorted(cases, key=needs_peer)
 
 
 def plan(case: Case, terms: Terms | None = None) -> Plan:
@@ -49,7 +50,7 @@ def predict(case: Case, given: Plan) -> Prediction:
 
 
 def needs_peer(case: Case) -> bool:
-    return all_families()[case.family].needs_peer
+    return all_families()[case.family].needs_peer or setups.of(case.host).peer_is_current
 
 
 def native_name(case: Case) -> str:
@@ -60,14 +61,14 @@ def native_name(case: Case) -> str:
 
 def baseline_of(case: Case) -> Case | None:
     """The `memcpy` case with the same traffic, if the family has one."""
-    if baseline.VARIANT not in all_families()[case.family].variants:
-        return None
-    return replace(case, variant=baseline.VARIANT, role="baseline", host="direct")
+    family = all_families()[case.family]
+    copy = replace(case, variant=baseline.VARIANT, role="baseline", host="direct")
+    return copy if baseline.VARIANT in family.variants and family.offers(copy) else None
 
 
 def direct_twin_of(case: Case) -> Case | None:
     """The case that shows what an engine adds to the time of a variant that is right."""
-    in_engine = setups.of(case.host).host == "engine"
+    in_engine = setups.of(case.host).host == "engine" and len(plan(case).steps) == 1
     return replace(case, host="direct") if in_engine and case.role != "faulty" else None
 
 

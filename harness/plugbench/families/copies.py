@@ -36,7 +36,7 @@ def predict_flat(plan: Plan, source_name: str, output_name: str, nbytes: int) ->
         kinds=frozenset(kind for kind, does_show in shown.items() if does_show),
         bytes_correct=right,
         overrun_bytes=overrun,
-        lucky_bytes=_lucky_elements(misplaced, output) * output.dtype.itemsize,
+        lucky_bytes=lucky_bytes(misplaced, output),
     )
 
 
@@ -57,10 +57,10 @@ def _count(source: Tensor, target: Tensor, reached: int) -> tuple[int, int]:
     return written, in_place
 
 
-def _lucky_elements(misplaced: int, output: Tensor) -> int:
-    """Six standard deviations above the mean count of wrong elements that match by chance."""
+def lucky_bytes(misplaced: int, output: Tensor) -> int:
+    """Of this many wrong elements, those that match by chance: the mean and six deviations."""
     if not misplaced:
         return 0
     cleared, set_ = output.dtype.fixed_bits(output.noise)
     mean = misplaced / (1 << 8 * output.dtype.itemsize - (cleared | set_).bit_count())
-    return math.ceil(mean + 6 * math.sqrt(mean)) + 4
+    return (math.ceil(mean + 6 * math.sqrt(mean)) + 4) * output.dtype.itemsize

@@ -21,17 +21,24 @@ _Factory = Callable[[str, Plan, Device, Memory], Instance]
 def _factory(setup: setups.Setup) -> _Factory:
     if setup.host == "engine":
         return partial(EngineInstance, setup)
-    return plugin.of_variant if setup.host == "plugin" else DirectInstance
+    if setup.host == "plugin":
+        return plugin.of_variant
+    return (
+        partial(DirectInstance, peer_is_current=True) if setup.peer_is_current else DirectInstance
+    )
 
 
-HOSTS: dict[str, _Factory] = {name: _factory(setup) for name, setup in setups.ALL.items()}
-"""Each creates the variant of a native name, or raises CannotRun with its refusal."""
+HOSTS: dict[str, _Factory] = {
+    name: _factory(setup) for name, setup in setups.ALL.items() if setup.host != "torch"
+}
+"""Each creates the variant of a native name, or raises CannotRun with its refusal. A variant that
+is written in Python is created by its family."""
 
 
 def terms_of(host: str, device: Device) -> Terms:
     """Raises CannotRun if the host is not to be had here."""
     setup = setups.of(host)
-    if setup.host == "direct":
+    if setup.host in ("direct", "torch"):
         return setup.terms
     if setup.host == "engine":
         engines = loading.engines(device)

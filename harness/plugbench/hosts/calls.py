@@ -1,10 +1,13 @@
 """The native form of a step, which the `direct` and `plugin` hosts pass on."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from plugbench.device import abi
-from plugbench.device.memory import Memory
-from plugbench.device.variant import describe
+from plugbench.device.base import Device
+from plugbench.device.memory import Memory, SourceName
+from plugbench.device.variant import NativeVariant, describe
+from plugbench.errors import VariantError
 from plugbench.plan import Plan, Step
 
 
@@ -25,11 +28,35 @@ def bind(call: abi.Call, step: Step, addresses: Mapping[str, int], workspace: in
             tensors[position].data = addresses[name]
 
 
-def allocator_over(memory: Memory) -> abi.Allocator:
-    def lend(nbytes: int) -> int | None:
+def failure(device: Device, status: int, complaint: bytes | None) -> VariantError:
+    why = f": {complaint.decode(errors='replace')}" if complaint else ""
+    return VariantError(f"enqueue returned {device.status_name(status)}{why}")
+
+
+def launch(device: Device, variant: NativeVariant, call: abi.Call) -> None:
+    if status := device.native.pb_enqueue(variant.handle, call):
+        raise failure(device, status, device.native.pb_complaint(variant.handle))
+
+
+def allocator_over(memory: Memory, *, one_device: bool = False) -> abi.Allocator:
+    """With `one_device`, what is asked of another is noted, and then lent where it can be used."""
+    native, own = memory.device.native, memory.device.ordinal
+
+    def lend(source: SourceName, nbytes: int) -> int | None:
+        current = native.pb_current_device() if one_device else own
+        if current != own:
+            memory.bytes_on_wrong_device += nbytes
+            native.pb_set_device(own)
         try:
-            return memory.lend(nbytes)
+            return memory.lend(nbytes, source)
         except Exception:  # one that left a C callback would hand the variant a wild pointer
             return None
+        finally:
+            if current != own:
+                native.pb_set_device(current)
 
-    return abi.Allocator(abi.ALLOCATE(lend), abi.RELEASE(memory.take_back))
+    return abi.Allocator(
+        abi.ALLOCATE(partial(lend, "pool")),
+        abi.RELEASE(memory.take_back),
+        abi.ALLOCATE(partial(lend, "plain")),
+    )

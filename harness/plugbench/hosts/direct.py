@@ -5,10 +5,10 @@ import functools
 from collections.abc import Mapping
 
 from plugbench.device import abi
-from plugbench.device.base import Device, Gpu, Graph
+from plugbench.device.base import Device, Graph
 from plugbench.device.memory import Memory
 from plugbench.device.variant import NativeVariant
-from plugbench.errors import CannotRun, VariantError
+from plugbench.errors import CannotRun
 from plugbench.hosts import calls
 from plugbench.hosts.base import Instance
 from plugbench.plan import Plan
@@ -16,12 +16,23 @@ from plugbench.ranges import nvtx_range
 
 
 class DirectInstance(Instance):
-    def __init__(self, name: str, plan: Plan, device: Device, memory: Memory) -> None:
-        self._device, self._native = device, device.native
+    def __init__(
+        self,
+        name: str,
+        plan: Plan,
+        device: Device,
+        memory: Memory,
+        *,
+        peer_is_current: bool = False,
+    ) -> None:
+        if peer_is_current and device.peer_ordinal == device.ordinal:
+            raise CannotRun("It needs two different devices, as `--device 0,1` or `cpu:2` has.")
+        self._device, self._native, self._memory = device, device.native, memory
+        self._peer_is_current = peer_is_current
         self._variant = NativeVariant(device.native, name)
         self._handle = self._variant.handle
         self._calls = [(step, calls.call_of(plan, step, device.stream)) for step in plan.steps]
-        self._allocator = calls.allocator_over(memory)
+        self._allocator = calls.allocator_over(memory, one_device=peer_is_current)
         for _, call in self._calls:
             call.allocator = ctypes.pointer(self._allocator)
             call.device, call.peer = device.ordinal, device.peer_ordinal
@@ -33,7 +44,10 @@ class DirectInstance(Instance):
                 raise CannotRun(f"The variant refuses: {refusal.decode()}.")
         sizes = (self._native.pb_workspace_bytes(self._handle, call) for _, call in self._calls)
         self.workspace_bytes = max(sizes)
-        self.is_capturable = self._variant.is_capturable and not plan.uses_graphs
+        self.is_capturable = self._variant.is_capturable and not (
+            plan.uses_graphs or peer_is_current
+        )
+        self._has_run = False
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         for step, call in self._calls:
@@ -41,25 +55,32 @@ class DirectInstance(Instance):
 
     def enqueue(self) -> None:
         with nvtx_range("launch", self._output_bytes):
-            self._take_steps()
+            self.take_steps()
 
-    def _take_steps(self) -> None:
+    def take_steps(self) -> None:
         for step, call in self._calls:
+            key = step.inputs + step.outputs
             if step.action == "launch":
                 self._launch(call)
-                continue
-            assert isinstance(self._device, Gpu)
-            key = step.inputs + step.outputs
-            if step.action == "replay":
+                self._memory.end_step(step)
+            elif step.action == "replay":
                 self._graphs[key].replay()
-                continue
-            if key in self._graphs:
-                self._graphs.pop(key).close()
-            self._graphs[key] = self._device.capture(functools.partial(self._launch, call))
+                self._memory.end_step(key)
+            elif not self._has_run:
+                if key in self._graphs:
+                    self._graphs.pop(key).close()
+                self._graphs[key] = self._device.capture(functools.partial(self._launch, call))
+                self._memory.end_step(key)
+        self._has_run = True
 
     def _launch(self, call: abi.Call) -> None:
-        if status := self._native.pb_enqueue(self._handle, call):
-            raise VariantError(f"enqueue returned {self._device.status_name(status)}")
+        if self._peer_is_current:
+            self._native.pb_set_device(call.peer)
+        try:
+            calls.launch(self._device, self._variant, call)
+        finally:
+            if self._peer_is_current:
+                self._native.pb_set_device(call.device)
 
     def take_ignored_failure(self) -> str | None:
         return self._device.take_last_failure()

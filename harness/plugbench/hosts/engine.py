@@ -64,7 +64,7 @@ class EngineInstance(WatchedInstance):
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         super().bind(addresses, workspace)
-        self._context.bind(addresses, workspace)
+        self._context.bind({t.name: addresses[t.name] for t in self._tensors}, workspace)
 
     def _launch(self) -> str | None:
         failure = self._context.enqueue(self._device.stream)

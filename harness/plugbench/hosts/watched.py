@@ -36,10 +36,10 @@ class WatchedInstance(Instance):
     def __init__(self, plan: Plan, device: Device, memory: Memory) -> None:
         if len(plan.steps) != 1 or plan.uses_graphs:
             raise CannotRun("A plugin takes a case of one launch only.")
-        if any(tensor.strides or tensor.direction == "in-out" for tensor in plan.tensors):
-            raise CannotRun("A plugin's tensors have no strides, and are not changed in place.")
         self._plan, self._step, self._device = plan, plan.steps[0], device
         self._tensors = [plan.tensor(name) for name in self._step.inputs + self._step.outputs]
+        if any(t.strides or t.offset or t.direction == "in-out" for t in self._tensors):
+            raise CannotRun("A plugin's tensors have no strides, and are not changed in place.")
         self._output_bytes = plan.bytes_written()
         self._addresses: Mapping[str, int] = {}
         self._watch = abi.Watch(allocator=ctypes.pointer(calls.allocator_over(memory)))
@@ -63,7 +63,7 @@ class WatchedInstance(Instance):
         if watch.refusal:
             raise CannotRun(f"The variant refuses: {watch.refusal.decode()}.")
         if watch.status:
-            raise VariantError(f"enqueue returned {self._device.status_name(watch.status)}")
+            raise calls.failure(self._device, watch.status, watch.complaint)
         if failure:
             raise VariantError(failure)
 

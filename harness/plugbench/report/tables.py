@@ -9,10 +9,22 @@ from rich.table import Table
 from rich.text import Text
 
 from plugbench.result import Environment, Outcome, Result, Timing
-from plugbench.units import format_percent, format_seconds
+from plugbench.units import format_bytes, format_percent, format_seconds
 
 _MOST_FINDINGS_UNASKED = 12
-_FIGURES = ("right", "cold", "graph", "GB/s", "memcpy", "reformats", "+cold", "+graph")
+_MEMORY = {"peak": "memory_peak", "mean": "memory_mean", "NVML": "memory_nvml"}
+_FIGURES = (
+    "right",
+    "cold",
+    "graph",
+    "GB/s",
+    "memcpy",
+    *_MEMORY,
+    "allocations",
+    "reformats",
+    "+cold",
+    "+graph",
+)
 _COLUMNS = ("variant", "dtype", "shape", "given", "verdict", *_FIGURES, "findings")
 _VERDICTS = {
     "correct": Text("correct", "green"),
@@ -171,6 +183,12 @@ def _row(result: Result) -> dict[str, str | Text]:
     for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
         speed = outcome.metric(metric)
         row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
+    for name, metric in _MEMORY.items():
+        if (nbytes := outcome.metric(metric)) is not None:
+            row[name] = format_bytes(int(nbytes))
+    first, warm = outcome.metric("allocations_first"), outcome.metric("allocations_warm")
+    if first is not None and warm is not None:
+        row["allocations"] = f"{first:g}, then {warm:g}"
     if outcome.hosting and outcome.hosting.given and outcome.hosting.reformats is not None:
         row.update(given=outcome.hosting.summary, reformats=str(len(outcome.hosting.reformats)))
     notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
@@ -180,4 +198,6 @@ def _row(result: Result) -> dict[str, str | Text]:
         notes.append("(fault hidden)")
     if outcome.was_busy:
         notes.append("(GPU busy)")
+    if outcome.nvml_disagrees:
+        notes.append("(NVML disagrees)")
     return {**row, "findings": ", ".join(notes)}

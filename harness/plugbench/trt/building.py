@@ -45,10 +45,13 @@ class Builder:
         network = self._made(self._builder.create_network(versions.network_flags(strong=strong)))
         profile = self._builder.create_optimization_profile()
         inputs = [self._add_input(network, profile, port) for port in wanted.inputs]
-        layer, _plugin = self._add_plugin(network, inputs, wanted)
-        layer.name = PLUGIN_LAYER
-        for position, port in enumerate(wanted.outputs):
-            made = self._made(layer.get_output(position))
+        plugins = []
+        for number in range(wanted.layers):
+            layer, plugin = self._add_plugin(network, inputs, wanted)
+            layer.name = PLUGIN_LAYER + f" {number + 1}" * (wanted.layers > 1)
+            plugins.append(plugin)
+            inputs = [self._made(layer.get_output(i)) for i in range(len(wanted.outputs))]
+        for made, port in zip(inputs, wanted.outputs, strict=True):
             output = versions.mark_output(network, made, port.dtype, strong=strong)
             output.name, output.allowed_formats = port.name, 1 << port.format
 
@@ -61,7 +64,11 @@ class Builder:
         if not strong and (wanted.fp16_flag or wanted.pins):
             has_bf16 = any(port.dtype == dtypes.BF16 for port in wanted.inputs)
             versions.allow_16_bits(config, bf16=has_bf16)
-        return bytes(self._made(self._builder.build_serialized_network(network, config)))
+        self._native.pb_set_building(True)
+        try:
+            return bytes(self._made(self._builder.build_serialized_network(network, config)))
+        finally:
+            self._native.pb_set_building(False)
 
     def _add_input(
         self, network: trt.INetworkDefinition, profile: trt.IOptimizationProfile, port: Port

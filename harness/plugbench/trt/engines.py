@@ -25,6 +25,17 @@ class Context:
     def __init__(self, context: trt.IExecutionContext, memory_bytes: int, log: Log) -> None:
         self._context, self._memory_bytes, self._log = context, memory_bytes, log
 
+    def reshape(self, inputs: Mapping[str, Tensor]) -> None:
+        for name, tensor in inputs.items():
+            if not self._context.set_input_shape(name, trt.Dims(list(tensor.shape))):
+                raise BuildError(f"TensorRT refuses the shape of {tensor}: {self._log.take()}")
+
+    def fit_memory(self) -> int:
+        """Asks from now on for no more than the present shapes need, if TensorRT can tell."""
+        if versions.has_sizes_for_shapes():
+            self._memory_bytes = versions.memory_bytes_for_shapes(self._context)
+        return self._memory_bytes
+
     def bind(self, addresses: Mapping[str, int], memory: int) -> None:
         versions.give_memory(self._context, memory, self._memory_bytes)
         for name, address in addresses.items():
@@ -62,10 +73,9 @@ class Engine:
         context = versions.context_without_memory(self._engine)
         if context is None:
             raise BuildError(f"TensorRT could not create a context: {self._log.take()}")
-        for name, tensor in inputs.items():
-            if not context.set_input_shape(name, trt.Dims(list(tensor.shape))):
-                raise BuildError(f"TensorRT refuses the shape of {tensor}: {self._log.take()}")
-        return Context(context, self.memory_bytes, self._log)
+        made = Context(context, self.memory_bytes, self._log)
+        made.reshape(inputs)
+        return made
 
 
 class Engines:
@@ -76,6 +86,7 @@ class Engines:
         self.version: str = trt.__version__
         self.headers = None if python_plugin else adapter.headers(native)
         self.interface = "IPluginV2DynamicExt" if self.headers else "IPluginV3"
+        self.sizes_each_shape = versions.has_sizes_for_shapes()
         self.dtypes = frozenset(versions.TYPES)
         if self.headers:
             self.dtypes &= adapter.dtypes_of(native)

@@ -33,6 +33,8 @@ class Network:
     typing: str
     fp16_flag: bool
     pins: tuple[Pin, ...]
+    layers: int = 1
+    """How many of the plugin follow one another, each on the outputs of the last."""
 
     @classmethod
     def around(

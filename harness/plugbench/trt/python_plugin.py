@@ -55,6 +55,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._native, self._variant_name, self._pins = native, variant_name, pins
         self._variant = NativeVariant(native, variant_name)
+        native.pb_make_plugin(self._variant.handle)
         self._fields = _Fields(variant_name)
         self.plugin_name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
         self.num_outputs = self._variant.output_count

@@ -1,8 +1,9 @@
 """A case's buffers: prepared before a launch, and looked at after it."""
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,7 +12,7 @@ import numpy as np
 from plugbench.device import abi, jobs
 from plugbench.device.base import Device
 from plugbench.device.jobs import Count, Tally
-from plugbench.device.memory import GUARD_BYTES, Memory
+from plugbench.device.memory import GUARD_BYTES, Memory, Release
 from plugbench.errors import HarnessError
 from plugbench.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
 from plugbench.verify import strips
@@ -38,6 +39,8 @@ class Look:
     modified: Mapping[str, Count]
     cells: Mapping[str, str] = field(default_factory=dict)
     """Where in each output the damage lies."""
+    released: Mapping[Release, Count] = field(default_factory=dict)
+    """What was written to memory that had been given back."""
 
     @property
     def bad_output_bytes(self) -> int:
@@ -59,11 +62,21 @@ def _scratch_poison(mask: int) -> int:
 
 def _touched(plan: Plan) -> set[str]:
     sources = {w.source.tensor for w in plan.writes if isinstance(w.source, Moved)}
-    return sources | {write.tensor for write in plan.writes}
+    return sources | {tensor.name for tensor in plan.tensors if tensor.direction != "in"}
 
 
 def _computed(plan: Plan) -> dict[str, Computed]:
     return {w.tensor: w.source for w in plan.writes if isinstance(w.source, Computed)}
+
+
+class _Inputs(dict[str, Array]):
+    """Holds those that were drawn, and fetches any other when a reference looks it up."""
+
+    def __init__(self, fetch: Callable[[str], Array]) -> None:
+        self._fetch = fetch
+
+    def __missing__(self, name: str) -> Array:
+        return self._fetch(name)
 
 
 class Bench:
@@ -81,31 +94,43 @@ class Bench:
     ) -> None:
         self.plan, self.device, self.memory, self._seed = plan, device, memory, seed
         touched = _touched(plan)
+        on_device = [tensor for tensor in plan.tensors if not tensor.host_values]
         self.addresses = {
             t.name: memory.guarded(
                 t.name, t.nbytes, overrun_bytes * (t.name in touched), on_peer=t.on_peer
             ).address
-            for t in plan.tensors
+            for t in on_device
         }
+        for tensor in plan.tensors:
+            if tensor.host_values:
+                table = np.asarray(tensor.host_values(self.addresses), tensor.dtype.numpy)
+                self.addresses[tensor.name] = memory.on_host(table.reshape(tensor.shape))
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
         self._earlier: dict[str, int] = {}
         self._located: dict[tuple[str, Tally], str] = {}
 
-        self._drawn: dict[str, Array] = {}
+        self._drawn = _Inputs(self._fetch)
         draws: tuple[Draw, ...] = ("real", "decoy")
         self._contents = {
-            draw: {tensor.name: self._draw(tensor, draw) for tensor in plan.tensors}
-            for draw in draws
-        }
-        self._references = {
-            name: self._store(plan.tensor(name), computed.reference(self._drawn))
-            for name, computed in _computed(plan).items()
+            draw: {tensor.name: self._draw(tensor, draw) for tensor in on_device} for draw in draws
         }
         # Inputs, and outputs with bytes that no write covers.
         self._kept = [
-            t for t in plan.tensors if t.direction != "out" or plan.bytes_written(t.name) < t.nbytes
+            t for t in on_device if t.direction != "out" or plan.bytes_written(t.name) < t.nbytes
         ]
+
+    @functools.cached_property
+    def _references(self) -> dict[str, abi.Content]:
+        return {
+            name: self._store(self.plan.tensor(name), computed.reference(self._drawn))
+            for name, computed in _computed(self.plan).items()
+        }
+
+    def _fetch(self, name: str) -> Array:
+        tensor = self.plan.tensor(name)
+        self.device.fill([self._initial_job(name, Region(tensor.nbytes))])
+        return self.device.download(self.addresses[name], tensor.nbytes).view(tensor.dtype.numpy)
 
     def _draw(self, tensor: Tensor, draw: Draw) -> abi.Content:
         digest = hashlib.sha256(f"{self._seed}/{tensor.name}/{draw}".encode()).digest()
@@ -144,6 +169,7 @@ class Bench:
             earlier_mask=FIRST_POISON,
             dtype=self.plan.tensor(write.tensor).dtype,
             tolerant=isinstance(write.source, Computed),
+            scale=write.source.scale if isinstance(write.source, Computed) else 0.0,
             residues=(
                 self._residue(write.tensor, self._mask),
                 self._residue(write.tensor, FIRST_POISON),
@@ -168,8 +194,9 @@ class Bench:
         With a mask of 0 the outputs get what belongs in them, as a reused buffer may.
         """
         self._mask = mask
-        self.load(draw)
-        poison = [self._write_job(w) for w in self.plan.writes if not self.plan.is_in_place(w)]
+        written = [(write, self._write_job(write)) for write in self.plan.writes]
+        self.load(draw)  # after the references are made, which may load the real inputs
+        poison = [job for write, job in written if not self.plan.is_in_place(write)]
         self.memory.scratch_poison = _scratch_poison(mask)
         scratch = self.memory.scratch_job(self.workspace.address, self.workspace.nbytes)
         self.device.fill([*self.memory.arm_guards(mask), scratch, *poison])
@@ -181,6 +208,19 @@ class Bench:
         for write, tally in zip(self.plan.writes, tallies, strict=True):
             outputs[write.tensor] = outputs.get(write.tensor, Tally()).merge(tally)
         return outputs
+
+    def holds(self, write: Write) -> bool:
+        """Whether the output has just these bytes now, be the write one of the plan's or not."""
+        job = self._write_job(write)
+        job.earlier = None
+        return not self.device.scan([job])[0].bad.bytes
+
+    def _look_at_released(self) -> dict[Release, Count]:
+        scans, found = self.memory.released_jobs(), dict[Release, Count]()
+        for (release, _), tally in zip(scans, self.device.scan([j for _, j in scans]), strict=True):
+            if tally.wrong.bytes:
+                found[release] = found.get(release, Count()).merge(tally.wrong)
+        return found
 
     def _locate(self, name: str, tally: Tally) -> str:
         """Most looks at a faulty variant see the same damage, which is scanned for once."""
@@ -223,6 +263,7 @@ class Bench:
         return Look(
             outputs=outputs,
             cells=cells,
+            released=self._look_at_released(),
             modified={k: c for k, c in zip(kept, counts[: len(kept)], strict=True) if c.bytes},
             guards={k: c for k, c in zip(bands, counts[len(kept) :], strict=True) if c.bytes},
         )

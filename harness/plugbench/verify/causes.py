@@ -33,6 +33,10 @@ def infer_in(
             source = plan.given(write.source.tensor)
             if source.type_and_format != output.type_and_format:
                 return Cause("formats", f"it was given {source} and {output}, and moved raw bytes")
+    if cause := _of_sibling_type(plan, output, tally):
+        return cause
+    if output.direction == "in-out":
+        return None  # the rest reasons from its whole size
     if plan.is_staged(name):
         tally = _as_stored(tally, outer, output)
     inputs = [plan.given(tensor.name) for tensor in plan.tensors if tensor.direction != "out"]
@@ -43,6 +47,24 @@ def infer_in(
         given = f"the builder gave it {output.type_and_format}"
         return Cause(cause.suspect, f"{given}; {cause.explanation}")
     return cause
+
+
+def _of_sibling_type(plan: Plan, output: Tensor, tally: Tally) -> Cause | None:
+    """For a tensor that is written in blocks, each of which stops short."""
+    writes = [write for write in plan.writes if write.tensor == output.name]
+    if tally.wrong.bytes or not all(write.region.counts for write in writes):
+        return None
+    expected, size = plan.bytes_written(output.name), output.dtype.itemsize
+    for other in plan.tensors:
+        is_float = other.dtype.exponent_bits and output.dtype.exponent_bits
+        short = expected // size * (size - other.dtype.itemsize)
+        if is_float and 0 < short == tally.unwritten.bytes:
+            return Cause(
+                "formats",
+                f"each copy is sized for the {other.dtype.itemsize}-byte elements of {other}, and "
+                f"{output.dtype.name} has {size}-byte elements",
+            )
+    return None
 
 
 def _as_stored(tally: Tally, outer: Tensor, inner: Tensor) -> Tally:

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from plugbench.device.base import Gpu
 from plugbench.device.jobs import Count
-from plugbench.errors import CaptureError
+from plugbench.errors import CaptureError, VariantError
 from plugbench.hosts.base import Instance
 from plugbench.result import Finding, Kind, Strip
-from plugbench.verify import findings
+from plugbench.verify import findings, misreads
 from plugbench.verify.bench import FIRST_POISON, SECOND_POISON, Bench, Look
 from plugbench.verify.causes import Cause
 
@@ -26,12 +26,22 @@ class Verifier:
         """Whether a launch still asks for memory once the variant is warm."""
         self.usual = Look(outputs={}, guards={}, modified={})
         """What the variant does when nothing is changed."""
+        self.refusal: str | None = None
+        """What the variant said of inputs that it must refuse."""
         self._worst = self.usual
-        self._bench, self._instance = bench, instance
-        instance.bind(bench.addresses, bench.workspace.address)
+        self._bench = bench
+        self.switch_to(instance)
+
+    def switch_to(self, instance: Instance) -> None:
+        """A new instance of the same variant, of which the same bytes are required."""
+        self._instance = instance
+        instance.bind(self._bench.addresses, self._bench.workspace.address)
 
     def verify(self) -> None:
         """Raises VariantError if the variant reports a failure."""
+        if self._bench.plan.invalid:
+            self._expect_refusal()
+            return
         self._establish()
         device = self._bench.device
         if not isinstance(device, Gpu):
@@ -68,6 +78,21 @@ class Verifier:
             for tensor in tensors
         )
 
+    def _expect_refusal(self) -> None:
+        bench, said = self._bench, []
+        for mask in (FIRST_POISON, SECOND_POISON):
+            bench.prepare(mask)
+            try:
+                self._instance.enqueue()
+            except VariantError as error:
+                said.append(str(error))
+            self.findings = self.findings or findings.describe(bench.plan, bench.look())
+        if len(said) == 2:
+            self.refusal = said[0]
+        elif not self.findings:
+            message = f"It reported no failure, though {bench.plan.invalid}."
+            self.findings.append(Finding(kind="error", message=message))
+
     def _establish(self) -> None:
         bench, instance = self._bench, self._instance
         # This loads the variant's kernels, and gives one that keeps old inputs some to keep.
@@ -86,8 +111,20 @@ class Verifier:
             band: max(look.guards[band] for look in (first, second) if band in look.guards)
             for band in {**first.guards, **second.guards}
         }
-        self.usual = replace(second, guards=guards, modified={**first.modified, **second.modified})
-        self.findings += findings.describe(bench.plan, self.usual, ignored_failure)
+        self.usual = replace(
+            second,
+            guards=guards,
+            modified={**first.modified, **second.modified},
+            released={**first.released, **second.released},
+        )
+        misread = {
+            name: misreads.infer(bench.plan, name, bench.holds)
+            for name, tally in second.outputs.items()
+            if tally.wrong.bytes and bench.plan.tensor(name).direction == "out"
+        }
+        self.findings += findings.describe(bench.plan, self.usual, ignored_failure, misread)
+        if bench.memory.bytes_on_wrong_device:
+            self.findings.append(findings.of_wrong_device(bench.memory.bytes_on_wrong_device))
         self.bytes_correct -= second.bad_output_bytes
         self._worst = self.usual
 

@@ -1,9 +1,9 @@
 """Turns what a look saw into findings that a person can act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from plugbench.device.jobs import Count
-from plugbench.device.memory import GUARD_BYTES
+from plugbench.device.memory import GUARD_BYTES, Release
 from plugbench.plan import Plan, Tensor
 from plugbench.result import Finding, Kind
 from plugbench.units import format_bytes, format_share
@@ -11,10 +11,31 @@ from plugbench.verify import causes
 from plugbench.verify.bench import Look
 from plugbench.verify.causes import Cause
 
+_AFTER_RELEASE: dict[Release, tuple[Kind, str]] = {
+    "ordered": ("out-of-bounds", "a pointer to it was kept"),
+    "under-a-graph": (
+        "stale-capture",
+        "a graph captured its address, and was replayed after it had been replaced; give each "
+        "graph a workspace that lives as long as the graph",
+    ),
+    "unordered": (
+        "stream-order",
+        "it was released while the work that uses it was in flight; release it on that work's "
+        "stream",
+    ),
+}
 
-def describe(plan: Plan, look: Look, ignored_failure: str | None = None) -> list[Finding]:
+
+def describe(
+    plan: Plan,
+    look: Look,
+    ignored_failure: str | None = None,
+    misread: Mapping[str, Cause | None] = {},
+) -> list[Finding]:
+    """`misread` has causes that scans have shown, which come before those that sizes suggest."""
     inferred = {
-        name: causes.infer_in(
+        name: misread.get(name)
+        or causes.infer_in(
             plan,
             name,
             tally,
@@ -27,6 +48,7 @@ def describe(plan: Plan, look: Look, ignored_failure: str | None = None) -> list
         *_in_outputs(plan, look, inferred),
         *_in_guards(plan, look, inferred),
         *_in_kept_bytes(plan, look),
+        *_in_released(look),
     ]
 
 
@@ -45,6 +67,7 @@ def describe_change(
         outputs={},
         guards={band: count for band, count in after.guards.items() if band not in before.guards},
         modified={name: c for name, c in after.modified.items() if name not in before.modified},
+        released={how: c for how, c in after.released.items() if how not in before.released},
     )
     return found + describe(plan, new)
 
@@ -109,7 +132,26 @@ def _in_guards(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Ite
 def _in_kept_bytes(plan: Plan, look: Look) -> Iterator[Finding]:
     for name, count in look.modified.items():
         tensor, size = plan.tensor(name), format_bytes(count.bytes)
-        if tensor.direction == "out":
+        if tensor.direction == "out" and plan.invalid:
+            yield _finding("out-of-bounds", tensor, count, f"{size} written, though {plan.invalid}")
+        elif tensor.direction == "out":
             yield _finding("out-of-bounds", tensor, count, f"{size} written between its elements")
         else:
             yield _finding("input-modified", tensor, count, f"{size} changed that should not have")
+
+
+def _in_released(look: Look) -> Iterator[Finding]:
+    for release, count in look.released.items():
+        kind, why = _AFTER_RELEASE[release]
+        message = f"{format_bytes(count.bytes)} written to memory that had been given back."
+        yield Finding(
+            kind=kind, message=f"{message} Likely cause: {why}.", bytes_affected=count.bytes
+        )
+
+
+def of_wrong_device(nbytes: int) -> Finding:
+    message = (
+        f"{format_bytes(nbytes)} were allocated on the device that the caller had current, and the "
+        "tensors are on another. Make the tensors' device current before allocating."
+    )
+    return Finding(kind="wrong-device", message=message, bytes_affected=nbytes)

@@ -1,0 +1,6 @@
+from plugbench.asv_glue import benchmark
+
+
+class ContextMemory(benchmark.Allocating):
+    params = benchmark.params_of("context_memory")
+    version = "1"

@@ -1,0 +1,110 @@
+"""Memory for a variant that is being timed: from real allocators, and counted."""
+
+import statistics
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from plugbench.device import sources, torch_bridge
+from plugbench.device.base import Device, Source
+from plugbench.device.memory import Memory, SourceName
+
+
+class Usage(NamedTuple):
+    """Of one launch."""
+
+    allocations: int
+    peak_bytes: int
+    mean_bytes: int
+    """Over its steps, of the most held in each."""
+    reserved_bytes: int
+    """The most that the allocators had taken from the device, by their own account."""
+    nvml_bytes: int | None
+    """The most by which the device's used memory had grown; None without NVML."""
+
+
+class MeteredMemory(Memory):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._sources: dict[SourceName, Source] = {}
+        self._held: dict[int, tuple[Source, int]] = {}
+        self._in_graphs: dict[Hashable, tuple[int, int]] = {}
+        """By step: how many allocations each replay makes, and their bytes."""
+        self._is_metering = False
+        self._idle_nvml: int | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._steps: list[int] = []
+        self._allocations = self._reserved = self._nvml = 0
+        self._step_peak, self._captured = self._held_bytes(), (0, 0)
+
+    def _held_bytes(self) -> int:
+        return sum(nbytes for _, nbytes in self._held.values())
+
+    def _source(self, name: SourceName) -> Source:
+        if name not in self._sources:
+            opener = {"plain": sources.Plain, "torch": torch_bridge.Cache}.get(name)
+            self._sources[name] = opener(self.device) if opener else self.device.open_pool()
+        return self._sources[name]
+
+    def close(self) -> None:
+        for address in list(self._held):
+            self.take_back(address)
+        self.device.synchronize()
+        for source in self._sources.values():
+            source.close()
+        super().close()
+
+    def lend(self, nbytes: int, source: SourceName = "pool", *, is_scratch: bool = False) -> int:
+        self.loans += 1
+        address = self._source(source).allocate(nbytes)
+        self._held[address] = self._source(source), nbytes
+        if self._is_metering and self.device.is_capturing and source == "pool":
+            self._captured = self._captured[0] + 1, self._captured[1] + nbytes
+        elif self._is_metering:
+            self._allocations += 1
+            self._step_peak = max(self._step_peak, self._held_bytes())
+            self._read_gauges()
+        return address
+
+    def take_back(self, address: int | None, *, ordered: bool = True) -> None:
+        if address in self._held:
+            source, _ = self._held.pop(address)
+            source.release(address)
+
+    def end_step(self, key: Hashable) -> None:
+        if not self._is_metering:
+            return
+        if self._captured[0]:
+            self._in_graphs[key], self._captured = self._captured, (0, 0)
+            return
+        count, nbytes = self._in_graphs.get(key, (0, 0))
+        self._allocations += count
+        self._steps.append(self._step_peak + nbytes)
+        self._step_peak = self._held_bytes()
+        self._read_gauges()
+
+    def _read_gauges(self) -> None:
+        reserved = sum(source.reserved_bytes() for source in self._sources.values())
+        self._reserved = max(self._reserved, reserved)
+        used = self.device.used_bytes()
+        if used is not None and self._idle_nvml is not None:
+            self._nvml = max(self._nvml, used - self._idle_nvml)
+
+    def start_metering(self) -> None:
+        """The first call comes before any loan, and sets NVML's zero."""
+        if not self.loans:
+            self._idle_nvml = self.device.used_bytes()
+        self._reset()
+        self._is_metering = True
+
+    def stop_metering(self) -> Usage:
+        self._is_metering = False
+        steps = self._steps or [self._step_peak]
+        return Usage(
+            allocations=self._allocations,
+            peak_bytes=max(steps),
+            mean_bytes=round(statistics.fmean(steps)),
+            reserved_bytes=self._reserved,
+            nvml_bytes=None if self._idle_nvml is None else self._nvml,
+        )

@@ -1,0 +1,96 @@
+"""Serves requests with an engine of several plugin layers, whose context has no memory of its own.
+
+From TensorRT 10 one engine says what each shape needs. Earlier ones give one size an engine, so
+there each bucket of sizes has an engine, with a profile that ends at the bucket's largest.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from plugbench import formats
+from plugbench.device.base import Device
+from plugbench.errors import VariantError
+from plugbench.hosts.requests import Server, is_within_profile
+from plugbench.plan import Plan, Profile, Step, Tensor
+from plugbench.result import Hosting
+from plugbench.trt import adapter, loading
+from plugbench.trt.network import Network, Pin, Port
+
+if TYPE_CHECKING:
+    from plugbench.trt.engines import Engine
+
+LAYERS = 3
+_INPUT, _OUTPUT = "request", "answer"
+
+
+def bucket_of(profile: Profile, shape: tuple[int, ...]) -> Profile:
+    """Each bucket ends at a quarter of the next, along the first axis.
+
+    >>> [bucket_of(Profile((1,), (64,), (8192,)), (n,)).most[0] for n in (1, 37, 512, 513, 8192)]
+    [8, 128, 512, 2048, 8192]
+    """
+    most = profile.most[0]
+    while most // 4 >= max(shape[0], 8):
+        most //= 4
+    usual = min(profile.usual[0], most)
+    return Profile(profile.least, (usual, *profile.usual[1:]), (most, *profile.most[1:]))
+
+
+class EngineServer(Server):
+    def __init__(self, name: str, plan: Plan, device: Device) -> None:
+        self._name, self._device = name, device
+        self._engines = loading.engines(device)
+        adapter.require_dtypes(plan, self._engines.dtypes, self._engines.version)
+        self._inputs = {step: plan.tensor(step.inputs[0]) for step in plan.steps}
+        self._step = plan.steps[0]
+        first = self._inputs[self._step]
+        assert first.profile
+        whole = self._engine(first, first.profile.most)
+        self.most_bytes, self._reformats = whole.memory_bytes, list(whole.reformats)
+        inside = {step: t for step, t in self._inputs.items() if is_within_profile(t)}
+        engines = {step: self._engine(tensor, tensor.shape) for step, tensor in inside.items()}
+        contexts = {engine: engine.context({}) for engine in set(engines.values())}
+        self._contexts = {step: contexts[engine] for step, engine in engines.items()}
+
+    def _engine(self, tensor: Tensor, shape: tuple[int, ...]) -> "Engine":
+        assert tensor.profile
+        has_sizes = self._engines.sizes_each_shape
+        profile = tensor.profile if has_sizes else bucket_of(tensor.profile, shape)
+        dtype, linear = tensor.dtype, formats.LINEAR
+        network = Network(
+            variant=self._name,
+            inputs=(Port(name=_INPUT, dtype=dtype, format=linear, profile=profile),),
+            outputs=(Port(name=_OUTPUT, dtype=dtype, format=linear),),
+            typing="pinned",
+            fp16_flag=False,
+            pins=(Pin(dtype, linear),) * 2,
+            layers=LAYERS,
+        )
+        return self._engines.get(network)
+
+    def select(self, step: Step) -> int:
+        self._step, context = step, self._contexts[step]
+        context.reshape({_INPUT: self._inputs[step]})
+        return context.fit_memory()
+
+    def enqueue(self, addresses: Mapping[str, int], scratch: int) -> None:
+        step, context = self._step, self._contexts[self._step]
+        context.bind(
+            {_INPUT: addresses[step.inputs[0]], _OUTPUT: addresses[step.outputs[0]]}, scratch
+        )
+        if failure := context.enqueue(self._device.stream):
+            raise VariantError(failure)
+
+    def hosting(self) -> Hosting:
+        sized = "for each shape" if self._engines.sizes_each_shape else "by an engine a bucket"
+        return Hosting(
+            interface=self._engines.interface,
+            headers=self._engines.headers,
+            given=(),
+            summary=f"{LAYERS} layers, sized {sized}",
+            reformats=self._reformats,
+        )
+
+    def close(self) -> None:
+        for context in set(self._contexts.values()):
+            context.close()
