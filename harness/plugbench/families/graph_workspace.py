@@ -20,8 +20,8 @@ HIDDEN, EXPERTS, EXPERTS_A_TOKEN = 4096, 8, 2
 
 _GRAPHS = "graphs-"
 _ODD, _USUAL = "37x4096", "1024x4096"
-_EVERY_DTYPE = ("1x4096", _ODD, _USUAL, "8192x4096", "graphs-256-37-1-then-2048")
-_FP16_ONLY = ("2048x4096", "graphs-256-37-1", "graphs-256-then-2048")
+_EVERY_DTYPE = ("1x4096", _ODD, _USUAL, "8192x4096", "graphs-256-37-1-then-512")
+_FP16_ONLY = ("2048x4096", "graphs-256-37-1", "graphs-256-then-512")
 
 
 def rows_of(experts: Array) -> Array:
@@ -88,7 +88,7 @@ def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B00
         bytes_read=sum(tensor.nbytes for tensor in tensors if tensor.direction == "in"),
         scratch_traffic_bytes=2 * sorted_bytes,
         loan_bytes=8 * sorted_bytes,
-        cpu_max_tensor_bytes=64 << 20,
+        cpu_max_tensor_bytes=32 << 20,
     )
 
 

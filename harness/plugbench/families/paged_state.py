@@ -22,10 +22,17 @@ from plugbench.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Ter
 from plugbench.result import Kind
 
 _KINDS = ("state", "conv")
-_BEAMS, _BAD_SLOT = "mamba-8x2-beams4", "mamba-8x2-badslot"
-_FOR_FAULTS = ("mamba-64x1", _BEAMS)
-_EVERY_DTYPE = ("mamba-8x1", "mamba-64x1", "mamba-64x8", _BEAMS, "mamba2-64x1", _BAD_SLOT)
-_FP16_ONLY = ("mamba-24x1", "mamba-64x64", "mamba2-4x1", "mamba2-64x8", f"{_BEAMS}-badbeams")
+_ONE, _BEAMS, _BAD_SLOT = "mamba-64x1", "mamba-4x1-beams4", "mamba-4x2-badslot"
+_SMALL = ("mamba-8x1", _BEAMS, _BAD_SLOT)
+_EVERY_DTYPE = (*_SMALL, _ONE, "mamba-64x8", "mamba2-64x1")
+_FP16_ONLY = (
+    "mamba-24x1",
+    "mamba-64x64",
+    "mamba-64x2-beams4",
+    "mamba2-4x1",
+    "mamba2-64x8",
+    f"{_BEAMS}-badbeams",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,11 +199,12 @@ def _offers(case: Case) -> bool:
         return case.host == ("torch" if case.variant == "torch" else "direct") and not is_bad
     if case.host == "torch":
         return False
-    if case.host != "direct" and case.shape not in (*_FOR_FAULTS, _BAD_SLOT):
-        return False
     if case.variant == "unchecked_slot":
         return case.shape in (_BAD_SLOT, _BEAMS)
-    return case.role != "faulty" or case.shape in _FOR_FAULTS
+    if case.role == "faulty":
+        is_whole = (case.host, case.dtype, case.shape) == ("direct", "fp16", _ONE)
+        return is_whole or (case.shape in _SMALL and not is_bad)
+    return case.host == "direct" or case.shape in (*_SMALL, _ONE)
 
 
 FAMILY = Family(

@@ -161,9 +161,11 @@ def _offers(case: Case) -> bool:
         return case.host == "torch" and case.variant in _ATTENDING
     if case.variant == "on_views" or (case.host == "torch") != (case.variant == "torch"):
         return False
-    if case.variant == "assumes_contiguous":  # each read past the end costs two workers
-        return case.shape in (_ODD, _Q_ALONE) or (case.dtype, case.shape) == ("fp16", _ONE_IMAGE)
-    return case.role != "faulty" or case.shape in (_ONE_IMAGE, _ODD)
+    if case.role != "faulty" or case.shape == _ODD:
+        return True
+    # On Q alone, assumes_contiguous stays within its buffers, and so has a time.
+    shape = _Q_ALONE if case.variant == "assumes_contiguous" else _ONE_IMAGE
+    return (case.dtype, case.shape) == ("fp16", shape)
 
 
 FAMILY = Family(
