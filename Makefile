@@ -29,7 +29,7 @@ lint: $(environment)
 	$(python) -m ruff format --check .
 	$(python) -m mypy
 	$(python) -c "from clang_format import clang_format; clang_format()" --dry-run --Werror \
-		$$(find plugin_src benchmarks tests -regex '.*\.\(cpp\|cu\|cuh\|h\)')
+		$$(find plugin_src benchmarks examples tests -regex '.*\.\(cpp\|cu\|cuh\|h\)')
 
 # The figures of docs/performance.md. Its parts need a GPU, TensorRT, nsys and Chromium.
 targets: $(environment)

@@ -25,7 +25,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--need-tools", action="store_true", help="Fail, and do not skip, without nsys or Chromium."
+        "--need-tools",
+        action="store_true",
+        help="Fail, and do not skip, without nsys, Chromium or torch.",
     )
 
 

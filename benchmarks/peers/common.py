@@ -36,6 +36,13 @@ def at_most(limit: float, name: str, value: float, unit: str, detail: str = "") 
     )
 
 
+def at_least(limit: float, name: str, value: float, unit: str, detail: str = "") -> Figure:
+    target = f"{limit:g} or more"
+    return Figure(
+        name=name, value=value, unit=unit, detail=detail, target=target, met=value >= limit
+    )
+
+
 def open_gpu(info: DeviceInfo) -> Gpu:
     gpu = info.open()
     assert isinstance(gpu, Gpu)

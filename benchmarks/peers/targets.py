@@ -28,11 +28,18 @@ PARTS = (
     "engines",
     "profiles",
     "dashboard",
+    "families",
+    "families.engines",
+    "seeds",
+    "seeds.engines",
+    "sanitizer",
+    "attention_crash",
 )
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:
-    return list(importlib.import_module(part).measure(gpu))
+    module, _, function = part.partition(".")
+    return list(getattr(importlib.import_module(module), function or "measure")(gpu))
 
 
 def _save(root: Path, environment: Environment, part: str, figures: list[Figure]) -> None:

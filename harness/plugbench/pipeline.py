@@ -63,9 +63,13 @@ def run_case(
         with (
             ranges.case_range(case, plan.bytes_written()),
             contextlib.closing(Memory(device)) as memory,
-            contextlib.closing(create(case, plan, device, memory)) as instance,
+            contextlib.ExitStack() as life,
         ):
-            outcome = _verify_and_time(case, plan, memory, instance, settings, examine, fenced)
+            instance = create(case, plan, device, memory)
+            life.callback(instance.close)
+            outcome = _verify_and_time(
+                case, plan, memory, instance, life, settings, examine, fenced
+            )
             for found in outcome.findings:
                 text = f"{found.kind}: {found.message}"
                 ranges.mark(text, found.bytes_affected, ranges.COLOURS["faulty"])
@@ -128,10 +132,12 @@ def _verify_and_time(
     plan: Plan,
     memory: Memory,
     instance: Instance,
+    life: contextlib.ExitStack,
     settings: Settings,
     examine: Examine | None,
     fenced: Sequence[Finding] | None,
 ) -> Outcome:
+    """`life` closes the instance."""
     device, prediction = memory.device, catalog.predict(case, plan)
     sizes = {"workspace_bytes": instance.workspace_bytes, "overrun_bytes": prediction.overrun_bytes}
     memory.loan_overrun_bytes = prediction.loan_overrun_bytes
@@ -157,23 +163,24 @@ def _verify_and_time(
             examine(bench, instance, verifier)
         if examine or outcome.reason:
             return outcome
-        with contextlib.ExitStack() as cleanup:
-            usage: dict[str, Metric] = {}
-            if memory.loans:
-                # Guards and poison would be timed with it, so it starts anew on real allocators.
-                metered = cleanup.enter_context(contextlib.closing(MeteredMemory(device)))
-                instance = create(case, plan, device, metered)
-                cleanup.callback(instance.close)
-                usage = _meter(verifier, instance, metered)
-            timer = Timer(
-                device,
-                instance.enqueue,
-                plan.traffic_bytes,
-                quick=settings.quick,
-                traced=settings.traced,
-            )
-            in_a_graph = isinstance(device, Gpu) and instance.is_capturable
-            timings = _time(plan, verifier, timer, graph=in_a_graph)
+        usage: dict[str, Metric] = {}
+        if memory.loans:
+            # Guards and poison would be timed with it, so it starts anew on real allocators. The
+            # old one goes first: TensorRT 8.5 gives an engine's profile to one context at a time.
+            life.close()
+            metered = life.enter_context(contextlib.closing(MeteredMemory(device)))
+            instance = create(case, plan, device, metered)
+            life.callback(instance.close)
+            usage = _meter(verifier, instance, metered)
+        timer = Timer(
+            device,
+            instance.enqueue,
+            plan.traffic_bytes,
+            quick=settings.quick,
+            traced=settings.traced,
+        )
+        in_a_graph = isinstance(device, Gpu) and instance.is_capturable
+        timings = _time(plan, verifier, timer, graph=in_a_graph)
     except (VariantError, CaptureError) as error:
         message = f"The variant failed: {str(error).rstrip('.')}."
         return _failed(case, plan, Finding(kind="error", message=message))

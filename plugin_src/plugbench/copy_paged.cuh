@@ -5,11 +5,6 @@
 
 #include "plugbench/words.cuh"
 
-#ifndef PB_PT
-#define PB_PT 256
-#define PB_PP 4
-#endif
-
 namespace plugbench {
 
 // Between row r of layer l of `batch`, and slot slots[r] of layers[l]. Strides count bytes. The two
@@ -74,7 +69,7 @@ struct PagedPiece {
 // A block stays within one slot.
 template <typename Word>
 struct PagedBody {
-  static constexpr unsigned kThreads = PB_PT, kPerThread = PB_PP;
+  static constexpr unsigned kThreads = 256, kPerThread = 4;
   static constexpr size_t kBlockBytes = sizeof(Word) * kThreads * kPerThread;
 
   uint32_t first_blocks[kPagedPerLaunch];

@@ -3,11 +3,6 @@
 
 #include "plugbench/words.cuh"
 
-#ifndef PB_RT
-#define PB_RT 256
-#define PB_RP 4
-#endif
-
 namespace plugbench {
 
 // `count` rows, `stride` bytes apart.
@@ -22,7 +17,7 @@ namespace detail {
 
 template <typename Word, bool IsGather>
 struct RowsBody {
-  static constexpr unsigned kThreads = PB_RT, kPerThread = PB_RP;
+  static constexpr unsigned kThreads = 256, kPerThread = 4;
 
   Rows<void*> to;
   Rows<void const*> from;

@@ -5,11 +5,6 @@
 
 #include "plugbench/words.cuh"
 
-#ifndef PB_ST
-#define PB_ST 256
-#define PB_SP 2
-#endif
-
 namespace plugbench {
 
 // Element by element, from `from` to `to`, which do not overlap. Strides count elements, and may be
@@ -85,9 +80,10 @@ struct Runs {
   }
 };
 
+// One word a thread, which measured faster than several.
 template <typename Word>
 struct StridedBody {
-  static constexpr unsigned kThreads = PB_ST, kPerThread = PB_SP;
+  static constexpr unsigned kThreads = 256;
 
   struct Part {
     Runs runs;
@@ -103,30 +99,18 @@ struct StridedBody {
     for (int i = 1; i < kStridedPerLaunch; ++i) which += block >= first_blocks[i];
     Part const& part = parts[which];
     Runs const& runs = part.runs;
-    uint64_t const first = uint64_t{block - first_blocks[which]} * kThreads * kPerThread + thread;
+    uint64_t rest = uint64_t{block - first_blocks[which]} * kThreads + thread;
+    if (rest >= part.words) return;
 
-    uint64_t rest[kPerThread];
-    int64_t to[kPerThread], from[kPerThread];
-    for (unsigned i = 0; i < kPerThread; ++i) {
-      rest[i] = first + i * kThreads;
-      to[i] = from[i] = part.run_words.split(rest[i]) * sizeof(Word);
-    }
+    int64_t to = part.run_words.split(rest) * sizeof(Word), from = to;
     for (int axis = 0; axis < runs.rank; ++axis) {
-      for (unsigned i = 0; i < kPerThread; ++i) {
-        int64_t const index = axis + 1 < runs.rank ? part.counts[axis].split(rest[i]) : rest[i];
-        to[i] += index * runs.axes[axis].to_step;
-        from[i] += index * runs.axes[axis].from_step;
-      }
+      int64_t const index = axis + 1 < runs.rank ? part.counts[axis].split(rest) : rest;
+      to += index * runs.axes[axis].to_step;
+      from += index * runs.axes[axis].from_step;
     }
-    Word held[kPerThread] = {};
-    for (unsigned i = 0; i < kPerThread; ++i) {
-      if (first + i * kThreads < part.words) held[i] = load_word<Word>(runs.from + from[i]);
-    }
-    char* base = runs.to;
-    for (int copy = 0; copy < runs.repeat.count; ++copy, base += runs.repeat.to_step) {
-      for (unsigned i = 0; i < kPerThread; ++i) {
-        if (first + i * kThreads < part.words) store_word(base + to[i], held[i]);
-      }
+    Word const word = load_word<Word>(runs.from + from);
+    for (int copy = 0; copy < runs.repeat.count; ++copy, to += runs.repeat.to_step) {
+      store_word(runs.to + to, word);
     }
   }
 };
@@ -148,7 +132,7 @@ inline cudaError_t launch_strided(Runs const* runs, int count, cudaStream_t stre
       }
       part.words = runs[i].bytes_read() / sizeof word;
       body.first_blocks[i] = static_cast<uint32_t>(blocks);
-      blocks += ceil_div(part.words, Body::kThreads * Body::kPerThread);
+      blocks += ceil_div(part.words, Body::kThreads);
     }
     return launch(body, blocks, stream);
   });

@@ -35,8 +35,8 @@ class MeteredMemory(Memory):
 
     def _reset(self) -> None:
         self._steps: list[int] = []
-        self._allocations = self._reserved = self._nvml = 0
-        self._step_peak, self._captured = self._held_bytes(), (0, 0)
+        self._allocations = self._reserved = self._nvml = self._step_peak = 0
+        self._captured = (0, 0)
 
     def _held_bytes(self) -> int:
         return sum(nbytes for _, nbytes in self._held.values())
@@ -80,8 +80,8 @@ class MeteredMemory(Memory):
             return
         count, nbytes = self._in_graphs.get(key, (0, 0))
         self._allocations += count
-        self._steps.append(self._step_peak + nbytes)
-        self._step_peak = self._held_bytes()
+        self._steps.append(max(self._step_peak, self._held_bytes()) + nbytes)
+        self._step_peak = 0
         self._read_gauges()
 
     def _read_gauges(self) -> None:
@@ -100,7 +100,7 @@ class MeteredMemory(Memory):
 
     def stop_metering(self) -> Usage:
         self._is_metering = False
-        steps = self._steps or [self._step_peak]
+        steps = self._steps or [max(self._step_peak, self._held_bytes())]
         return Usage(
             allocations=self._allocations,
             peak_bytes=max(steps),
