@@ -30,7 +30,8 @@ if sys.argv[2] == "all":
     registry = loading.library_behind(runtime).getPluginRegistry()
     creator = device.native.pb_tensorrt_find(registry, python_plugin.NAME.encode(), b"1", b"")
     HOSTS["plugin"] = lambda name, *rest: PluginInstance(creator, [text_field(name, "1")], *rest)
-    cases = catalog.select(catalog.all_cases(), "/plugin/")
+    pattern = "update_inputs/.*/plugin/|/tuned/plugin/fp16/(37x4096|mamba-8x1)$"
+    cases = catalog.select(catalog.all_cases(), pattern)
     outcomes = [run_case(case, device, Settings(quick=True)) for case in cases]
     assert [outcome for outcome in outcomes if not outcome.as_predicted] == []
     ran = [outcome.hosting.interface for outcome in outcomes if outcome.verdict != "skipped"]

@@ -280,3 +280,14 @@ def test_a_speed_up_is_never_a_regression_and_a_slow_down_is(clone, speed_up, ma
     regressions = json.loads((clone / ".asv/html/regressions.json").read_text())["regressions"]
     names = {regression[0].partition("(")[0] for regression in regressions}
     assert names == (set() if speed_up > 1 else {PREFIX + "cold_time"})
+
+
+def test_memory_figures_are_benchmarks_of_their_own(checkout):
+    done = asv("run", "-b", "max_profile/direct/fp16/prompts-37", cwd=checkout)
+    assert done.returncode == 0
+    results, found = Results.load(str(asv_file(checkout))), {}
+    for figure in ("peak_bytes", "mean_bytes", "allocations"):
+        name = f"bench_context_memory.ContextMemory.track_{figure}"
+        values = results.get_result_value(name, results.get_result_params(name))
+        (found[figure],) = (value for value in values if not math.isnan(value))
+    assert found == {"peak_bytes": 512 << 20, "mean_bytes": 512 << 20, "allocations": 0}

@@ -236,3 +236,17 @@ def test_every_view_of_the_committed_results_opens(visit, tmp_path):
             assert tab.locator("#grid button").count() == views.count((family, host))
         chart(tab, "cold")
         assert not re.search(r"NaN|undefined|Infinity|\[object", tab.text_content("main"))
+
+
+def test_memory_is_shown_for_a_family_that_allocates_and_for_no_other(visit, tmp_path):
+    pattern = "(corrected|max_profile)/direct/fp16/prompts-37|tuned/direct/fp16/1x1x4096"
+    ran = plugbench("run", pattern, "--quick", "--json", "--device", "cpu")
+    put(tmp_path, "cpu", "new", map(Result.from_json, json.loads(ran.stdout)))
+    assert publish(tmp_path).returncode == 0
+    tab = visit(tmp_path)
+    assert not tab.locator("#memory").is_visible()
+    tab.select_option("select[name=family]", "context_memory")
+    assert tab.locator(".card.memory .figure").text_content() == "6.1%"  # 500 of 8192 tokens
+    assert {"512 MiB", "31.3 MiB", "max_profile"} <= set(chart(tab, "memory"))
+    rows = tab.locator("#memory-table tbody tr").all_inner_texts()
+    assert [row.split()[:3] for row in rows] == [["max_profile", "1", "0"], ["corrected", "3", "0"]]

@@ -24,7 +24,7 @@ def test_a_variant_does_as_a_plugin_what_it_does_directly(device, headers, varia
     if variant == "wrong_stream" and not isinstance(device, Gpu):
         pytest.skip("needs a GPU: only that has streams")
     lacking = {"bf16", "fp8", "int64"} if headers.startswith("8.") else set()
-    for case in catalog.select(catalog.all_cases(), f"/{variant}/plugin/"):
+    for case in catalog.select(catalog.all_cases(), f"update_inputs/{variant}/plugin/"):
         outcome = run_case(case, device, Settings(quick=True))
         if case.dtype in lacking:
             assert outcome.reason == f"TensorRT {headers} has no {case.dtype}."

@@ -108,7 +108,7 @@ def test_the_driver_runs_it_through_the_bindings_own_glue(
 ):
     if headers.split(".")[0] != runtime.__version__.split(".")[0]:
         pytest.skip("needs headers that go with the runtime")
-    ran = 128 if device_name == "cpu" else 144  # cpu skips wrong_stream
+    ran = 130 if device_name == "cpu" else 146  # cpu skips wrong_stream
     assert _in_a_process(device_name, "all") == f"{ran} cases as predicted, as an IPluginV3"
 
 

@@ -215,5 +215,8 @@ def test_steps_capture_and_replay(real_gpu, monkeypatch, actions, found):
 
 def test_memcpy_has_the_traffic_of_its_case():
     for case in catalog.select(catalog.all_cases(), "/corrected/direct/"):
+        if case.family == "context_memory" or catalog.plan(case).invalid:
+            assert catalog.baseline_of(case) is None
+            continue
         own, yardstick = catalog.plan(case), catalog.plan(catalog.baseline_of(case))
         assert 0.99 * own.traffic_bytes <= yardstick.traffic_bytes <= own.traffic_bytes

@@ -15,7 +15,8 @@ from plugbench.result import Result
 from plugbench.runner import Runner
 from whole_run import timed
 
-ENGINE = r"/engine\."
+ENGINE = r"/engine\.(weak|strong)"
+"""Those of update_inputs."""
 BUILDS = 200
 
 

@@ -46,7 +46,7 @@ def examine() -> list[Item]:
         "cuda-bindings": (("cuda-bindings",), "Run `pip install cuda-bindings`."),
         "asv": (("asv",), "Run `pip install asv==0.6.6`."),
         "TensorRT": (provenance.TENSORRT_PACKAGES, f"The `engine` cases need it. {install}"),
-        "torch": (("torch",), f"No case needs it. {install}"),
+        "torch": (("torch",), f"The `torch` cases and `torch_allocator` need it. {install}"),
     }
     for name, (distributions, advice) in packages.items():
         version = provenance.installed_version(*distributions)

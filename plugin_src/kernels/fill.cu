@@ -38,9 +38,12 @@ cudaError_t fill(Job job, cudaStream_t stream) {
 cudaError_t fill(Job const job, cudaStream_t) {
   return host::perform([job] {
     for_each_run(job, [](Job const run) {
-      if (run.content.kind != Content::constant) return fill_words(run, 0, 1);
-      uint8_t const byte = static_cast<uint8_t>(run.content.value) ^ run.mask;
-      std::memset(run.data + run.target.offset, byte, run.run_bytes);
+      uint8_t const byte = static_cast<uint8_t>(run.content.value);
+      if (run.content.kind == Content::constant && run.content.value == spread(byte)) {
+        std::memset(run.data + run.target.offset, byte ^ run.mask, run.run_bytes);
+      } else {
+        fill_words(run, 0, 1);
+      }
     });
   });
 }

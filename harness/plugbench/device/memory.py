@@ -71,6 +71,7 @@ class Memory:
         self._mask = 0
         self._cleanup = contextlib.ExitStack()
         self._lent: dict[int, _Loan] = {}
+        self._names: dict[int, str] = {}
 
     def close(self) -> None:
         self._cleanup.close()
@@ -120,7 +121,9 @@ class Memory:
     def lend(self, nbytes: int, source: SourceName = "pool", *, is_scratch: bool = False) -> int:
         """The variant's allocator; raises MemoryError. Scratch keeps nothing between launches."""
         self.loans += 1
-        buffer = self.guarded(f"allocation {len(self._lent) + 1}", nbytes, self.loan_overrun_bytes)
+        # Loans of one size share a name, so that a fault in each launch's is found once.
+        name = self._names.setdefault(nbytes, f"allocation {len(self._names) + 1}")
+        buffer = self.guarded(name, nbytes, self.loan_overrun_bytes)
         self._lent[buffer.address] = _Loan(
             buffer=buffer,
             is_scratch=is_scratch,

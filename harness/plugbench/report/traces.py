@@ -11,6 +11,7 @@ from plugbench.report import tables
 from plugbench.trace import Launch, Operation, Profiled, Trace
 from plugbench.units import format_bytes, format_seconds
 
+_MOST_OPERATIONS = 16
 _FIGURES = ("moved", "needed", "time", "GB/s", "span", "in a graph", "bytes", "start")
 _WHY_NO_TRACE = "it was never launched, or its worker was lost before nsys had saved its events."
 _COPIES = {
@@ -37,7 +38,10 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
             out.print()
         for one, trace in traced:
             out.print(f"One launch of {one.result.case.id}")
-            _print_rows(out, [_operation_row(operation) for operation in trace.cold.operations])
+            listed = trace.cold.operations[:_MOST_OPERATIONS]
+            _print_rows(out, [_operation_row(operation) for operation in listed])
+            if more := len(trace.cold.operations) - len(listed):
+                out.print(f"  And {more:,} more, which the CSV file of operations has.")
             if not trace.cold.operations:
                 out.print("  It asked for no copy and launched no kernel.")
             for note in trace.notes:

@@ -32,16 +32,16 @@ def describe(
     ignored_failure: str | None = None,
     misread: Mapping[str, Cause | None] = {},
 ) -> list[Finding]:
-    """`misread` has causes that scans have shown, which come before those that sizes suggest."""
+    """`misread` has causes that scans have shown, for damage that no size explains."""
     inferred = {
-        name: misread.get(name)
-        or causes.infer_in(
+        name: causes.infer_in(
             plan,
             name,
             tally,
             overrun_bytes=look.guards.get((name, "after"), Count()).bytes,
             ignored_failure=ignored_failure,
         )
+        or misread.get(name)
         for name, tally in look.outputs.items()
     }
     return [

@@ -29,6 +29,8 @@ class Headline:
     wrong: Card | None
     fix: Card | None
     speed: Card | None
+    memory: Card | None = None
+    """In place of `speed`, where the fix is one of memory."""
 
 
 def headline(results: Sequence[Result]) -> Headline:
@@ -44,12 +46,14 @@ def headline(results: Sequence[Result]) -> Headline:
     twins = [r for r in fast if fault and _setting(r) == _setting(fault)]
     best = max(twins or fast, key=lambda r: r.outcome.metric("throughput") or 0, default=None)
     background = family.background if family else None
+    saving = _saving(fast, ran)
     return Headline(
         title=_title(ran, fault, best if twins else None),
         background=background if ran else results[0].outcome.reason,
         wrong=_wrong(fault, reported) if fault else None,
         fix=_fix(fixes, family) if fixes else None,
-        speed=_speed(best, fast) if best else None,
+        speed=_speed(best, fast) if best and not saving else None,
+        memory=saving,
     )
 
 
@@ -143,6 +147,29 @@ def _speed(best: Result, fast: Sequence[Result]) -> Card:
         label=f"{where}, for {_named(best)}",
         lines=lines,
         case=best.case.id,
+    )
+
+
+def _saving(fast: Sequence[Result], ran: Sequence[Result]) -> Card | None:
+    """Where a fix holds the least beside a baseline, if that is under half."""
+
+    def peak(result: Result) -> int:
+        return int(result.outcome.metric("memory_peak") or 0)
+
+    rivals = [r for r in ran if r.case.role == "baseline" and peak(r) and _cold(r)]
+    pairs = [(f, r) for f in fast if peak(f) for r in rivals if _setting(f) == _setting(r)]
+    pairs = [(fix, rival) for fix, rival in pairs if 2 * peak(fix) < peak(rival)]
+    if not pairs:
+        return None
+    fix, rival = min(pairs, key=lambda pair: peak(pair[0]) / peak(pair[1]))
+    return Card(
+        figure=f"{peak(fix) / peak(rival):.1%}",
+        label=f"of the memory of {rival.case.variant}, for {_named(fix)}",
+        lines=[
+            f"{format_bytes(peak(fix))} against {format_bytes(peak(rival))}, "
+            f"in {format_seconds(_cold(fix))} against {format_seconds(_cold(rival))}."
+        ],
+        case=fix.case.id,
     )
 
 

@@ -21,7 +21,7 @@ _STYLES = ("page", "verdicts")
 # They share one scope. Each uses only what those before it declare, until `main` starts them.
 _SCRIPTS = (
     *("text", "state", "strip", "charts", "headline", "grid", "detail"),
-    *("speed", "traces", "machines", "history", "csv", "main"),
+    *("speed", "memory", "traces", "machines", "history", "csv", "main"),
 )
 
 

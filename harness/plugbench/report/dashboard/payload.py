@@ -10,7 +10,7 @@ from plugbench.report import comparison, tables
 from plugbench.report.dashboard import history
 from plugbench.report.dashboard.collect import Source
 from plugbench.report.dashboard.headline import headline
-from plugbench.result import Environment, Result
+from plugbench.result import Environment, Outcome, Result
 from plugbench.trace import Profiled
 
 Json = dict[str, Any]
@@ -73,6 +73,15 @@ def _short(seconds: float) -> float:
     return float(f"{seconds:.4g}")
 
 
+def _memory(outcome: Outcome) -> Json | None:
+    metrics = {
+        **{key: outcome.metric(f"memory_{key}") for key in ("peak", "mean", "reserved", "nvml")},
+        **{key: outcome.metric(f"allocations_{key}") for key in ("first", "warm")},
+    }
+    known = {key: value for key, value in metrics.items() if value is not None}
+    return {**known, "disagrees": outcome.nvml_disagrees} if "peak" in known else None
+
+
 def _case(result: Result) -> Json:
     """Keys that would be empty are left out."""
     outcome = result.outcome
@@ -85,6 +94,7 @@ def _case(result: Result) -> Json:
         "strips": [asdict(strip) for strip in outcome.strips],
         "traffic": outcome.metric("traffic"),
         "memcpy": outcome.metric("memcpy_throughput"),
+        "memory": _memory(outcome),
         "busy": outcome.was_busy,
         "ungated": any(tables.is_ungated(result, t) for t in outcome.timings.values()),
         "given": outcome.hosting and outcome.hosting.given and outcome.hosting.summary,

@@ -25,6 +25,10 @@ const CSV_COLUMNS = {
     ]),
   ),
   measured_at: (one) => one.at,
+  peak_bytes: (one) => one.memory?.peak,
+  mean_bytes: (one) => one.memory?.mean,
+  nvml_bytes: (one) => one.memory?.nvml,
+  allocations: (one) => one.memory?.warm,
 };
 
 // A spreadsheet would run text that starts like a formula.

@@ -6,13 +6,14 @@ function showDetail({ chosen: one, source }) {
   const speed = (value) => typeof value === "number" && `${figure(value)} GB/s`;
   const isFaulty = one.verdict === "faulty";
   const figures = [
-    ["Bytes right", hasRun(one) && share(one.right, one.expected)],
+    ["Bytes right", hasRun(one) && one.expected > 0 && share(one.right, one.expected)],
     ["The plugin was given", one.given],
     ["Cold", one.cold && duration(one.cold)],
     ["In a graph", one.graph && duration(one.graph)],
     ["Apparent speed", isFaulty && speed(apparentSpeed(one, "cold"))],
     [isFaulty ? "True speed" : "Speed", speed(trueSpeed(one, "cold"))],
     ["memcpy", speed(one.memcpy)],
+    ["Peak memory", one.memory && bytes(one.memory.peak)],
   ].filter(([, value]) => value);
   const notes = [
     signOf(one) === "hidden" &&

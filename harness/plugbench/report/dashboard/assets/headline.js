@@ -14,7 +14,7 @@ function showHeadline({ source, headline, inFamily }) {
         make("p.small", label),
         key === "wrong" && stripsOf(one, { worstOnly: true }),
         key === "speed" && speedBars(one),
-        key === "fix" && stripsOf(source.byId.get(headline.speed?.case) ?? {}),
+        key === "fix" && stripsOf(source.byId.get((headline.speed ?? headline.memory)?.case) ?? {}),
         texts.map((text) => make("p", text)),
         one &&
           make(
@@ -25,7 +25,7 @@ function showHeadline({ source, headline, inFamily }) {
       )
     );
   };
-  const shown = [headline.wrong, headline.speed]
+  const shown = [headline.wrong, headline.speed, headline.memory]
     .map((one) => source.byId.get(one?.case))
     .filter(Boolean);
   const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
@@ -38,6 +38,7 @@ function showHeadline({ source, headline, inFamily }) {
       card("wrong", "What was wrong"),
       card("fix", "What fixes it"),
       card("speed", "How fast the fix is"),
+      card("memory", "What the fix saves"),
     ),
     distinct(origins).map((origin) => make("p.small", origin)),
   );

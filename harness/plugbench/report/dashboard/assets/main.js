@@ -20,7 +20,8 @@ function render() {
     for (const show of [showHeadline, showGrid, showSpeed, showMachines, showRegressions])
       show(view);
   }
-  for (const show of [markChosenCell, showDetail, showTraces, showCaseOnMachines, showHistory])
+  markChosenCell(view);
+  for (const show of [showDetail, showMemory, showTraces, showCaseOnMachines, showHistory])
     show(view);
 }
 

@@ -62,7 +62,11 @@ function peakLine(peak, along) {
 
 function throughputChart(view, timing) {
   const shapes = new Set(view.onHost.map((one) => `${one.dtype}/${one.shape}`));
-  const isYardstick = (one) => one.role === "baseline" && shapes.has(`${one.dtype}/${one.shape}`);
+  const here = new Set(view.onHost.map((one) => one.variant));
+  const isYardstick = (one) =>
+    one.role === "baseline" &&
+    shapes.has(`${one.dtype}/${one.shape}`) &&
+    (one.host === view.host || !here.has(one.variant));
   const isFix = (one) =>
     one.role !== "baseline" && (one.role !== "faulty" || one.variant === view.variant);
   const cases = [...view.inFamily.filter(isYardstick), ...view.onHost.filter(isFix)].filter(
