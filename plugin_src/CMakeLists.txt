@@ -62,6 +62,8 @@ foreach(source ${cu_sources})
   list(APPEND host_sources ${PROJECT_BINARY_DIR}/host/${name}.cpp)
 endforeach()
 add_plugbench_library(plugbench_cpu ${host_sources})
+find_package(Threads REQUIRED)
+target_link_libraries(plugbench_cpu PRIVATE Threads::Threads)
 target_include_directories(plugbench_cpu BEFORE PRIVATE tensorrt/host)
 
 if(NOT PLUGBENCH_CUDA)

@@ -1,6 +1,7 @@
 """The fill and scan kernels, held against numpy."""
 
 import contextlib
+import math
 
 import ml_dtypes
 import numpy as np
@@ -174,3 +175,21 @@ def test_tolerance_agrees_with_numpy(device, dtype):
         address, region = put(device, memory, found), Region(found.nbytes)
         (tally,) = device.scan([jobs.job(address, region, content, dtype=dtype, tolerant=True)])
     assert tally.wrong == Count((~close).sum() * dtype.itemsize, close.argmin() * dtype.itemsize)
+
+
+@pytest.mark.parametrize(
+    ("run_bytes", "counts"), [((5 << 20) + 3, ()), (70_001, (3, 25)), (1 << 22, (1,))]
+)
+def test_a_job_large_enough_for_several_threads_is_counted_to_the_byte(device, run_bytes, counts):
+    strides = tuple(run_bytes * math.prod(counts[axis + 1 :]) for axis in range(len(counts)))
+    region = Region(run_bytes, counts, Layout(0, strides))
+    with contextlib.closing(Memory(device)) as memory:
+        address = memory.plain(region.nbytes)
+        for content in (jobs.noise(1, dtypes.INT8), jobs.constant(9)):
+            device.fill([jobs.job(address, region, content)])
+            spoilt = (region.nbytes // 3, region.nbytes // 2, region.nbytes - 1)
+            for at in spoilt:
+                device.upload(address + at, ~device.download(address + at, 1))
+            whole = jobs.job(address, Region(region.nbytes), content)
+            for tally in device.scan([jobs.job(address, region, content), whole]):
+                assert tally.wrong == (3, spoilt[0])

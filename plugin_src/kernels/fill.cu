@@ -1,6 +1,10 @@
 // Writes inputs, poison and guard bands.
 #include "kernels/job.cuh"
 
+#ifndef PLUGBENCH_CUDA
+#include "kernels/host_jobs.h"
+#endif
+
 namespace plugbench {
 namespace {
 
@@ -35,16 +39,17 @@ cudaError_t fill(Job job, cudaStream_t stream) {
 
 #else
 
+void fill_part(Job const& part) {
+  for_each_run(part, [](Job const run) {
+    if (!is_one_byte(run.content)) return fill_words(run, 0, 1);
+    uint8_t const byte = static_cast<uint8_t>(run.content.value) ^ run.mask;
+    std::memset(run.data + run.target.offset, byte, run.run_bytes);
+  });
+}
+
 cudaError_t fill(Job const job, cudaStream_t) {
   return host::perform([job] {
-    for_each_run(job, [](Job const run) {
-      uint8_t const byte = static_cast<uint8_t>(run.content.value);
-      if (run.content.kind == Content::constant && run.content.value == spread(byte)) {
-        std::memset(run.data + run.target.offset, byte ^ run.mask, run.run_bytes);
-      } else {
-        fill_words(run, 0, 1);
-      }
-    });
+    for (auto& part : in_parts(job, fill_part)) part.get();
   });
 }
 

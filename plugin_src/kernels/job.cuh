@@ -134,19 +134,6 @@ __host__ __device__ inline uint64_t plain_words(Job const& job) {
   return plain ? job.run_bytes / 8 : 0;
 }
 
-// Calls `use` with each run as a job of its own. On the host, that is several times as fast.
-template <typename Use>
-void for_each_run(Job const& job, Use use) {
-  Job run = job;
-  run.outer_rank = 0;
-  for (uint64_t index = 0, words = job.words(); index < words; index += run.words()) {
-    Word const first = locate(job, index);
-    run.target.offset = first.target;
-    run.source.offset = first.source;
-    use(run);
-  }
-}
-
 // Threads stride over a job's words in a grid that is large enough to fill any GPU.
 constexpr unsigned kJobThreads = 256;
 

@@ -1,6 +1,10 @@
 // Compares memory with what belongs there. Only a Tally a job leaves the device.
 #include "kernels/classify.cuh"
 
+#ifndef PLUGBENCH_CUDA
+#include "kernels/host_jobs.h"
+#endif
+
 namespace plugbench {
 namespace {
 
@@ -54,10 +58,28 @@ cudaError_t scan(Job job, Tally* total, cudaStream_t stream) {
 
 #else
 
-cudaError_t scan(Job const job, Tally* total, cudaStream_t) {
+bool is_untouched_constant(Job const& run) {
+  uint8_t const* const at = run.data + run.target.offset;
+  return is_one_byte(run.content) && !run.earlier &&
+         at[0] == static_cast<uint8_t>(run.content.value) &&
+         std::memcmp(at, at + 1, run.run_bytes - 1) == 0;
+}
+
+Tally scan_part(Job const& part) {
   Tally tally;
-  for_each_run(job, [&](Job const run) { tally = scan_words(run, 0, 1, tally); });
-  *total = tally;
+  for_each_run(part, [&](Job const run) {
+    if (!is_untouched_constant(run)) tally = scan_words(run, 0, 1, tally);
+  });
+  return tally;
+}
+
+cudaError_t scan(Job const job, Tally* total, cudaStream_t) {
+  for (auto& part : in_parts(job, scan_part)) {
+    Tally const own = part.get();
+    total->unwritten.add(own.unwritten.bytes, own.unwritten.first);
+    total->wrong.add(own.wrong.bytes, own.wrong.first);
+    total->unsteady.add(own.unsteady.bytes, own.unsteady.first);
+  }
   return cudaSuccess;
 }
 
