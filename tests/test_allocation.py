@@ -1,16 +1,17 @@
 """Memory that a variant allocates: its lifetime, its figures, and the lack of it."""
 
 import contextlib
+import sys
 from dataclasses import replace
 
 import pytest
 
-from plugbench import pipeline
+from plugbench import fence, pipeline
 from plugbench.device import jobs
 from plugbench.device.base import Gpu
 from plugbench.device.fenced import ALIGNMENT_BYTES, FencedMemory
 from plugbench.device.memory import Memory
-from plugbench.errors import VariantError
+from plugbench.errors import DeviceLost, VariantError
 from plugbench.families import catalog, context_memory
 from plugbench.plan import Region
 from plugbench.result import Metric, Outcome
@@ -196,3 +197,34 @@ def test_a_graphs_workspace_is_freed_with_the_graph_and_no_sooner(cpu):
         graph.close()
         instance.enqueue()
         assert len(bench.memory.released_jobs()) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "is_fenced"),
+    [
+        ("update_inputs/corrected", "64x8192x4096", True),
+        ("update_inputs/int32_size", "1x128x4096", True),
+        ("update_inputs/int32_size", "64x8192x4096", False),
+        ("update_inputs/as_reported", "64x8192x4096", False),
+        ("strided_qkv/assumes_contiguous", "5x11", True),
+        ("strided_qkv/assumes_aligned", "5x11-odd", False),
+    ],
+)
+def test_a_case_is_fenced_unless_its_own_fault_would_crash_there(name, shape, is_fenced):
+    assert fence.applies_to(case_of(name, shape)) == is_fenced
+
+
+def test_a_variant_that_gives_memory_back_on_a_lost_device_raises_once(cpu, monkeypatch):
+    def lost(*_):
+        raise DeviceLost("CUDA_ERROR_MISALIGNED_ADDRESS")
+
+    ignored = []
+    monkeypatch.setattr(sys, "unraisablehook", ignored.append)
+    life = contextlib.ExitStack()
+    bench, instance = life.enter_context(bound(cpu, "graph_workspace/corrected", "8x64"))
+    instance.enqueue()
+    monkeypatch.setattr(cpu, "synchronize", lost)
+    monkeypatch.setattr(cpu, "fill", lost)
+    with pytest.raises(DeviceLost):
+        life.close()
+    assert (len(bench.memory.released_jobs()), ignored) == (1, [])

@@ -25,7 +25,8 @@ def applies_to(case: Case) -> bool:
     if plan.invalid or catalog.needs_peer(case):
         return False
     with contextlib.suppress(CannotRun):
-        return not catalog.predict(case, plan).kinds & {"out-of-bounds", "crash"}
+        prediction = catalog.predict(case, plan)
+        return not (prediction.kinds & {"out-of-bounds", "crash"} or prediction.is_refused_by_cuda)
     return False
 
 

@@ -27,6 +27,8 @@ class Prediction:
     """As `overrun_bytes`, past memory that it allocates."""
     reads_past_end: bool = False
     """Adds `out-of-bounds` where the case is also run with fences."""
+    is_refused_by_cuda: bool = False
+    """It asks for a copy of a negative size. CUDA tries that in fenced memory, and faults."""
     shows_on_cpu: bool = False
     """For a kind that takes a GPU to see as a rule, where the harness's allocator sees it."""
 

@@ -133,6 +133,7 @@ def predict(variant: str, plan: Plan) -> Prediction:
         bytes_correct=hidden.bytes_correct + ids.bytes_correct,
         overrun_bytes=max(hidden.overrun_bytes, ids.overrun_bytes),
         lucky_bytes=hidden.lucky_bytes,
+        is_refused_by_cuda=not copied and plan.given("hidden").elements >= 2**31,
     )
 
 

@@ -1,5 +1,6 @@
 """The native form of a step, which the `direct` and `plugin` hosts pass on."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import partial
 
@@ -7,7 +8,7 @@ from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory, SourceName
 from plugbench.device.variant import NativeVariant, describe
-from plugbench.errors import VariantError
+from plugbench.errors import DeviceLost, VariantError
 from plugbench.plan import Plan, Step
 
 
@@ -55,8 +56,12 @@ def allocator_over(memory: Memory, *, one_device: bool = False) -> abi.Allocator
             if current != own:
                 native.pb_set_device(current)
 
+    def take_back(address: int | None) -> None:
+        with contextlib.suppress(DeviceLost):  # the next wait for the device raises it again
+            memory.take_back(address)
+
     return abi.Allocator(
         abi.ALLOCATE(partial(lend, "pool")),
-        abi.RELEASE(memory.take_back),
+        abi.RELEASE(take_back),
         abi.ALLOCATE(partial(lend, "plain")),
     )

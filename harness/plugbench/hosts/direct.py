@@ -1,5 +1,6 @@
 """The `direct` host: the harness calls the variant's own enqueue."""
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Mapping
@@ -86,7 +87,8 @@ class DirectInstance(Instance):
         return self._device.take_last_failure()
 
     def close(self) -> None:
-        self._device.synchronize()
-        for graph in self._graphs.values():
-            graph.close()
-        self._variant.close()
+        # Even on a lost device, the variant must go while its allocator is still there.
+        with contextlib.closing(self._variant):
+            self._device.synchronize()
+            for graph in self._graphs.values():
+                graph.close()

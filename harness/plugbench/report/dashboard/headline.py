@@ -42,8 +42,8 @@ def headline(results: Sequence[Result]) -> Headline:
     faulty = [result for result in ran if result.outcome.verdict == "faulty"]
     pattern = family.reported if family else None
     reported = [result for result in faulty if pattern and re.search(pattern, result.case.id)]
-    fault = _fault_to_show(faulty, reported)
-    twins = [r for r in fast if fault and _setting(r) == _setting(fault)]
+    fault = _fault_to_show(faulty, reported, list(family.variants) if family else [])
+    twins = [r for r in fast if fault and _cold(fault) and _setting(r) == _setting(fault)]
     best = max(twins or fast, key=lambda r: r.outcome.metric("throughput") or 0, default=None)
     background = family.background if family else None
     saving = _saving(fast, ran)
@@ -74,9 +74,15 @@ def _right(result: Result) -> str:
     return format_percent(result.outcome.bytes_correct, max(result.outcome.bytes_expected, 1))
 
 
-def _fault_to_show(faulty: Sequence[Result], reported: Sequence[Result]) -> Result | None:
-    """The family's reported fault, at the largest size, where launch overhead hides least."""
+def _fault_to_show(
+    faulty: Sequence[Result], reported: Sequence[Result], listed: Sequence[str]
+) -> Result | None:
+    """The family's reported fault, at the largest size, where launch overhead hides least.
+
+    Of faults that get no time, the first that the family lists.
+    """
     alike = {(r.case.variant, r.case.host, r.case.dtype) for r in reported}
+    variants = list(dict.fromkeys([*listed, *(result.case.variant for result in faulty)]))
 
     def rank(result: Result) -> tuple[bool | int, ...]:
         case, outcome = result.case, result.outcome
@@ -85,6 +91,7 @@ def _fault_to_show(faulty: Sequence[Result], reported: Sequence[Result]) -> Resu
             bool(_cold(result)),
             0.1 < outcome.bytes_correct / max(outcome.bytes_expected, 1) < 0.9,
             case.host == "direct",
+            0 if _cold(result) else -variants.index(case.variant),
             outcome.bytes_expected,
         )
 
@@ -110,9 +117,14 @@ def _title(ran: Sequence[Result], fault: Result | None, fix: Result | None) -> s
 def _wrong(fault: Result, reported: Sequence[Result]) -> Card:
     same = (result.case for result in reported if result.case.variant == fault.case.variant)
     worst = max(fault.outcome.findings, key=lambda f: f.bytes_affected or 0, default=None)
+    figure, label = _right(fault), f"right in {_named(fault)}"
+    is_unseen = fault.outcome.bytes_correct == fault.outcome.bytes_expected > 0
+    if is_unseen and worst and worst.bytes_affected:
+        figure = format_bytes(worst.bytes_affected)
+        label = f"{worst.kind} in {_named(fault)}, though its output is right"
     return Card(
-        figure=_right(fault),
-        label=f"right in {_named(fault)}",
+        figure=figure,
+        label=label,
         lines=[worst.message] if worst else [],
         case=fault.case.id,
         elsewhere=next((case.id for case in same if case.host != fault.case.host), None),

@@ -1,10 +1,12 @@
 // What each variant holds and allocates, at one dtype and shape.
 
-// That of the chosen case if it has figures, or else the first that has.
+// Those of the case chosen in the grid; until one is, of the headline's.
 function memoryCases(view) {
   const metered = view.onHost.filter((one) => one.memory && view.inDtype(one));
   const isLike = (model) => (one) => one.dtype === model.dtype && one.shape === model.shape;
-  const model = (view.chosen && metered.find(isLike(view.chosen))) ?? metered[0];
+  const leading = !choices().has("case") && view.source.byId.get(view.headline.memory?.case);
+  const wanted = leading || view.chosen;
+  const model = (wanted && metered.find(isLike(wanted))) ?? metered[0];
   return model ? metered.filter(isLike(model)) : [];
 }
 

@@ -73,9 +73,9 @@ function throughputChart(view, timing) {
     (one) => view.inDtype(one) && isOnCurve(one, timing),
   );
   if (!cases.length) return `No right case has a ${timing} time here.`;
-  const unused = new Map(ROLE_HUES);
+  const [unused, spare] = [new Map(ROLE_HUES), ["other", "hidden", "surprise"]];
   const traces = [...groupBy(cases, (one) => one.variant)].flatMap(([name, own], position) => {
-    const style = seriesStyle(position, unused.get(own[0].role) ?? HUES[2 + (position % 4)]);
+    const style = seriesStyle(position, unused.get(own[0].role) ?? spare.shift() ?? "fault");
     unused.delete(own[0].role);
     return speedCurve(name, own, timing, style);
   });

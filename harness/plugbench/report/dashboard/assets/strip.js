@@ -65,12 +65,14 @@ const damageOf = (strip) =>
 
 function stripsOf(one, { worstOnly = false } = {}) {
   let drawn;
-  if (one.strips) {
+  const isIntact = (strip) => !strip.before && !strip.after && !/[^. ]/.test(strip.cells);
+  const hasManyIntact = one.strips?.length > (worstOnly ? 1 : 2) && one.strips.every(isIntact);
+  if (one.strips && !hasManyIntact) {
     const strips = [...one.strips]
       .sort((a, b) => damageOf(b) - damageOf(a))
       .slice(0, worstOnly ? 1 : undefined);
     drawn = strips.map((strip) => [runsOf(strip), captionOf(strip)]);
-  } else if (one.verdict === "correct" && one.expected) {
+  } else if ((one.verdict === "correct" || hasManyIntact) && one.expected) {
     drawn = [[[["right", 1]], `All outputs, ${bytes(one.expected)}`]];
   } else if (
     one.right < one.expected &&
