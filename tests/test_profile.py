@@ -172,9 +172,12 @@ def test_the_other_families_are_traced_with_their_graphs_and_many_copies(
     real_nsys, device_name, tmp_path
 ):
     pattern = "state_in_model_dtype/direct/fp16/mamba-8x1|tuned/direct/fp16/graphs-256-37-1$"
-    arguments = ("profile", pattern, "--device", device_name)
-    routed, paged = json.loads(plugbench(*arguments, "--json", cwd=tmp_path).stdout)
+    arguments, options = (
+        ("profile", pattern, "--device", device_name),
+        {"cwd": tmp_path, "gpus": True},
+    )
+    routed, paged = json.loads(plugbench(*arguments, "--json", **options).stdout)
     kernels = routed["trace"]["cold"]["operations"]
     assert [(one["kind"], one["own"]) for one in kernels] == [("kernel", True)] * 9
     assert (paged["trace"]["copy"], paged["bytes_traced"]) == ("short", paged["bytes_correct"])
-    assert "And 16 more" in plugbench(*arguments, cwd=tmp_path).stdout
+    assert "And 16 more" in plugbench(*arguments, **options).stdout
