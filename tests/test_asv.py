@@ -229,7 +229,8 @@ def test_a_full_disk_loses_nothing(clone):
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    done = asv("run", "-b", "/(1x1x4096|3x37x4099|1x128x4096)", cwd=clone, preexec_fn=fill_disk)
+    many = "/engine|gpu_pair|/(1x1x4096|3x37x4099|1x128x4096|1x5x4096|64x1x4096|128x4096)"
+    done = asv("run", "-b", many, cwd=clone, preexec_fn=fill_disk)
     assert "Benchmarking" in done.stdout
     assert "Cannot write the results" in done.stdout
     assert done.returncode == 2
