@@ -64,7 +64,9 @@ def _discover(*arguments: Any, regex: list[str] | None) -> Any:
     cases = catalog.all_cases()
     patterns = [catalog.compile_pattern(pattern) for pattern in regex]
     labels = [repr(label(case)) for case in cases if any(p.search(case.id) for p in patterns)]
-    found = _asv_discover(*arguments, regex=[*regex, *map(re.escape, labels)])
+    # As one pattern: asv searches with each in turn, and `re` keeps only 512 compiled.
+    named = ["|".join(map(re.escape, labels))] if labels else []
+    found = _asv_discover(*arguments, regex=[*regex, *named])
     if not found:
         raise UsageError(catalog.no_match_message("|".join(regex), cases))
     return found
