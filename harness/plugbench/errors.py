@@ -1,5 +1,10 @@
 """The exceptions that plugbench raises."""
 
+HOW_TO_GET_EXTRA = (
+    "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
+)
+"""For a message that TensorRT or PyTorch is missing."""
+
 
 class UsageError(ValueError):
     """Bad input or a missing part of the set-up. The message names the cause and the fix."""

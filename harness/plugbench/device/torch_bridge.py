@@ -8,10 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from plugbench.device.base import Device, Gpu, Source
-from plugbench.errors import CannotRun
+from plugbench.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.plan import Tensor
-
-HOW_TO_GET = "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
 
 
 def load(device: Device) -> Any:
@@ -20,10 +18,10 @@ def load(device: Device) -> Any:
         torch = importlib.import_module("torch")
     except (ImportError, OSError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "torch":
-            raise CannotRun(f"PyTorch is not installed. {HOW_TO_GET}") from error
+            raise CannotRun(f"PyTorch is not installed. {HOW_TO_GET_EXTRA}") from error
         raise CannotRun(f"PyTorch does not load: {error}. Install it again.") from error
     if isinstance(device, Gpu) and not torch.cuda.is_available():
-        raise CannotRun(f"PyTorch {torch.__version__} cannot use this GPU. {HOW_TO_GET}")
+        raise CannotRun(f"PyTorch {torch.__version__} cannot use this GPU. {HOW_TO_GET_EXTRA}")
     return torch
 
 

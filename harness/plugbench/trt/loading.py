@@ -8,13 +8,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from plugbench.device.base import Device, Gpu
-from plugbench.errors import CannotRun
+from plugbench.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.trt import adapter
 
 if TYPE_CHECKING:
     from plugbench.trt.engines import Engines
 
-HOW_TO_GET = "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
+HOW_TO_GET = HOW_TO_GET_EXTRA
 
 
 def engines(device: Device) -> "Engines":
