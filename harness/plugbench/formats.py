@@ -1,7 +1,7 @@
 """TensorRT's tensor formats: their names, and where each puts an element."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ _VECTORS = {
 }
 
 
-class _Storage(NamedTuple):
+class Storage(NamedTuple):
     """Every format but linear is a row-major [outer, groups, inner, lanes]."""
 
     outer: int
@@ -40,13 +40,13 @@ class _Storage(NamedTuple):
     channels: int
 
 
-def _storage(format_: int, shape: tuple[int, ...]) -> _Storage:
+def storage_of(format_: int, shape: tuple[int, ...]) -> Storage:
     axis, width, channels_last = _VECTORS[NAMES[format_]]
     dims = (1,) * axis + shape
     outer, channels, inner = math.prod(dims[:-axis]), dims[-axis], math.prod(dims[1 - axis :])
     vectors = -(-channels // width)
     groups, lanes = (1, vectors * width) if channels_last else (vectors, width)
-    return _Storage(outer, groups, inner, lanes, channels)
+    return Storage(outer, groups, inner, lanes, channels)
 
 
 def label(dtype: str, format_: str) -> str:
@@ -63,14 +63,14 @@ def stored_elements(format_: int, shape: tuple[int, ...]) -> int:
     >>> stored_elements(CHW2, (3, 5, 7))
     140
     """
-    return math.prod(shape if format_ == LINEAR else _storage(format_, shape)[:4])
+    return math.prod(shape if format_ == LINEAR else storage_of(format_, shape)[:4])
 
 
 def offsets(format_: int, shape: tuple[int, ...], flat: NDArray[np.int64]) -> NDArray[np.int64]:
     """Where elements are stored, from their row-major positions. Both count elements."""
     if format_ == LINEAR:
         return flat
-    storage = _storage(format_, shape)
+    storage = storage_of(format_, shape)
     outer, channel, inner = np.unravel_index(flat, (storage.outer, storage.channels, storage.inner))
     group, lane = np.divmod(channel, storage.lanes)
     return np.asarray(np.ravel_multi_index((outer, group, inner, lane), storage[:4]), np.int64)
@@ -78,8 +78,30 @@ def offsets(format_: int, shape: tuple[int, ...], flat: NDArray[np.int64]) -> ND
 
 def index_at(format_: int, shape: tuple[int, ...], offset: int) -> list[int]:
     """The index of the element at this offset; in padding, of the last one in that vector."""
-    storage = _storage(format_, shape)
+    storage = storage_of(format_, shape)
     outer, group, inner, lane = np.unravel_index(offset, storage[:4])
     channel = min(int(group * storage.lanes + lane), storage.channels - 1)
     flat = (outer * storage.channels + channel) * storage.inner + inner
     return [int(position) for position in np.unravel_index(flat, shape)]
+
+
+def pack(format_: int, array: NDArray[Any]) -> NDArray[Any]:
+    """The flat storage of an array, with zeros as padding.
+
+    >>> pack(CHW2, np.arange(1, 7).reshape(3, 1, 2)).tolist()
+    [1, 3, 2, 4, 5, 0, 6, 0]
+    """
+    if format_ == LINEAR:
+        return array.ravel()
+    outer, groups, inner, lanes, channels = storage_of(format_, array.shape)
+    padded = np.zeros((outer, groups * lanes, inner), array.dtype)
+    padded[:, :channels] = array.reshape(outer, channels, inner)
+    return padded.reshape(outer, groups, lanes, inner).swapaxes(2, 3).ravel()
+
+
+def unpack(format_: int, shape: tuple[int, ...], stored: NDArray[Any]) -> NDArray[Any]:
+    if format_ == LINEAR:
+        return stored.reshape(shape)
+    outer, groups, inner, lanes, channels = storage_of(format_, shape)
+    padded = stored.reshape(outer, groups, inner, lanes).swapaxes(2, 3)
+    return padded.reshape(outer, groups * lanes, inner)[:, :channels].reshape(shape)

@@ -180,7 +180,7 @@ def _verify_and_time(
             traced=settings.traced,
         )
         in_a_graph = isinstance(device, Gpu) and instance.is_capturable
-        timings = _time(plan, verifier, timer, graph=in_a_graph)
+        timings = time_verified(plan, verifier, timer, graph=in_a_graph)
     except (VariantError, CaptureError) as error:
         message = f"The variant failed: {str(error).rstrip('.')}."
         return _failed(case, plan, Finding(kind="error", message=message))
@@ -217,7 +217,10 @@ def _meter(verifier: Verifier, instance: Instance, memory: MeteredMemory) -> dic
         return judging.memory_metrics(first=launch(), warm=launch())
 
 
-def _time(plan: Plan, verifier: Verifier, timer: Timer, *, graph: bool) -> dict[str, Timing | None]:
+def time_verified(
+    plan: Plan, verifier: Verifier, timer: Timer, *, graph: bool
+) -> dict[str, Timing | None]:
+    """What the timed launches leave is checked too, and may add to the verifier's findings."""
     figures: dict[str, Callable[[], Timing | None]] = {
         "cold": partial(timer.cold, gate=not verifier.allocates)
     }

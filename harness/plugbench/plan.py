@@ -55,7 +55,11 @@ class Tensor:
     """TensorRT's number for the layout; 0 is linear."""
     values: Callable[[np.random.Generator], Array] | None = None
     """Draws the whole storage, where random bits will not do: indices, or operands."""
+    decoys: Callable[[np.random.Generator], Array] | None = None
+    """Draws what stands in for the values until they arrive, if `values` gives but one array."""
     noise: Noise = "bits"
+    free_padding: bool = False
+    """Of an output: whether the bytes that no write covers may be written all the same."""
     profile: Profile | None = None
     """None for an engine that takes this shape alone."""
     on_peer: bool = False
@@ -155,6 +159,8 @@ class Computed:
     reference: Callable[[Mapping[str, Array]], Array]
     scale: float = 0.0
     """For sums that cancel: the usual size of a result, to which the tolerance is also relative."""
+    tolerance: tuple[float, float] | None = None
+    """Relative and absolute, in place of the dtype's."""
 
 
 @dataclass(frozen=True)

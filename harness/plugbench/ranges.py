@@ -31,6 +31,11 @@ def nvtx_range(
     return annotation
 
 
+def host_kernel() -> AbstractContextManager[object]:
+    annotation: AbstractContextManager[object] = nvtx.annotate("kernel", domain=HOST_WORK_DOMAIN)
+    return annotation
+
+
 def case_range(case: Case, output_bytes: int) -> AbstractContextManager[object]:
     return nvtx_range(case.id, output_bytes, COLOURS[case.role])
 

@@ -18,7 +18,7 @@ from plugbench.errors import DeviceLost, HarnessError, UsageError
 _PR_SET_PDEATHSIG = 1
 
 
-def _die_with(parent_pid: int) -> None:
+def die_with(parent_pid: int) -> None:
     """The kernel does it, so it also works while a variant hangs in native code."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:
@@ -45,7 +45,7 @@ def _serve(parent: Connection) -> None:
 
 
 def main(descriptor: int, parent_pid: int) -> None:
-    _die_with(parent_pid)
+    die_with(parent_pid)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     parent = Connection(descriptor)
     try:

@@ -40,7 +40,11 @@ __host__ __device__ inline double to_double(uint64_t bits, int width, Tolerance 
 
 __host__ __device__ inline bool is_close(uint64_t found, uint64_t expected, Job const& job) {
   if (found == expected) return true;
-  if (job.tolerance.exponent_bits == 0) return false;
+  if (job.tolerance.exponent_bits == 0) {
+    if (job.element_bytes != 1) return false;
+    int const steps = static_cast<int8_t>(found) - static_cast<int8_t>(expected);
+    return (steps < 0 ? -steps : steps) <= job.tolerance.absolute;
+  }
   double const a = to_double(found, job.element_bytes * 8, job.tolerance);
   double const b = to_double(expected, job.element_bytes * 8, job.tolerance);
   if (a != a && b != b) return true;

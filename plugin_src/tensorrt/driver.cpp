@@ -8,7 +8,6 @@
 #include "tensorrt/errors.h"
 
 namespace plugbench::tensorrt {
-namespace {
 
 std::unique_ptr<Driven> create(AnyCreator& creator, nv::PluginFieldCollection const& fields) {
   if (nv::IPluginCreator* const v2 = as_v2(creator)) return create_v2(*v2, fields);
@@ -17,6 +16,8 @@ std::unique_ptr<Driven> create(AnyCreator& creator, nv::PluginFieldCollection co
 #endif
   throw PluginFailure("its creator is neither an IPluginCreator nor an IPluginCreatorV3One");
 }
+
+namespace {
 
 Descs describe(Call const& call) {
   Descs descs{{}, call.input_count};

@@ -14,6 +14,8 @@ namespace plugbench::tensorrt {
 struct Descs {
   std::vector<nv::PluginTensorDesc> all;
   int32_t input_count;
+  // Each tensor's least and most dimensions. Empty if it has only its own.
+  std::vector<std::pair<nv::Dims, nv::Dims>> profile = {};
 
   int32_t output_count() const { return static_cast<int32_t>(all.size()) - input_count; }
   nv::PluginTensorDesc const* inputs() const { return all.data(); }
@@ -21,8 +23,28 @@ struct Descs {
 
   std::vector<nv::DynamicPluginTensorDesc> ranges() const {
     std::vector<nv::DynamicPluginTensorDesc> ranges;
-    for (auto const& desc : all) ranges.push_back(with_fixed_range(desc));
+    for (size_t i = 0; i < all.size(); ++i) {
+      auto const [least, most] = profile.empty() ? std::pair(all[i].dims, all[i].dims) : profile[i];
+      ranges.push_back(with_range(all[i], least, most));
+    }
     return ranges;
+  }
+
+  // A builder gives -1 for a dimension that the profile leaves open.
+  Descs while_building() const {
+    Descs open = *this;
+    for (size_t i = 0; i < profile.size(); ++i) {
+      for (int axis = 0; axis < all[i].dims.nbDims; ++axis) {
+        if (profile[i].first.d[axis] != profile[i].second.d[axis]) open.all[i].dims.d[axis] = -1;
+      }
+    }
+    return open;
+  }
+
+  Descs largest() const {
+    Descs most = *this;
+    for (size_t i = 0; i < profile.size(); ++i) most.all[i].dims = profile[i].second;
+    return most;
   }
 };
 
@@ -49,6 +71,7 @@ class Driven {
   virtual char const* interface_name() const = 0;
   virtual int32_t output_count() = 0;
   virtual std::vector<nv::Dims> output_dims(Descs const& descs) = 0;
+  virtual std::vector<nv::DataType> output_types(Descs const& descs) = 0;
   virtual bool supports(int32_t position, Descs const& descs) = 0;
   virtual void configure(Descs const& descs) = 0;
   virtual size_t workspace_bytes(Descs const& descs) = 0;
@@ -60,9 +83,17 @@ class Driven {
   // The copy that an execution context would get, ready to enqueue. It must not outlive this.
   virtual std::unique_ptr<Driven> attached(Descs const& descs) = 0;
 
+  // Makes this very object ready to enqueue, in place of a copy.
+  virtual void start(Descs const& descs) = 0;
+
+  // Tells one that is ready of new shapes.
+  virtual void reshape(Descs const& descs) = 0;
+
   virtual int32_t enqueue(Descs const& descs, void* const* addresses, void* workspace,
                           cudaStream_t stream) = 0;
 };
+
+std::unique_ptr<Driven> create(AnyCreator& creator, nv::PluginFieldCollection const& fields);
 
 std::unique_ptr<Driven> create_v2(nv::IPluginCreator& creator,
                                   nv::PluginFieldCollection const& fields);

@@ -48,17 +48,31 @@ class V2 : public Driven {
 
   // An engine's plugin is initialized, and a context gets a clone of it in that state.
   std::unique_ptr<Driven> attached(Descs const& descs) override {
-    require_success(plugin_->initialize(), "initialize");
-    is_initialized_ = true;
+    initialize();
     std::unique_ptr<Driven> copy = cloned();
-    auto& own = static_cast<V2&>(*copy);
-    if (nv::IPluginV2Ext* const plugin = own.extended()) {
-      plugin->attachToContext(nullptr, nullptr, nullptr);
-      own.is_attached_ = true;
-    }
-    // Only a dynamic plugin is configured again at run time.
-    if (version_of(*plugin_) == nv::PluginVersion::kV2_DYNAMICEXT) copy->configure(descs);
+    static_cast<V2&>(*copy).attach(descs);
     return copy;
+  }
+
+  void start(Descs const& descs) override {
+    initialize();
+    attach(descs);
+  }
+
+  // Only a dynamic plugin is configured again at run time.
+  void reshape(Descs const& descs) override {
+    if (version_of(*plugin_) == nv::PluginVersion::kV2_DYNAMICEXT) configure(descs);
+  }
+
+  std::vector<nv::DataType> output_types(Descs const& descs) override {
+    std::vector<nv::DataType> inputs, outputs;
+    for (int32_t i = 0; i < descs.input_count; ++i) inputs.push_back(descs.all[i].type);
+    for (int32_t i = 0; i < descs.output_count(); ++i) {
+      nv::IPluginV2Ext* const plugin = extended();
+      outputs.push_back(plugin ? plugin->getOutputDataType(i, inputs.data(), descs.input_count)
+                               : inputs[0]);
+    }
+    return outputs;
   }
 
  protected:
@@ -71,6 +85,19 @@ class V2 : public Driven {
   nv::IPluginV2* const plugin_;
 
  private:
+  void initialize() {
+    require_success(plugin_->initialize(), "initialize");
+    is_initialized_ = true;
+  }
+
+  void attach(Descs const& descs) {
+    if (nv::IPluginV2Ext* const plugin = extended()) {
+      plugin->attachToContext(nullptr, nullptr, nullptr);
+      is_attached_ = true;
+    }
+    reshape(descs);
+  }
+
   bool is_initialized_ = false;
   bool is_attached_ = false;
 };
@@ -106,8 +133,9 @@ class Dynamic final : public V2 {
   }
 
   size_t workspace_bytes(Descs const& descs) override {
-    return plugin().getWorkspaceSize(descs.inputs(), descs.input_count, descs.outputs(),
-                                     descs.output_count());
+    Descs const most = descs.largest();
+    return plugin().getWorkspaceSize(most.inputs(), most.input_count, most.outputs(),
+                                     most.output_count());
   }
 
   int32_t enqueue(Descs const& descs, void* const* addresses, void* workspace,

@@ -60,6 +60,15 @@ class V3 final : public Driven {
     return dims;
   }
 
+  std::vector<nv::DataType> output_types(Descs const& descs) override {
+    std::vector<nv::DataType> inputs, outputs(descs.output_count());
+    for (int32_t i = 0; i < descs.input_count; ++i) inputs.push_back(descs.all[i].type);
+    require_success(build().getOutputDataTypes(outputs.data(), descs.output_count(), inputs.data(),
+                                               descs.input_count),
+                    "getOutputDataTypes");
+    return outputs;
+  }
+
   bool supports(int32_t position, Descs const& descs) override {
     return build().supportsFormatCombination(position, descs.ranges().data(), descs.input_count,
                                              descs.output_count());
@@ -97,12 +106,20 @@ class V3 final : public Driven {
 
   std::unique_ptr<Driven> attached(Descs const& descs) override {
     nv::IPluginV3* const plugin = runtime().attachToContext(&resources_);
-    auto copy = std::make_unique<V3>(creator_, require_object(plugin, "attachToContext"));
-    require_success(copy->runtime().setTactic(tactic_), "setTactic");
-    require_success(copy->runtime().onShapeChange(descs.inputs(), descs.input_count,
-                                                  descs.outputs(), descs.output_count()),
-                    "onShapeChange");
+    auto copy = std::make_unique<V3>(creator_, require_object(plugin, "attachToContext"), tactic_);
+    copy->start(descs);
     return copy;
+  }
+
+  void start(Descs const& descs) override {
+    require_success(runtime().setTactic(tactic_), "setTactic");
+    reshape(descs);
+  }
+
+  void reshape(Descs const& descs) override {
+    require_success(runtime().onShapeChange(descs.inputs(), descs.input_count, descs.outputs(),
+                                            descs.output_count()),
+                    "onShapeChange");
   }
 
   int32_t enqueue(Descs const& descs, void* const* addresses, void* workspace,

@@ -50,6 +50,10 @@ inline AnyCreator* find_creator(nv::IPluginRegistry& registry, char const* name,
   return registry.getCreator(name, version, space);
 }
 
+inline AnyCreator* const* all_creators(nv::IPluginRegistry& registry, int32_t* count) {
+  return registry.getAllCreators(count);
+}
+
 inline bool is_of_kind(AnyCreator const& creator, char const* kind) {
   return std::strcmp(creator.getInterfaceInfo().kind, kind) == 0;
 }
@@ -64,8 +68,9 @@ inline nv::IPluginCreatorV3One* as_v3(AnyCreator& creator) {
   return is_v3 ? static_cast<nv::IPluginCreatorV3One*>(&creator) : nullptr;
 }
 
-inline nv::DynamicPluginTensorDesc with_fixed_range(nv::PluginTensorDesc const& desc) {
-  return {desc, desc.dims, desc.dims, desc.dims};
+inline nv::DynamicPluginTensorDesc with_range(nv::PluginTensorDesc const& desc,
+                                              nv::Dims const& least, nv::Dims const& most) {
+  return {desc, least, most, most};
 }
 
 #else
@@ -79,8 +84,13 @@ inline AnyCreator* find_creator(nv::IPluginRegistry& registry, char const* name,
 
 inline nv::IPluginCreator* as_v2(AnyCreator& creator) { return &creator; }
 
-inline nv::DynamicPluginTensorDesc with_fixed_range(nv::PluginTensorDesc const& desc) {
-  return {desc, desc.dims, desc.dims};
+inline AnyCreator* const* all_creators(nv::IPluginRegistry& registry, int32_t* count) {
+  return registry.getPluginCreatorList(count);
+}
+
+inline nv::DynamicPluginTensorDesc with_range(nv::PluginTensorDesc const& desc,
+                                              nv::Dims const& least, nv::Dims const& most) {
+  return {desc, least, most};
 }
 
 #endif

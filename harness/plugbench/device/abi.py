@@ -101,6 +101,32 @@ class DriverReport(c.Structure):
     )
 
 
+class Port(c.Structure):
+    _fields_ = (
+        ("type", c.c_int32),
+        ("format", c.c_int32),
+        ("rank", c.c_int32),
+        ("dims", c.c_int64 * MAX_RANK),
+        ("least", c.c_int64 * MAX_RANK),
+        ("most", c.c_int64 * MAX_RANK),
+    )
+
+
+class Ports(c.Structure):
+    _fields_ = (("all", c.POINTER(Port)), ("input_count", c.c_int32), ("output_count", c.c_int32))
+
+
+class CreatorInfo(c.Structure):
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("version", c.c_char_p),
+        ("space", c.c_char_p),
+        ("interface_name", c.c_char_p),
+        ("fields", c.POINTER(PluginField)),
+        ("field_count", c.c_int32),
+    )
+
+
 class Layout(c.Structure):
     _fields_ = (("offset", c.c_uint64), ("strides", c.c_uint64 * 4))
 
@@ -200,6 +226,19 @@ _OPTIONAL_FUNCTIONS: _Signatures = {
     ),
     "pb_driver_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(Call)]),
     "pb_driver_close": (None, [c.c_void_p]),
+    "pb_tensorrt_logger": (c.c_void_p, []),
+    "pb_tensorrt_logger_finder": (c.c_void_p, []),
+    "pb_tensorrt_creators": (c.POINTER(c.c_void_p), [c.c_void_p, c.POINTER(c.c_int32)]),
+    "pb_tensorrt_describe": (c.c_bool, [c.c_void_p, c.POINTER(CreatorInfo)]),
+    "pb_probe_create": (c.c_void_p, [c.c_void_p, c.POINTER(PluginField), c.c_int32]),
+    "pb_probe_interface": (c.c_char_p, [c.c_void_p]),
+    "pb_probe_output_count": (c.c_int32, [c.c_void_p]),
+    "pb_probe_declare": (c.c_bool, [c.c_void_p, c.POINTER(Ports)]),
+    "pb_probe_supports": (c.c_bool, [c.c_void_p, c.c_int32, c.POINTER(Ports)]),
+    "pb_probe_start": (c.c_bool, [c.c_void_p, c.POINTER(Ports), c.c_int32, c.POINTER(c.c_size_t)]),
+    "pb_probe_reshape": (c.c_bool, [c.c_void_p, c.POINTER(Ports)]),
+    "pb_probe_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(c.c_void_p), c.c_void_p, c.c_void_p]),
+    "pb_probe_close": (None, [c.c_void_p]),
 }
 
 Build = Literal["cpu", "cuda"]

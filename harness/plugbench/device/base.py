@@ -91,6 +91,10 @@ class Device(ABC):
         """Gives the first of FENCE_BYTES unmapped addresses, with `nbytes` of memory before it."""
         raise CannotRun("This device cannot leave pages unmapped.")
 
+    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
+        """Gives the start of `nbytes` of memory, with FENCE_BYTES unmapped addresses before it."""
+        raise CannotRun("This device cannot leave pages unmapped.")
+
     @contextlib.contextmanager
     def on_host(self, array: Array) -> Iterator[int]:
         """Gives the address of a copy that the host can read."""

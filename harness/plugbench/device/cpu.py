@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -46,16 +47,28 @@ class Cpu(Device):
         return address
 
     def release(self, address: int) -> None:
-        self._mappings.pop(address).close()
+        with contextlib.suppress(BufferError):  # the last view of it will unmap it
+            self._mappings.pop(address).close()
+
+    def view(self, address: int, nbytes: int) -> NDArray[np.uint8]:
+        """The memory itself, which stays mapped for as long as anyone keeps the array."""
+        start = max(start for start in self._mappings if start <= address)
+        return np.frombuffer(self._mappings[start], np.uint8, nbytes, address - start)
+
+    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
+        mapped = nbytes + -nbytes % mmap.PAGESIZE
+        return self._with_fence(mapped, fence_at=mapped, edge=mapped)
+
+    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
+        return self._with_fence(nbytes + mmap.PAGESIZE, fence_at=0, edge=FENCE_BYTES)
 
     @contextlib.contextmanager
-    def fenced(self, nbytes: int) -> Iterator[int]:
-        mapped, libc = nbytes + -nbytes % mmap.PAGESIZE, ctypes.CDLL(None)
-        start = self.allocate(mapped + FENCE_BYTES)
+    def _with_fence(self, mapped: int, *, fence_at: int, edge: int) -> Iterator[int]:
+        start, libc = self.allocate(mapped + FENCE_BYTES), ctypes.CDLL(None)
         try:
-            if libc.mprotect(ctypes.c_void_p(start + mapped), ctypes.c_size_t(FENCE_BYTES), 0):
+            if libc.mprotect(ctypes.c_void_p(start + fence_at), ctypes.c_size_t(FENCE_BYTES), 0):
                 raise MemoryError("mprotect failed")
-            yield start + mapped
+            yield start + edge
         finally:
             self.release(start)
 

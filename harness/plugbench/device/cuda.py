@@ -113,6 +113,9 @@ class CudaGpu(Gpu):
     def fenced(self, nbytes: int) -> AbstractContextManager[int]:
         return cuda_memory.fenced(self.ordinal, nbytes)
 
+    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
+        return cuda_memory.fenced(self.ordinal, nbytes, in_front=True)
+
     @contextlib.contextmanager
     def on_host(self, array: Array) -> Iterator[int]:
         # Pinned, so that it has TensorRT's alignment, and a device may read it too.

@@ -1,4 +1,4 @@
-"""A GPU's stream-ordered pool, and its memory with unmapped pages behind it."""
+"""A GPU's stream-ordered pool, and its memory with unmapped pages beside it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -58,7 +58,8 @@ class Pool(Source):
 
 
 @contextlib.contextmanager
-def fenced(ordinal: int, nbytes: int) -> Iterator[int]:
+def fenced(ordinal: int, nbytes: int, *, in_front: bool = False) -> Iterator[int]:
+    """Gives the address at which the memory and the unmapped pages meet."""
     if not attribute(ordinal, "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"):
         raise CannotRun("This GPU cannot leave pages unmapped.")
     properties, access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
@@ -71,12 +72,13 @@ def fenced(ordinal: int, nbytes: int) -> Iterator[int]:
         with even_while_capturing():
             page = checked(cu.cuMemGetAllocationGranularity(properties, smallest))
             mapped = max(nbytes + -nbytes % page, page)
-            start = checked(cu.cuMemAddressReserve(mapped + FENCE_BYTES, 0, 0, 0))
-            cleanup.callback(cu.cuMemAddressFree, start, mapped + FENCE_BYTES)
+            reserved = checked(cu.cuMemAddressReserve(mapped + FENCE_BYTES, 0, 0, 0))
+            cleanup.callback(cu.cuMemAddressFree, reserved, mapped + FENCE_BYTES)
+            start = int(reserved) + FENCE_BYTES * in_front
             pages = checked(cu.cuMemCreate(mapped, properties, 0))
             cleanup.callback(cu.cuMemRelease, pages)
             checked(cu.cuMemMap(start, mapped, 0, pages, 0))
             cleanup.callback(cu.cuMemUnmap, start, mapped)
             checked(cu.cuMemSetAccess(start, mapped, [access], 1))
         cleanup.callback(cu.cuCtxSynchronize)  # unmapping does not wait for queued work
-        yield int(start) + mapped
+        yield start if in_front else start + mapped

@@ -42,24 +42,22 @@ def job(
     tolerant: bool = False,
     residues: tuple[int, int] = (0, 0),
     scale: float = 0.0,
+    within: tuple[float, float] | None = None,
 ) -> abi.Job:
     """A fill writes `content` XOR `mask`; a scan expects `content`, and calls that XOR unwritten.
 
     `source` places the region within the content; by default, as it lies in memory. `earlier` is a
     copy of the memory from a pass that was poisoned with `earlier_mask`. With a `dtype`, a scan
     judges whole elements, and with `tolerant` it allows the dtype's tolerance, also relative to
-    `scale`. `residues` are the top bytes, in this pass and the earlier, that mark a whole element
-    as unwritten.
+    `scale`; or else the relative and absolute one in `within`. `residues` are the top bytes, in
+    this pass and the earlier, that mark a whole element as unwritten.
     """
     source = source or region.layout
     tolerance = abi.Tolerance()
     if dtype and tolerant:
-        tolerance = abi.Tolerance(
-            dtype.exponent_bits,
-            dtype.has_infinity,
-            dtype.relative_tolerance,
-            max(dtype.absolute_tolerance, dtype.relative_tolerance * scale),
-        )
+        relative = dtype.relative_tolerance
+        within = within or (relative, max(dtype.absolute_tolerance, relative * scale))
+        tolerance = abi.Tolerance(dtype.exponent_bits, dtype.has_infinity, *within)
     return abi.Job(
         address,
         earlier,

@@ -65,6 +65,8 @@ class Memory:
         """How often the variant has asked for memory."""
         self.loan_overrun_bytes = 0
         """Widens the guard band after each loan."""
+        self.least_overrun_bytes = 0
+        """Widens the one after every buffer."""
         self.bytes_on_wrong_device = 0
         self.scratch_poison = 0
         """The byte for a workspace or a context's memory in this pass."""
@@ -89,7 +91,7 @@ class Memory:
     def guarded(
         self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
     ) -> Buffer:
-        after_bytes = GUARD_BYTES + overrun_bytes
+        after_bytes = GUARD_BYTES + max(overrun_bytes, self.least_overrun_bytes)
         buffer = Buffer(
             name=name,
             address=self.plain(GUARD_BYTES + nbytes + after_bytes, on_peer=on_peer) + GUARD_BYTES,

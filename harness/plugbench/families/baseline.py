@@ -1,5 +1,7 @@
 """The `memcpy` variant of every family: one flat copy with the family's traffic."""
 
+from dataclasses import replace
+
 from plugbench.dtypes import INT8
 from plugbench.plan import Moved, Plan, Region, Step, Tensor, Write
 
@@ -10,11 +12,10 @@ NATIVE_NAME = "baseline/memcpy"
 _GRAIN_BYTES = 4096
 
 
-def plan_like(original: Plan) -> Plan:
-    size = original.traffic_bytes // 2
+def plan_of(traffic_bytes: int) -> Plan:
+    size = traffic_bytes // 2
     if size > _GRAIN_BYTES:
         size -= size % _GRAIN_BYTES
-    limit, largest = original.cpu_max_tensor_bytes, max(t.nbytes for t in original.tensors)
     return Plan(
         tensors=(
             Tensor(name="source", dtype=INT8, shape=(size,), direction="in"),
@@ -23,6 +24,12 @@ def plan_like(original: Plan) -> Plan:
         steps=(Step(inputs=("source",), outputs=("copy",)),),
         writes=(Write("copy", Region(size), Moved("source")),),
         bytes_read=size,
-        # On cpu it runs wherever the cases beside it do.
-        cpu_max_tensor_bytes=limit and max(limit, size if largest <= limit else 0),
     )
+
+
+def plan_like(original: Plan) -> Plan:
+    plan = plan_of(original.traffic_bytes)
+    # On cpu it runs wherever the cases beside it do.
+    limit, largest = original.cpu_max_tensor_bytes, max(t.nbytes for t in original.tensors)
+    size = plan.bytes_read if limit and largest <= limit else 0
+    return replace(plan, cpu_max_tensor_bytes=limit and max(limit, size))

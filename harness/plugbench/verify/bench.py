@@ -117,7 +117,10 @@ class Bench:
         }
         # Inputs, and outputs with bytes that no write covers.
         self._kept = [
-            t for t in on_device if t.direction != "out" or plan.bytes_written(t.name) < t.nbytes
+            t
+            for t in on_device
+            if t.direction != "out"
+            or (plan.bytes_written(t.name) < t.nbytes and not t.free_padding)
         ]
 
     @functools.cached_property
@@ -137,7 +140,8 @@ class Bench:
         seed = int.from_bytes(digest[:8], "little")
         if not tensor.values:
             return jobs.noise(seed, tensor.dtype, tensor.noise)
-        array = np.asarray(tensor.values(np.random.default_rng(seed)), tensor.dtype.numpy)
+        values = tensor.decoys if draw == "decoy" and tensor.decoys else tensor.values
+        array = np.asarray(values(np.random.default_rng(seed)), tensor.dtype.numpy)
         if draw == "real":
             self._drawn[tensor.name] = array
         return self._store(tensor, array)
@@ -170,6 +174,7 @@ class Bench:
             dtype=self.plan.tensor(write.tensor).dtype,
             tolerant=isinstance(write.source, Computed),
             scale=write.source.scale if isinstance(write.source, Computed) else 0.0,
+            within=write.source.tolerance if isinstance(write.source, Computed) else None,
             residues=(
                 self._residue(write.tensor, self._mask),
                 self._residue(write.tensor, FIRST_POISON),

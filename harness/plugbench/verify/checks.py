@@ -28,6 +28,7 @@ class Verifier:
         """What the variant does when nothing is changed."""
         self.refusal: str | None = None
         """What the variant said of inputs that it must refuse."""
+        self.had_late_inputs = self.tried_a_graph = False
         self._worst = self.usual
         self._bench = bench
         self.switch_to(instance)
@@ -37,16 +38,17 @@ class Verifier:
         self._instance = instance
         instance.bind(self._bench.addresses, self._bench.workspace.address)
 
-    def verify(self) -> None:
+    def verify(self, *, late_inputs: bool = True, repeats: int = 0) -> None:
         """Raises VariantError if the variant reports a failure."""
         if self._bench.plan.invalid:
             self._expect_refusal()
             return
         self._establish()
+        self._repeat(repeats)
         device = self._bench.device
         if not isinstance(device, Gpu):
             return
-        for check in (self._with_late_inputs, self._in_a_graph):
+        for check in [self._with_late_inputs] * late_inputs + [self._in_a_graph]:
             # Work that is unsteady, or on another stream, would fail the next check for that alone.
             if any(f.kind in ("nondeterministic", "stream-order") for f in self.findings):
                 return
@@ -141,6 +143,17 @@ class Verifier:
         self._instance.enqueue()
         return self._bench.look(remember=remember)
 
+    def _repeat(self, count: int) -> None:
+        for number in range(4, 4 + count):
+            if any(finding.kind == "nondeterministic" for finding in self.findings):
+                return
+            look = self._launch(SECOND_POISON)
+            self._require_same(look, "nondeterministic", f"in launch {number} on the same inputs")
+            guards, modified = self.usual.guards, self.usual.modified  # each is reported once
+            self.usual = replace(
+                self.usual, guards={**look.guards, **guards}, modified={**look.modified, **modified}
+            )
+
     def _with_late_inputs(self, gpu: Gpu) -> None:
         # A gate that timed out may have let the inputs through in time, so try once more.
         for _ in range(2):
@@ -151,6 +164,7 @@ class Verifier:
                 gpu.let_other_streams_run()
             look = self._bench.look()
             if not gate.timed_out:
+                self.had_late_inputs = True
                 break
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self._require_same(look, "stream-order", "when the inputs arrive late", cause)
@@ -158,6 +172,7 @@ class Verifier:
     def _in_a_graph(self, gpu: Gpu) -> None:
         if not self._instance.is_capturable:
             return
+        self.tried_a_graph = True
         self._bench.load("decoy")
         gpu.synchronize()
         try:
