@@ -17,9 +17,9 @@ from commands import plugbench as run_plugbench
 
 PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
-    "__main__ cli asv_glue doctor",
+    "__main__ api cli asv_glue doctor",
     "report",
-    "diagnose profile",
+    "checking diagnose profile",
     "runner worker store provenance checkout compare",
     "pipeline fence judging",
     "verify measure",
@@ -35,6 +35,8 @@ def test_imports_point_down_only():
     upward = []
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if path == PACKAGE / "__init__.py":
+            continue  # it offers the top layer's names, and imports that on their first use
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("plugbench"):
                 names = node.module.split(".")[1:2] or [alias.name for alias in node.names]

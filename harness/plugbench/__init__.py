@@ -1,6 +1,15 @@
 """Benchmarks for TensorRT plugins that check every byte before they report a speed."""
 
+import importlib
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from plugbench.errors import ReferenceFailed, UsageError
+
+if TYPE_CHECKING:
+    from plugbench.api import Input, Plugin, Report, check
+
+__all__ = ["Input", "Plugin", "ReferenceFailed", "Report", "UsageError", "check", "include_dir"]
 
 
 def include_dir() -> Path:
@@ -8,3 +17,12 @@ def include_dir() -> Path:
     # An editable install keeps them in a second folder of the package.
     folders = [Path(folder, "include") for folder in __path__]
     return next((folder for folder in folders if folder.is_dir()), folders[0])
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """On first use, so that a worker does not load all that is above it."""
+        if name not in __all__:
+            raise AttributeError(f"module 'plugbench' has no attribute {name!r}")
+        return getattr(importlib.import_module("plugbench.api"), name)

@@ -9,7 +9,9 @@ from pathlib import Path
 from plugbench.device import abi
 from plugbench.errors import UsageError
 
-_CODE_FOLDERS = ("harness", "plugin_src", "benchmarks")
+CHECKS_FOLDER = "checks"
+
+_CODE_FOLDERS = ("harness", "plugin_src", "benchmarks", CHECKS_FOLDER)
 _NATIVE_SUFFIXES = (".cmake", ".cpp", ".cu", ".cuh", ".h", ".txt")
 
 
@@ -54,13 +56,32 @@ def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
         return []
 
 
+def project_containing(folder: Path) -> Path | None:
+    """The folder that `plugbench init` set up, if this is in one."""
+    root = next(
+        (one for one in (folder, *folder.parents) if (one / "asv.conf.json").exists()), None
+    )
+    return root if root and any((root / CHECKS_FOLDER).glob("*.toml")) else None
+
+
 @dataclass(frozen=True)
 class Checkout:
     root: Path
+    is_users: bool = False
+    """Whether it holds a user's checks, and not plugbench itself."""
 
     @classmethod
     def containing(cls, folder: Path) -> "Checkout":
-        """The plugbench checkout that the folder is in, or UsageError."""
+        """The plugbench checkout that the folder is in, or the user's project; or UsageError."""
+        if root := project_containing(folder):
+            try:
+                cls(root).head()
+            except UsageError as error:
+                raise UsageError(
+                    f"{root} is not in a git repository with a commit ({error}), and results are "
+                    "saved by commit. Commit it, or use `plugbench run`, which needs none."
+                ) from error
+            return cls(root, is_users=True)
         try:
             checkout = cls(Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
             checkout.head()
@@ -79,12 +100,14 @@ class Checkout:
     def uncommitted(self) -> list[str]:
         """Changed files outside results/, and new files among the code."""
         status = ("status", "--porcelain", "--no-renames")
-        changed = _git(self.root, *status, "--untracked-files=no", "--", ".", ":(exclude)results")
+        changed = _git(self.root, *status, "--untracked-files=no", "--", ":/", ":(exclude)results")
         new = _git(self.root, *status, "--untracked-files=all", "--", *_CODE_FOLDERS)
         return sorted({line[3:] for line in (changed + new).splitlines()})
 
     def install_differences(self) -> list[str]:
         """The parts of the running install that were not made from this checkout's files."""
+        if self.is_users:
+            return []
         installed = _python_sources(Path(__file__).parent)
         own = _python_sources(self.root / "harness" / "plugbench")
         names = sorted(str(n) for n in {*installed, *own} if installed.get(n) != own.get(n))

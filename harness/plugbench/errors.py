@@ -36,3 +36,7 @@ class CaptureError(RuntimeError):
 
 class DeviceLost(RuntimeError):
     """A kernel faulted, and the CUDA context cannot be used again."""
+
+
+class ReferenceFailed(UsageError):
+    """A user's reference raised, or returned no array. That says nothing about the op."""

@@ -26,6 +26,7 @@ _START_SECONDS = 120.0
 _CPU_SECONDS_PER_GIB = 20
 _BUILD_SECONDS = 90
 
+_About = TypeVar("_About")
 _Answer = TypeVar("_Answer")
 
 # After these, or any surprise, the process or its stream may be damaged.
@@ -82,7 +83,7 @@ class Runner:
 
     def __init__(self, device: DeviceInfo, settings: Settings | None = None) -> None:
         self.environment = provenance.environment(device)
-        self._device, self._settings = device, settings or Settings()
+        self.device, self.settings = device, settings or Settings()
         self._worker: _Worker | None = None
         self._baselines: dict[Case, Outcome] = {}
         self._fenced: dict[Case, list[Finding] | Outcome | None] = {}
@@ -98,6 +99,16 @@ class Runner:
 
         One from an engine carries what that adds to `direct`, which is timed just after it.
         """
+        own = catalog.own_family(case)
+        outcome = own.run(case, self) if own and own.run else self._of_suite(case)
+        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        environment, peer = self.environment, self.device.peer
+        if peer and catalog.needs_peer(case):
+            is_same = peer.is_gpu and peer.uuid == self.device.uuid
+            environment = replace(environment, peer="the same GPU" if is_same else peer.label)
+        return Result(case=case, outcome=outcome, environment=environment, measured_at=now)
+
+    def _of_suite(self, case: Case) -> Outcome:
         baseline = catalog.baseline_of(case)
         outcome = self._baseline(case) if case == baseline else self._in_worker(case)
         if baseline and "throughput" in outcome.metrics:
@@ -108,17 +119,12 @@ class Runner:
         twin = catalog.direct_twin_of(case)
         if twin and outcome.timings:
             outcome = _with_cost_over(self._in_worker(twin), outcome)
-        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        environment, peer = self.environment, self._device.peer
-        if peer and catalog.needs_peer(case):
-            is_same = peer.is_gpu and peer.uuid == self._device.uuid
-            environment = replace(environment, peer="the same GPU" if is_same else peer.label)
-        return Result(case=case, outcome=outcome, environment=environment, measured_at=now)
+        return outcome
 
     def seconds_allowed(self, case: Case) -> float:
         """Before the case counts as hung. A large one on cpu is slow, and so is a build."""
-        seconds = self._settings.timeout_seconds
-        if self._device.is_gpu:
+        seconds = self.settings.timeout_seconds
+        if self.device.is_gpu:
             return seconds + _BUILD_SECONDS * (setups.of(case.host).host == "engine")
         nbytes = sum(tensor.nbytes for tensor in catalog.plan(case).tensors)
         return seconds + round(_CPU_SECONDS_PER_GIB * nbytes / 2**30)
@@ -127,10 +133,16 @@ class Runner:
         self, work: Callable[[Case, Device, Settings], _Answer], case: Case
     ) -> _Answer | Outcome:
         """Runs a module's function in the worker. If that is lost, the Outcome says how."""
+        answer = self.ask(work, case, self.seconds_allowed(case))
+        return pipeline.lost(case, answer) if isinstance(answer, Finding) else answer
+
+    def ask(
+        self, work: Callable[[_About, Device, Settings], _Answer], about: _About, limit: float
+    ) -> _Answer | Finding:
+        """As `call`, about anything, and with a limit in seconds."""
         worker = self._worker or self._start_worker()
-        limit = self.seconds_allowed(case)
         try:
-            answer: _Answer = worker.ask((work, case), limit)
+            answer: _Answer = worker.ask((work, about), limit)
         except TimeoutError:
             message = f"No answer in {limit:g} s: it hangs, or needs a longer `--timeout`."
             finding = Finding(kind="timeout", message=message)
@@ -141,12 +153,15 @@ class Runner:
             finding = Finding(kind="crash", message=message)
         else:
             return answer
-        self._stop_worker(gently=self._settings.traced and finding.kind != "timeout")
-        return pipeline.lost(case, finding)
+        self._stop_worker(gently=self.settings.traced and finding.kind != "timeout")
+        return finding
 
     def replace_if_tainted(self, outcome: Outcome) -> None:
         if any(finding.kind in _TAINTING_KINDS for finding in outcome.findings):
-            self._stop_worker(gently=self._settings.traced)
+            self.replace_worker()
+
+    def replace_worker(self) -> None:
+        self._stop_worker(gently=self.settings.traced)
 
     def _baseline(self, case: Case) -> Outcome:
         if case not in self._baselines:
@@ -162,7 +177,7 @@ class Runner:
         outcome = self.call(partial(pipeline.run_case, fenced=fenced), case)
         self.replace_if_tainted(outcome)
         if not outcome.as_predicted:
-            self._stop_worker(gently=self._settings.traced)
+            self.replace_worker()
         return outcome
 
     def _behind_fences(self, case: Case) -> list[Finding] | Outcome | None:
@@ -181,10 +196,10 @@ class Runner:
     def _start_worker(self) -> _Worker:
         self._worker = _Worker()
         try:
-            self._worker.ask((self._device, self._settings), _START_SECONDS)
+            self._worker.ask((self.device, self.settings), _START_SECONDS)
         except TimeoutError as error:
             raise UsageError(
-                f"{self._device.name} did not open in {_START_SECONDS:g} s. Check nvidia-smi."
+                f"{self.device.name} did not open in {_START_SECONDS:g} s. Check nvidia-smi."
             ) from error
         except ChildProcessError as error:
             raise HarnessError(f"The worker {error} before its first case.") from error

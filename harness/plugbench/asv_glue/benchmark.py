@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from plugbench.case import Case
+from plugbench.checking import project
+from plugbench.errors import UsageError
 from plugbench.families import catalog
 from plugbench.result import Outcome
 
@@ -21,7 +24,8 @@ def label(case: Case) -> str:
 
 
 def params_of(family: str) -> tuple[list[str]]:
-    return ([label(case) for case in catalog.all_families()[family].cases()],)
+    found = {**catalog.all_families(), **catalog.offered()}[family]
+    return ([label(case) for case in found.cases()],)
 
 
 def _figure(unit: str, *, higher_is_better: bool = False) -> Callable[[_Method], _Method]:
@@ -69,6 +73,20 @@ class Family:
     def _samples(self, case: str, figure: str) -> object:
         timing = self._as_predicted(case).timings.get(figure)
         return {"samples": list(timing.samples), "number": 1} if timing else math.nan
+
+
+def classes_of_checks(benchmark_file: str) -> dict[str, type[Family]]:
+    """A class for each check of the user's repository that the file is in."""
+    module = Path(benchmark_file).absolute()
+    if not project.activate(module.parent):
+        raise UsageError(f"There is no checks/*.toml beside {module.parent}. Add one.")
+    where = f"{module.parent.name}.{module.stem}"
+    return {
+        name: type(
+            name, (Family,), {"params": params_of(name), "version": "1", "__module__": where}
+        )
+        for name in catalog.offered()
+    }
 
 
 class Allocating(Family):

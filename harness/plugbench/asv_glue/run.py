@@ -17,6 +17,7 @@ from asv.repo import NoSuchNameError, get_repo
 from plugbench import store
 from plugbench.asv_glue.measuring import JUST_DISCOVER, measured_by
 from plugbench.asv_glue.staging import staged
+from plugbench.checking import project
 from plugbench.checkout import Checkout
 from plugbench.device import discovery
 from plugbench.errors import HarnessError, UsageError
@@ -33,6 +34,7 @@ def run(conf: Any, **options: Any) -> int:
     """Stands in for asv's Run.run, and returns plugbench's exit status."""
     try:
         checkout = Checkout.containing(Path.cwd())
+        project.activate(Path.cwd())
         head = checkout.head()
         _check_options(conf, options, head)
         devices, notice = discovery.gpus_or_cpu()

@@ -1,11 +1,14 @@
 """The `plugbench` command."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
+from plugbench.checking import project
 from plugbench.cli.cases import list_cases, report, run
+from plugbench.cli.checking import check, init
 from plugbench.cli.examining import diagnose_variant, examine
 from plugbench.cli.profiling import profile
 from plugbench.cli.publishing import publish
@@ -26,7 +29,8 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="plugbench")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Verify TensorRT plugin code byte by byte, and only then time it.
 
     PATTERN is a regular expression, searched in a case's id: family/variant/host/dtype/shape.
@@ -36,13 +40,16 @@ def main() -> None:
     \b
     Examples:
       plugbench doctor
+      plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference identity
       plugbench run 'fp32/1x128x4096'
       plugbench diagnose
       plugbench profile
       asv run && plugbench publish
     """
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if ctx.invoked_subcommand in ("list", "run", "profile"):
+        project.activate(Path.cwd())
 
 
-for _command in (list_cases, run, report, diagnose_variant, profile, publish, examine):
+for _command in (check, init, list_cases, run, report, diagnose_variant, profile, publish, examine):
     main.add_command(_command)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from plugbench.case import Case, Role
 from plugbench.device.base import Device
@@ -10,7 +11,7 @@ from plugbench.device.memory import Memory
 from plugbench.dtypes import DType
 from plugbench.hosts.base import Instance
 from plugbench.plan import Plan
-from plugbench.result import Kind
+from plugbench.result import Kind, Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,8 @@ class Family:
     """What its corrected variant does that the faulty ones do not, in a sentence."""
     create: Callable[[Case, Plan, Device, Memory], Instance | None] = lambda *_: None
     """Makes a variant that is written in Python; None for one that is native."""
+    run: Callable[[Case, Any], Outcome] | None = None
+    """Takes the place of the pipeline for a user's check, and is given the Runner."""
 
     def case(self, variant: str, host: str, dtype: DType, shape: str) -> Case:
         """Any case, offered or not."""

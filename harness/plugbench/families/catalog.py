@@ -15,18 +15,36 @@ from plugbench.families import baseline
 from plugbench.families.base import Family, Prediction
 from plugbench.plan import Plan, Terms
 
+_own: dict[str, Family] = {}
+
+
+def offer(own: Iterable[Family]) -> None:
+    """A user's checks, whose cases are then the only ones."""
+    _own.clear()
+    _own.update({family.name: family for family in own})
+
 
 @functools.cache
 def all_families() -> dict[str, Family]:
+    """The suite's."""
     names = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
     modules = (importlib.import_module(found.name) for found in names)
     found = (module.FAMILY for module in modules if hasattr(module, "FAMILY"))
     return {f.name: f for f in sorted(found, key=lambda f: (f.needs_peer, not f.reported))}
 
 
+def offered() -> dict[str, Family]:
+    return _own or all_families()
+
+
+def own_family(case: Case) -> Family | None:
+    """If the case is of a user's check."""
+    return _own.get(case.family)
+
+
 def all_cases() -> list[Case]:
     """A worker keeps a second device open once it has needed one, so such cases go last."""
-    cases = (case for family in all_families().values() for case in family.cases())
+    cases = (case for family in offered().values() for case in family.cases())
     return sorted(cases, key=needs_peer)
 
 
@@ -50,7 +68,8 @@ def predict(case: Case, given: Plan) -> Prediction:
 
 
 def needs_peer(case: Case) -> bool:
-    return all_families()[case.family].needs_peer or setups.of(case.host).peer_is_current
+    family = own_family(case) or all_families()[case.family]
+    return family.needs_peer or setups.of(case.host).peer_is_current
 
 
 def native_name(case: Case) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from plugbench import provenance, setups
+from plugbench import provenance
 from plugbench.case import Case
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError, UsageError
@@ -27,10 +27,10 @@ def reported_cases(devices: Sequence[DeviceInfo]) -> list[Case]:
     builds = devices[0].is_gpu and provenance.installed_version(*provenance.TENSORRT_PACKAGES)
     return [
         case
-        for family in catalog.all_families().values()
+        for family in catalog.offered().values()
         if family.reported
         for case in catalog.select(list(family.cases()), family.reported)
-        if builds or setups.of(case.host).host != "engine"
+        if builds or not case.host.startswith("engine")
     ]
 
 
@@ -44,7 +44,8 @@ def record(
 ) -> list[Result]:
     """Leaves the report in the folder, which must be empty and private."""
     job = cases, devices, replace(settings, traced=True)
-    (folder / target.JOB).write_bytes(pickle.dumps(job))
+    own = Path.cwd() if cases and catalog.own_family(cases[0]) else None
+    (folder / target.JOB).write_bytes(pickle.dumps((*job, own)))
     said = []
     with nsys.recording([sys.executable, "-m", target.__name__, "."], folder) as lines:
         for _ in (case for device in devices for case in progress(cases, device.label)):

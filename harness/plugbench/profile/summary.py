@@ -27,7 +27,9 @@ def summarise(result: Result, launches: CaseLaunches, nsys: str) -> Trace | None
     cold = _typical(launches.of("time cold") if is_timed else launches.of("verify")[1:3], is_timed)
     if cold is None:
         return None
-    needs = _needs(catalog.plan(result.case), result)
+    needs = [_Need(outcome.bytes_expected, "output")]
+    if not catalog.own_family(result.case):
+        needs = _needs(catalog.plan(result.case), result)
     needed = sum(need.bytes for need in needs)
     share_right = outcome.bytes_correct / max(outcome.bytes_expected, 1)
     has_kernel = any(operation.own and operation.kind == "kernel" for operation in cold.operations)

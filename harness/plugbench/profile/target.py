@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plugbench.case import Case
+from plugbench.checking import project
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError, UsageError
 from plugbench.pipeline import Settings
@@ -25,7 +26,13 @@ def _end_with_input() -> None:
     os._exit(1)
 
 
-def _run(cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Settings) -> list[Result]:
+def _run(
+    cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Settings, own: Path | None
+) -> list[Result]:
+    """`own` is a folder in the repository whose checks the cases are."""
+    if own:
+        os.chdir(own)
+        project.activate(own)
     results = []
     for device in devices:
         with Runner(device, settings) as runner:
@@ -37,6 +44,7 @@ def _run(cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Setting
 
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_input, daemon=True).start()
+    folder = folder.absolute()
     answer: list[Result] | Exception
     try:
         answer = _run(*pickle.loads((folder / JOB).read_bytes()))

@@ -106,3 +106,23 @@ def give_memory(context: trt.IExecutionContext, address: int, nbytes: int) -> No
         context.set_device_memory(address, nbytes)
     else:
         _loose(context).device_memory = address
+
+
+def forbid_reformats(config: trt.IBuilderConfig) -> None:
+    """At a network's inputs and outputs, where this version can."""
+    if hasattr(trt.BuilderFlag, "DIRECT_IO"):
+        config.set_flag(_loose(trt.BuilderFlag).DIRECT_IO)
+
+
+def allow_int8(config: trt.IBuilderConfig, tensors: list[trt.ITensor]) -> None:
+    """In a weakly typed network, with a scale of 1."""
+    config.set_flag(_loose(trt.BuilderFlag).INT8)
+    for tensor in tensors:
+        _loose(tensor).dynamic_range = (-127, 127)
+
+
+def interface_of(plugin: Any) -> str:
+    if not hasattr(plugin, "tensorrt_version"):
+        return "IPluginV3"
+    names = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt")
+    return names[min(int(plugin.tensorrt_version) >> 24 & 0x3F, 3)]

@@ -1,0 +1,119 @@
+"""`plugbench.check`, and the report that it returns."""
+
+import io
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rich.console import Console
+
+from plugbench.checking import asking, running
+from plugbench.checking.inputs import Input
+from plugbench.checking.outcomes import Checked
+from plugbench.checking.request import Plugin
+from plugbench.report import checks, document, junit
+
+__all__ = ["Input", "Plugin", "Report", "check"]
+
+
+class Report(Checked):
+    """`ok`, `findings`, `failures`, `cases` and `suspects`. It prints as a table."""
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True  # pytest then points at the caller
+        if not self.ok:
+            raise AssertionError(f"{checks.summary(self)}\n\n{_as_text(checks.failures(self))}")
+
+    def to_markdown(self) -> str:
+        return document.as_markdown(checks.write_up(self, verbose=True))
+
+    def to_junit(self) -> str:
+        return junit.as_junit(self)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return _as_text(checks.write_up(self))
+
+    def __repr__(self) -> str:
+        return f"<Report of {checks.summary(self)}>"
+
+
+def _as_text(blocks: Iterable[document.Block]) -> str:
+    text = io.StringIO()
+    out = Console(
+        file=text,
+        width=100,
+        markup=False,
+        emoji=False,
+        color_system=None,
+        soft_wrap=True,
+        force_jupyter=False,
+    )
+    document.print_blocks(out, blocks)
+    return text.getvalue().rstrip()
+
+
+def check(
+    op: Plugin | Callable[..., object] | str,
+    examples: Iterable[Sequence[Any]],
+    reference: Callable[..., Any] | str | None = None,
+    device: str | int | None = None,
+    *,
+    rtol: float | Mapping[Any, float] | None = None,
+    atol: float | Mapping[Any, float] | None = None,
+    in_place: bool | Mapping[int, int | str] = False,
+    sizes: Mapping[str, int | Iterable[int]] | None = None,
+    outputs: Sequence[Input | str] = (),
+    only: str | None = None,
+    skip: Iterable[str] = (),
+    host: str | None = None,
+    seed: int = 0,
+    timeout: float = 30.0,
+    max_mib: int | None = None,
+) -> Report:
+    """Verifies an op byte by byte, shrinks what fails, and times what passes. It is no sandbox.
+
+    op: a Plugin; a callable `op(inputs, outputs, stream)` that fills the outputs; or
+        "file.py:function", which runs in a worker as a plugin does.
+    examples: a tuple of inputs each: numpy or torch arrays, Inputs, or text as "x:fp16,fp32:BxH".
+    reference: gives the expected array or tuple of them; or "identity". With None, other types
+        and formats are held against the op's own result in linear fp32.
+    device: "cpu" or a GPU's number. By default a plugin runs on GPU 0 if there is one, and a
+        callable where its examples are.
+    rtol, atol: one number, or one for each dtype.
+    in_place: True if output 0 is input 0; or {output: input}.
+    sizes: values for names in shapes, in place of the edges.
+    outputs: those of a callable with no reference; by default, one like the first input.
+    only: one combination for a plugin, as "fp16.chw2,fp32".
+    skip: any of fences, repeats, late-inputs, graph, reshape, shrinking and timing.
+    host: "plugin" or "engine"; by default "plugin" if plugbench has TensorRT's headers.
+    timeout: the seconds after which a case counts as hung.
+    max_mib: the size of the largest tensor.
+
+    Bad input raises UsageError, a ValueError; an exception in the reference, ReferenceFailed.
+
+    >>> def half_copy(inputs, outputs, stream):
+    ...     outputs[0][:2] = inputs[0][:2]
+    >>> check(half_copy, [("x:fp32:4",)], "identity", "cpu").findings[0].kind
+    'unwritten'
+    """
+    request = asking.request_of(
+        op,
+        examples,
+        reference,
+        rtol=rtol,
+        atol=atol,
+        in_place=in_place,
+        sizes=sizes,
+        outputs=outputs,
+        only=only,
+        skip=skip,
+        host=host,
+        seed=seed,
+        timeout=timeout,
+        max_mib=max_mib,
+    )
+    chosen = asking.device_for(request, device)
+    return Report(**vars(running.run(replace(request, on_gpu=chosen.is_gpu), chosen)))

@@ -1,0 +1,1 @@
+"""`plugbench check`: the suite's verification and timing, for a user's own plugin or callable."""

@@ -1,0 +1,106 @@
+"""A case's input values, what its reference makes of them, and how close is close enough."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plugbench.checking import arrays, elements
+from plugbench.checking.ops import functions
+from plugbench.checking.ops.called import describe
+from plugbench.checking.request import IDENTITY, Function, Request
+from plugbench.checking.sweep import Point
+from plugbench.dtypes import BF16, FP8, FP16, FP32, INT8, DType
+from plugbench.errors import ReferenceFailed, UsageError
+from plugbench.plan import Array
+
+RELATIVE_TOLERANCES = {elements.FP64: 1e-7, FP32: 1e-5, FP16: 4e-3, BF16: 3.2e-2, FP8: 0.125}
+
+_FLOATS, _FLOATS_AS_INT8, _INTEGERS = (-1, 1), (-10, 10), (0, 100)
+_MOST_SAMPLED = 1 << 16
+
+
+def values_of(point: Point, position: int, dtype: DType, seed: int) -> Array:
+    source, shape = point.sources[position], point.shapes[position]
+    if source.array is not None:
+        corner: Any = (*map(slice, shape), ...)
+        return elements.convert(source.array[corner], dtype)
+    if 0 in shape:
+        return np.empty(shape, dtype.numpy)
+    generator = np.random.default_rng([seed % 2**64, zlib.crc32(source.name.encode())])
+    bounds = point.bounds(position)
+    if elements.is_float(point.dtypes[position]):
+        low, high = bounds or (_FLOATS_AS_INT8 if dtype == INT8 else _FLOATS)
+        precision: Any = np.float64 if dtype == elements.FP64 else np.float32
+        drawn: Array = np.asarray(generator.random(shape, precision))
+        drawn *= high - low
+        drawn += low
+        return elements.convert(drawn, dtype)
+    low, high = bounds or ((0, 1) if dtype == elements.BOOL else _INTEGERS)
+    try:
+        if low % 1 or high % 1:
+            raise ValueError("its ends are not whole numbers")
+        return np.asarray(
+            generator.integers(int(low), int(high), shape, dtype.numpy, endpoint=True)
+        )
+    except ValueError as error:
+        raise UsageError(
+            f"The range {low}..{high} does not suit {dtype.name} input '{source.name}': {error}."
+        ) from error
+
+
+def callable_of(request: Request) -> Callable[..., Any] | None:
+    reference = request.reference
+    if isinstance(reference, Function):
+        return functions.load(reference)
+    return (lambda *inputs: inputs) if reference == IDENTITY else reference  # type: ignore[return-value]
+
+
+def results_of(reference: Callable[..., Any], point: Point, values: Sequence[Array]) -> list[Array]:
+    """It gets copies, so that it may change them."""
+    copies = [
+        arrays.copy_for(v, s.torch_device) for v, s in zip(values, point.sources, strict=True)
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            returned = reference(*copies)
+    except (Exception, SystemExit) as error:
+        raise ReferenceFailed(
+            f"The reference, not the op, failed at {point}: it raised {describe(error)}."
+        ) from error
+    results = list(returned) if isinstance(returned, (list, tuple)) else [returned]
+    if not results or not all(
+        arrays.is_array(one) or isinstance(one, (int, float)) for one in results
+    ):
+        raise ReferenceFailed(
+            f"The reference returned {returned!r:.60}. It must return an array, or a tuple of them."
+        )
+    return [arrays.to_numpy(one, "The reference's result") for one in results]
+
+
+def tolerance(
+    request: Request, exact: Array, output: DType, values: Sequence[Array], *, is_move: bool
+) -> tuple[float, float]:
+    """Relative and absolute: those of the coarsest float that the numbers pass through."""
+    own = elements.of_array(exact, "A result")
+    if not elements.is_float(output):
+        is_rounded = (
+            output == INT8 and elements.is_float(own) and bool((exact != np.rint(exact)).any())
+        )
+        return 0.0, float(is_rounded)
+    floats = [output, own, *(elements.of_array(array, "An input") for array in values)]
+    floats = [dtype for dtype in floats if elements.is_float(dtype)]
+    relative = max(request.rtol.get(d, 0.0 if is_move else RELATIVE_TOLERANCES[d]) for d in floats)
+    if given := [request.atol[dtype] for dtype in floats if dtype in request.atol]:
+        return relative, max(given)
+    # A sum that cancels is off by a share of the usual result, not of its own.
+    usual = _usual_size(exact) or max(map(_usual_size, values))
+    return relative, relative and max(relative * usual, elements.smallest_step(output))
+
+
+def _usual_size(array: Array) -> float:
+    """The median of a sample, without zeros, which may be padding, and infinities."""
+    sizes = np.abs(array.flat[:: array.size // _MOST_SAMPLED | 1].astype(np.float64))
+    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+    return float(np.median(sizes)) if sizes.size else 0.0

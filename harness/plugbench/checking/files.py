@@ -1,0 +1,139 @@
+"""A check as a TOML file. Its paths are relative to the file."""
+
+import codecs
+import difflib
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from plugbench.checking.inputs import Input
+from plugbench.checking.ops import functions
+from plugbench.checking.request import Plugin
+from plugbench.errors import UsageError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_TEXT, _NUMBER = (str,), (int, float)
+_OF_PLUGIN: dict[str, tuple[type, ...]] = {
+    "library": _TEXT,
+    "plugin": _TEXT,
+    "version": (str, int),
+    "namespace": _TEXT,
+    "init": _TEXT,
+    "fields": (dict,),
+}
+_KEYS: dict[str, tuple[type, ...]] = {
+    **_OF_PLUGIN,
+    "op": _TEXT,
+    "inputs": (list, str),
+    "outputs": (list, str),
+    "reference": _TEXT,
+    "sizes": (dict,),
+    "rtol": (*_NUMBER, dict),
+    "atol": (*_NUMBER, dict),
+    "in_place": (bool, dict),
+    "only": _TEXT,
+    "skip": (list, str),
+    "host": _TEXT,
+    "device": (str, int),
+    "seed": (int,),
+    "timeout": _NUMBER,
+    "max_mib": (int,),
+}
+_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+_WORDS |= {list: "a list", dict: "a table"}
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Its settings, with every path made absolute."""
+    try:
+        raw = path.read_bytes()
+        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if is_wide else "utf-8-sig")
+        settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}. {functions.nearby(path, '*.toml')}"
+        ) from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 ({error}). Save it as that.") from error
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from error
+    try:
+        return _anchored(_checked(settings), path.absolute().parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def _require_known(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise UsageError(f"Unknown key {key!r}{where}.{hint} The keys are: {', '.join(known)}.")
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    _require_known(settings, _KEYS, "")
+    for key, value in settings.items():
+        if type(value) not in _KEYS[key]:
+            wanted = " or ".join(_WORDS[kind] for kind in _KEYS[key])
+            raise UsageError(f"{key} is {value!r:.60}. Give {wanted}.")
+    if not settings.keys() & {"library", "plugin", "op"}:
+        raise UsageError(
+            'It names nothing to check. Give library and plugin, or op = "file.py:fn".'
+        )
+    return settings
+
+
+def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def anchored(text: str) -> Path:
+        return folder / Path(text).expanduser()
+
+    for key in {"op", "reference"} & settings.keys():
+        if settings[key].rpartition(":")[0].endswith(".py"):
+            settings[key] = str(anchored(settings[key]))
+    if library := settings.get("library"):
+        is_here = "/" in library or library in (path.name for path in folder.iterdir())
+        settings["library"] = str(anchored(library)) if is_here else library
+    if "fields" in settings:
+        settings["fields"] = {
+            n: anchored(v) if is_npy(v) else v for n, v in settings["fields"].items()
+        }
+    for key in {"inputs", "outputs"} & settings.keys():
+        each = [settings[key]] if isinstance(settings[key], str) else settings[key]
+        settings[key] = [_input(one, folder) for one in each]
+    return settings
+
+
+def is_npy(value: object) -> bool:
+    return isinstance(value, str) and value.lower().endswith(".npy")
+
+
+def _input(given: object, folder: Path) -> Input:
+    if isinstance(given, str):
+        return Input.parse(given, folder)
+    if not isinstance(given, dict) or "name" not in given:
+        raise UsageError(f'The input {given!r:.60} has no name. Write "x:fp16:8x64", or a table.')
+    _require_known(given, ("name", "dtype", "shape", "values"), f" in input {given['name']!r}")
+    if is_npy(given.get("values")):
+        given["values"] = folder / Path(given["values"]).expanduser()
+    return Input(**given)
+
+
+def arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For `plugbench.check`, from a file's settings or a command line's."""
+    rest = {key: value for key, value in settings.items() if key not in _OF_PLUGIN}
+    of_plugin = {key: value for key, value in settings.items() if key in _OF_PLUGIN}
+    if "op" in rest and of_plugin:
+        raise UsageError(f"The op is a callable, and {min(of_plugin)} is for a plugin. Drop one.")
+    if "op" not in rest:
+        rest["op"] = Plugin(
+            of_plugin.pop("library", None), of_plugin.pop("plugin", ""), **of_plugin
+        )
+    inputs = tuple(rest.pop("inputs", ()))
+    return {**rest, "examples": [inputs] if inputs else []}

@@ -1,0 +1,158 @@
+"""One input of an example: an array, or the dtypes, shapes and range to draw some from."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from plugbench.checking import arrays, elements, shapes
+from plugbench.checking.shapes import Term, Terms
+from plugbench.dtypes import DType
+from plugbench.errors import UsageError
+from plugbench.plan import Array
+
+FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
+
+Bound = float | Term
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input to draw: `Input("x", ["fp16", "fp32"], "Bx128xH")`."""
+
+    name: str
+    dtype: Any = None
+    """One, or several to sweep."""
+    shape: str | int | Sequence[int | str] | None = None
+    """Names are swept. `8x16/3x5` is two shapes."""
+    values: Any = None
+    """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a .npy file."""
+
+    @classmethod
+    def parse(cls, text: str, folder: Path = Path()) -> "Input":
+        """
+        >>> Input.parse("ids:int32:[B, 8]:0..99")
+        Input(name='ids', dtype='int32', shape='[B, 8]', values='0..99')
+        """
+        name, *rest = (part.strip() for part in text.split(":", 3))
+        if rest and rest[-1].lower().endswith(".npy"):
+            whole = folder / text.partition(":")[2].strip()
+            if os.path.isfile(whole):  # noqa: PTH113, since a name that is too long is no error
+                return cls(name, values=whole)
+            path = folder / rest.pop()
+            return cls(name, *rest, values=path)  # type: ignore[misc]
+        if len(rest) < 2:
+            raise UsageError(f"The input {text!r} is malformed. Write {FORMS}.")
+        return cls(name, *rest)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    """An input once it has been read and found sound."""
+
+    name: str
+    dtypes: tuple[DType, ...]
+    shapes: tuple[Terms, ...]
+    bounds: tuple[Bound, Bound] | None = None
+    array: Array | None = None
+    """A smaller shape takes its leading corner."""
+    file: Path | None = None
+    torch_device: str | None = None
+    expression: str = ""
+    """Names the array in the caller's Python."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Given integers may be indices or lengths, which no other shape or type keeps valid."""
+        return self.array is not None and not elements.is_float(self.dtypes[0])
+
+
+def source_of(given: object, position: int) -> Source:
+    if isinstance(given, str):
+        given = Input.parse(given)
+    elif arrays.is_array(given):
+        given = Input(f"input{position}", values=given)
+    if not isinstance(given, Input):
+        raise UsageError(
+            f"Input {position} is a {type(given).__name__}. Give a numpy or torch array, a "
+            "plugbench.Input, or text such as 'x:fp16:1x128x4096'."
+        )
+    name = given.name
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)) or name == "workspace":
+        raise UsageError(
+            f"{name!r} cannot name an input. Use letters, digits, '_', '.' and '-', and not "
+            "'workspace'."
+        )
+    is_path = isinstance(given.values, os.PathLike)
+    if is_path or (isinstance(given.values, str) and given.values.lower().endswith(".npy")):
+        path = Path(given.values).expanduser()
+        return _of_array(given, arrays.load(path), path)
+    if arrays.is_array(given.values):
+        return _of_array(given, arrays.to_numpy(given.values, f"Input '{name}'"), None)
+    if given.dtype is None or given.shape is None:
+        raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
+    bounds = None if given.values is None else _bounds(given.values, name)
+    return Source(name=name, dtypes=_dtypes(given), shapes=_shapes(given.shape), bounds=bounds)
+
+
+def _dtypes(given: Input) -> tuple[DType, ...]:
+    names = given.dtype.split(",") if isinstance(given.dtype, str) else given.dtype
+    names = names if isinstance(names, (list, tuple)) else [names]
+    if not names:
+        raise UsageError(f"Input '{given.name}' has no dtype. Use one of: {elements.NAMES}.")
+    return tuple(dict.fromkeys(map(elements.named, names)))
+
+
+def _shapes(shape: str | int | Sequence[int | str]) -> tuple[Terms, ...]:
+    return tuple(map(shapes.parse, shape.split("/") if isinstance(shape, str) else [shape]))
+
+
+def _of_array(given: Input, array: Array, file: Path | None) -> Source:
+    own, whole = elements.of_array(array, given.name), shapes.parse(array.shape)
+    source = Source(
+        name=given.name,
+        dtypes=(own,) if given.dtype is None else _dtypes(given),
+        shapes=(whole,) if given.shape is None else _shapes(given.shape),
+        array=array,
+        file=file,
+        torch_device=str(given.values.device) if arrays.is_torch(given.values) else None,
+    )
+    held = f"Input '{given.name}' holds {own.name} {shapes.text_of(array.shape)}"
+    if source.is_fixed:
+        if len(source.dtypes) > 1 or set(source.shapes) != {whole}:
+            raise UsageError(f"{held}, and integers are never swept. Give one dtype and no shape.")
+        if not np.array_equal(elements.convert(array, source.dtypes[0]), array):
+            raise UsageError(f"{held}, with values that {source.dtypes[0].name} cannot hold.")
+    for terms in source.shapes:
+        fits = (not t.symbol and t.plus <= n for t, n in zip(terms, array.shape, strict=False))
+        if len(terms) != array.ndim or not all(fits):
+            raise UsageError(f"{held}. Give that shape, a corner of it, or none.")
+    return source
+
+
+def _bounds(values: object, name: str) -> tuple[Bound, Bound]:
+    ends: Any = values
+    if isinstance(values, str):
+        ends = re.split(r"\.\.|,", values.strip().removeprefix("[").removesuffix("]"))
+    elif isinstance(values, range):
+        ends = (values.start, values.stop - 1)
+    found = [_bound(str(end)) for end in ends] if isinstance(ends, (list, tuple)) else []
+    if len(found) != 2 or found[0] is None or found[1] is None:
+        raise UsageError(
+            f"The values {values!r} of input '{name}' are neither a range nor a .npy file. Write "
+            "a range as -1..1 or 0..N-1; both ends are included."
+        )
+    return found[0], found[1]
+
+
+def _bound(text: str) -> Bound | None:
+    try:
+        number = int(text) if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", text) else float(text)
+    except ValueError:
+        return shapes.term(text)
+    return number if math.isfinite(number) else None

@@ -1,0 +1,243 @@
+"""The launches of one trial. Each public function here is work for a sandbox."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from plugbench import judging, pipeline, ranges
+from plugbench.checking import ops
+from plugbench.checking.ops import creators
+from plugbench.checking.ops.base import PluginSubject, Question, Reshapable, Survey
+from plugbench.checking.request import Plugin, Target
+from plugbench.checking.trial import Trial
+from plugbench.device.base import Device, Gpu
+from plugbench.device.fenced import ALIGNMENT_BYTES, FencedMemory
+from plugbench.device.memory import Memory
+from plugbench.errors import CaptureError, VariantError
+from plugbench.families import baseline
+from plugbench.families.base import Prediction
+from plugbench.hosts.base import Instance
+from plugbench.hosts.direct import DirectInstance
+from plugbench.measure.timer import Timer
+from plugbench.pipeline import Settings
+from plugbench.plan import Array, Plan
+from plugbench.result import Finding, Outcome
+from plugbench.verify.bench import Bench
+from plugbench.verify.checks import Verifier
+
+_NUMPY_ALIGNMENT_BYTES = 16
+_MANY_REPEATS, _FEW_REPEATS = 17, 2
+"""Besides the three launches that every case has."""
+_SMALL_TRAFFIC_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Seen:
+    outcome: Outcome
+    not_run: dict[str, str] = field(default_factory=dict)
+    """Checks, with the reasons."""
+
+
+@dataclass(frozen=True)
+class Fences:
+    trial: Trial
+    in_front: tuple[bool, ...] = (False, True)
+    """One launch for each."""
+    only: str = ""
+    """The buffer to fence: all if it is empty, and none if it names none."""
+
+
+def failure(error: Exception) -> Finding:
+    return Finding(kind="error", message=f"The op failed: {str(error).rstrip('.')}.")
+
+
+def load(target: Target, in_worker: bool, device: Device, settings: Settings) -> None:
+    if in_worker:
+        os.chdir(target.folder)
+    ops.subject_of(target, device)
+
+
+def list_creators(
+    target: Target, _: object, device: Device, settings: Settings
+) -> list[creators.Creator]:
+    assert isinstance(target.op, Plugin)
+    is_engine, nvidias = target.host == "engine", not target.op.library
+    found = creators.listed(target.op, device.native, is_engine, nvidias=nvidias)
+    return [replace(creator, handle=None) for creator in found]
+
+
+def survey(
+    target: Target, question: Question, device: Device, settings: Settings
+) -> Survey | Finding:
+    subject = ops.subject_of(target, device)
+    assert isinstance(subject, PluginSubject)
+    try:
+        return subject.survey(question)
+    except VariantError as error:
+        return failure(error)
+
+
+@contextlib.contextmanager
+def on_a_bench(
+    target: Target, trial: Trial, memory: Memory, seed: int
+) -> Iterator[tuple[Bench, Instance]]:
+    device = memory.device
+    memory.least_overrun_bytes = trial.room_bytes
+
+    def bench_for(own: Trial, instance: Reshapable, memory: Memory) -> Bench:
+        bench = Bench(
+            own.plan(), device, memory, seed=seed, workspace_bytes=instance.workspace_bytes
+        )
+        instance.bind(bench.addresses, bench.workspace.address)
+        return bench
+
+    with contextlib.closing(memory), contextlib.ExitStack() as life:
+        first = trial.before and replace(trial.before, life=trial.life)
+        with ranges.nvtx_range("create"):
+            instance = ops.subject_of(target, device).create(first or trial)
+        life.callback(instance.close)
+        if first:
+            earlier = life.enter_context(contextlib.closing(Memory(device)))
+            earlier.least_overrun_bytes = trial.room_bytes
+            launch_once(bench_for(first, instance, earlier), instance)
+            instance.reshape(trial)
+        yield bench_for(trial, instance, memory), instance
+
+
+def launch_once(bench: Bench, instance: Instance) -> None:
+    bench.load("real")
+    bench.device.synchronize()
+    instance.enqueue()
+    bench.device.synchronize()
+
+
+def survives(target: Target, fences: Fences, device: Device, settings: Settings) -> bool:
+    """Reads past an end take the process down, or its context. CUDA refuses such a copy."""
+    is_numpy = target.host == "callable" and not isinstance(device, Gpu)
+    alignment = _NUMPY_ALIGNMENT_BYTES if is_numpy else ALIGNMENT_BYTES
+    for in_front in fences.in_front:
+        memory = FencedMemory(device, fences.only, in_front=in_front, alignment_bytes=alignment)
+        try:
+            with on_a_bench(target, fences.trial, memory, settings.seed) as (bench, instance):
+                launch_once(bench, instance)
+        except VariantError:
+            return not isinstance(device, Gpu)
+    return True
+
+
+def outputs_of(trial: Trial, bench: Bench) -> list[Array]:
+    stored = (bench.device.download(bench.addresses[t.name], t.nbytes) for t in trial.outputs)
+    return [
+        trial.elements_in(tensor, raw.view(tensor.dtype.numpy))
+        for tensor, raw in zip(trial.outputs, stored, strict=True)
+    ]
+
+
+def results_of(
+    target: Target, trial: Trial, device: Device, settings: Settings
+) -> list[Array] | Finding:
+    """What one launch leaves in the outputs."""
+    try:
+        with on_a_bench(target, trial, Memory(device), settings.seed) as (bench, instance):
+            launch_once(bench, instance)
+            return outputs_of(trial, bench)
+    except VariantError as error:
+        return failure(error)
+
+
+def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> Seen:
+    """Also times it, if nothing is found."""
+    written = sum(tensor.elements * tensor.dtype.itemsize for tensor in trial.outputs)
+    found: list[Finding] = []
+    trial = replace(trial, is_traced=settings.traced)
+    try:
+        with (
+            ranges.nvtx_range(trial.range_name, written, ranges.COLOURS["corrected"]),
+            on_a_bench(target, trial, Memory(device), settings.seed) as (bench, instance),
+        ):
+            instance.is_capturable = "graph" not in trial.skip
+            verifier = Verifier(bench, instance)
+            found = verifier.findings
+            is_small = bench.plan.traffic_bytes <= _SMALL_TRAFFIC_BYTES
+            repeats = (_MANY_REPEATS if is_small else _FEW_REPEATS) * ("repeats" not in trial.skip)
+            with ranges.nvtx_range("verify", written):
+                verifier.verify(late_inputs="late-inputs" not in trial.skip, repeats=repeats)
+            if trial.expected and any(finding.kind == "wrong-values" for finding in found):
+                bench.prepare()
+                device.synchronize()
+                instance.enqueue()
+                device.synchronize()
+                found[:] = [_with_values(one, trial, outputs_of(trial, bench)) for one in found]
+            is_timed = bool(written) and "timing" not in trial.skip
+            outcome = _judge(bench.plan, verifier, instance, device, settings if is_timed else None)
+            return Seen(outcome, dict(_not_run(verifier, device)))
+    except (CaptureError, VariantError) as error:
+        found = [*found, failure(error)]
+    return Seen(
+        Outcome(verdict="faulty", as_predicted=False, findings=tuple(found), bytes_expected=written)
+    )
+
+
+def _judge(
+    plan: Plan, verifier: Verifier, instance: Instance, device: Device, timed: Settings | None
+) -> Outcome:
+    def so_far() -> Outcome:
+        right = Prediction(bytes_correct=plan.bytes_written())
+        outcome = judging.judge(plan, right, verifier.findings, verifier.bytes_correct)
+        return replace(outcome, strips=verifier.strips())
+
+    if verifier.findings or not timed:
+        return so_far()
+    timer = Timer(
+        device, instance.enqueue, plan.traffic_bytes, quick=timed.quick, traced=timed.traced
+    )
+    timings = pipeline.time_verified(plan, verifier, timer, graph=verifier.tried_a_graph)
+    if verifier.findings:
+        return so_far()
+    return judging.with_figures(replace(so_far(), gpu_state=timer.gpu_state()), plan, timings, {})
+
+
+def _not_run(verifier: Verifier, device: Device) -> Iterator[tuple[str, str]]:
+    kinds = {finding.kind for finding in verifier.findings}
+    why = "its results are unsteady already" if kinds & {"nondeterministic", "stream-order"} else ""
+    if not isinstance(device, Gpu):
+        why = "only a GPU has streams and graphs"
+    if not verifier.had_late_inputs and "stream-order" not in kinds:
+        yield "late-inputs", why or "it waits for the stream, so the inputs cannot be held back"
+    if not verifier.tried_a_graph:
+        yield "graph", why
+
+
+def _with_values(finding: Finding, trial: Trial, results: list[Array]) -> Finding:
+    """Adds the first wrong value, and the tolerance that would have passed."""
+    names = [tensor.name for tensor in trial.outputs]
+    if finding.kind != "wrong-values" or finding.tensor not in names:
+        return finding
+    position = names.index(finding.tensor)
+    got, wanted = results[position], trial.expected[position]
+    index = tuple(finding.first_index or ())
+    more = f" There it gave {got[index]}, and {wanted[index]} is expected."
+    if trial.outputs[position].dtype.exponent_bits:
+        with np.errstate(all="ignore"):
+            got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+            same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+            largest = float(np.where(same, 0, np.abs(got - wanted)).max())
+        if math.isfinite(largest) and largest:
+            more += f" It would pass with atol={largest * 1.06:.2g}."
+    return replace(finding, message=finding.message + more)
+
+
+def time_memcpy(_: Target, traffic_bytes: int, device: Device, settings: Settings) -> Outcome:
+    """One flat copy with the same traffic, verified like any case."""
+    plan = baseline.plan_of(traffic_bytes)
+    with (
+        contextlib.closing(Memory(device)) as memory,
+        contextlib.closing(DirectInstance(baseline.NATIVE_NAME, plan, device, memory)) as instance,
+    ):
+        verifier = Verifier(Bench(plan, device, memory, seed=settings.seed), instance)
+        verifier.verify()
+        return _judge(plan, verifier, instance, device, settings)

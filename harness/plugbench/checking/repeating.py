@@ -1,0 +1,148 @@
+"""The command that repeats one case."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from plugbench.checking import shapes
+from plugbench.checking.preparing import Variation
+from plugbench.checking.request import Function, Plugin, Request
+
+
+class _Nameless(Exception):
+    """Only the caller's process has it."""
+
+
+def command(request: Request, variation: Variation, device: str) -> str:
+    options = dict(_options(request, variation, device))
+    try:
+        return shlex.join(["plugbench", "check", *_words(request, variation, options)])
+    except _Nameless:
+        inputs = "".join(f"{text}, " for text in _python_inputs(variation)).rstrip()
+        named = "".join(f", {name}={value!r}" for name, value in options.items())
+        reference = "reference" if request.reference else "None"
+        return f"plugbench.check(op, [({inputs})], {reference}{named})"
+
+
+def _parts(variation: Variation, position: int) -> tuple[str, str, str]:
+    points = [point for point in (variation.after, variation.point) if point]
+    point = variation.point
+    shape = "/".join(shapes.text_of(one.shapes[position]) for one in points)
+    return point.sources[position].name, point.dtypes[position].name, shape
+
+
+def _range(variation: Variation, position: int) -> list[str]:
+    points = [point for point in (variation.after, variation.point) if point]
+    ends = [bounds for point in points if (bounds := point.bounds(position))]
+    return [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
+
+
+def _python_inputs(variation: Variation) -> Iterator[str]:
+    for position, source in enumerate(variation.point.sources):
+        parts = _parts(variation, position)
+        if source.expression:
+            yield f"plugbench.Input({', '.join(map(repr, parts))}, {source.expression})"
+        else:
+            yield repr(_text(variation, position, None))
+
+
+def _text(variation: Variation, position: int, folder: Path | None) -> str:
+    source = variation.point.sources[position]
+    if source.array is not None and not source.file:
+        raise _Nameless
+    values = [_path(source.file, folder)] if source.file else _range(variation, position)
+    return ":".join([*_parts(variation, position), *values])
+
+
+def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
+    """Relative if it is below the folder, so that a report holds no more of a path than it must."""
+    whole = Path(path).absolute()
+    text = str(whole.relative_to(folder) if folder and whole.is_relative_to(folder) else whole)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def _options(request: Request, variation: Variation, device: str) -> Iterator[tuple[str, Any]]:
+    yield "device", device
+    if request.target.host == "engine":
+        yield "host", "engine"
+    if variation.forms:
+        yield "only", ",".join(map(str, variation.forms))
+    for name, given in (("rtol", request.rtol), ("atol", request.atol)):
+        if given:
+            yield name, {dtype.name: value for dtype, value in given.items()}
+    if request.in_place:
+        yield "in_place", dict(request.in_place)
+    if request.outputs:
+        sizes = variation.point.sizes
+        yield (
+            "outputs",
+            [
+                f"{one.name}:{','.join(dtype.name for dtype in one.dtypes)}:"
+                + shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
+                for one in request.outputs
+            ],
+        )
+    if request.skip:
+        yield "skip", sorted(request.skip)
+    if request.seed:
+        yield "seed", request.seed
+    if request.timeout_seconds != Request.timeout_seconds:
+        yield "timeout", request.timeout_seconds
+    if request.max_tensor_bytes or variation.point.nbytes > 1 << 30:
+        yield "max_mib", max(request.max_tensor_bytes or 0, variation.point.nbytes + 2**20) >> 20
+
+
+def _function(function: Any, folder: Path) -> str:
+    if isinstance(function, str):
+        return function
+    if isinstance(function, Function):
+        is_file = function.place.endswith(".py")
+        return f"{_path(function.place, folder) if is_file else function.place}:{function.name}"
+    is_plain = inspect.isfunction(function) and function.__module__ != "__main__"
+    if not is_plain or function.__globals__.get(function.__qualname__) is not function:
+        raise _Nameless
+    if not Path(file := function.__code__.co_filename).is_file():
+        raise _Nameless
+    return f"{_path(file, folder)}:{function.__name__}"
+
+
+def _field(value: Any, folder: Path) -> str:
+    if isinstance(value, os.PathLike):
+        return _path(value, folder)
+    values = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(one, (str, int, float)) for one in values):
+        raise _Nameless
+    return ",".join(map(str, values))
+
+
+def _words(request: Request, variation: Variation, options: dict[str, Any]) -> Iterator[str]:
+    op, folder = request.target.op, request.target.folder
+    if isinstance(op, Plugin):
+        if op.library:
+            yield _path(op.library, folder) if "/" in str(op.library) else str(op.library)
+        named = {
+            "plugin": op.name,
+            "plugin-version": op.version,
+            "namespace": op.namespace,
+            "init": op.init,
+        }
+        yield from (word for n, v in named.items() if v is not None for word in (f"--{n}", str(v)))
+        for name, value in (op.fields or {}).items():
+            yield from ("--field", f"{name}={_field(value, folder)}")
+    else:
+        yield _function(op, folder)
+    for position in range(len(variation.point.sources)):
+        yield from ("--input", _text(variation, position, folder))
+    if request.reference:
+        yield from ("--reference", _function(request.reference, folder))
+    for name, value in options.items():
+        flag = "--output" if name == "outputs" else f"--{name.replace('_', '-')}"
+        each = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+        yield from (
+            word
+            for one in (each if isinstance(each, list) else [each])
+            for word in (flag, str(one))
+        )

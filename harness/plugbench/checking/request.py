@@ -1,0 +1,159 @@
+"""What is to be checked, and how."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from plugbench.checking import elements, shapes
+from plugbench.checking.forms import Form
+from plugbench.checking.inputs import Source
+from plugbench.dtypes import DType
+from plugbench.errors import UsageError
+
+SKIPPABLE = ("fences", "repeats", "late-inputs", "graph", "reshape", "shrinking", "timing")
+IDENTITY = "identity"
+
+Host = Literal["plugin", "engine", "callable"]
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A TensorRT plugin, V2 or V3, by its creator's name."""
+
+    library: str | os.PathLike[str] | None
+    """A shared library, or a Python file that registers it; None if it is in the registry."""
+    name: str
+    _: KW_ONLY
+    version: str | int | None = None
+    """This and the namespace are needed only to choose among creators of one name."""
+    namespace: str | None = None
+    init: str | None = None
+    """A function of the library to call first, with a logger and the namespace."""
+    fields: Mapping[str, Any] | None = None
+    """Numbers, lists, arrays, text or bytes. Each is given the type that the creator declares."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A callable that any process can find."""
+
+    place: str
+    """A Python file's absolute path, or a module's name."""
+    name: str
+
+
+Op = Plugin | Function | Callable[..., object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What a worker needs to find the op."""
+
+    op: Op
+    host: Host
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.op, (Plugin, Function)):
+            return self.op.name
+        return getattr(self.op, "__name__", type(self.op).__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    target: Target
+    examples: tuple[tuple[Source, ...], ...]
+    reference: Function | Callable[..., Any] | Literal["identity"] | None
+    outputs: tuple[Source, ...] = ()
+    """Of a callable that has no reference."""
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    rtol: Mapping[DType, float] = field(default_factory=dict)
+    atol: Mapping[DType, float] = field(default_factory=dict)
+    in_place: Mapping[int, int] = field(default_factory=dict)
+    """From an output's position to that of the input whose memory it is."""
+    only: tuple[Form, ...] | None = None
+    skip: frozenset[str] = frozenset()
+    seed: int = 0
+    timeout_seconds: float = 30.0
+    max_tensor_bytes: int | None = None
+    on_gpu: bool = False
+
+    @property
+    def moves_noise(self) -> bool:
+        """Whether a case can do without arrays on the host, so that its size costs little."""
+        sources = [source for example in self.examples for source in example]
+        is_drawn = not any(
+            one.array is not None or one.bounds or elements.BOOL in one.dtypes for one in sources
+        )
+        is_exact = not (self.in_place or self.rtol or self.atol)
+        return self.reference == IDENTITY and is_drawn and is_exact
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def number(name: str, value: Any, example: str, *, whole: bool = False, least: float = 0) -> Any:
+    try:
+        found = int(str(value)) if whole else float(value)
+    except (TypeError, ValueError, OverflowError):
+        found = math.nan
+    if isinstance(value, bool) or not least <= found < 1e30:
+        kind = "a whole number" if whole else "a number"
+        raise UsageError(f"{name} is {value!r}. Give {kind} from {least:g} up, such as {example}.")
+    return found
+
+
+def tolerances(name: str, given: Any) -> dict[DType, float]:
+    """From one number for every float type, or from a mapping by dtype."""
+    if not isinstance(given, Mapping):
+        given = {} if given is None else dict.fromkeys(elements.FLOATS, given)
+    found = {elements.named(key): number(name, value, "1e-3") for key, value in given.items()}
+    if exact := [dtype.name for dtype in found if not elements.is_float(dtype)]:
+        raise UsageError(f"{name} names {exact[0]}, but integers are compared exactly. Drop it.")
+    return found
+
+
+def sizes_of(given: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
+    found = {}
+    for name, values in given.items():
+        if isinstance(values, range) and len(values) > 10**6:
+            raise UsageError(f"The size {name} has {len(values):,} values. Give fewer.")
+        each = [number(f"A value of {name}", v, "8", whole=True) for v in _listed(values)]
+        if not each or shapes.term(str(name)) != shapes.Term(symbol=name):
+            raise UsageError(f"The size {name!r} needs a capital name and values, as in B=1,8.")
+        found[name] = tuple(dict.fromkeys(each))
+    return found
+
+
+def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
+    """From True, which stands for output 0 in input 0, or a mapping to positions or names."""
+    if not isinstance(given, Mapping):
+        if given not in (None, True, False):
+            raise UsageError(f"in_place is {given!r}. Give True, or {{output: input}}.")
+        given = {0: 0} if given else {}
+    found = {}
+    for output, source in given.items():
+        known = [*names, *map(str, range(len(names)))]
+        if str(source) not in known:
+            raise UsageError(f"in_place names the input {source!r}. Use one of: {' '.join(known)}.")
+        position = number("An output of in_place", output, "0", whole=True)
+        found[position] = known.index(str(source)) % len(names)
+    if len(set(found.values())) < len(found):
+        raise UsageError("in_place puts two outputs in one input. Give each its own.")
+    return found
+
+
+def skipped(given: Any) -> frozenset[str]:
+    names = [str(name).lower() for one in _listed(given or ()) for name in _listed(one)]
+    if unknown := [name for name in names if name not in SKIPPABLE]:
+        raise UsageError(f"{unknown[0]!r} cannot be skipped. Use any of: {' '.join(SKIPPABLE)}.")
+    return frozenset(names)

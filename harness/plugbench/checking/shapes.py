@@ -1,0 +1,79 @@
+"""Shapes as people type them, with or without symbols."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from plugbench.device.abi import MAX_RANK
+from plugbench.errors import UsageError
+
+SYMBOL = r"[A-WYZ][A-Za-z0-9_]*"
+_TERM = re.compile(rf"(?:([0-9]{{1,18}})\*)?({SYMBOL})([+-][0-9]{{1,18}})?")
+_HOW = (
+    "Write it as 1x128x4096, 1,128,4096 or [1, 128, 4096]. A size to sweep is a name that starts "
+    "with a capital other than X, as in Bx128x8*H."
+)
+
+Shape = tuple[int, ...]
+
+
+class Term(NamedTuple):
+    """`factor * symbol + plus`."""
+
+    plus: int = 0
+    symbol: str = ""
+    factor: int = 1
+
+    def at(self, sizes: Mapping[str, int]) -> int:
+        return self.plus + (self.factor * sizes[self.symbol] if self.symbol else 0)
+
+
+Terms = tuple[Term, ...]
+
+
+def term(text: str) -> Term | None:
+    """
+    >>> term("128"), term("2 * N - 1"), term("12 8")
+    (Term(plus=128, symbol='', factor=1), Term(plus=-1, symbol='N', factor=2), None)
+    """
+    text = re.sub(r"\s*([*+-])\s*", r"\1", text.strip())
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return Term(int(text))
+    found = _TERM.fullmatch(text)
+    return Term(int(found[3] or 0), found[2], int(found[1] or 1)) if found else None
+
+
+def parse(shape: str | int | Sequence[int | str]) -> Terms:
+    """
+    >>> parse("1x128x4096") == parse("1,128,4096") == parse("[1, 128, 4096]")
+    True
+    """
+    if isinstance(shape, str):
+        parts = _split(shape)
+    else:
+        parts = [str(part) for part in (shape if isinstance(shape, Sequence) else [shape])]
+    terms = [term(part) for part in parts]
+    if None in terms:
+        part = parts[terms.index(None)].strip()
+        what = f"{part!r} is not a size" if part else "a size is missing"
+        raise UsageError(f"The shape {shape!r} is malformed: {what}. {_HOW}")
+    if len(terms) > MAX_RANK:
+        raise UsageError(f"The shape {shape!r} has {len(terms)} axes. Give at most {MAX_RANK}.")
+    return tuple(one for one in terms if one is not None)
+
+
+def _split(text: str) -> list[str]:
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip().removesuffix(",")
+        if not text:
+            return []
+    return text.split(",") if "," in text else re.split("[xX×]", text)
+
+
+def text_of(shape: Shape) -> str:
+    """
+    >>> text_of((1, 128, 4096)), text_of(())
+    ('1x128x4096', '[]')
+    """
+    return "x".join(map(str, shape)) or "[]"

@@ -1,0 +1,124 @@
+"""Finds the smallest shape at which a fault still shows."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from plugbench.checking import elements
+from plugbench.checking.examining import Examiner
+from plugbench.checking.outcomes import CHECKS, Examined
+from plugbench.checking.request import IDENTITY, Request
+from plugbench.checking.shapes import Term
+from plugbench.checking.sweep import Point
+from plugbench.errors import UsageError
+
+SECONDS = 20
+"""For one failure. A case that has begun is finished."""
+
+_SMALL_SIZES = (1, 2, 3)
+"""Tried in turn, since a fault at odd sizes defeats bisection."""
+
+
+def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examined, bool]:
+    """Also says whether it got to the end."""
+    kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
+    needless = [
+        name for name in ("repeats", "late-inputs", "graph") if kind not in CHECKS[name].kinds
+    ]
+    skip = dict.fromkeys(["timing", *needless], "it is not needed to show this fault")
+
+    def shows(role: str, point: Point) -> bool:
+        nonlocal best
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        try:
+            variation = replace(best.variation, **{role: point})  # type: ignore[arg-type]
+            tried = examiner.examine(variation, skip, explain=kind == "state-lost")
+        except UsageError:  # the reference does not take this shape
+            return False
+        if is_shown := any(finding.kind == kind for finding in tried.findings):
+            best = tried
+        return is_shown
+
+    try:
+        for role in ("point", "after"):
+            for is_tied in _ways(request, case.variation.point):
+                if point := getattr(best.variation, role):
+                    _descend(_named(point, is_tied), request, lambda p, r=role: shows(r, p))  # type: ignore[misc]
+    except TimeoutError:
+        return best, False
+    return best, True
+
+
+def _ways(request: Request, point: Point) -> Iterator[bool | None]:
+    """Axes of one size shrink together; and then alone, if a reference can say which must agree."""
+    if request.outputs:
+        yield None  # only symbols reach the outputs' shapes
+        return
+    yield True
+    if len(point.sources) == 1 or request.reference not in (None, IDENTITY):
+        yield False
+
+
+def _named(point: Point, is_tied: bool | None) -> Point:
+    """Gives each plain size a symbol. Axes of given integers, and those tied to them, get none."""
+    if is_tied is None:
+        return point
+    kept = {
+        n for s, shape in zip(point.sources, point.shapes, strict=True) if s.is_fixed for n in shape
+    }
+    sizes, terms = dict(point.sizes), []
+    for position, (source, own) in enumerate(zip(point.sources, point.terms, strict=True)):
+        named = []
+        for axis, term in enumerate(own):
+            size, is_ours = term.at(point.sizes), term.symbol.startswith("#")
+            if (term.symbol and not is_ours) or source.is_fixed or (is_tied and size in kept):
+                named.append(Term(size) if is_ours else term)
+                continue
+            symbol = f"#{size}" if is_tied else f"#{position}.{axis}"
+            sizes[symbol] = size
+            named.append(Term(symbol=symbol))
+        terms.append(tuple(named))
+    used = {term.symbol for own in terms for term in own}
+    return replace(point, terms=tuple(terms), sizes={n: v for n, v in sizes.items() if n in used})
+
+
+def _least_for_indices(request: Request, point: Point) -> int:
+    """With no reference to refuse less, an axis that the integers could index stays that long."""
+    if request.reference not in (None, IDENTITY):
+        return 1
+    most = 0
+    for position, source in enumerate(point.sources):
+        if source.is_fixed and source.array is not None and source.array.size:
+            most = max(most, int(source.array.max()))
+        elif source.bounds and not elements.is_float(point.dtypes[position]):
+            most = max(most, 0 if isinstance(source.bounds[1], Term) else int(source.bounds[1]))
+    return most + 1
+
+
+def _descend(point: Point, request: Request, shows: Callable[[Point], bool]) -> None:
+    least = _least_for_indices(request, point)
+
+    def floor(size: int) -> int:
+        return min(size, 1) if size < least else least
+
+    def attempt(**sizes: int) -> bool:
+        nonlocal point
+        smaller = replace(point, sizes={**point.sizes, **sizes})
+        if smaller.shapes == point.shapes or not smaller.is_valid or not shows(smaller):
+            return False
+        point = smaller
+        return True
+
+    if attempt(**{name: floor(size) for name, size in point.sizes.items()}):
+        return
+    for name in point.sizes:
+        low = floor(point.sizes[name]) - 1
+        for size in (low + step for step in _SMALL_SIZES):
+            if size >= point.sizes[name] or attempt(**{name: size}):
+                break
+        low += len(_SMALL_SIZES)
+        while point.sizes[name] - low > 1:
+            middle = (point.sizes[name] + low) // 2
+            if not attempt(**{name: middle}):
+                low = middle

@@ -1,0 +1,175 @@
+"""Expands examples into points: dtypes and shapes, with the edges where plugins break."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from plugbench.checking import shapes
+from plugbench.checking.inputs import Source
+from plugbench.checking.request import Request
+from plugbench.checking.shapes import Shape, Term, Terms
+from plugbench.dtypes import DType
+from plugbench.errors import UsageError
+from plugbench.units import format_bytes
+
+MOST_CASES = 2000
+MOST_TENSOR_BYTES = 1 << 30
+MOST_EDGE_BYTES = 32 << 20
+_TENSORS_IN_A_SWEEP = 64
+"""The inputs of all cases together may be this many times the limit of one tensor."""
+
+ODD, PAST_THREADS = "odd", "past 2²¹ elements"
+PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
+
+_EVEN = (4, 8, 2, 6)
+_ODD = (3, 5, 7, 11, 13)
+_LIMITS = {"a block": 1025, "a grid": 65537}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Point:
+    """One dtype and one shape for each input."""
+
+    example: int
+    sources: tuple[Source, ...]
+    dtypes: tuple[DType, ...]
+    terms: tuple[Terms, ...]
+    sizes: Mapping[str, int]
+    edge: str | None = None
+    """Why the sweep added it; None for one that was asked for, or the usual one."""
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(tuple(term.at(self.sizes) for term in own) for own in self.terms)
+
+    @property
+    def elements(self) -> int:
+        counts = [math.prod(shape) for shape in self.shapes]
+        return max(counts)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the largest input."""
+        return max(math.prod(s) * d.itemsize for s, d in zip(self.shapes, self.dtypes, strict=True))
+
+    def bounds(self, position: int) -> tuple[float, float] | None:
+        if not (ends := self.sources[position].bounds):
+            return None
+        low, high = (end.at(self.sizes) if isinstance(end, Term) else end for end in ends)
+        return low, high
+
+    @property
+    def is_valid(self) -> bool:
+        """Not if a size is negative, or there are indices to draw into an empty axis."""
+        for position, shape in enumerate(self.shapes):
+            low, high = self.bounds(position) or (0, 0)
+            if min(shape, default=0) < 0 or (low > high and math.prod(shape)):
+                return False
+        return True
+
+    def __str__(self) -> str:
+        return ", ".join(map(shapes.text_of, self.shapes))
+
+
+def points(request: Request) -> list[Point]:
+    """Raises UsageError for a sweep that is past a limit, before any memory is taken."""
+    found: list[Point] = []
+    for number, sources in enumerate(request.examples):
+        for point in _of_example(request, number, sources):
+            found.append(point)
+            require_few(len(found))
+    if unused := set(request.sizes).difference(*(point.sizes for point in found)):
+        raise UsageError(f"No shape has the size {min(unused)}. Use it in one, or drop it.")
+    limit = request.max_tensor_bytes or MOST_TENSOR_BYTES
+    for point in found:
+        if not point.edge and point.nbytes > limit:
+            raise UsageError(
+                f"An input of {point} has {format_bytes(point.nbytes)}, over the limit of "
+                f"{format_bytes(limit)}. Use a smaller shape, or raise --max-mib (max_mib)."
+            )
+        if not point.edge and not point.is_valid:
+            raise UsageError(f"At {point}, a size is negative or a range is empty. Correct it.")
+    require_light(request, sum(point.nbytes for point in found if not point.edge))
+    return [point for point in found if point.is_valid]
+
+
+def require_few(cases: int) -> None:
+    if cases > MOST_CASES:
+        raise UsageError(
+            f"The sweep has more than the limit of {MOST_CASES:,} cases. Give fewer dtypes, "
+            "shapes or sizes, or split it into several checks."
+        )
+
+
+def require_light(request: Request, nbytes: int) -> None:
+    limit = _TENSORS_IN_A_SWEEP * max(request.max_tensor_bytes or 0, MOST_TENSOR_BYTES)
+    if nbytes > limit:
+        raise UsageError(
+            f"The sweep's inputs have {format_bytes(nbytes)} together, over the limit of "
+            f"{format_bytes(limit)}. Give fewer or smaller shapes, or raise --max-mib (max_mib)."
+        )
+
+
+def why_left_out(request: Request, point: Point) -> str | None:
+    if not point.edge or point.nbytes <= (request.max_tensor_bytes or MOST_EDGE_BYTES):
+        return None
+    is_cheap = request.on_gpu and request.moves_noise and not request.max_tensor_bytes
+    if point.edge == PAST_BYTES and is_cheap:
+        return None
+    return f"it needs --max-mib {math.ceil(point.nbytes / 2**20)}"
+
+
+def _of_example(request: Request, number: int, sources: Sequence[Source]) -> Iterator[Point]:
+    counts = {len(source.shapes) for source in sources} - {1}
+    if len(counts) > 1:
+        raise UsageError("The inputs list different numbers of shapes. Give each one, or as many.")
+    lists = list(dict.fromkeys(source.dtypes for source in sources))  # equal lists vary together
+    for turn in range(max(counts, default=1)):
+        terms = tuple(source.shapes[turn % len(source.shapes)] for source in sources)
+        names = list(dict.fromkeys(term.symbol for own in terms for term in own if term.symbol))
+        for end in (end for source in sources for end in source.bounds or ()):
+            if isinstance(end, Term) and end.symbol and end.symbol not in names:
+                raise UsageError(f"A range ends at {end.symbol}, which is in no shape. Add it.")
+        listed = {name: request.sizes[name] for name in names if name in request.sizes}
+        for chosen in itertools.product(*lists):
+            dtypes = tuple(chosen[lists.index(source.dtypes)] for source in sources)
+            for values in itertools.product(*listed.values()):
+                sizes = dict(zip(listed, values, strict=True))
+                base = Point(
+                    example=number, sources=tuple(sources), dtypes=dtypes, terms=terms, sizes=sizes
+                )
+                unique: dict[tuple[Shape, ...], Point] = {}
+                for point in _with_edges(base, [name for name in names if name not in listed]):
+                    unique.setdefault(point.shapes, point)
+                yield from unique.values()
+
+
+def _with_edges(base: Point, free: Sequence[str]) -> Iterator[Point]:
+    def at(edge: str | None, values: Sequence[int], **more: int) -> Point:
+        sizes = dict(zip(free, itertools.cycle(values)))
+        return replace(base, edge=edge, sizes={**base.sizes, **sizes, **more})
+
+    def just_past(edge: str, limit: int, measure: Callable[[Point], int]) -> Point:
+        def grown(size: int) -> Point:
+            return at(edge, _ODD, **{free[-1]: size})
+
+        return grown(bisect.bisect(range(limit + 1), limit, key=lambda n: measure(grown(n))))
+
+    if not free:
+        yield base
+        return
+    # Rows of 256 end right at a fence, whatever their dtype.
+    usual = (at(None, _EVEN, **{free[-1]: 256}), at(None, _EVEN), at(None, [1]))
+    yield next((point for point in usual if point.nbytes <= MOST_EDGE_BYTES), usual[-1])
+    yield at("one", [1])
+    yield at(ODD, _ODD)
+    for name in free:
+        yield at(f"empty in {name}", _ODD, **{name: 0})
+    for (limit, size), name in itertools.product(_LIMITS.items(), free):
+        wide, narrow = (at(f"past {limit} in {name}", rest, **{name: size}) for rest in (_ODD, [1]))
+        yield wide if wide.nbytes <= MOST_EDGE_BYTES // 8 else narrow
+    yield just_past(PAST_THREADS, 2**21, lambda point: point.elements)
+    yield just_past(PAST_BYTES, 2**31, lambda point: point.nbytes)
+    yield just_past(PAST_ELEMENTS, 2**31, lambda point: point.elements)
