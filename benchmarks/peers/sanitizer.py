@@ -24,7 +24,7 @@ _MOST_MIB = {"memcheck": 320, "initcheck": 64, "racecheck": 64, "synccheck": 64}
 """Of a case's tensors together; the tools are slow."""
 
 
-class _Exact(MeteredMemory):
+class ExactMemory(MeteredMemory):
     """A guard band would hide an overrun from the sanitizer."""
 
     def guarded(
@@ -43,7 +43,7 @@ def _launch_each(ordinal: str, pattern: str, most_mib: str) -> None:
         if plan.invalid or sum(tensor.nbytes for tensor in plan.tensors) > int(most_mib) * MIB:
             continue
         with (
-            contextlib.closing(_Exact(device)) as memory,
+            contextlib.closing(ExactMemory(device)) as memory,
             contextlib.closing(pipeline.create(case, plan, device, memory)) as instance,
         ):
             bench = Bench(plan, device, memory, seed=0, workspace_bytes=instance.workspace_bytes)

@@ -34,7 +34,10 @@ PARTS = (
     "seeds.engines",
     "sanitizer",
     "attention_crash",
+    "own_ops",
+    "own_ops.speed",
 )
+_ALSO_ON_CPU = ("dashboard", "own_ops", "own_ops.speed")
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:
@@ -54,8 +57,10 @@ def _save(root: Path, environment: Environment, part: str, figures: list[Figure]
 
 def _run(parts: tuple[str, ...], device: str) -> bool:
     gpu = discovery.select(device)[0]
-    if not gpu.is_gpu and set(parts) != {"dashboard"}:
-        raise UsageError("All parts but `dashboard` are for a GPU. Give its number with --device.")
+    if not gpu.is_gpu and not set(parts) <= set(_ALSO_ON_CPU):
+        raise UsageError(
+            f"Only {', '.join(_ALSO_ON_CPU)} run on cpu. Give --device a GPU's number."
+        )
     checkout, environment = Checkout.containing(Path.cwd()), provenance.environment(gpu)
     out, all_met = tables.console(), True
     out.print(tables.describe(environment))

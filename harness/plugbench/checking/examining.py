@@ -42,6 +42,7 @@ class Examiner:
         self._request, self._sandbox = request, sandbox
         self._memcpy: dict[float, Metric | None] = {}
         self._sound: dict[object, bool] = {}
+        self._not_lost_state: set[object] = set()
 
     def examine(
         self,
@@ -151,7 +152,14 @@ class Examiner:
                     message = (
                         f"{label}: accessed {where}; a launch fails with unmapped pages there."
                     )
-                    return [Finding(kind="out-of-bounds", message=message, tensor=name)], True
+                    return [
+                        Finding(
+                            kind="out-of-bounds",
+                            message=message,
+                            cause="buffer-sizing",
+                            tensor=name,
+                        )
+                    ], True
         return [], True
 
     def _lost_state(self, trial: Trial, seen: Seen) -> Seen | None:
@@ -159,13 +167,19 @@ class Examiner:
         symptom = in_order(seen.outcome.findings)[0]
         if self._request.target.host != "plugin" or symptom.kind not in _OF_LOST_STATE:
             return None
-        quick = replace(with_room(trial), skip=frozenset({"timing", "late-inputs", "graph"}))
+        quick = replace(
+            with_room(trial), skip=frozenset({"timing", "repeats", "late-inputs", "graph"})
+        )
 
         def is_right(one: Trial) -> bool:
             return not self._verify(one, risky=True).outcome.findings
 
-        if not is_right(replace(quick, life="created")) or is_right(quick):
+        key = symptom.kind, *(tensor.type_and_format for tensor in trial.tensors)
+        if key in self._not_lost_state or not is_right(replace(quick, life="created")):
+            self._not_lost_state.add(key)
             return None
+        if is_right(quick):
+            return None  # it comes and goes
         step = (
             "serialized and created again" if is_right(replace(quick, life="cloned")) else "cloned"
         )

@@ -1,15 +1,12 @@
 """The launches of one trial. Each public function here is work for a sandbox."""
 
 import contextlib
-import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from plugbench import judging, pipeline, ranges
-from plugbench.checking import ops
+from plugbench.checking import mismatches, ops
 from plugbench.checking.ops import creators
 from plugbench.checking.ops.base import PluginSubject, Question, Reshapable, Survey
 from plugbench.checking.request import Plugin, Target
@@ -26,13 +23,13 @@ from plugbench.measure.timer import Timer
 from plugbench.pipeline import Settings
 from plugbench.plan import Array, Plan
 from plugbench.result import Finding, Outcome
-from plugbench.verify.bench import Bench
+from plugbench.verify.bench import Bench, Draw
 from plugbench.verify.checks import Verifier
 
 _NUMPY_ALIGNMENT_BYTES = 16
 _MANY_REPEATS, _FEW_REPEATS = 17, 2
 """Besides the three launches that every case has."""
-_SMALL_TRAFFIC_BYTES = 8 << 20
+_SMALL_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -108,8 +105,9 @@ def on_a_bench(
         yield bench_for(trial, instance, memory), instance
 
 
-def launch_once(bench: Bench, instance: Instance) -> None:
-    bench.load("real")
+def launch_once(bench: Bench, instance: Instance, draw: Draw = "decoy") -> None:
+    """On decoys unless its result counts, so that an op that keeps a result keeps a wrong one."""
+    bench.load(draw)
     bench.device.synchronize()
     instance.enqueue()
     bench.device.synchronize()
@@ -143,7 +141,7 @@ def results_of(
     """What one launch leaves in the outputs."""
     try:
         with on_a_bench(target, trial, Memory(device), settings.seed) as (bench, instance):
-            launch_once(bench, instance)
+            launch_once(bench, instance, "real")
             return outputs_of(trial, bench)
     except VariantError as error:
         return failure(error)
@@ -162,7 +160,7 @@ def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> 
             instance.is_capturable = "graph" not in trial.skip
             verifier = Verifier(bench, instance)
             found = verifier.findings
-            is_small = bench.plan.traffic_bytes <= _SMALL_TRAFFIC_BYTES
+            is_small = sum(tensor.nbytes for tensor in trial.tensors) <= _SMALL_BYTES
             repeats = (_MANY_REPEATS if is_small else _FEW_REPEATS) * ("repeats" not in trial.skip)
             with ranges.nvtx_range("verify", written):
                 verifier.verify(late_inputs="late-inputs" not in trial.skip, repeats=repeats)
@@ -171,7 +169,8 @@ def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> 
                 device.synchronize()
                 instance.enqueue()
                 device.synchronize()
-                found[:] = [_with_values(one, trial, outputs_of(trial, bench)) for one in found]
+                results = outputs_of(trial, bench)
+                found[:] = [mismatches.with_values(one, trial, results) for one in found]
             is_timed = bool(written) and "timing" not in trial.skip
             outcome = _judge(bench.plan, verifier, instance, device, settings if is_timed else None)
             return Seen(outcome, dict(_not_run(verifier, device)))
@@ -210,25 +209,6 @@ def _not_run(verifier: Verifier, device: Device) -> Iterator[tuple[str, str]]:
         yield "late-inputs", why or "it waits for the stream, so the inputs cannot be held back"
     if not verifier.tried_a_graph:
         yield "graph", why
-
-
-def _with_values(finding: Finding, trial: Trial, results: list[Array]) -> Finding:
-    """Adds the first wrong value, and the tolerance that would have passed."""
-    names = [tensor.name for tensor in trial.outputs]
-    if finding.kind != "wrong-values" or finding.tensor not in names:
-        return finding
-    position = names.index(finding.tensor)
-    got, wanted = results[position], trial.expected[position]
-    index = tuple(finding.first_index or ())
-    more = f" There it gave {got[index]}, and {wanted[index]} is expected."
-    if trial.outputs[position].dtype.exponent_bits:
-        with np.errstate(all="ignore"):
-            got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-            same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-            largest = float(np.where(same, 0, np.abs(got - wanted)).max())
-        if math.isfinite(largest) and largest:
-            more += f" It would pass with atol={largest * 1.06:.2g}."
-    return replace(finding, message=finding.message + more)
 
 
 def time_memcpy(_: Target, traffic_bytes: int, device: Device, settings: Settings) -> Outcome:

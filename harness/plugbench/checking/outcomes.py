@@ -21,11 +21,11 @@ CHECKS = {
     "runs": Check("it returns success, in time", ("timeout", "crash", "error")),
     "round-trip": Check("a clone and a serialized copy work alike", ("state-lost",)),
     "late-inputs": Check("its work is on the stream that it is given", ("stream-order",)),
-    "written": Check("every output byte is written", ("unwritten",)),
     "guards": Check("nothing is written outside outputs and workspace", ("out-of-bounds",)),
     "fences": Check("nothing is read past either end of a buffer"),
     "inputs": Check("the inputs stay as they were", ("input-modified",)),
     "repeats": Check("launches agree, on differently poisoned memory", ("nondeterministic",)),
+    "written": Check("every output byte is written", ("unwritten",)),
     "values": Check("the values are right", ("wrong-values",)),
     "graph": Check(
         "it can be captured, and replayed on new inputs", ("not-capturable", "stale-capture")

@@ -118,7 +118,8 @@ class Preparer:
             for tensor, source in zip(inputs, variation.point.sources, strict=True)
             if tensor.strides and source.array is not None and not request.on_gpu
         }
-        trial = Trial(inputs=inputs, outputs=(), values=values, backwards=backwards)
+        drawn = frozenset(one.name for one in variation.point.sources if one.array is None)
+        trial = Trial(inputs=inputs, outputs=(), values=values, backwards=backwards, drawn=drawn)
         if results is None:
             outputs = declared or self._asked_outputs(variation.point, inputs)
             results = self._own_results(

@@ -127,14 +127,14 @@ class InProcess(Sandbox):
         self.can_isolate = forks and not info.is_gpu
         self._is_lost = False
         try:
-            self._device = _opened(info) if info.is_gpu else info.open()
-            self._device.make_current()
+            self.device = _opened(info) if info.is_gpu else info.open()
+            self.device.make_current()
         except (DeviceLost, HarnessError, MemoryError) as error:
             raise UsageError(f"Cannot open {info.name}: {error}. Start Python again.") from error
-        launching.load(target, False, self._device, settings)
+        launching.load(target, False, self.device, settings)
 
     def _ask(self, work: Callable[..., Any], about: object, seconds: float, risky: bool) -> Any:
-        call = functools.partial(work, about, self._device, self._settings)
+        call = functools.partial(work, about, self.device, self._settings)
         if self._is_lost:
             raise CannotRun(
                 "this process has lost its CUDA context; name the op as file.py:function"

@@ -15,8 +15,8 @@ from plugbench.errors import UsageError
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
 
-_SMALL_SIZES = (1, 2, 3)
-"""Tried in turn, since a fault at odd sizes defeats bisection."""
+_STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
+"""Tried in turn before bisection, which a fault at only odd or only round sizes would defeat."""
 
 
 def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examined, bool]:
@@ -113,11 +113,11 @@ def _descend(point: Point, request: Request, shows: Callable[[Point], bool]) -> 
     if attempt(**{name: floor(size) for name, size in point.sizes.items()}):
         return
     for name in point.sizes:
-        low = floor(point.sizes[name]) - 1
-        for size in (low + step for step in _SMALL_SIZES):
+        low = start = floor(point.sizes[name]) - 1
+        for size in (start + step for step in _STEPS):
             if size >= point.sizes[name] or attempt(**{name: size}):
                 break
-        low += len(_SMALL_SIZES)
+            low = size
         while point.sizes[name] - low > 1:
             middle = (point.sizes[name] + low) // 2
             if not attempt(**{name: middle}):

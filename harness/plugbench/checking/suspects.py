@@ -1,5 +1,6 @@
 """Causes that show only when cases are set side by side, and the four suspects' verdicts."""
 
+import math
 import re
 import typing
 from collections.abc import Sequence
@@ -43,8 +44,32 @@ def _is_unusual(case: Examined) -> bool:
     return len(swept) > 1 or any(form.format != formats.LINEAR for form in forms)
 
 
+def _axes_left_out(case: Examined) -> set[tuple[int, int]]:
+    """The runs of leading or trailing axes whose sizes account for the share that is unwritten."""
+    missed = sum(f.bytes_affected or 0 for f in case.findings if f.kind == "unwritten")
+    shape, whole = case.variation.point.shapes[0], case.outcome.bytes_expected
+    runs = [run for cut in range(1, len(shape)) for run in ((0, cut), (cut, len(shape)))]
+    return {run for run in runs if (whole - missed) * math.prod(shape[slice(*run)]) == whole}
+
+
+def _of_axes(cases: Sequence[Examined]) -> str | None:
+    """Why, if the same axes account for every short output, and no element size does."""
+    short = [
+        c for c in cases if not _is_unusual(c) and any(f.kind == "unwritten" for f in c.findings)
+    ]
+    runs = set.intersection(*map(_axes_left_out, short)) if short else set()
+    if not runs or all(
+        f.cause == "formats" for c in short for f in c.findings if f.kind == "unwritten"
+    ):
+        return None
+    first, end = min(runs, key=lambda run: run[1] - run[0])
+    which = f"axis {first} is" if end - first == 1 else f"axes {first} to {end - 1} are"
+    return f"{which} left out of its count of elements, as if a rank were assumed"
+
+
 def explained(cases: Sequence[Examined]) -> list[Examined]:
     passed = [case for case in cases if case.outcome.verdict == "correct"]
+    of_axes = _of_axes(cases)
 
     def explain(case: Examined, finding: Finding) -> Finding:
         if finding.kind not in _DAMAGE:
@@ -54,6 +79,8 @@ def explained(cases: Sequence[Examined]) -> list[Examined]:
             return because(finding, "dimensions", why)
         if finding.tensor == "workspace":
             return because(finding, "buffer-sizing", "it uses more workspace than it asks for")
+        if of_axes and finding.kind == "unwritten" and not _is_unusual(case):
+            return because(finding, "dimensions", of_axes)
         other_types = next((one for one in passed if _same_shape(case, one)), None)
         if other_types and finding.cause != "formats" and (_is_unusual(case) or not finding.cause):
             return because(finding, "formats", f"it is right at this shape as {other_types.types}")

@@ -46,13 +46,13 @@ class Point:
 
     @property
     def elements(self) -> int:
-        counts = [math.prod(shape) for shape in self.shapes]
-        return max(counts)
+        return max(math.prod(shape, start=1) for shape in self.shapes)
 
     @property
     def nbytes(self) -> int:
         """Of the largest input."""
-        return max(math.prod(s) * d.itemsize for s, d in zip(self.shapes, self.dtypes, strict=True))
+        pairs = zip(self.shapes, self.dtypes, strict=True)
+        return max(math.prod((*shape, dtype.itemsize)) for shape, dtype in pairs)
 
     def bounds(self, position: int) -> tuple[float, float] | None:
         if not (ends := self.sources[position].bounds):

@@ -28,6 +28,8 @@ class Trial:
     tolerances: tuple[tuple[float, float], ...] = ()
     backwards: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The axes of an input that have negative strides."""
+    drawn: frozenset[str] = frozenset()
+    """The inputs whose values were not given, and so are as valid in any order."""
     before: "Trial | None" = None
     """The same instance runs this first."""
     life: Life = "reloaded"
@@ -63,9 +65,9 @@ class Trial:
     def plan(self) -> Plan:
         tensors = {tensor.name: replace(tensor, free_padding=True) for tensor in self.outputs}
         for position, tensor in enumerate(self.inputs):
-            drawn = self._with_values(tensor, self.values[position]) if self.values else tensor
+            filled = self._with_values(tensor, self.values[position]) if self.values else tensor
             direction: Literal["in", "in-out"] = "in-out" if tensor.name in tensors else "in"
-            tensors[tensor.name] = replace(drawn, direction=direction, noise="convertible")
+            tensors[tensor.name] = replace(filled, direction=direction, noise="convertible")
         names = [tuple(tensor.name for tensor in side) for side in (self.inputs, self.outputs)]
         return Plan(
             tensors=tuple(tensors.values()),
@@ -75,11 +77,13 @@ class Trial:
         )
 
     def _with_values(self, tensor: Tensor, array: Array) -> Tensor:
-        # Decoys must be valid too. Halved floats keep their signs; integers may be indices.
+        # Decoys must be valid too. Halved floats keep their signs; given integers may be indices.
         real = decoy = self._stored(tensor, array)
         if elements.is_float(tensor.dtype):
             with np.errstate(all="ignore"):
                 decoy = (real * 0.5).astype(real.dtype, copy=False)
+        elif tensor.name in self.drawn:
+            decoy = self._stored(tensor, np.roll(array, 1))
         return replace(tensor, values=lambda _: real, decoys=lambda _: decoy)
 
     def _writes(self) -> Iterator[Write]:

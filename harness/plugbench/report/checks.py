@@ -109,8 +109,10 @@ def _not_run(checked: Checked) -> Iterator[str]:
                 f"{case.id}{f' ({edge})' * bool(edge)}"
             )
     for reason, names in by_reason.items():
-        more = f" and {len(names) - 3} more" * (len(names) > 3)
-        yield f"{'; '.join(names[:3])}{more}: {reason}."
+        if names[-1] in CHECKS:
+            yield f"{', '.join(names)}: {reason}."
+        else:
+            yield f"{'; '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}: {reason}."
 
 
 def _failure(failure: Failure) -> Iterator[Block]:

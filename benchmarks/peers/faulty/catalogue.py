@@ -1,0 +1,122 @@
+"""The faulty ops and their twins, how each is checked, and the finding that is right for it."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+import plugbench
+from faulty import numpy_ops
+from plugbench.result import Kind
+
+_HERE = Path(__file__).parent
+_SOURCES = _HERE.parents[2] / "plugin_src"
+
+_BINDING = """\
+import ctypes, functools
+
+library = ctypes.CDLL({library!r})
+
+
+def call(name, fixed, inputs, outputs, stream):
+    at = [x.data_ptr() if hasattr(x, "data_ptr") else x.ctypes.data for x in (*inputs, *outputs)]
+    if status := library[name](*map(ctypes.c_void_p, (*at, inputs[0].size, stream)), fixed):
+        raise RuntimeError(f"CUDA status {{status}}")
+
+
+def __getattr__(name):
+    return functools.partial(call, name.removesuffix("_fixed"), name.endswith("_fixed"))
+"""
+
+
+@dataclass(frozen=True)
+class Fault:
+    form: Literal["plugin", "kernel", "numpy"]
+    name: str
+    kinds: tuple[Kind, ...]
+    """One of these must be the most telling finding of a failure."""
+    reference: Any = "identity"
+    input: Any = "x:fp32:RxC"
+    needs_gpu: bool = False
+
+    def arguments(self, built: Path, device: str, *, fixed: bool) -> dict[str, Any]:
+        """For plugbench.check. Nothing in them tells of the fault."""
+        op: Any = f"{built / 'kernels.py'}:{self.name}{'_fixed' * fixed}"
+        if self.form == "numpy":
+            op, device = f"{_HERE / 'numpy_ops.py'}:{self.name}{'_fixed' * fixed}", "cpu"
+        elif self.form == "plugin":
+            fields = {"factor": 2} if self.reference is numpy_ops.doubled else {}
+            op = plugbench.Plugin(
+                built / "libplugins.so", self.name, version=1 + fixed, fields=fields
+            )
+        return {
+            "op": op,
+            "examples": [(self.input,)],
+            "reference": self.reference,
+            "device": device,
+        }
+
+
+_IMAGES, _DOUBLED = "x:fp32:2xCx3xW", numpy_ops.doubled
+_COLUMNS = np.arange(32 * 64, dtype=np.float32).reshape(32, 64)[:, ::2]
+
+FAULTS = (
+    Fault("plugin", "OutputType", ("unwritten", "out-of-bounds")),
+    Fault("plugin", "PaddedLayout", ("unwritten",), input=_IMAGES),
+    Fault("plugin", "RankAssumed", ("unwritten",), input=_IMAGES),
+    Fault("plugin", "ConfiguredSize", ("out-of-bounds",)),
+    Fault("plugin", "SmallWorkspace", ("out-of-bounds",)),
+    Fault("plugin", "LostInClone", ("state-lost",), _DOUBLED),
+    Fault("plugin", "LostInSerialization", ("state-lost",), _DOUBLED),
+    Fault("plugin", "DefaultStream", ("stream-order",), needs_gpu=True),
+    Fault("plugin", "EmptyTensor", ("error",), _DOUBLED),
+    Fault("kernel", "pointer_by_bytes", ("unwritten",)),
+    Fault("kernel", "capped_grid", ("unwritten",)),
+    Fault("kernel", "offsets_of_32_bits", ("unwritten",), needs_gpu=True),
+    Fault("kernel", "reads_past_end", ("out-of-bounds",)),
+    Fault("kernel", "overwrites_input", ("input-modified",), _DOUBLED),
+    Fault(
+        "kernel", "races", ("nondeterministic", "wrong-values"), numpy_ops.positives, needs_gpu=True
+    ),
+    Fault("kernel", "waits", ("not-capturable",), needs_gpu=True),
+    Fault("kernel", "allocates", ("not-capturable",), needs_gpu=True),
+    Fault("numpy", "ignores_strides", ("wrong-values",), _DOUBLED, _COLUMNS),
+    Fault("numpy", "remembers_first_size", ("unwritten",), _DOUBLED),
+    Fault("numpy", "keeps_first_result", ("wrong-values",), _DOUBLED),
+    Fault("numpy", "adds_to_output", ("nondeterministic",), _DOUBLED),
+    Fault("numpy", "writes_whole_vectors", ("out-of-bounds",), _DOUBLED),
+    Fault("numpy", "assumes_square", ("wrong-values",), numpy_ops.transposed),
+)
+
+
+def header_flags() -> list[str]:
+    root = Path(os.environ.get("TENSORRT_ROOT") or "/usr/local/tensorrt")
+    folders = [root, root / "include", *root.glob("include/*-gnu"), Path("/opt/tensorrt/include")]
+    return [word for folder in folders for word in ("-isystem", str(folder))]
+
+
+def build(
+    folder: Path, forms: Sequence[str], *, for_gpu: bool, architecture: str = "native"
+) -> None:
+    """With nvcc; or for cpu, over plugbench's stand-in for the CUDA runtime."""
+    command = ["nvcc", f"-arch={architecture}", "-lineinfo", "-Xcompiler", "-fPIC"]
+    if not for_gpu:
+        includes = [f"-I{_SOURCES}", f"-I{_SOURCES / 'tensorrt' / 'host'}"]
+        command = [
+            os.environ.get("CXX", "c++"),
+            "-Wall",
+            "-Werror",
+            "-fPIC",
+            *includes,
+            "-x",
+            "c++",
+        ]
+    for form in forms:
+        source, library = _HERE / f"{form}s.cu", folder / f"lib{form}s.so"
+        flags = ["-std=c++17", "-O2", "-shared", *header_flags()]
+        subprocess.run([*command, *flags, str(source), "-o", str(library)], check=True)
+    (folder / "kernels.py").write_text(_BINDING.format(library=str(folder / "libkernels.so")))

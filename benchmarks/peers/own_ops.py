@@ -1,0 +1,123 @@
+"""`plugbench check` on the faulty ops and their twins, beside what else an author would try."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import plugbench
+from common import MIB, Figure, at_least, at_most
+from faulty import catalogue, numpy_ops, once
+from faulty.catalogue import Fault
+from plugbench.device.discovery import DeviceInfo
+from plugbench.errors import HarnessError, UsageError
+
+_TOOLS = ("memcheck", "racecheck", "initcheck")
+
+Finds = Callable[[Fault, Path, str, bool], bool]
+"""Whether it accuses the op, or with True its twin."""
+
+
+def _name(info: DeviceInfo) -> str:
+    return str(info.ordinal) if info.is_gpu else "cpu"
+
+
+def _by_check(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+    report = plugbench.check(**fault.arguments(built, device, fixed=fixed))
+    kinds = {failure.finding.kind for failure in report.failures}
+    return not report.ok if fixed else bool(kinds) and kinds <= set(fault.kinds)
+
+
+def _launched(
+    before: Sequence[str], fault: Fault, built: Path, device: str, fixed: bool
+) -> tuple[int, str]:
+    own = [sys.executable, "-m", once.__name__, fault.name, str(built), device, "fixed" * fixed]
+    done = subprocess.run(
+        [*before, *own], cwd=Path(__file__).parent, capture_output=True, text=True, check=False
+    )
+    if done.returncode == 1 and not re.search("DeviceLost|VariantError", done.stderr):
+        raise HarnessError(f"{fault.name} could not be launched:\n{done.stderr[-1000:]}")
+    return done.returncode, done.stdout
+
+
+def _by_one_comparison(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+    return _launched((), fault, built, device, fixed)[0] != 0
+
+
+def _by_sanitizer(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+    for tool in _TOOLS if fault.form != "numpy" else ():
+        _, said = _launched(("compute-sanitizer", "--tool", tool), fault, built, device, fixed)
+        if not (summary := re.search(r"SUMMARY: (\d+) (?:error|hazard)", said)):
+            raise HarnessError(f"{tool} did not finish on {fault.name}:\n{said[-1000:]}")
+        if int(summary[1]):
+            return True
+    return False
+
+
+def measure(info: DeviceInfo) -> Iterator[Figure]:
+    ways: dict[str, Finds] = {"check": _by_check, "one comparison": _by_one_comparison}
+    if info.is_gpu:
+        if not shutil.which("compute-sanitizer"):
+            raise UsageError("compute-sanitizer is not on PATH. It comes with the CUDA toolkit.")
+        ways["compute-sanitizer"] = _by_sanitizer
+    faults = [fault for fault in catalogue.FAULTS if info.is_gpu or not fault.needs_gpu]
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
+        catalogue.build(Path(folder), ("plugin", "kernel"), for_gpu=info.is_gpu)
+        for way, finds in ways.items():
+            began = time.perf_counter()
+            missed = [f.name for f in faults if not finds(f, Path(folder), _name(info), False)]
+            seconds = time.perf_counter() - began
+            accused = [f.name for f in faults if finds(f, Path(folder), _name(info), True)]
+            found, of = len(faults) - len(missed), f"of {len(faults)}"
+            detail = f"missed: {', '.join(missed) or 'none'}"
+            if way == "check":
+                yield at_least(len(faults), f"faults found by {way}", found, of, detail)
+            else:
+                yield Figure(name=f"faults found by {way}", value=found, unit=of, detail=detail)
+            yield at_most(0, f"twins accused by {way}", len(accused), of, ", ".join(accused))
+            yield Figure(name=f"time of {way}, for the faulty ops", value=seconds, unit="s")
+
+
+def speed(info: DeviceInfo) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
+        catalogue.build(Path(folder), ("plugin",), for_gpu=info.is_gpu)
+        plugin = plugbench.Plugin(Path(folder, "libplugins.so"), "PaddedLayout", version=2)
+        sizes = {"C": [1, 2, 3, 7, 8, 16, 31, 33, 64, 128]}
+        began = time.perf_counter()
+        report = plugbench.check(
+            plugin, [("x:fp16:1xCx64x64",)], "identity", _name(info), sizes=sizes
+        )
+        seconds = time.perf_counter() - began
+    report.assert_ok()
+    detail = f"{len({case.types for case in report.cases})} formats, {len(report.cases)} cases"
+    if info.is_gpu:
+        yield at_most(30, "a plugin in ten formats at ten shapes", seconds, "s", detail)
+    else:
+        yield Figure(
+            name="a plugin in ten formats at ten shapes", value=seconds, unit="s", detail=detail
+        )
+
+    for mib in (1, 16, 64, 256):
+        x = np.random.default_rng(0).random(mib * MIB // 4, np.float32)
+        tracemalloc.start()
+        began = time.perf_counter()
+        plugbench.check(
+            numpy_ops.adds_to_output_fixed, [(x,)], numpy_ops.doubled, "cpu"
+        ).assert_ok()
+        seconds, peak = time.perf_counter() - began, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        name, detail = (
+            f"a numpy callable on {mib} MiB",
+            f"arrays of {peak / x.nbytes:.1f}× its size",
+        )
+        if mib == 1:
+            yield at_most(1, name, seconds, "s", detail)
+        else:
+            yield Figure(name=name, value=seconds, unit="s", detail=detail)
