@@ -3,7 +3,9 @@
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #include <NvInferRuntime.h>
 
+#include <cstdlib>
 #include <cstring>
+#include <iterator>
 #include <string>
 
 using namespace nvinfer1;
@@ -11,6 +13,13 @@ using namespace nvinfer1;
 namespace {
 
 int alive = 0;
+std::string initialized_for;
+
+char const* const kInterfaces[] = {"IPluginV2", "IPluginV2Ext", "IPluginV2IOExt",
+                                   "IPluginV2DynamicExt", "IPluginV3"};
+
+PluginField const kFault{"fault", nullptr, PluginFieldType::kCHAR, 0};
+PluginFieldCollection const kFields{1, &kFault};
 
 size_t volume(Dims const& dims) {
   size_t count = 1;
@@ -27,6 +36,11 @@ struct State {
   bool has(char const* name) const { return std::strcmp(fault, name) == 0; }
 
   int copy(size_t elements, void const* in, void* out, void* workspace) const {
+    if (has("aborts") || (has("aborts when odd") && elements % 2)) std::abort();
+    if (has("needs init") && initialized_for.empty()) return 9;
+    if (has("reads before")) std::memcpy(out, static_cast<char const*>(in) - 4, 4);
+    if (has("writes far")) static_cast<char volatile*>(out)[1ull << 44] = 0;
+    for (bool volatile spins = has("hangs when odd") && elements % 2; spins;) continue;
     std::memcpy(workspace, in, elements * element_bytes);
     std::memcpy(out, workspace, elements * element_bytes);
     return has("fails") ? 7 : 0;
@@ -180,10 +194,11 @@ struct Named : Interface {
   char const* getPluginNamespace() const noexcept override { return ""; }
 };
 
-template <typename Plugin>
+template <typename Plugin, int kInterface>
 struct CreatorV2 : Named<IPluginCreator> {
+  char const* getPluginNamespace() const noexcept override { return kInterfaces[kInterface]; }
   void setPluginNamespace(char const*) noexcept override {}
-  PluginFieldCollection const* getFieldNames() noexcept override { return nullptr; }
+  PluginFieldCollection const* getFieldNames() noexcept override { return &kFields; }
 
   IPluginV2* createPlugin(char const*, PluginFieldCollection const* fields) noexcept override {
     auto* const plugin = new Plugin;
@@ -268,7 +283,8 @@ struct V3 : IPluginV3, Named<IPluginV3OneCore>, IPluginV3OneBuild, IPluginV3OneR
 };
 
 struct CreatorV3 : Named<IPluginCreatorV3One> {
-  PluginFieldCollection const* getFieldNames() noexcept override { return nullptr; }
+  char const* getPluginNamespace() const noexcept override { return kInterfaces[4]; }
+  PluginFieldCollection const* getFieldNames() noexcept override { return &kFields; }
 
   IPluginV3* createPlugin(char const*, PluginFieldCollection const* fields,
                           TensorRTPhase phase) noexcept override {
@@ -294,12 +310,27 @@ extern "C" int plugins_alive() { return alive; }
 
 extern "C" void* creator_of(char const* interface) {
   std::string const name = interface;
-  if (name == "IPluginV2") return only<CreatorV2<Plain>>();
-  if (name == "IPluginV2Ext") return only<CreatorV2<Extended>>();
-  if (name == "IPluginV2IOExt") return only<CreatorV2<WithFormats>>();
-  if (name == "IPluginV2DynamicExt") return only<CreatorV2<Dynamic>>();
+  if (name == "IPluginV2") return only<CreatorV2<Plain, 0>>();
+  if (name == "IPluginV2Ext") return only<CreatorV2<Extended, 1>>();
+  if (name == "IPluginV2IOExt") return only<CreatorV2<WithFormats, 2>>();
+  if (name == "IPluginV2DynamicExt") return only<CreatorV2<Dynamic, 3>>();
 #if NV_TENSORRT_MAJOR >= 10
   if (name == "IPluginV3") return only<CreatorV3>();
 #endif
   return nullptr;
+}
+
+// As a library offers them, with the interface as the namespace.
+extern "C" void* const* getPluginCreators(int32_t& count) {
+  static void* creators[std::size(kInterfaces)];
+  for (count = 0; count < static_cast<int32_t>(std::size(creators)); ++count) {
+    if (!(creators[count] = creator_of(kInterfaces[count]))) break;
+  }
+  return creators;
+}
+
+// As TensorRT-LLM's initTrtLlmPlugins is called.
+extern "C" bool initForeign(void*, char const* space) {
+  initialized_for = space;
+  return true;
 }

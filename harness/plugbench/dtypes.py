@@ -30,7 +30,7 @@ class DType:
         return self.numpy.itemsize
 
     def special_values(self) -> bytes:
-        """16 bytes of -0, a NaN with a payload, a subnormal and +0; all zero for an integer."""
+        """16 bytes of -0, a NaN with a payload, a subnormal and +0, cut to fit; 0 for integers."""
         if not self.exponent_bits:
             return bytes(16)
         width = 8 * self.itemsize
@@ -38,7 +38,7 @@ class DType:
         sign = 1 << (width - 1)
         nan = sign - (1 << mantissa_bits) + 1 if self.has_infinity else sign - 1
         values = b"".join(v.to_bytes(self.itemsize, "little") for v in (sign, nan, 1, 0))
-        return values * (16 // len(values))
+        return (values * 4)[:16]
 
     def fixed_bits(self, noise: Noise) -> tuple[int, int]:
         """The bits that are 0, and those that are 1, in every element of such noise.

@@ -1,4 +1,6 @@
 // What a registry or a library offers, and the loggers that a library expects to be given.
+#include <dlfcn.h>
+
 #include <cstdio>
 
 #include "core/runtime.h"
@@ -19,8 +21,8 @@ struct CreatorInfo {
 namespace {
 
 template <typename Creator>
-CreatorInfo info_of(Creator& creator, char const* interface_name) {
-  nv::PluginFieldCollection const* const known = creator.getFieldNames();
+CreatorInfo info_of(Creator& creator, char const* interface_name, bool with_fields) {
+  nv::PluginFieldCollection const* const known = with_fields ? creator.getFieldNames() : nullptr;
   bool const has_fields = known && known->fields;
   return {creator.getPluginName(),
           creator.getPluginVersion(),
@@ -70,15 +72,22 @@ PLUGBENCH_EXPORT AnyCreator* const* pb_tensorrt_creators(nv::IPluginRegistry* re
   return all_creators(*registry, count);
 }
 
+// Whether the creator is of the library that the registry is, and so one of TensorRT's internals.
+PLUGBENCH_EXPORT bool pb_tensorrt_is_internal(void* const* creator, void* const* registry) {
+  Dl_info own, theirs;  // of their virtual tables
+  return dladdr(*creator, &own) && dladdr(*registry, &theirs) && own.dli_fbase == theirs.dli_fbase;
+}
+
 // False for a creator of a kind that the driver does not know.
-PLUGBENCH_EXPORT bool pb_tensorrt_describe(AnyCreator* creator, CreatorInfo* info) {
+PLUGBENCH_EXPORT bool pb_tensorrt_describe(AnyCreator* creator, bool with_fields,
+                                           CreatorInfo* info) {
   if (nv::IPluginCreator* const v2 = as_v2(*creator)) {
-    *info = info_of(*v2, "V2");
+    *info = info_of(*v2, "V2", with_fields);
     return true;
   }
 #if PLUGBENCH_HAS_PLUGIN_V3
   if (nv::IPluginCreatorV3One* const v3 = as_v3(*creator)) {
-    *info = info_of(*v3, "V3");
+    *info = info_of(*v3, "V3", with_fields);
     return true;
   }
 #endif

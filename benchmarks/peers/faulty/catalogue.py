@@ -103,7 +103,14 @@ def build(
     folder: Path, forms: Sequence[str], *, for_gpu: bool, architecture: str = "native"
 ) -> None:
     """With nvcc; or for cpu, over plugbench's stand-in for the CUDA runtime."""
-    command = ["nvcc", f"-arch={architecture}", "-lineinfo", "-Xcompiler", "-fPIC"]
+    command = [
+        "nvcc",
+        f"-arch={architecture}",
+        "-lineinfo",
+        "-diag-suppress=997",
+        "-Xcompiler",
+        "-fPIC",
+    ]
     if not for_gpu:
         includes = [f"-I{_SOURCES}", f"-I{_SOURCES / 'tensorrt' / 'host'}"]
         command = [

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from plugbench import dtypes
 from plugbench.case import Case
-from plugbench.checking import asking, files, shapes, sweep
+from plugbench.checking import asking, files, shapes, suspects, sweep
 from plugbench.checking.examining import Examiner, skipped, stopped
 from plugbench.checking.preparing import Found, Variation
 from plugbench.checking.request import Host, Request
 from plugbench.checking.sandboxes import InWorker
 from plugbench.checking.sweep import Point
 from plugbench.checkout import CHECKS_FOLDER, project_containing
-from plugbench.errors import CannotRun, UsageError
+from plugbench.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.families import catalog
 from plugbench.families.base import Family, Prediction
 from plugbench.plan import Plan
@@ -74,7 +74,9 @@ class _Check:
 
     def _run(self, case: Case, runner: Runner) -> Outcome:
         variation = Variation(point=self._points[case.dtype, case.shape])
-        examiner = self._examiner(runner, case.host)
+        examiner = sweep.why_left_out(self._request, variation.point) or self._examiner(
+            runner, case.host
+        )
         if isinstance(examiner, str):
             return skipped(variation, examiner).outcome
         try:
@@ -84,7 +86,12 @@ class _Check:
             return stopped(variation, found.finding).outcome
         except CannotRun as error:
             return skipped(variation, f"{error}.").outcome
-        outcome = examiner.examine(variation, {}, name=case.id).outcome
+        try:
+            outcome = suspects.explained([examiner.examine(variation, {}, name=case.id)])[0].outcome
+        except ReferenceFailed as error:
+            if not variation.point.edge:
+                raise
+            return skipped(variation, str(error)).outcome
         return replace(outcome, reason="It has findings.") if outcome.findings else outcome
 
     def _examiner(self, runner: Runner, host: str) -> Examiner | str:

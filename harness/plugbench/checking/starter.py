@@ -50,7 +50,7 @@ def _files(folder: Path) -> dict[str, str]:
         "repo": _way_to_repository(folder),
         "branches": ["HEAD"],
         "environment_type": "existing",
-        "plugins": ["plugbench.asv_glue.plugin"],
+        "plugins": [".plugbench.asv_glue.plugin"],  # with the dot, asv imports it by name
         "benchmark_dir": "benchmarks",
         "results_dir": "results",
         "env_dir": ".asv/env",

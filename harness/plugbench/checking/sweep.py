@@ -46,7 +46,7 @@ class Point:
 
     @property
     def elements(self) -> int:
-        return max(math.prod(shape, start=1) for shape in self.shapes)
+        return max(math.prod(shape) for shape in self.shapes)
 
     @property
     def nbytes(self) -> int:
@@ -65,7 +65,7 @@ class Point:
         """Not if a size is negative, or there are indices to draw into an empty axis."""
         for position, shape in enumerate(self.shapes):
             low, high = self.bounds(position) or (0, 0)
-            if min(shape, default=0) < 0 or (low > high and math.prod(shape)):
+            if min(shape, default=0) < 0 or (low > high and 0 not in shape):
                 return False
         return True
 

@@ -188,5 +188,5 @@ def init(folder: Path) -> None:
     click.echo(f"Wrote {', '.join(written)}." if written else "All the files are there already.")
     click.echo(
         "Describe each op in a file in checks/, and commit. Then `asv run`, `plugbench profile` "
-        f"and `plugbench publish` in {folder} work on those."
+        "and `plugbench publish` in that folder work on those."
     )

@@ -112,7 +112,8 @@ def _not_run(checked: Checked) -> Iterator[str]:
         if names[-1] in CHECKS:
             yield f"{', '.join(names)}: {reason}."
         else:
-            yield f"{'; '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}: {reason}."
+            more = f" and {len(names) - 3} more" * (len(names) > 3)
+            yield f"{'; '.join(names[:3])}{more}: {reason}."
 
 
 def _failure(failure: Failure) -> Iterator[Block]:

@@ -83,10 +83,13 @@ def _names(creators: Sequence[Creator]) -> str:
 def listed(
     plugin: Plugin, native: ctypes.CDLL, through_bindings: bool, *, nvidias: bool = False
 ) -> list[Creator]:
-    """All that there are once its library is loaded; with `nvidias`, also TensorRT's own."""
+    """All that there are once its library is loaded; with `nvidias`, also NVIDIA's plugins.
+
+    libnvinfer's internal ones are left out, unless one is named: some complain when they are asked.
+    """
     library = plugin.library and str(plugin.library)
     if through_bindings:
-        libraries.bindings()  # first, so that the library gets the same libnvinfer
+        _internal_names()  # first, which also gives the library the bindings' libnvinfer
     if library and library.endswith(".py"):
         functions.module_at(library)
         library = None
@@ -98,9 +101,8 @@ def listed(
             _require_registration(library)
     if nvidias and (initialize := getattr(libraries.bindings(), "init_libnvinfer_plugins", None)):
         initialize(None, "")
-    found = (
-        _of_bindings(library or None) if through_bindings else _of_driver(library or None, native)
-    )
+    library, named = library or None, plugin.name
+    found = _of_bindings(library, named) if through_bindings else _of_driver(library, named, native)
     return list({(one.name, one.version, one.namespace): one for one in found}.values())
 
 
@@ -122,10 +124,12 @@ def _require_bindings() -> Any:
     )
 
 
-def _of_driver(library: str | None, native: ctypes.CDLL) -> Iterator[Creator]:
-    for address in _addresses(library, native):
+def _of_driver(library: str | None, named: str, native: ctypes.CDLL) -> Iterator[Creator]:
+    for address, is_internal in _addresses(library, native):
         info = abi.CreatorInfo()
-        if native.pb_tensorrt_describe(address, info):
+        is_known = native.pb_tensorrt_describe(address, False, info)
+        if is_known and (not is_internal or _text(info.name) == named):
+            native.pb_tensorrt_describe(address, named in ("", _text(info.name)), info)
             fields = (info.fields[i] for i in range(info.field_count))
             yield Creator(
                 name=_text(info.name),
@@ -141,7 +145,8 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _addresses(library: str | None, native: ctypes.CDLL) -> Iterator[int]:
+def _addresses(library: str | None, native: ctypes.CDLL) -> Iterator[tuple[int, bool]]:
+    """Each creator's, and whether it is internal."""
     loaded = libraries.load(library) if library else loading.library_behind(_require_bindings())
     exported = next((getattr(loaded, name) for name in _EXPORTS if hasattr(loaded, name)), None)
     runtime = loaded if exported or hasattr(loaded, "getPluginRegistry") else ctypes.CDLL(None)
@@ -151,12 +156,14 @@ def _addresses(library: str | None, native: ctypes.CDLL) -> Iterator[int]:
         if not native.pb_tensorrt_fits(runtime.getInferLibVersion()):
             raise UsageError(f"{adapter.take_error(native)} `--host engine` needs no headers.")
         runtime.getPluginRegistry.restype = ctypes.c_void_p
-        yield from native.pb_tensorrt_creators(runtime.getPluginRegistry(), count)[: count.value]
+        registry = runtime.getPluginRegistry()
+        for address in native.pb_tensorrt_creators(registry, count)[: count.value]:
+            yield address, native.pb_tensorrt_is_internal(address, registry)
     if exported and library:
         if hasattr(loaded, "setLoggerFinder") and (finder := native.pb_tensorrt_logger_finder()):
             loaded.setLoggerFinder(ctypes.c_void_p(finder))
         exported.restype = ctypes.POINTER(ctypes.c_void_p)
-        yield from exported(ctypes.byref(count))[: count.value]
+        yield from ((one, False) for one in exported(ctypes.byref(count))[: count.value])
 
 
 @functools.cache
@@ -167,18 +174,28 @@ def _add_to_registry(library: str) -> None:
         registry.load_library(library)
 
 
-def _of_bindings(library: str | None) -> Iterator[Creator]:
+def _registered() -> list[Any]:
     registry = _require_bindings().get_plugin_registry()
+    is_newer = hasattr(type(registry), "all_creators")
+    return list((registry.all_creators if is_newer else registry.plugin_creator_list) or ())
+
+
+@functools.cache
+def _internal_names() -> set[str]:
+    return {one.name for one in _registered() if one} if libraries.bindings() else set()
+
+
+def _of_bindings(library: str | None, named: str) -> Iterator[Creator]:
     if library:
         _add_to_registry(library)
-    newer = hasattr(type(registry), "all_creators")
-    for one in (registry.all_creators if newer else registry.plugin_creator_list) or ():
-        if hasattr(one, "field_names"):
+    for one in _registered():
+        if hasattr(type(one), "field_names") and one.name not in _internal_names() - {named}:
+            asked = one.field_names if named in ("", one.name) else None
             yield Creator(
                 name=one.name,
                 version=one.plugin_version,
                 namespace=one.plugin_namespace,
                 interface="V2" if hasattr(one, "deserialize_plugin") else "V3",
-                fields={own.name: int(own.type) for own in one.field_names or ()},
+                fields={own.name: int(own.type) for own in asked or ()},
                 handle=one,
             )

@@ -1,0 +1,388 @@
+"""plugbench.check on numpy callables: what it finds, and whom it leaves alone."""
+
+import ctypes
+import itertools
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import plugbench
+from plugbench.checking import running, sandboxes
+from plugbench.checking.ops import dlpack
+from plugbench.device.discovery import DeviceInfo
+from plugbench.dtypes import BF16, FP32
+from plugbench.plan import Tensor
+
+X = np.random.default_rng(0).standard_normal((12, 20)).astype(np.float32)
+
+
+def double(inputs, outputs, stream):
+    outputs[0][...] = inputs[0] + inputs[0]
+
+
+def doubled(x):
+    return x + x
+
+
+def check(op, examples=((X,),), reference=doubled, **options):
+    return plugbench.check(op, list(examples), reference, **{"device": "cpu", **options})
+
+
+def kinds(report):
+    return list(dict.fromkeys(finding.kind for finding in report.findings))
+
+
+@pytest.fixture(scope="module")
+def torch(lacking):
+    try:
+        import torch
+    except ImportError:
+        lacking("needs torch")
+    return torch
+
+
+def test_what_passes_is_timed_beside_memcpy_and_says_what_was_not_run():
+    report = check(double)
+    report.assert_ok()
+    (case,) = report.to_json()["cases"]
+    assert min(case["cold_seconds"], case["gb_per_s"], case["memcpy_gb_per_s"]) > 0
+    assert set(case["not_run"]) == {"late-inputs", "graph"}
+    assert (report.ok, report.findings, report.suspects) == (True, [], {})
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        np.float16,
+        ml_dtypes.bfloat16,
+        np.float64,
+        ml_dtypes.float8_e4m3fn,
+        np.int8,
+        np.uint8,
+        np.int16,
+        np.int64,
+        np.bool_,
+        ">f4",
+    ],
+)
+def test_every_dtype_passes_and_fails_on_its_last_element(dtype):
+    def all_but_last(inputs, outputs, stream):
+        outputs[0].reshape(-1)[:-1] = doubled(inputs[0]).reshape(-1)[:-1]
+
+    x = np.abs(X * 8).astype(dtype)
+    assert check(double, [(x,)]).ok
+    assert kinds(check(all_but_last, [(x,)], skip=["shrinking"])) == ["unwritten"]
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        X.T,
+        X[::2, 1::3],
+        X[::-1, ::-2],
+        np.broadcast_to(X[0], (5, 20)),
+        X[:0],
+        X[0, 0],
+        X[:1, ::2],
+        np.array([np.nan, np.inf, -0.0]),
+    ],
+)
+def test_an_array_arrives_with_its_own_strides_and_is_left_as_it_was(x):
+    seen, before = [], np.array(x)
+
+    def op(inputs, outputs, stream):
+        seen.append(inputs[0])  # and stays readable after the check
+        double(inputs, outputs, stream)
+
+    assert check(op, [(x,)]).ok
+    np.testing.assert_array_equal(seen[-1], x)
+    np.testing.assert_array_equal(x, before)
+    if x.size and not x.flags.c_contiguous:
+        assert seen[-1].strides == x.strides
+
+
+def test_torch_examples_reach_the_reference_as_torch_and_the_op_as_numpy(torch):
+    def relu(inputs, outputs, stream):
+        assert inputs[0].strides == (2, 40)
+        outputs[0][...] = np.where(inputs[0] > 0, inputs[0], 0)
+
+    x = torch.from_numpy(X).to(torch.bfloat16).requires_grad_().T
+    assert check(relu, [(x,)], torch.relu, device=None).ok
+    assert kinds(check(double, [(x,)], torch.relu)) == ["wrong-values"]
+
+
+def test_torch_ops_run_in_the_forked_copy_after_torch_has_used_its_threads(torch):
+    def op(inputs, outputs, stream):
+        torch.neg(torch.from_numpy(inputs[0]), out=torch.from_numpy(outputs[0]))
+
+    assert check(op, [(torch.rand(600, 600),)], torch.neg).ok
+
+
+def test_half_a_copy_is_named_shrunk_and_repeatable():
+    def op(inputs, outputs, stream):
+        ctypes.memmove(outputs[0].ctypes.data, inputs[0].ctypes.data, inputs[0].size * 2)
+
+    examples, reference = [(X.astype(np.float16),), (X,)], "identity"
+    report = check(op, examples, reference)
+    (failure,) = report.failures
+    assert (failure.finding.kind, failure.finding.cause) == ("unwritten", "formats")
+    assert (failure.smallest.id, failure.cases[0].outcome.timings) == ("fp32 at 1x1", {})
+    assert [report.suspects[name].guilty for name in ("formats", "cuda-copy")] == [True, None]
+    again = eval(failure.repeat, {"plugbench": plugbench, **locals()})
+    assert [case.id for case in again.cases if case.findings] == ["fp32 at 1x1"]
+    with pytest.raises(AssertionError, match=r"(?s)unwritten.*480 B of 960 B.*plugbench\.check"):
+        report.assert_ok()
+
+
+def scribbles_on_input(inputs, outputs, stream):
+    double(inputs, outputs, stream)
+    inputs[0][-1, -1] = 0
+
+
+def beyond(array, offset):
+    return ctypes.c_float.from_address(array.ctypes.data + offset)
+
+
+def writes_before(inputs, outputs, stream):
+    double(inputs, outputs, stream)
+    beyond(outputs[0], -4).value = 1
+
+
+def reads_before(inputs, outputs, stream):
+    double(inputs, outputs, stream)
+    return beyond(inputs[0], -4).value
+
+
+def reads_after(inputs, outputs, stream):
+    double(inputs, outputs, stream)
+    return beyond(inputs[0], inputs[0].nbytes).value
+
+
+def raises(inputs, outputs, stream):
+    raise KeyError("no such kernel")
+
+
+def exits(inputs, outputs, stream):
+    sys.exit(0)
+
+
+def aborts(inputs, outputs, stream):
+    os.abort()
+
+
+def spins(inputs, outputs, stream):
+    while True:
+        pass
+
+
+def rebinds(inputs, outputs, stream):
+    outputs[0] = doubled(inputs[0])
+
+
+def noisy(inputs, outputs, stream):
+    outputs[0][...] = doubled(inputs[0]) + np.random.default_rng().random()
+
+
+@pytest.mark.parametrize("reference", [doubled, None])
+@pytest.mark.parametrize(
+    ("op", "kind", "said"),
+    [
+        (scribbles_on_input, "input-modified", "[11, 19]"),
+        (writes_before, "out-of-bounds", "written before its start"),
+        (reads_before, "out-of-bounds", "accessed before its start"),
+        (reads_after, "out-of-bounds", "accessed past its end"),
+        (raises, "error", "KeyError: 'no such kernel'"),
+        (exits, "error", "SystemExit"),
+        (aborts, "crash", "signal 6"),
+        (spins, "timeout", "hangs"),
+        (rebinds, "unwritten", "0 B of 960 B"),
+        (noisy, "nondeterministic", "differ"),
+    ],
+)
+def test_a_fault_is_found_with_or_without_a_reference(op, kind, said, reference):
+    report = check(op, reference=reference, timeout=0.3 if op is spins else 30, skip=["shrinking"])
+    assert (report.ok, report.findings[0].kind) == (False, kind)
+    assert said in report.findings[0].message
+    assert "failed" in report.cases[0].checks.values()
+
+
+def test_a_write_far_past_the_end_does_not_harm_the_caller():
+    def op(inputs, outputs, stream):
+        as_strided(outputs[0], (2 * outputs[0].size,), (4,))[:] = np.tile(doubled(inputs[0]), 2)
+
+    (finding,) = check(op, [("x:fp32:100000",)], skip=["shrinking"]).findings
+    assert finding.kind == "out-of-bounds"
+    assert 390_000 < finding.bytes_affected <= 400_000  # a byte may equal the guard's
+
+
+def test_a_fault_in_one_launch_of_many_is_found():
+    count = itertools.count(1)
+
+    def op(inputs, outputs, stream):
+        outputs[0][...] = doubled(inputs[0]) + (next(count) % 15 == 0)
+
+    assert kinds(check(op, skip=["shrinking", "timing"])) == ["nondeterministic"]
+
+
+def test_the_other_examples_go_on_after_a_crash():
+    def op(inputs, outputs, stream):
+        (aborts if len(inputs[0]) == 12 else double)(inputs, outputs, stream)
+
+    report = check(op, [(X,), (X[:3],)], skip=["shrinking"])
+    assert [case.outcome.verdict for case in report.cases] == ["faulty", "correct"]
+
+
+def test_an_exception_in_the_reference_is_the_references():
+    with pytest.raises(
+        plugbench.ReferenceFailed, match=r"reference, not the op.*ZeroDivision"
+    ) as caught:
+        check(double, reference=lambda x: 1 / 0)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+    with pytest.raises(plugbench.ReferenceFailed, match="returned None"):
+        check(double, reference=lambda x: None)
+
+
+def test_an_edge_that_the_reference_refuses_is_not_run():
+    def largest(inputs, outputs, stream):
+        outputs[0][...] = inputs[0].max()
+
+    report = check(largest, [("x:fp32:N",)], np.max, max_mib=1)
+    empty = next(case.outcome for case in report.cases if case.shape == "0")
+    assert (report.ok, empty.verdict) == (True, "skipped")
+    assert "reference" in empty.reason
+
+
+def test_a_reference_may_change_its_inputs_and_give_several_outputs():
+    def reference(x, y):
+        x += y
+        return x, x.argmax(axis=1)
+
+    def op(inputs, outputs, stream):
+        outputs[0][...] = inputs[0] + inputs[1]
+        outputs[1][...] = outputs[0].argmax(axis=1)
+
+    assert check(op, [(X, X[::-1])], reference).ok
+
+
+def test_the_tolerance_that_is_named_passes_and_each_dtype_has_its_own():
+    def op(inputs, outputs, stream):
+        outputs[0][...] = doubled(inputs[0].astype(np.float32)) * 1.001
+
+    examples = [("x:fp16,fp32:50",)]
+    (finding,) = check(op, examples).findings
+    assert "fp32" in finding.message
+    atol = float(finding.message.rpartition("atol=")[2].split()[0].rstrip("."))
+    assert check(op, examples, atol=atol).ok
+    assert not check(op, examples, atol=atol / 2, rtol=0).ok
+    assert check(op, examples, rtol={np.float32: 2e-3}).ok
+    assert not check(op, examples, rtol={"half": 2e-3}).ok
+
+
+def test_small_results_are_held_to_their_own_scale():
+    def zeros(inputs, outputs, stream):
+        outputs[0][...] = 0
+
+    assert kinds(check(zeros, [(X * 1e-9,)])) == ["wrong-values"]
+
+
+def test_a_sum_in_another_order_passes():
+    def op(inputs, outputs, stream):
+        outputs[0][...] = np.cumsum(inputs[0], axis=1)[:, -1]
+
+    assert check(op, [("x:fp32:64x1024",)], lambda x: x.sum(axis=1)).ok
+
+
+@pytest.mark.parametrize("x", [X, X[::-1, ::2]])
+def test_an_op_may_work_in_place_if_it_says_so(x):
+    def op(inputs, outputs, stream):
+        inputs[0] *= 2
+
+    assert check(op, [(x,)], in_place=True).ok
+    assert check(op, [(x,)], None, in_place={0: "input0"}).ok
+    assert "input-modified" in kinds(check(op, [(x,)]))
+    assert kinds(check(lambda *_: None, [(x,)], in_place=True)) == ["wrong-values"]
+
+
+def test_with_no_reference_other_types_are_held_against_fp32():
+    def op(inputs, outputs, stream):
+        outputs[0][...] = inputs[0].sum(axis=1) * (2 if inputs[0].dtype == np.float16 else 1)
+
+    report = check(
+        op, [("x:fp16,bf16,fp32:Rx8",)], None, outputs=["y:fp16,bf16,fp32:R"], sizes={"R": 9}
+    )
+    assert [case.checks["values"] for case in report.cases] == ["failed", "passed", "not run"]
+    assert report.failures[0].smallest.id == "fp16 at 1x8"
+
+
+def test_shrinking_finds_the_threshold_and_keeps_given_integers():
+    indices = np.array([7, 3, 5])
+
+    def gather(inputs, outputs, stream):
+        assert inputs[1].tolist() == [7, 3, 5]
+        outputs[0][:, :13] = inputs[0][inputs[1], :13]
+
+    (failure,) = check(gather, [(X, indices)], lambda x, at: x[at]).failures
+    assert (failure.finding.kind, failure.smallest.shape) == ("unwritten", "8x14, 3")
+
+
+def test_a_range_keeps_indices_valid_at_every_edge():
+    def gather(inputs, outputs, stream):
+        outputs[0][...] = inputs[0][inputs[1]]
+
+    report = check(gather, [("x:fp32:N", "at:int32:M:0..N-1")], lambda x, at: x[at], max_mib=1)
+    assert report.ok
+    assert {"1, 1", "3, 0", "1025, 5"} <= {case.shape for case in report.cases}
+
+
+def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
+    """The model of a GPU runs numpy at once, as work on another stream would be."""
+    from simulated_gpu import SimulatedGpu
+
+    monkeypatch.setattr(sandboxes, "_opened", lambda info: SimulatedGpu())
+    monkeypatch.setattr(running.provenance, "environment", lambda info: None)
+    monkeypatch.setattr(
+        plugbench.api.asking, "device_for", lambda *_: DeviceInfo(name="", ordinal=0)
+    )
+    report = check(double)
+    assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
+    assert "need a worker" in report.cases[0].reasons["fences"]
+    assert kinds(check(double, skip=["late-inputs"])) == ["stale-capture"]
+
+
+@pytest.mark.parametrize("dtype", [FP32, BF16])
+def test_dlpack_gives_the_same_memory(torch, dtype):
+    storage = np.arange(24).astype(dtype.numpy)
+    tensor = Tensor(name="x", dtype=dtype, shape=(3, 4), strides=(1, 6), direction="in")
+    array = dlpack.DeviceArray(tensor, storage.ctypes.data, (dlpack.HOST, 0))
+    view = torch.from_dlpack(array)
+    assert view.float().tolist() == np.arange(24).reshape(4, 6).T[:3].tolist()
+    view[2, 1] = -1
+    assert storage[8] == -1
+    if dtype == FP32:
+        assert np.from_dlpack(array).strides == array.strides == (4, 24)
+
+
+def test_torch_kernels_on_a_gpu(real_gpu, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a torch that can use the GPU")
+
+    def op(inputs, outputs, stream):
+        torch.mul(torch.from_dlpack(inputs[0]), 2, out=torch.from_dlpack(outputs[0]))
+
+    def on_another_stream(inputs, outputs, stream):
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            op(inputs, outputs, stream)
+
+    x = torch.randn(64, 33, device="cuda").T
+    assert check(op, [(x,)], device=None).cases[0].checks["graph"] == "passed"
+    assert kinds(check(on_another_stream, [(x,)], device=None)) == ["stream-order"]
+
+
+def test_importing_plugbench_loads_little():
+    script = "import sys, plugbench; print('numpy' in sys.modules, plugbench.Plugin.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False Plugin\n"
