@@ -5,6 +5,7 @@ import itertools
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -13,10 +14,15 @@ from numpy.lib.stride_tricks import as_strided
 
 import plugbench
 from plugbench.checking import running, sandboxes
+from plugbench.checking.experiments import Experiments
+from plugbench.checking.launching import Seen
 from plugbench.checking.ops import dlpack
+from plugbench.checking.trial import Trial
 from plugbench.device.discovery import DeviceInfo
 from plugbench.dtypes import BF16, FP32
 from plugbench.plan import Tensor
+from plugbench.result import Finding, Outcome
+from simulated_gpu import SimulatedGpu
 
 X = np.random.default_rng(0).standard_normal((12, 20)).astype(np.float32)
 
@@ -341,8 +347,6 @@ def test_a_range_keeps_indices_valid_at_every_edge():
 
 def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     """The model of a GPU runs numpy at once, as work on another stream would be."""
-    from simulated_gpu import SimulatedGpu
-
     monkeypatch.setattr(sandboxes, "_opened", lambda info: SimulatedGpu())
     monkeypatch.setattr(running.provenance, "environment", lambda info: None)
     monkeypatch.setattr(
@@ -352,6 +356,23 @@ def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
     assert "need a worker" in report.cases[0].reasons["fences"]
     assert kinds(check(double, skip=["late-inputs"])) == ["stale-capture"]
+
+
+@pytest.mark.parametrize(
+    ("crashes_in", "kind"),
+    [("late-inputs", "stream-order"), ("graph", "stale-capture"), ("", "crash")],
+)
+def test_a_crash_is_named_for_the_one_check_that_brings_it(crashes_in, kind):
+    crash = Finding(kind="crash", message="An illegal address.")
+    right = Seen(Outcome(verdict="correct", as_predicted=True))
+    sandbox = SimpleNamespace(
+        target=SimpleNamespace(host="callable"),
+        ask=lambda work, trial, **_: right if crashes_in in trial.skip else crash,
+    )
+    tensor = Tensor(name="x", dtype=FP32, shape=(4,), direction="in")
+    trial = Trial(inputs=(tensor,), outputs=(), values=None)
+    (finding,) = Experiments(sandbox, on_gpu=True).explain(trial, Seen.of(crash)).findings
+    assert (finding.kind, crash.message in finding.message) == (kind, True)
 
 
 @pytest.mark.parametrize("dtype", [FP32, BF16])

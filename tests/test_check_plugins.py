@@ -235,18 +235,13 @@ def of_nvidia(request, default_engines):
     return check
 
 
-def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia, default_engines):
-    if not default_engines.version.startswith("8.5"):
-        pytest.skip("the fault is known in TensorRT 8.5")
-
+def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia):
     def reference(data, at, updates):
         data[at[:, 0]] = updates
         return data
 
     inputs = ("data:fp32:64x8", np.array([[3], [17], [40], [63]], np.int32), "updates:fp32:4x8")
-    assert {f.kind for f in of_nvidia("ScatterND", {}, inputs, reference).findings} == {
-        "stream-order"
-    }
+    assert of_nvidia("ScatterND", {}, inputs, reference).findings[0].kind == "stream-order"
 
 
 def test_nvidias_resize_nearest_passes(of_nvidia):

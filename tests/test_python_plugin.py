@@ -112,6 +112,42 @@ def test_the_driver_runs_it_through_the_bindings_own_glue(
     assert _in_a_process(device_name, "all") == f"{ran} cases as predicted, as an IPluginV3"
 
 
+@pytest.mark.parametrize(
+    ("first", "library"), [("", "python_scale.py"), ("import python_scale", None)]
+)
+def test_check_takes_a_users_python_plugin_from_its_file_or_from_the_registry(
+    runtime, bindings, headers, first, library
+):
+    if headers.split(".")[0] != runtime.__version__.split(".")[0]:
+        pytest.skip("needs headers that go with the runtime")
+    lines = f"""
+for factor in (2, 3):
+    plugin = plugbench.Plugin({library!r}, "Scale", fields={{"factor": factor}})
+    print(plugbench.check(plugin, [("x:fp16:3x5/4x8",)], lambda x: 2 * x, "cpu").ok)
+"""
+    assert _output_of(f"import plugbench\n{first}{lines}") == ["True", "False"]
+
+
+def test_a_trial_build_creates_a_users_plugin_with_typed_fields(runtime, bindings):
+    script = """
+import python_scale
+from plugbench.checking.ops import creators, fields
+from plugbench.checking.request import Plugin
+from plugbench.device.cpu import Cpu
+from plugbench.trt import foreign, versions
+creator = creators.find(Plugin(None, "Scale"), Cpu(), through_bindings=True)
+plugin = foreign.create_plugin(creator.handle, list(fields.typed({"factor": "2.5"}, creator)))
+print(creator.interface, versions.interface_of(plugin), plugin.factor[0])
+"""
+    assert _output_of(script) == ["V3", "IPluginV3", "2.5"]
+
+
+def _output_of(script):
+    return subprocess.check_output(
+        [sys.executable, "-c", script], text=True, cwd=ROOT / "tests"
+    ).split()
+
+
 def _in_a_process(device_name, cases):
     command = [sys.executable, ROOT / "tests" / "drive_python_plugin.py", device_name, cases]
     return subprocess.check_output(command, text=True).splitlines()[-1]

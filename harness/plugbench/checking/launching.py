@@ -37,6 +37,24 @@ class Seen:
     outcome: Outcome
     not_run: dict[str, str] = field(default_factory=dict)
     """Checks, with the reasons."""
+    strays: tuple[Finding, ...] = ()
+    """Those of the findings that only the fences showed."""
+    is_complete: bool = True
+
+    @classmethod
+    def of(cls, *findings: Finding) -> "Seen":
+        """Of a trial that these cut short."""
+        outcome = Outcome(verdict="faulty", as_predicted=False, findings=findings)
+        return cls(outcome, is_complete=False)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.outcome.findings
+
+    def with_findings(self, *findings: Finding) -> "Seen":
+        """In place of its own, and of any time."""
+        faulty = replace(self.outcome, verdict="faulty", as_predicted=False, findings=findings)
+        return replace(self, outcome=replace(faulty, reason=None, timings={}, metrics={}))
 
 
 @dataclass(frozen=True)
@@ -160,7 +178,7 @@ def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> 
             instance.is_capturable = "graph" not in trial.skip
             verifier = Verifier(bench, instance)
             found = verifier.findings
-            is_small = sum(tensor.nbytes for tensor in trial.tensors) <= _SMALL_BYTES
+            is_small = trial.nbytes <= _SMALL_BYTES
             repeats = (_MANY_REPEATS if is_small else _FEW_REPEATS) * ("repeats" not in trial.skip)
             with ranges.nvtx_range("verify", written):
                 verifier.verify(late_inputs="late-inputs" not in trial.skip, repeats=repeats)
@@ -175,10 +193,7 @@ def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> 
             outcome = _judge(bench.plan, verifier, instance, device, settings if is_timed else None)
             return Seen(outcome, dict(_not_run(verifier, device)))
     except (CaptureError, VariantError) as error:
-        found = [*found, failure(error)]
-    return Seen(
-        Outcome(verdict="faulty", as_predicted=False, findings=tuple(found), bytes_expected=written)
-    )
+        return Seen.of(*found, failure(error))
 
 
 def _judge(

@@ -17,8 +17,6 @@ from plugbench.plan import Array, Profile, Tensor
 from plugbench.result import Finding, Suspect
 from plugbench.units import format_bytes
 
-_MOST_ROOM_BYTES = 256 << 20
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Variation:
@@ -40,12 +38,6 @@ class Found(Exception):
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
-
-
-def with_room(trial: Trial) -> Trial:
-    """Enough for a copy that is sized for elements four times as wide."""
-    tensors = trial.tensors + (trial.before.tensors if trial.before else ())
-    return replace(trial, room_bytes=min(3 * max(t.nbytes for t in tensors), _MOST_ROOM_BYTES))
 
 
 class Preparer:
@@ -103,7 +95,7 @@ class Preparer:
         for pair in zip(own.tensors, before.tensors, strict=True):
             least, most = (tuple(map(pick, pair[0].shape, pair[1].shape)) for pick in (min, max))
             profiles.append(Profile(least, most, most))
-        return with_room(replace(_within(own, profiles), before=_within(before, profiles)))
+        return replace(_within(own, profiles), before=_within(before, profiles)).with_room()
 
     def _alone(self, variation: Variation, yardstick: Variation | None) -> Trial:
         request, inputs = self._request, tuple(self.inputs_of(variation))
@@ -233,10 +225,10 @@ class Preparer:
             trial = replace(
                 trial, inputs=inputs, outputs=self._placed(inputs, outputs), values=values
             )
-        trial, nbytes = with_room(trial), sum(tensor.nbytes for tensor in trial.tensors)
+        trial = trial.with_room()
         is_driven = self._request.target.host == "plugin"
         for one in [replace(trial, life="created")] * is_driven + [trial]:
-            answer = self._sandbox.ask(launching.results_of, one, nbytes=nbytes, risky=True)
+            answer = self._sandbox.ask(launching.results_of, one, nbytes=one.nbytes, risky=True)
             if not isinstance(answer, Finding):
                 return answer
             if answer.kind == "timeout":

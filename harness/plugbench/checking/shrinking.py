@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from plugbench.checking import elements
+from plugbench.checking import elements, experiments
 from plugbench.checking.examining import Examiner
 from plugbench.checking.outcomes import CHECKS, Examined
 from plugbench.checking.request import IDENTITY, Request
@@ -33,7 +33,7 @@ def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examin
             raise TimeoutError
         try:
             variation = replace(best.variation, **{role: point})  # type: ignore[arg-type]
-            tried = examiner.examine(variation, skip, explain=kind == "state-lost")
+            tried = examiner.examine(variation, skip, explain=kind in experiments.KINDS)
         except UsageError:  # the reference does not take this shape
             return False
         if is_shown := any(finding.kind == kind for finding in tried.findings):

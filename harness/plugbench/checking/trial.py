@@ -13,6 +13,7 @@ from plugbench.plan import Array, Computed, Layout, Moved, Plan, Region, Step, T
 Life = Literal["created", "cloned", "reloaded"]
 """What a plugin has been through when it runs. An engine's has been cloned and reloaded."""
 
+_MOST_ROOM_BYTES = 256 << 20
 _GAP = 77
 """Between the elements of a strided input."""
 
@@ -43,6 +44,15 @@ class Trial:
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         return self.inputs + self.outputs
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+    def with_room(self) -> "Trial":
+        """Enough for a copy that is sized for elements four times as wide."""
+        tensors = self.tensors + (self.before.tensors if self.before else ())
+        return replace(self, room_bytes=min(3 * max(t.nbytes for t in tensors), _MOST_ROOM_BYTES))
 
     def elements_in(self, tensor: Tensor, storage: Array) -> Array:
         """For a linear tensor, a view."""

@@ -99,6 +99,7 @@ class Verifier:
         bench, instance = self._bench, self._instance
         # This loads the variant's kernels, and gives one that keeps old inputs some to keep.
         bench.prepare(draw="decoy")
+        bench.device.synchronize()  # work on another stream must not meet the poison on its way
         instance.enqueue()
         instance.take_ignored_failure()
         bench.plan = replace(bench.plan, staged=instance.tensors_staged())

@@ -12,7 +12,7 @@ from plugbench.checking.request import Plugin
 from plugbench.device import abi
 from plugbench.device.base import Device, Gpu
 from plugbench.errors import HOW_TO_GET_EXTRA, UsageError
-from plugbench.trt import adapter, loading
+from plugbench.trt import adapter
 
 _EXPORTS = ("getCreators", "getPluginCreators")
 
@@ -147,7 +147,9 @@ def _text(raw: bytes | None) -> str:
 
 def _addresses(library: str | None, native: ctypes.CDLL) -> Iterator[tuple[int, bool]]:
     """Each creator's, and whether it is internal."""
-    loaded = libraries.load(library) if library else loading.library_behind(_require_bindings())
+    if not library:
+        _require_bindings()
+    loaded = libraries.load(library) if library else ctypes.CDLL(None)
     exported = next((getattr(loaded, name) for name in _EXPORTS if hasattr(loaded, name)), None)
     runtime = loaded if exported or hasattr(loaded, "getPluginRegistry") else ctypes.CDLL(None)
     count = ctypes.c_int32()

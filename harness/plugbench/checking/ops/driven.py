@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import sys
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from plugbench import formats
 from plugbench.checking import elements, forms
@@ -49,6 +51,23 @@ def _ports(tensors: Sequence[Tensor], input_count: int) -> abi.Ports:
     return abi.Ports((abi.Port * len(tensors))(*ports), input_count, len(tensors) - input_count)
 
 
+def _within_bindings(call: Callable[[], bool]) -> bool:
+    """pybind11 converts what a Python plugin returns only during a call of its own, as a build is.
+
+    So this is made from inside one: a constructor, as it draws on an empty generator.
+    """
+    if not (collection := getattr(sys.modules.get("tensorrt"), "PluginFieldCollection", None)):
+        return call()
+    answers = []
+
+    def no_fields() -> Iterator[None]:
+        answers.append(call())
+        yield from ()
+
+    collection(no_fields())
+    return answers[0]
+
+
 class _Probe:
     """One plugin object."""
 
@@ -89,7 +108,14 @@ class Driven(PluginSubject):
         self._before_10 = int(self._version.partition(".")[0]) < 10
 
     def _open(self) -> _Probe:
-        return _Probe(self._creator.handle, self._fields, self._device.native)
+        try:
+            return _Probe(self._creator.handle, self._fields, self._device.native)
+        except VariantError as error:
+            left = [
+                name for name in self._creator.fields if name not in {f.name for f in self._fields}
+            ]
+            hint = f"; it may need a field that was not given: {', '.join(left)}" * bool(left)
+            raise VariantError(f"{error}{hint}") from error
 
     def survey(self, question: Question) -> Survey:
         count = len(question.inputs)
@@ -127,7 +153,7 @@ class Driven(PluginSubject):
         if not 0 < count <= 1024:
             raise VariantError(adapter.take_error(native) or f"it declares {count} outputs")
         ports = _ports([*inputs, *[inputs[0]] * count], len(inputs))
-        probe.require(native.pb_probe_declare(probe.handle, ports))
+        probe.require(_within_bindings(partial(native.pb_probe_declare, probe.handle, ports)))
         outputs = []
         for number in range(count):
             port = ports.all[len(inputs) + number]
@@ -160,7 +186,9 @@ class _Instance(Reshapable):
         self._probe, self._trial, self._device = probe, trial, device
         ports, size = _ports(trial.tensors, len(trial.inputs)), ctypes.c_size_t()
         life = typing.get_args(Life).index(trial.life)
-        probe.require(device.native.pb_probe_start(probe.handle, ports, life, size))
+        probe.require(
+            _within_bindings(partial(device.native.pb_probe_start, probe.handle, ports, life, size))
+        )
         self.workspace_bytes = size.value
 
     def reshape(self, trial: Trial) -> None:
