@@ -235,6 +235,39 @@ def test_a_fault_in_one_launch_of_many_is_found():
     assert kinds(check(op, skip=["shrinking", "timing"])) == ["nondeterministic"]
 
 
+def test_a_first_launch_that_differs_is_found():
+    count = itertools.count()
+
+    def op(inputs, outputs, stream):
+        outputs[0][...] = doubled(inputs[0]) + (next(count) == 0)
+
+    assert "first launch" in check(op, skip=["shrinking"]).findings[0].message
+
+
+def test_a_kept_result_is_found_and_one_that_rightly_stays_the_same_is_not():
+    kept = {}
+
+    def op(inputs, outputs, stream):
+        outputs[0][...] = kept.setdefault(inputs[0].shape, doubled(inputs[0]))
+
+    def sign(inputs, outputs, stream):
+        np.sign(inputs[0], out=outputs[0])
+
+    assert kinds(check(op)) == ["wrong-values"]
+    assert check(sign, reference=np.sign).ok
+
+
+@pytest.mark.parametrize("mask", [-1e9, 1e200])
+def test_huge_values_do_not_widen_the_tolerance_of_the_others(mask):
+    def reference(x):
+        return np.where(np.arange(20) < 2, x, mask)
+
+    def op(inputs, outputs, stream):
+        outputs[0][...] = reference(inputs[0] + 0.01)
+
+    assert kinds(check(op, reference=reference)) == ["wrong-values"]
+
+
 def test_the_other_examples_go_on_after_a_crash():
     def op(inputs, outputs, stream):
         (aborts if len(inputs[0]) == 12 else double)(inputs, outputs, stream)

@@ -16,6 +16,11 @@ from plugbench.dtypes import FP32
 from plugbench.errors import CannotRun
 from plugbench.result import Finding, Metric, Outcome
 
+_KEEPS_RESULT = Finding(
+    kind="wrong-values",
+    message="It gave its first result again for other inputs, where the reference gives another.",
+)
+
 
 def skipped(variation: Variation, reason: str) -> Examined:
     outcome = Outcome(verdict="skipped", as_predicted=True, reason=reason)
@@ -53,6 +58,9 @@ class Examiner:
             trial = self.preparer.trial(variation, yardstick)
             trial = replace(trial, skip=frozenset(reasons), range_name=name)
             seen = attempts.attempt(self._sandbox, trial.with_room() if "fences" in skip else trial)
+            is_suspect = seen.is_alike_on_decoys and not seen.findings
+            if is_suspect and self.preparer.differs_on_decoys(variation, trial):
+                seen = seen.with_findings(_KEEPS_RESULT)
             if not seen.findings:
                 seen = replace(seen, outcome=self._beside_memcpy(seen.outcome))
         except Found as found:
@@ -65,9 +73,8 @@ class Examiner:
             seen = self._of_strides(variation, trial, self._experiments.explain(trial, seen))
         if seen.findings:
             is_own = "values" in reasons and not variation.after
-            seen = seen.with_findings(
-                *in_order(_as_unsteady(seen.findings) if is_own else seen.findings)
-            )
+            findings = _as_unsteady(seen.findings) if is_own else _without_chance(seen.findings)
+            seen = seen.with_findings(*in_order(findings))
         return self._sorted_out(variation, seen, {**seen.not_run, **reasons})
 
     def _yardstick(self, variation: Variation, reasons: dict[str, str]) -> Variation | None:
@@ -139,10 +146,20 @@ class Examiner:
         return Examined(variation=variation, outcome=outcome, checks=checks, reasons=not_run)
 
 
+def _without_chance(findings: Sequence[Finding]) -> list[Finding]:
+    """One random byte in 65,536 equals both poisons, and so looks unwritten."""
+    unsteady = {f.tensor: f.bytes_affected or 0 for f in findings if f.kind == "nondeterministic"}
+    return [
+        f
+        for f in findings
+        if f.kind != "unwritten" or 1000 * (f.bytes_affected or 0) > unsteady.get(f.tensor, 0)
+    ]
+
+
 def _as_unsteady(findings: Sequence[Finding]) -> list[Finding]:
     """What differs from the op's own earlier result is not known to be wrong, but is unsteady."""
     unsteady = {finding.tensor for finding in findings if finding.kind == "nondeterministic"}
-    kept = [finding for finding in findings if finding.kind != "wrong-values"]
+    kept = [finding for finding in _without_chance(findings) if finding.kind != "wrong-values"]
     for finding in findings:
         if finding.kind == "wrong-values" and finding.tensor not in unsteady:
             where = f"'{finding.tensor}' first at index {finding.first_index}"

@@ -18,7 +18,9 @@ from plugbench.plan import Array
 RELATIVE_TOLERANCES = {elements.FP64: 1e-7, FP32: 1e-5, FP16: 4e-3, BF16: 3.2e-2, FP8: 0.125}
 
 _FLOATS, _FLOATS_AS_INT8, _INTEGERS = (-1, 1), (-10, 10), (0, 100)
-_MOST_SAMPLED = 1 << 16
+_MOST_SAMPLED = 1 << 14
+_LARGEST = 1e38
+"""A scan holds its tolerances in fp32."""
 
 
 def values_of(point: Point, position: int, dtype: DType, seed: int) -> Array:
@@ -96,11 +98,23 @@ def tolerance(
         return relative, max(given)
     # A sum that cancels is off by a share of the usual result, not of its own.
     usual = _usual_size(exact) or max(map(_usual_size, values))
-    return relative, relative and max(relative * usual, elements.smallest_step(output))
+    return relative, relative and min(
+        max(relative * usual, elements.smallest_step(output)), _LARGEST
+    )
+
+
+def is_far(result: Array, expected: Array, within: tuple[float, float]) -> bool:
+    """So far that no output could be within the tolerance of both."""
+    if result.size != expected.size:
+        return False
+    with np.errstate(all="ignore"):
+        rounded = elements.convert(result, elements.of_array(expected, "")).ravel()
+        one, other = (array.astype(np.float64) for array in (rounded, expected.ravel()))
+        return not np.allclose(one, other, 3 * within[0], 3 * within[1], equal_nan=True)
 
 
 def _usual_size(array: Array) -> float:
-    """The median of a sample, without zeros, which may be padding, and infinities."""
+    """The median of a sample's distinct values, so that padding or a mask counts once."""
     sizes = np.abs(array.flat[:: array.size // _MOST_SAMPLED | 1].astype(np.float64))
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    return float(np.median(sizes)) if sizes.size else 0.0
+    sizes = np.unique(sizes[(sizes > 0) & np.isfinite(sizes)])
+    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0

@@ -27,8 +27,8 @@ from plugbench.verify.bench import Bench, Draw
 from plugbench.verify.checks import Verifier
 
 _NUMPY_ALIGNMENT_BYTES = 16
-_MANY_REPEATS, _FEW_REPEATS = 17, 2
-"""Besides the three launches that every case has."""
+_MANY_REPEATS, _FEW_REPEATS = 15, 1
+"""Besides the five launches that every case has."""
 _SMALL_BYTES = 4 << 20
 
 
@@ -40,6 +40,8 @@ class Seen:
     strays: tuple[Finding, ...] = ()
     """Those of the findings that only the fences showed."""
     is_complete: bool = True
+    is_alike_on_decoys: bool = False
+    """Whether other inputs gave the same result, which only the reference can call wrong."""
 
     @classmethod
     def of(cls, *findings: Finding) -> "Seen":
@@ -165,6 +167,13 @@ def results_of(
         return failure(error)
 
 
+def _launch_on_poison(bench: Bench, instance: Instance, draw: Draw) -> None:
+    bench.prepare(draw=draw)
+    bench.device.synchronize()
+    instance.enqueue()
+    bench.device.synchronize()
+
+
 def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> Seen:
     """Also times it, if nothing is found."""
     written = sum(tensor.elements * tensor.dtype.itemsize for tensor in trial.outputs)
@@ -181,17 +190,20 @@ def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> 
             is_small = trial.nbytes <= _SMALL_BYTES
             repeats = (_MANY_REPEATS if is_small else _FEW_REPEATS) * ("repeats" not in trial.skip)
             with ranges.nvtx_range("verify", written):
+                _launch_on_poison(bench, instance, "real")
+                first = bench.look()
+                _launch_on_poison(bench, instance, "decoy")
+                is_alike = bool(written) and all(map(bench.holds, bench.plan.writes))
                 verifier.verify(late_inputs="late-inputs" not in trial.skip, repeats=repeats)
+            if not found:
+                verifier.require_as_usual(first, "in its first launch, and all of it later")
             if trial.expected and any(finding.kind == "wrong-values" for finding in found):
-                bench.prepare()
-                device.synchronize()
-                instance.enqueue()
-                device.synchronize()
+                _launch_on_poison(bench, instance, "real")
                 results = outputs_of(trial, bench)
                 found[:] = [mismatches.with_values(one, trial, results) for one in found]
             is_timed = bool(written) and "timing" not in trial.skip
             outcome = _judge(bench.plan, verifier, instance, device, settings if is_timed else None)
-            return Seen(outcome, dict(_not_run(verifier, device)))
+            return Seen(outcome, dict(_not_run(verifier, device)), is_alike_on_decoys=is_alike)
     except (CaptureError, VariantError) as error:
         return Seen.of(*found, failure(error))
 

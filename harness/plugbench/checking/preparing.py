@@ -1,5 +1,6 @@
 """From a variation, which is small, to the trial that holds its arrays."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,10 +13,13 @@ from plugbench.checking.sandboxes import Sandbox
 from plugbench.checking.sweep import Point
 from plugbench.checking.trial import Trial
 from plugbench.dtypes import FP32, INT8
-from plugbench.errors import CannotRun, UsageError
+from plugbench.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.plan import Array, Profile, Tensor
 from plugbench.result import Finding, Suspect
 from plugbench.units import format_bytes
+
+_FEW_BYTES = 32
+"""Two draws of so little noise may be equal."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -182,16 +186,29 @@ class Preparer:
             values = tuple(
                 expecting.values_of(point, n, t.dtype, seed) for n, t in enumerate(inputs)
             )
-            # A plugin's reference works in fp32, on the rounded numbers that the plugin is given.
-            wide = [
-                elements.convert(array, FP32)
-                if variation.forms and elements.is_float(dtype)
-                else array
-                for array, dtype in zip(values, point.dtypes, strict=True)
-            ]
-            results = self._reference and expecting.results_of(self._reference, point, wide)
-            self._latest = key, values, results or None
+            self._latest = key, values, self._results(variation, values)
         return self._latest[1:]
+
+    def _results(self, variation: Variation, values: Sequence[Array]) -> list[Array] | None:
+        # A plugin's reference works in fp32, on the rounded numbers that the plugin is given.
+        wide = [
+            elements.convert(array, FP32) if variation.forms and elements.is_float(dtype) else array
+            for array, dtype in zip(values, variation.point.dtypes, strict=True)
+        ]
+        return (
+            expecting.results_of(self._reference, variation.point, wide)
+            if self._reference
+            else None
+        )
+
+    def differs_on_decoys(self, variation: Variation, trial: Trial) -> bool:
+        """Whether the reference is known to give other results for them."""
+        if trial.values is None:
+            return trial.nbytes > _FEW_BYTES
+        with contextlib.suppress(ReferenceFailed):
+            results = self._results(variation, list(map(trial.decoys, trial.inputs, trial.values)))
+            return any(map(expecting.is_far, results or (), trial.expected, trial.tolerances))
+        return False
 
     def _asked_outputs(self, point: Point, inputs: Sequence[Tensor]) -> list[Tensor]:
         first = inputs[0]

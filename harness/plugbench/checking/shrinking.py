@@ -1,7 +1,7 @@
 """Finds the smallest shape at which a fault still shows."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from plugbench.checking import elements, experiments
@@ -15,6 +15,9 @@ from plugbench.errors import UsageError
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
 
+_FEW = 64
+"""Up to this size a search is quick enough with no hint."""
+
 _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 """Tried in turn before bisection, which a fault at only odd or only round sizes would defeat."""
 
@@ -26,6 +29,8 @@ def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examin
         name for name in ("repeats", "late-inputs", "graph") if kind not in CHECKS[name].kinds
     ]
     skip = dict.fromkeys(["timing", *needless], "it is not needed to show this fault")
+
+    hints = sorted((index + 1 for index in case.findings[0].first_index or ()), reverse=True)
 
     def shows(role: str, point: Point) -> bool:
         nonlocal best
@@ -44,7 +49,7 @@ def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examin
         for role in ("point", "after"):
             for is_tied in _ways(request, case.variation.point):
                 if point := getattr(best.variation, role):
-                    _descend(_named(point, is_tied), request, lambda p, r=role: shows(r, p))  # type: ignore[misc]
+                    _descend(_named(point, is_tied), request, lambda p, r=role: shows(r, p), hints)  # type: ignore[misc]
     except TimeoutError:
         return best, False
     return best, True
@@ -96,7 +101,10 @@ def _least_for_indices(request: Request, point: Point) -> int:
     return most + 1
 
 
-def _descend(point: Point, request: Request, shows: Callable[[Point], bool]) -> None:
+def _descend(
+    point: Point, request: Request, shows: Callable[[Point], bool], hints: Sequence[int]
+) -> None:
+    """`hints` are sizes that just reach the first bad index."""
     least = _least_for_indices(request, point)
 
     def floor(size: int) -> int:
@@ -110,9 +118,16 @@ def _descend(point: Point, request: Request, shows: Callable[[Point], bool]) -> 
         point = smaller
         return True
 
+    def is_threshold(name: str, size: int) -> bool:
+        is_shown = size == point.sizes[name] or attempt(**{name: size})
+        return is_shown and not any(attempt(**{name: less}) for less in (floor(size), size - 1))
+
     if attempt(**{name: floor(size) for name, size in point.sizes.items()}):
         return
     for name in point.sizes:
+        hint = next((size for size in hints if max(least, _FEW) < size <= point.sizes[name]), None)
+        if hint and is_threshold(name, hint):
+            continue
         low = start = floor(point.sizes[name]) - 1
         for size in (start + step for step in _STEPS):
             if size >= point.sizes[name] or attempt(**{name: size}):

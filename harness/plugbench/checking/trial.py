@@ -86,14 +86,15 @@ class Trial:
             bytes_read=sum(tensor.elements * tensor.dtype.itemsize for tensor in self.inputs),
         )
 
+    def decoys(self, tensor: Tensor, array: Array) -> Array:
+        """They must be valid too. Halved floats keep their signs; given integers may be indices."""
+        if not elements.is_float(tensor.dtype):
+            return np.roll(array, 1) if tensor.name in self.drawn else array
+        with np.errstate(all="ignore"):
+            return np.asarray(array * 0.5).astype(array.dtype, copy=False)
+
     def _with_values(self, tensor: Tensor, array: Array) -> Tensor:
-        # Decoys must be valid too. Halved floats keep their signs; given integers may be indices.
-        real = decoy = self._stored(tensor, array)
-        if elements.is_float(tensor.dtype):
-            with np.errstate(all="ignore"):
-                decoy = (real * 0.5).astype(real.dtype, copy=False)
-        elif tensor.name in self.drawn:
-            decoy = self._stored(tensor, np.roll(array, 1))
+        real, decoy = self._stored(tensor, array), self._stored(tensor, self.decoys(tensor, array))
         return replace(tensor, values=lambda _: real, decoys=lambda _: decoy)
 
     def _writes(self) -> Iterator[Write]:

@@ -54,6 +54,10 @@ class Verifier:
                 return
             check(device)
 
+    def require_as_usual(self, look: Look, when: str) -> None:
+        """For a launch that the caller made."""
+        self._require_same(look, "nondeterministic", when)
+
     def before_timing(self) -> None:
         self._bench.prepare()
 
@@ -145,11 +149,11 @@ class Verifier:
         return self._bench.look(remember=remember)
 
     def _repeat(self, count: int) -> None:
-        for number in range(4, 4 + count):
+        for _ in range(count):
             if any(finding.kind == "nondeterministic" for finding in self.findings):
                 return
             look = self._launch(SECOND_POISON)
-            self._require_same(look, "nondeterministic", f"in launch {number} on the same inputs")
+            self._require_same(look, "nondeterministic", "in a later launch on the same inputs")
             guards, modified = self.usual.guards, self.usual.modified  # each is reported once
             self.usual = replace(
                 self.usual, guards={**look.guards, **guards}, modified={**look.modified, **modified}
