@@ -194,7 +194,6 @@ def test_trial_builds_vary_all_tensors_and_then_one_at_a_time():
     [
         b"\xef\xbb\xbf" + TOML.encode(),
         TOML.replace("\n", "\r\n").encode(),
-        TOML.encode("utf-16"),
         TOML.replace("fp16", "Float16").encode(),
         TOML.replace('"x:fp16:3x8"', '{ name = "x", dtype = ["HALF"], shape = [3, 8] }').encode(),
     ],

@@ -1,6 +1,5 @@
 """A check as a TOML file. Its paths are relative to the file."""
 
-import codecs
 import difflib
 import sys
 from collections.abc import Collection, Mapping
@@ -51,10 +50,7 @@ _WORDS |= {list: "a list", dict: "a table"}
 def read(path: Path) -> dict[str, Any]:
     """Its settings, with every path made absolute."""
     try:
-        raw = path.read_bytes()
-        is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if is_wide else "utf-8-sig")
-        settings = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}. {functions.nearby(path, '*.toml')}"
@@ -81,7 +77,9 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     _require_known(settings, _KEYS, "")
     for key, value in settings.items():
         if type(value) not in _KEYS[key]:
-            wanted = " or ".join(_WORDS[kind] for kind in _KEYS[key])
+            wanted = " or ".join(
+                _WORDS[k] for k in _KEYS[key] if k is not int or float not in _KEYS[key]
+            )
             raise UsageError(f"{key} is {value!r:.60}. Give {wanted}.")
     if not settings.keys() & {"library", "plugin", "op"}:
         raise UsageError(

@@ -28,6 +28,7 @@ function showHeadline({ source, headline, inFamily }) {
   const shown = [headline.wrong, headline.speed, headline.memory]
     .map((one) => source.byId.get(one?.case))
     .filter(Boolean);
+  const hasFix = inFamily.some((one) => one.role === "faulty");
   const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
   fill(
     byId("headline"),
@@ -36,8 +37,8 @@ function showHeadline({ source, headline, inFamily }) {
     make(
       "div.cards",
       card("wrong", "What was wrong"),
-      card("fix", "What fixes it"),
-      card("speed", "How fast the fix is"),
+      card("fix", hasFix ? "What fixes it" : "What is right"),
+      card("speed", hasFix ? "How fast the fix is" : "How fast it is"),
       card("memory", "What the fix saves"),
     ),
     distinct(origins).map((origin) => make("p.small", origin)),
