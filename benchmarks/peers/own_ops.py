@@ -1,12 +1,12 @@
 """`plugbench check` on the faulty ops and their twins, beside what else an author would try."""
 
 import re
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -106,17 +106,13 @@ def speed(info: DeviceInfo) -> Iterator[Figure]:
 
     for mib in (1, 16, 64, 256):
         x = np.random.default_rng(0).random(mib * MIB // 4, np.float32)
-        tracemalloc.start()
         began = time.perf_counter()
         plugbench.check(
             numpy_ops.adds_to_output_fixed, [(x,)], numpy_ops.doubled, "cpu"
         ).assert_ok()
-        seconds, peak = time.perf_counter() - began, tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        name, detail = (
-            f"a numpy callable on {mib} MiB",
-            f"arrays of {peak / x.nbytes:.1f}× its size",
-        )
+        seconds = time.perf_counter() - began
+        peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        name, detail = f"a numpy callable on {mib} MiB", f"{peak_mib} MiB resident at the peak"
         if mib == 1:
             yield at_most(1, name, seconds, "s", detail)
         else:
