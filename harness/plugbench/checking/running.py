@@ -30,7 +30,7 @@ _LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
 """After these, the other shapes of the same types and formats are not run."""
 _MOST_SHRUNK = 8
 _LIST_SECONDS = 90
-_KNOWN = "the same types and formats have failed it already"
+_HUGE = (sweep.PAST_BYTES, sweep.PAST_ELEMENTS)
 
 
 def run(request: Request, device: DeviceInfo) -> Checked:
@@ -141,7 +141,7 @@ class _Check:
         self.interface, self._reshapes = survey.interface, survey.reshapes
         if survey.left_out and not self._request.only:
             self.not_run["other combinations"] = survey.left_out
-        if point.edge not in (sweep.PAST_BYTES, sweep.PAST_ELEMENTS):
+        if point.edge not in _HUGE:
             return survey.accepted
         return [f for f in survey.accepted if all(one.format == formats.LINEAR for one in f)][:1]
 
@@ -154,6 +154,8 @@ class _Check:
                 return skipped(
                     variation, f"the same types and formats had a {kind} {most} times in a row"
                 )
+        if point.edge in _HUGE and any(case.findings for case in history):
+            return skipped(variation, "the same types and formats have failed at a smaller shape")
         skip = {}
         if variation.after or point.edge not in (None, sweep.PAST_THREADS):
             skip["timing"] = "it is an edge"
@@ -162,7 +164,7 @@ class _Check:
         if "out-of-bounds" in kinds and self._sandbox.starts_anew:
             skip["fences"] = "the same types and formats went out of bounds already"
         if "not-capturable" in kinds:
-            skip["graph"] = _KNOWN
+            skip["graph"] = "the same types and formats have failed it already"
         self._first = self._first or point
         try:
             case = self._examiner.examine(variation, skip)

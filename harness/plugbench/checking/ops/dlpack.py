@@ -64,7 +64,7 @@ class DeviceArray:
         # It has no deleter and is never freed: a consumer may read it while Python shuts down.
         start: int = _calloc(1, c.sizeof(_Managed))
         managed, dtype = _Managed.from_address(start), self._tensor.dtype
-        managed.data, managed.ndim = self._address, self.ndim
+        managed.data, managed.ndim = self._address if self.size else None, self.ndim
         managed.device_type, managed.device_id = self._device
         managed.code = _CODES.get(dtype.name) or _CODES[dtype.numpy.kind]
         managed.bits, managed.lanes = 8 * dtype.itemsize, 1
