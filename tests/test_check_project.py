@@ -57,6 +57,20 @@ def test_a_finding_fails_the_run_and_gets_no_time(project):
     assert asv("run", "-b", "half_copy", cwd=project).returncode == 1
 
 
+def test_each_check_has_a_process_of_its_own(project):
+    for name, factor in (("a", 1), ("b", 2)):
+        folder = project / name
+        folder.mkdir()
+        (folder / "settings.py").write_text(f"FACTOR = {factor}")
+        (folder / "op.py").write_text(
+            "from settings import FACTOR\ndef run(i, o, s): o[0][:] = i[0] * FACTOR"
+        )
+        check = f'op = "../{name}/op.py:run"\nreference = "identity"\ninputs = "x:fp32:8"'
+        (project / "checks" / f"{name}.toml").write_text(check)
+    results = json.loads(plugbench("run", "^[ab]/", "--json", cwd=project).stdout)
+    assert [result["verdict"] for result in results] == ["correct", "faulty"]
+
+
 def test_results_are_not_saved_while_the_users_code_differs_from_its_commit(project):
     (project.parent / "kernel.cu").write_text("changed")
     assert "Not saved" in asv("run", cwd=project).stdout

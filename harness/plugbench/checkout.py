@@ -61,7 +61,9 @@ def project_containing(folder: Path) -> Path | None:
     root = next(
         (one for one in (folder, *folder.parents) if (one / "asv.conf.json").exists()), None
     )
-    return root if root and any((root / CHECKS_FOLDER).glob("*.toml")) else None
+    if not root or (root / "harness" / "plugbench").is_dir():
+        return None
+    return root if any((root / CHECKS_FOLDER).glob("*.toml")) else None
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class _Check:
         target = asking.target_of(self._request.target.op, host)
         request: Request = replace(self._request, target=target, on_gpu=on_gpu)
         sandbox = InWorker(target, runner)
+        sandbox.renew()  # two builds of one library, or two files' neighbours, must not meet
         sandbox.load()
         return Examiner(request, sandbox)
 
