@@ -44,6 +44,15 @@ def real_nsys(lacking):
         lacking(f"needs nsys: {error}")
 
 
+@pytest.fixture(scope="session")
+def torch(lacking):
+    try:
+        import torch
+    except ImportError:
+        lacking("needs torch")
+    return torch
+
+
 @pytest.fixture
 def checkout(tmp_path):
     return make_checkout(tmp_path / "a checkout")

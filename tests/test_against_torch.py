@@ -1,7 +1,6 @@
 """The families' plans held against PyTorch, and the variants that PyTorch runs."""
 
 import contextlib
-import importlib
 import sys
 
 import pytest
@@ -12,14 +11,6 @@ from plugbench.families import attention, catalog
 from plugbench.verify.bench import Bench
 from scripted import kinds
 from test_families import BEAMS, ODD, SHORT, case_of, run
-
-
-@pytest.fixture(scope="module")
-def torch(lacking):
-    try:
-        return importlib.import_module("torch")
-    except ImportError:
-        lacking("needs torch")
 
 
 @contextlib.contextmanager

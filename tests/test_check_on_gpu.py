@@ -1,0 +1,78 @@
+"""What plugbench.check does for a GPU: on one, and as far as that goes without one."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import plugbench
+from doubling import check, double, kinds
+from plugbench.checking import running, sandboxes
+from plugbench.checking.experiments import Experiments
+from plugbench.checking.launching import Seen
+from plugbench.checking.ops import dlpack
+from plugbench.checking.trial import Trial
+from plugbench.device.discovery import DeviceInfo
+from plugbench.dtypes import BF16, FP32
+from plugbench.plan import Tensor
+from plugbench.result import Finding, Outcome
+from simulated_gpu import SimulatedGpu
+
+
+def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
+    """The model of a GPU runs numpy at once, as work on another stream would be."""
+    monkeypatch.setattr(sandboxes, "_opened", lambda info: SimulatedGpu())
+    monkeypatch.setattr(running.provenance, "environment", lambda info: None)
+    monkeypatch.setattr(
+        plugbench.api.asking, "device_for", lambda *_: DeviceInfo(name="", ordinal=0)
+    )
+    report = check(double)
+    assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
+    assert "need a worker" in report.cases[0].reasons["fences"]
+    assert kinds(check(double, skip=["late-inputs"])) == ["stale-capture"]
+
+
+@pytest.mark.parametrize(
+    ("crashes_in", "kind"),
+    [("late-inputs", "stream-order"), ("graph", "stale-capture"), ("", "crash")],
+)
+def test_a_crash_is_named_for_the_one_check_that_brings_it(crashes_in, kind):
+    crash = Finding(kind="crash", message="An illegal address.")
+    right = Seen(Outcome(verdict="correct", as_predicted=True))
+    sandbox = SimpleNamespace(
+        target=SimpleNamespace(host="callable"),
+        ask=lambda work, trial, **_: right if crashes_in in trial.skip else crash,
+    )
+    tensor = Tensor(name="x", dtype=FP32, shape=(4,), direction="in")
+    trial = Trial(inputs=(tensor,), outputs=(), values=None)
+    (finding,) = Experiments(sandbox, on_gpu=True).explain(trial, Seen.of(crash)).findings
+    assert (finding.kind, crash.message in finding.message) == (kind, True)
+
+
+@pytest.mark.parametrize("dtype", [FP32, BF16])
+def test_dlpack_gives_the_same_memory(torch, dtype):
+    storage = np.arange(24).astype(dtype.numpy)
+    tensor = Tensor(name="x", dtype=dtype, shape=(3, 4), strides=(1, 6), direction="in")
+    array = dlpack.DeviceArray(tensor, storage.ctypes.data, (dlpack.HOST, 0))
+    view = torch.from_dlpack(array)
+    assert view.float().tolist() == np.arange(24).reshape(4, 6).T[:3].tolist()
+    view[2, 1] = -1
+    assert storage[8] == -1
+    if dtype == FP32:
+        assert np.from_dlpack(array).strides == array.strides == (4, 24)
+
+
+def test_torch_kernels_on_a_gpu(real_gpu, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a torch that can use the GPU")
+
+    def op(inputs, outputs, stream):
+        torch.mul(torch.from_dlpack(inputs[0]), 2, out=torch.from_dlpack(outputs[0]))
+
+    def on_another_stream(inputs, outputs, stream):
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            op(inputs, outputs, stream)
+
+    x = torch.randn(64, 33, device="cuda").T
+    assert check(op, [(x,)], device=None).cases[0].checks["graph"] == "passed"
+    assert kinds(check(on_another_stream, [(x,)], device=None)) == ["stream-order"]
