@@ -11,12 +11,12 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 import bare_bindings
 from commands import ROOT
+from faulty import catalogue
 from plugbench import provenance
 from plugbench.device import abi, discovery
 from plugbench.errors import CannotRun
@@ -33,9 +33,7 @@ def headers():
 
 @pytest.fixture(scope="session")
 def header_flags(headers):
-    root = Path(os.environ.get("TENSORRT_ROOT") or "/usr/local/tensorrt")
-    folders = [root, root / "include", *root.glob("include/*-gnu"), Path("/opt/tensorrt/include")]
-    return [flag for folder in folders for flag in ("-isystem", folder)]
+    return catalogue.header_flags()
 
 
 @pytest.fixture(scope="session")

@@ -108,6 +108,22 @@ def test_half_a_copy_is_named_shrunk_and_repeatable():
         report.assert_ok()
 
 
+def test_a_failure_after_another_example_is_repeatable():
+    sizes = [0]
+
+    def op(inputs, outputs, stream):
+        double(inputs, outputs, stream)
+        if inputs[0].size < max(sizes):
+            outputs[0][...] = 0
+        sizes.append(inputs[0].size)
+
+    examples, reference = [(X[:3],), (X,)], doubled
+    (failure,) = check(op, examples, skip=["shrinking"]).failures
+    assert failure.smallest.shape == "3x20 after 12x20"
+    sizes[:] = [0]
+    assert kinds(eval(failure.repeat, {"plugbench": plugbench, **locals()})) == ["wrong-values"]
+
+
 def scribbles_on_input(inputs, outputs, stream):
     double(inputs, outputs, stream)
     inputs[0][-1, -1] = 0

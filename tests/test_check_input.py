@@ -238,6 +238,7 @@ def test_a_bad_file_is_refused(folder, content, said):
             "no symbol 'initP'",
         ),
         (["libm.so.6", "--plugin", "P", "--input", "x:fp16:1xx4"], "1x128x4096"),
+        (["--plugin", "P", "--init", "initP", "--input", "x:fp16:4"], "Give that library"),
         (["gone.toml"], "Its folder has: check.toml"),
         (["my ops.py:gone", "--input", "x:fp16:4"], "It has: double, short"),
         (["my ops.py:double"], "There is no input"),

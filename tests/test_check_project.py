@@ -71,6 +71,15 @@ def test_each_check_has_a_process_of_its_own(project):
     assert [result["verdict"] for result in results] == ["correct", "faulty"]
 
 
+@pytest.mark.parametrize(("line", "words"), [("timeout = 1", []), ("", ["--timeout", "1"])])
+def test_the_timeout_is_the_files_or_else_the_commands(project, line, words):
+    (project / "checks/slow.py").write_text("import time\ndef run(i, o, s): time.sleep(600)")
+    check = f'op = "slow.py:run"\nreference = "identity"\ninputs = "x:fp32:8"\n{line}'
+    (project / "checks/slow.toml").write_text(check)
+    (result,) = json.loads(plugbench("run", "slow", "--json", *words, cwd=project).stdout)
+    assert "No answer in 1 s" in result["findings"][0]["message"]
+
+
 def test_results_are_not_saved_while_the_users_code_differs_from_its_commit(project):
     (project.parent / "kernel.cu").write_text("changed")
     assert "Not saved" in asv("run", cwd=project).stdout

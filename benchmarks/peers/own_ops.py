@@ -16,8 +16,10 @@ import plugbench
 from common import MIB, Figure, at_least, at_most
 from faulty import catalogue, numpy_ops, once
 from faulty.catalogue import Fault
+from plugbench.device import abi
 from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import HarnessError, UsageError
+from plugbench.trt import adapter
 
 _TOOLS = ("memcheck", "racecheck", "initcheck")
 
@@ -27,6 +29,12 @@ Finds = Callable[[Fault, Path, str, bool], bool]
 
 def _name(info: DeviceInfo) -> str:
     return str(info.ordinal) if info.is_gpu else "cpu"
+
+
+def _build(folder: str, forms: Sequence[str], info: DeviceInfo) -> None:
+    if not adapter.headers(abi.library("cpu")):
+        raise UsageError(f"The faulty plugins need TensorRT's headers. {adapter.HOW_TO_GET}")
+    catalogue.build(Path(folder), forms, for_gpu=info.is_gpu)
 
 
 def _by_check(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
@@ -69,7 +77,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
         ways["compute-sanitizer"] = _by_sanitizer
     faults = [fault for fault in catalogue.FAULTS if info.is_gpu or not fault.needs_gpu]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
-        catalogue.build(Path(folder), ("plugin", "kernel"), for_gpu=info.is_gpu)
+        _build(folder, ("plugin", "kernel"), info)
         for way, finds in ways.items():
             began = time.perf_counter()
             missed = [f.name for f in faults if not finds(f, Path(folder), _name(info), False)]
@@ -87,7 +95,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 def speed(info: DeviceInfo) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
-        catalogue.build(Path(folder), ("plugin",), for_gpu=info.is_gpu)
+        _build(folder, ("plugin",), info)
         plugin = plugbench.Plugin(Path(folder, "libplugins.so"), "PaddedLayout", version=2)
         sizes = {"C": [1, 2, 3, 7, 8, 16, 31, 33, 64, 128]}
         began = time.perf_counter()

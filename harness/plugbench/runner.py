@@ -33,6 +33,17 @@ _Answer = TypeVar("_Answer")
 _TAINTING_KINDS = ("crash", "timeout", "error", "not-capturable")
 
 
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+
+
+def context_lost(error: DeviceLost) -> Finding:
+    message = f"A kernel faulted with {error}, and the CUDA context was lost."
+    return Finding(kind="crash", message=message)
+
+
 class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
@@ -61,10 +72,7 @@ class _Worker:
 
     def _describe_exit(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            status = self._process.wait(timeout=10)
-            if status >= 0:
-                return f"exited with status {status}"
-            return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+            return describe_exit(self._process.wait(timeout=10))
         return "closed its channel"
 
     def stop(self, *, gently: bool) -> None:
@@ -149,8 +157,7 @@ class Runner:
         except ChildProcessError as error:
             finding = Finding(kind="crash", message=f"The worker {error}.")
         except DeviceLost as error:
-            message = f"A kernel faulted with {error}, and the CUDA context was lost."
-            finding = Finding(kind="crash", message=message)
+            finding = context_lost(error)
         else:
             return answer
         self._stop_worker(gently=self.settings.traced and finding.kind != "timeout")

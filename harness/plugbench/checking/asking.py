@@ -34,6 +34,10 @@ def target_of(op: Any, host: str | None, *, must_exist: bool = True) -> Target:
         raise UsageError(f"Unknown host {host!r}. Use plugin or engine.")
     if op.fields is not None and not isinstance(op.fields, Mapping):
         raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
+    if op.init and (not op.library or str(op.library).endswith(".py")):
+        raise UsageError(
+            f"init names {op.init}, a function of a shared library. Give that library."
+        )
     library = libraries.locate(op.library, folder) if op.library and must_exist else op.library
     fields = {
         name: arrays.to_numpy(value, f"The field {name!r}") if arrays.is_array(value) else value

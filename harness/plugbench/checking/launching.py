@@ -1,4 +1,4 @@
-"""The launches of one trial. Each public function here is work for a sandbox."""
+"""The launches of one trial, in the process that runs the op."""
 
 import contextlib
 import os

@@ -45,7 +45,7 @@ class _Check:
             raise UsageError(f"{path} has the name of one of plugbench's families. Rename it.")
         arguments = files.arguments(files.read(path))
         self._device = str(arguments.pop("device", "")).strip().lower()
-        host = arguments.pop("host", None)
+        host, self._stated = arguments.pop("host", None), set(arguments)
         try:
             # The library need not be built yet for its cases to be listed.
             self._request = asking.request_of(**arguments, must_exist=False)
@@ -111,7 +111,12 @@ class _Check:
             raise UsageError("Only a GPU runs a TensorRT engine.")
         target = asking.target_of(self._request.target.op, host)
         request: Request = replace(self._request, target=target, on_gpu=on_gpu)
-        sandbox = InWorker(target, runner)
+        # What the file leaves unsaid is the command's.
+        if "seed" not in self._stated:
+            request = replace(request, seed=runner.settings.seed)
+        if "timeout" not in self._stated:
+            request = replace(request, timeout_seconds=runner.settings.timeout_seconds)
+        sandbox = InWorker(target, runner, request.timeout_seconds)
         sandbox.renew()  # two builds of one library, or two files' neighbours, must not meet
         sandbox.load()
         return Examiner(request, sandbox)

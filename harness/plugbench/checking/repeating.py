@@ -21,10 +21,11 @@ def command(request: Request, variation: Variation, device: str) -> str:
     try:
         return shlex.join(["plugbench", "check", *_words(request, variation, options)])
     except _Nameless:
-        inputs = "".join(f"{text}, " for text in _python_inputs(variation)).rstrip()
+        points = filter(None, (variation.after, variation.point))  # each may be another example's
+        examples = ", ".join(f"({', '.join(_python_inputs(Variation(point=p)))},)" for p in points)
         named = "".join(f", {name}={value!r}" for name, value in options.items())
         reference = "reference" if request.reference else "None"
-        return f"plugbench.check(op, [({inputs})], {reference}{named})"
+        return f"plugbench.check(op, [{examples}], {reference}{named})"
 
 
 def _parts(variation: Variation, position: int) -> tuple[str, str, str]:

@@ -65,7 +65,7 @@ def _sandbox(request: Request, device: DeviceInfo) -> Iterator[Sandbox]:
     settings = Settings(seed=request.seed, timeout_seconds=request.timeout_seconds)
     if isinstance(target.op, (Plugin, Function)):
         with Runner(device, settings) as runner:
-            sandbox = InWorker(target, runner)
+            sandbox = InWorker(target, runner, request.timeout_seconds)
             try:
                 sandbox.load()
             except UnknownCreator:
@@ -148,9 +148,8 @@ class _Check:
     def _examine(self, variation: Variation) -> Examined:
         history, point = self._history[variation.kind], variation.point
         for kind, most in _LOSSES_IN_A_ROW.items():
-            if [bool(c.findings) and c.findings[0].kind == kind for c in history[-most:]] == [
-                True
-            ] * most:
+            latest = [case.findings[0].kind for case in history[-most:] if case.findings]
+            if latest == [kind] * most:
                 return skipped(
                     variation, f"the same types and formats had a {kind} {most} times in a row"
                 )

@@ -22,7 +22,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.errors import CannotRun, DeviceLost, HarnessError, UsageError
 from plugbench.pipeline import Settings
 from plugbench.result import Finding
-from plugbench.runner import Runner
+from plugbench.runner import Runner, context_lost, describe_exit
 
 _LOAD_SECONDS = 60
 _BUILD_SECONDS = 90
@@ -40,14 +40,14 @@ class Sandbox(ABC):
     starts_anew = False
     """Whether `renew` makes the op forget all earlier calls."""
 
-    def __init__(self, target: Target, settings: Settings) -> None:
-        self.target, self._settings = target, settings
+    def __init__(self, target: Target, timeout_seconds: float) -> None:
+        self.target, self._timeout_seconds = target, timeout_seconds
 
     def ask(
         self, work: Work[_About, _Answer], about: _About, *, nbytes: int = 0, risky: bool = False
     ) -> _Answer | Finding:
         """A Finding if the process is lost. Raises CannotRun. `nbytes` lengthens the timeout."""
-        seconds = self._settings.timeout_seconds + round(_SECONDS_PER_GIB * nbytes / 2**30)
+        seconds = self._timeout_seconds + round(_SECONDS_PER_GIB * nbytes / 2**30)
         seconds += _BUILD_SECONDS * (self.target.host == "engine")
         answer = self._ask(functools.partial(_answer, work, self.target), about, seconds, risky)
         if isinstance(answer, _Refusal):
@@ -81,16 +81,14 @@ def _answer(
 class InWorker(Sandbox):
     starts_anew = True
 
-    def __init__(self, target: Target, runner: Runner) -> None:
-        super().__init__(target, runner.settings)
+    def __init__(self, target: Target, runner: Runner, timeout_seconds: float) -> None:
+        super().__init__(target, timeout_seconds)
         self._runner, self._is_loaded = runner, False
 
     def load(self) -> Finding | None:
         """Raises UsageError. It has a longer time limit, since a framework is slow to import."""
         work = functools.partial(launching.load, self.target)
-        lost: Finding | None = self._send(
-            work, True, self._settings.timeout_seconds + _LOAD_SECONDS
-        )
+        lost: Finding | None = self._send(work, True, self._timeout_seconds + _LOAD_SECONDS)
         self._is_loaded = not lost
         return lost and Finding(kind=lost.kind, message=f"While it was loaded: {lost.message}")
 
@@ -123,7 +121,8 @@ class InProcess(Sandbox):
     def __init__(
         self, target: Target, info: DeviceInfo, settings: Settings, *, forks: bool
     ) -> None:
-        super().__init__(target, settings)
+        super().__init__(target, settings.timeout_seconds)
+        self._settings = settings
         self.can_isolate = forks and not info.is_gpu
         self._is_lost = False
         try:
@@ -145,8 +144,7 @@ class InProcess(Sandbox):
             return call()
         except DeviceLost as error:
             self._is_lost = True
-            message = f"A kernel faulted with {error}, and the CUDA context was lost."
-            return Finding(kind="crash", message=message)
+            return context_lost(error)
 
 
 def _in_a_copy(call: Callable[[], Any], seconds: float) -> Any:
@@ -171,10 +169,7 @@ def _in_a_copy(call: Callable[[], Any], seconds: float) -> Any:
         answer = ours.recv()
     except (EOFError, OSError):
         status, child = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 0
-        how = f"exited with status {status}"
-        if status < 0:
-            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-        return Finding(kind="crash", message=f"The process {how}.")
+        return Finding(kind="crash", message=f"The process {describe_exit(status)}.")
     finally:
         ours.close()
         if child:
