@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import plugbench
+from commands import ROOT
 from doubling import check, double, kinds
 from plugbench.checking import running, sandboxes
 from plugbench.checking.experiments import Experiments
@@ -76,3 +77,33 @@ def test_torch_kernels_on_a_gpu(real_gpu, torch):
     x = torch.randn(64, 33, device="cuda").T
     assert check(op, [(x,)], device=None).cases[0].checks["graph"] == "passed"
     assert kinds(check(on_another_stream, [(x,)], device=None)) == ["stream-order"]
+
+
+def test_triton_kernels_on_a_gpu(real_gpu, torch):
+    ops = pytest.importorskip("triton_ops", reason="needs Triton")
+    examples = [("x:fp16,bf16,fp32:N",)]
+    check(ops.right, examples, device=0, skip=["timing"]).assert_ok()
+    report = check(ops.unmasked, [("x:fp32:1000",)], device=0, skip=["shrinking"])
+    assert kinds(report) == ["out-of-bounds"]
+
+
+def check_cupy(name, shapes, **options):
+    pytest.importorskip("cupy", reason="needs CuPy")
+    op = f"{ROOT}/tests/cupy_ops.py:{name}"
+    return check(op, [(f"x:fp32:{shapes}",)], device=0, skip=["shrinking", "reshape"], **options)
+
+
+def test_cupy_kernels_on_a_gpu(real_gpu):
+    (case,) = check_cupy("right", "1000").cases
+    assert set(case.checks.values()) == {"passed"}
+    assert case.outcome.metric("memcpy_throughput") > 0
+    (finding,) = check_cupy("reads_before", "1000").findings
+    assert (finding.kind, "before its start" in finding.message) == ("out-of-bounds", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("reads_far_when_odd", "crash"), ("spins_when_odd", "timeout")]
+)
+def test_the_cases_go_on_after_a_kernel_faults_or_hangs(real_gpu, name, kind):
+    report = check_cupy(name, "3/4", timeout=4)
+    assert [[f.kind for f in case.findings] for case in report.cases] == [[kind], []]

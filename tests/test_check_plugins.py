@@ -1,4 +1,4 @@
-"""plugbench.check on compiled plugins: the faulty set, each interface, and NVIDIA's own."""
+"""plugbench.check on compiled plugins: the faulty set, and each interface."""
 
 import json
 import shlex
@@ -13,7 +13,7 @@ from commands import plugbench as run
 from faulty import catalogue
 from plugbench.checking.ops import fields
 from plugbench.checking.ops.creators import Creator
-from plugbench.device import abi, discovery
+from plugbench.device import abi
 
 INTERFACES = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt", "IPluginV3")
 QUICK = ["shrinking", "timing", "repeats"]
@@ -220,41 +220,3 @@ def test_fields_get_the_types_that_the_creator_declares():
     for wrong in ("1.5", "many", 2**40, None, ""):
         with pytest.raises(plugbench.UsageError, match="takes int32 numbers"):
             list(fields.typed({"axes": wrong}, creator))
-
-
-@pytest.fixture(params=["plugin", "engine"])
-def of_nvidia(request, default_engines):
-    if request.param == "plugin":
-        request.getfixturevalue("headers")
-    device = discovery.gpus()[0].ordinal
-
-    def check(name, fields, inputs, reference):
-        plugin = plugbench.Plugin(None, name, version=1, fields=fields)
-        return plugbench.check(plugin, [inputs], reference, device, host=request.param)
-
-    return check
-
-
-def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia):
-    def reference(data, at, updates):
-        data[at[:, 0]] = updates
-        return data
-
-    inputs = ("data:fp32:64x8", np.array([[3], [17], [40], [63]], np.int32), "updates:fp32:4x8")
-    assert of_nvidia("ScatterND", {}, inputs, reference).findings[0].kind == "stream-order"
-
-
-def test_nvidias_resize_nearest_passes(of_nvidia):
-    def reference(x):
-        return x.repeat(2, axis=2).repeat(2, axis=3)
-
-    of_nvidia("ResizeNearest_TRT", {"scale": 2}, ("x:fp32:2x3x17x9",), reference).assert_ok()
-
-
-@pytest.mark.parametrize(("type_id", "dtype"), [(0, "fp32"), (1, "fp16")])
-def test_nvidias_gelu_passes(of_nvidia, type_id, dtype):
-    def reference(x):
-        return 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3)))
-
-    inputs = (f"x:{dtype}:16x2x768x1x1",)
-    of_nvidia("CustomGeluPluginDynamic", {"type_id": type_id}, inputs, reference).assert_ok()

@@ -1,5 +1,6 @@
 """`plugbench check` on the faulty ops and their twins, beside what else an author would try."""
 
+import os
 import re
 import resource
 import shutil
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +62,21 @@ def _by_one_comparison(fault: Fault, built: Path, device: str, fixed: bool) -> b
 
 
 def _by_sanitizer(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
-    for tool in _TOOLS if fault.form != "numpy" else ():
+    def errors(tool: str) -> int:
         _, said = _launched(("compute-sanitizer", "--tool", tool), fault, built, device, fixed)
         if not (summary := re.search(r"SUMMARY: (\d+) (?:error|hazard)", said)):
             raise HarnessError(f"{tool} did not finish on {fault.name}:\n{said[-1000:]}")
-        if int(summary[1]):
-            return True
-    return False
+        return int(summary[1])
+
+    with ThreadPoolExecutor(len(_TOOLS)) as pool:
+        return fault.form != "numpy" and sum(pool.map(errors, _TOOLS)) > 0
+
+
+def _accused(finds: Finds, faults: Sequence[Fault], built: Path, device: str) -> list[str]:
+    """The twins are not timed, so several run at once."""
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        runs = {fault.name: pool.submit(finds, fault, built, device, True) for fault in faults}
+    return [name for name, run in runs.items() if run.result()]
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
@@ -82,7 +92,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             began = time.perf_counter()
             missed = [f.name for f in faults if not finds(f, Path(folder), _name(info), False)]
             seconds = time.perf_counter() - began
-            accused = [f.name for f in faults if finds(f, Path(folder), _name(info), True)]
+            accused = _accused(finds, faults, Path(folder), _name(info))
             found, of = len(faults) - len(missed), f"of {len(faults)}"
             detail = f"missed: {', '.join(missed) or 'none'}"
             if way == "check":

@@ -42,6 +42,8 @@ def _behind_fences(sandbox: Sandbox, trial: Trial) -> tuple[list[Finding], bool]
         answer = sandbox.ask(launching.survives, fences, nbytes=trial.nbytes, risky=True)
         if isinstance(answer, Finding) and answer.kind == "timeout":
             raise Found(answer)
+        if answer is False:
+            sandbox.renew()  # the op's CUDA runtime would report this again at a later launch
         return answer
 
     bare = replace(trial, expected=(), tolerances=())

@@ -58,6 +58,9 @@ class ForeignBuilder:
         self._log, self._builder, self._runtime = _tools(native)
         self._creator, self._fields, self._types = creator, fields, types
         self.is_before_10 = not versions.has_strong_typing()
+        names = creator.name, creator.plugin_version, creator.plugin_namespace
+        self.plugin_key = names, tuple((name, data.tobytes()) for name, data, *_ in fields)
+        """Tells it from the other plugins that one process may check."""
 
     def _network(self, inputs: Sequence[Tensor]) -> tuple[Any, Any, Any]:
         """With its plugin's layer, and the plugin, which must outlive the build."""
@@ -101,7 +104,7 @@ class ForeignBuilder:
 
     def build(self, tensors: Sequence[Tensor], input_count: int) -> bytes:
         """Raises BuildError, also if the plugin would get other types or formats."""
-        key = self._creator.name, *(field[1].tobytes() for field in self._fields), *tensors
+        key = self.plugin_key, *tensors
         if key not in self._built:
             serialized = self._build(tensors, input_count)
             if reformats := self.load(serialized).reformats:
@@ -127,6 +130,7 @@ class ForeignBuilder:
 
         config, used = self._builder.create_builder_config(), {t.dtype for t in tensors}
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
+        config.set_tactic_sources(0)  # 8.5 would load a cuBLAS and a cuDNN that predate Hopper
         versions.forbid_reformats(config)
         if is_weak and used & {FP16, BF16}:
             versions.allow_16_bits(config, bf16=BF16 in used)

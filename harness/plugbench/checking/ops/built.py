@@ -1,6 +1,5 @@
 """The `engine` host for a user's plugin: trial builds in which no reformat is allowed."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from plugbench.trt.engines import Engine
 
 _accepted: dict[object, list[Forms]] = {}
-"""Builds are slow, so one shape of each rank stands for the others. A worker has one plugin."""
+"""Builds are slow, so one shape of each rank stands for the others."""
 
 
 class Built(PluginSubject):
@@ -47,7 +46,7 @@ class Built(PluginSubject):
             )
         except CannotRun as error:
             raise UsageError(str(error)) from error
-        self._creator, self._device = creator, device
+        self._device = device
 
     def survey(self, question: Question) -> Survey:
         if question.in_place:
@@ -57,16 +56,21 @@ class Built(PluginSubject):
         count = len(question.inputs)
         outputs, interface = self._builder.declared(question.inputs)
         tensors = [*question.inputs, *outputs]
+        refusals = []
 
         def builds(chosen: Forms) -> bool:
-            with contextlib.suppress(BuildError):
+            try:
                 return bool(self._builder.build(in_forms(tensors, chosen), count))
-            return False
+            except BuildError as error:
+                refusals.append(str(error))
+                return False
 
-        key = str(self._creator), tuple((t.dtype, len(t.shape)) for t in tensors)
+        key = self._builder.plugin_key, tuple((t.dtype, len(t.shape)) for t in tensors)
         if not question.only and not _accepted.get(key):
             options = choices_for(tensors, before_10=self._builder.is_before_10)
             _accepted[key] = forms.one_at_a_time(options, builds)
+            if not _accepted[key]:
+                raise CannotRun(f"no type and format builds; for those given, {refusals[0]}")
         return Survey(
             outputs=tuple(outputs),
             accepted=[question.only] if question.only else _accepted[key],

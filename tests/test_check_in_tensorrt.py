@@ -1,0 +1,125 @@
+"""plugbench.check with TensorRT itself: trial builds, and the plugins that NVIDIA ships."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import plugbench
+from commands import ROOT, asv, git
+from commands import plugbench as run
+from faulty import catalogue
+from plugbench.device import discovery
+
+QUICK = ["shrinking", "timing", "repeats"]
+
+# TensorRT 8.5 cannot take creators from a library's exports.
+REGISTERING = """
+#include "plugins.cu"
+
+bool const done = [] {
+  int32_t count;
+  auto const creators = getPluginCreators(count);
+  while (count--) getPluginRegistry()->registerCreator(*creators[count], "");
+  return true;
+}();
+"""
+
+
+@pytest.fixture(scope="module")
+def library(default_engines, header_flags, tmp_path_factory):
+    """The faulty plugins and their twins."""
+    folder = tmp_path_factory.mktemp("registering")
+    (folder / "all.cu").write_text(REGISTERING)
+    flags = ["-std=c++17", "-arch=native", "-w", "-shared", "-Xcompiler", "-fPIC", *header_flags]
+    own = ["-DgetPluginCreators=allCreators", f"-I{ROOT}/benchmarks/peers/faulty"]
+    subprocess.run(["nvcc", *flags, *own, "all.cu", "-o", "libplugins.so"], cwd=folder, check=True)
+    return folder / "libplugins.so"
+
+
+def test_trial_builds_force_mixed_types_and_padded_formats(library):
+    def failing(name):
+        plugin = plugbench.Plugin(library, name, version=1)
+        examples = [("x:fp16:2x4x3x5",)]
+        report = plugbench.check(plugin, examples, "identity", host="engine", skip=QUICK)
+        return {case.types for case in report.cases if case.findings}, len(report.cases)
+
+    assert failing("OutputType") == ({"fp16 -> fp32", "fp32 -> fp16"}, 4)
+    padded = ("fp16.hwc8", "fp16.chw16", "fp16.chw32", "fp16.hwc16", "fp32.chw32")
+    assert failing("PaddedLayout") == ({f"{form} -> {form}" for form in padded}, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("SmallWorkspace", "out-of-bounds"),
+        ("LostInSerialization", "wrong-values"),
+        ("DefaultStream", "stream-order"),
+    ],
+)
+def test_a_fault_is_found_in_an_engine_and_its_twin_is_not_accused(library, name, kind):
+    (fault,) = (one for one in catalogue.FAULTS if one.name == name)
+
+    def check(shapes, *, fixed):
+        arguments = fault.arguments(library.parent, "0", fixed=fixed)
+        arguments["examples"] = [(f"x:fp32:{shapes}",)]
+        return plugbench.check(**arguments, host="engine", skip=QUICK)
+
+    assert check("4x256", fixed=False).findings[0].kind == kind
+    report = check("4x256/3x5/0x5", fixed=True)
+    assert [case.outcome.verdict for case in report.cases] == ["correct"] * 5
+
+
+def test_a_plugin_joins_asv_run_and_profile_on_both_hosts(library, real_nsys, tmp_path):
+    git(tmp_path, "init", "-q")
+    run("init", cwd=tmp_path)
+    (tmp_path / "checks/mine.toml").write_text(
+        f'library = "{library}"\nplugin = "OutputType"\nversion = "2"\n'
+        'inputs = "x:fp16:128x4096"\nreference = "identity"'
+    )
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm", "First")
+    assert asv("run", "-b", "mine", cwd=tmp_path, gpus=True).returncode == 0
+    stored = json.loads(run("report", "mine", "--json", cwd=tmp_path).stdout)
+    assert {one["host"] for one in stored if one["cold_seconds"]} == {"plugin", "engine"}
+    traced = json.loads(run("profile", "mine", "--json", cwd=tmp_path, gpus=True).stdout)
+    assert [one["trace"]["bytes_moved"] for one in traced] == [1 << 20] * 2
+
+
+@pytest.fixture(params=["plugin", "engine"])
+def of_nvidia(request, default_engines):
+    if request.param == "plugin":
+        request.getfixturevalue("headers")
+    device = discovery.gpus()[0].ordinal
+
+    def check(name, fields, inputs, reference):
+        plugin = plugbench.Plugin(None, name, version=1, fields=fields)
+        return plugbench.check(plugin, [inputs], reference, device, host=request.param)
+
+    return check
+
+
+def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia):
+    def reference(data, at, updates):
+        data[at[:, 0]] = updates
+        return data
+
+    inputs = ("data:fp32:64x8", np.array([[3], [17], [40], [63]], np.int32), "updates:fp32:4x8")
+    assert of_nvidia("ScatterND", {}, inputs, reference).findings[0].kind == "stream-order"
+
+
+def test_nvidias_resize_nearest_passes(of_nvidia):
+    def reference(x):
+        return x.repeat(2, axis=2).repeat(2, axis=3)
+
+    of_nvidia("ResizeNearest_TRT", {"scale": 2}, ("x:fp32:2x3x17x9",), reference).assert_ok()
+
+
+@pytest.mark.parametrize(("type_id", "dtype"), [(0, "fp32"), (1, "fp16")])
+def test_nvidias_gelu_passes(of_nvidia, type_id, dtype):
+    def reference(x):
+        return 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3)))
+
+    inputs = (f"x:{dtype}:16x2x768x1x1",)
+    of_nvidia("CustomGeluPluginDynamic", {"type_id": type_id}, inputs, reference).assert_ok()

@@ -1,0 +1,20 @@
+"""A Triton kernel that doubles its input, with its mask and without."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _twice(x, y, count, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, at < count), at < count)
+
+
+def right(inputs, outputs, stream, beyond=0):
+    x, y = torch.from_dlpack(inputs[0]), torch.from_dlpack(outputs[0])
+    _twice[(triton.cdiv(x.numel(), 256),)](x, y, x.numel() + beyond, BLOCK=256)
+
+
+def unmasked(inputs, outputs, stream):
+    right(inputs, outputs, stream, beyond=256)
