@@ -214,6 +214,19 @@ def test_a_fault_in_one_launch_of_many_is_found():
     assert kinds(check(op, skip=["shrinking", "timing"])) == ["nondeterministic"]
 
 
+def test_a_race_is_not_blamed_on_the_shape_at_which_it_is_lost():
+    launches = itertools.count()
+
+    def races(inputs, outputs, stream):
+        double(inputs, outputs, stream)
+        outputs[0][1:] += 1 + next(launches)
+
+    report = check(races, [("x:fp32:1/9",)], skip=["shrinking"])
+    assert set(kinds(report)) == {"nondeterministic", "wrong-values"}
+    assert report.suspects["dimensions"].guilty is None
+    assert "unsteady" in report.suspects["dimensions"].reason
+
+
 def test_a_first_launch_that_differs_is_found():
     count = itertools.count()
 

@@ -135,6 +135,13 @@ def test_a_plugins_fault_is_named(foreign, fault, kind, said):
     assert (first.kind, said in first.message) == (kind, True), first
 
 
+def test_a_case_that_is_spared_a_failed_check_gets_no_time(foreign):
+    report = check_foreign(foreign, "reads before", "4x6/5x6", skip=["shrinking"])
+    first, second = (case for case in report.cases if case.types == "fp32 -> fp32")
+    assert (first.checks["fences"], second.checks["fences"]) == ("failed", "not run")
+    assert (second.outcome.verdict, second.outcome.timings) == ("correct", {})
+
+
 def test_a_function_is_called_first(foreign):
     assert check_foreign(foreign, "needs init", init="initForeign").ok
 

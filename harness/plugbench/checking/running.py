@@ -164,6 +164,8 @@ class _Check:
             skip["fences"] = "the same types and formats went out of bounds already"
         if "not-capturable" in kinds:
             skip["graph"] = "the same types and formats have failed it already"
+        if skip.keys() & {"fences", "graph"}:
+            skip["timing"] = "it may have a fault that was not looked for"
         self._first = self._first or point
         try:
             case = self._examiner.examine(variation, skip)

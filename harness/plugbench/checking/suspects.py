@@ -67,8 +67,13 @@ def _of_axes(cases: Sequence[Examined]) -> str | None:
     return f"{which} left out of its count of elements, as if a rank were assumed"
 
 
+def _is_unsteady(cases: Sequence[Examined]) -> bool:
+    return any(f.kind == "nondeterministic" for case in cases for f in case.findings)
+
+
 def explained(cases: Sequence[Examined]) -> list[Examined]:
-    passed = [case for case in cases if case.outcome.verdict == "correct"]
+    # That a race is won in one case says nothing of its types or its shape.
+    passed = [] if _is_unsteady(cases) else [c for c in cases if c.outcome.verdict == "correct"]
     of_axes = _of_axes(cases)
 
     def explain(case: Examined, finding: Finding) -> Finding:
@@ -126,6 +131,8 @@ def _defence(suspect: Suspect, failing: Sequence[Examined], ran: Sequence[Examin
         others = [case for case in ran if is_alike(failing[0], case)]
         if len(others) > 1 and all(case.findings for case in others):
             return Verdict(False, f"It fails in all {len(others)} {what} that were tried.")
+        if _is_unsteady(ran):
+            return Verdict(None, f"Its results are unsteady, so {what} cannot be compared.")
         if len(others) > 1 and all(f.cause for f in failing[0].findings if f.kind in _DAMAGE):
             return Verdict(
                 False, f"Where it fails, of {len(others)} {what}, another suspect explains it."
