@@ -5,16 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-import plugbench
 from commands import ROOT
 from doubling import check, double, kinds
-from plugbench.checking import running, sandboxes
+from plugbench.checking import asking, forms, launching, running, sandboxes
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.launching import Seen
 from plugbench.checking.ops import dlpack
+from plugbench.checking.ops.base import Question, Survey
 from plugbench.checking.trial import Trial
+from plugbench.checking.trial_builds import TrialBuilds
 from plugbench.device.discovery import DeviceInfo
 from plugbench.dtypes import BF16, FP32
+from plugbench.errors import CannotRun
 from plugbench.plan import Tensor
 from plugbench.result import Finding, Outcome
 from simulated_gpu import SimulatedGpu
@@ -24,9 +26,7 @@ def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     """The model of a GPU runs numpy at once, as work on another stream would be."""
     monkeypatch.setattr(sandboxes, "_opened", lambda info: SimulatedGpu())
     monkeypatch.setattr(running.provenance, "environment", lambda info: None)
-    monkeypatch.setattr(
-        plugbench.api.asking, "device_for", lambda *_: DeviceInfo(name="", ordinal=0)
-    )
+    monkeypatch.setattr(asking, "device_for", lambda *_: DeviceInfo(name="", ordinal=0))
     report = check(double)
     assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
     assert "need a worker" in report.cases[0].reasons["fences"]
@@ -48,6 +48,28 @@ def test_a_crash_is_named_for_the_one_check_that_brings_it(crashes_in, kind):
     trial = Trial(inputs=(tensor,), outputs=(), values=None)
     (finding,) = Experiments(sandbox, on_gpu=True).explain(trial, Seen.of(crash)).findings
     assert (finding.kind, crash.message in finding.message) == (kind, True)
+
+
+def test_trial_builds_go_on_after_a_crash_and_tell_a_refusal_from_a_fault():
+    asked = []
+
+    def ask(work, about):
+        given = about.inputs[0].type_and_format
+        asked.append((work, given))
+        if given == ("int8" if work is launching.survey else "fp16 chw2"):
+            return Finding(kind="crash", message="Aborted.")
+        if work is launching.create and " " in given:
+            raise CannotRun("no such format")
+        return None
+
+    x = Tensor(name="x", dtype=FP32, shape=(2, 3, 4), direction="in")
+    options = [forms.choices(FP32, 3, before_10=True)]
+    survey = Survey(outputs=(), accepted=[], interface="", reshapes=True, to_build=options)
+    question = Question(inputs=(x,), in_place={}, only=None)
+    found = TrialBuilds(SimpleNamespace(ask=ask)).completed(question, survey)
+    assert [str(form) for (form,) in found.accepted] == ["fp32", "fp16", "fp16.chw2"]
+    assert found.left_out.endswith("crashes or hangs in a network with inputs of int8")
+    assert [work for work, given in asked if "int8" in given] == [launching.survey]
 
 
 @pytest.mark.parametrize("dtype", [FP32, BF16])

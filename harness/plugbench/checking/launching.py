@@ -98,6 +98,12 @@ def survey(
         return failure(error)
 
 
+def create(target: Target, trial: Trial, device: Device, settings: Settings) -> None:
+    """Raises CannotRun if it is refused. Any other failure is left for the trial to report."""
+    with contextlib.suppress(VariantError):
+        ops.subject_of(target, device).create(trial).close()
+
+
 @contextlib.contextmanager
 def on_a_bench(
     target: Target, trial: Trial, memory: Memory, seed: int

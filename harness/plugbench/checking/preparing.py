@@ -12,6 +12,7 @@ from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.sandboxes import Sandbox
 from plugbench.checking.sweep import Point
 from plugbench.checking.trial import Trial
+from plugbench.checking.trial_builds import TrialBuilds
 from plugbench.dtypes import FP32, INT8
 from plugbench.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.plan import Array, Profile, Tensor
@@ -48,6 +49,7 @@ class Preparer:
     def __init__(self, request: Request, sandbox: Sandbox) -> None:
         self._request, self._sandbox = request, sandbox
         self._reference = expecting.callable_of(request)
+        self._builds = TrialBuilds(sandbox)
         self._surveyed: tuple[Point, Survey] | None = None
         self._latest: tuple[object, tuple[Array, ...], list[Array] | None] | None = None
 
@@ -61,6 +63,8 @@ class Preparer:
         count = len(inputs) + len(answer.outputs)
         if only and len(only) != count:
             raise UsageError(f"--only needs {count} entries: one for each input, then each output.")
+        if answer.to_build and not only:
+            answer = self._builds.completed(question, answer)
         self._surveyed = point, answer
         return answer
 

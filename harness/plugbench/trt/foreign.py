@@ -59,7 +59,7 @@ class ForeignBuilder:
         self._creator, self._fields, self._types = creator, fields, types
         self.is_before_10 = not versions.has_strong_typing()
         names = creator.name, creator.plugin_version, creator.plugin_namespace
-        self.plugin_key = names, tuple((name, data.tobytes()) for name, data, *_ in fields)
+        self._plugin_key = names, tuple((name, data.tobytes()) for name, data, *_ in fields)
         """Tells it from the other plugins that one process may check."""
 
     def _network(self, inputs: Sequence[Tensor]) -> tuple[Any, Any, Any]:
@@ -104,7 +104,7 @@ class ForeignBuilder:
 
     def build(self, tensors: Sequence[Tensor], input_count: int) -> bytes:
         """Raises BuildError, also if the plugin would get other types or formats."""
-        key = self.plugin_key, *tensors
+        key = self._plugin_key, *tensors
         if key not in self._built:
             serialized = self._build(tensors, input_count)
             if reformats := self.load(serialized).reformats:

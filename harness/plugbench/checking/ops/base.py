@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from plugbench import ranges
 from plugbench.checking import forms
-from plugbench.checking.forms import Form, Forms
+from plugbench.checking.forms import Choices, Form, Forms
 from plugbench.checking.trial import Trial
 from plugbench.device.base import Device, Gpu
 from plugbench.hosts.base import Instance
@@ -33,6 +33,8 @@ class Survey:
     """Whether one instance may be given other shapes."""
     left_out: str | None = None
     """Which combinations are not among the accepted, if any."""
+    to_build: Choices = ()
+    """Where only trial builds can tell which are accepted, those to try."""
 
 
 class Reshapable(Instance):

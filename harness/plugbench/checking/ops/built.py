@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from plugbench.checking import elements, forms
-from plugbench.checking.forms import Forms
+from plugbench.checking import elements
 from plugbench.checking.ops import fields
 from plugbench.checking.ops.base import (
     PluginSubject,
@@ -12,7 +11,6 @@ from plugbench.checking.ops.base import (
     Reshapable,
     Survey,
     choices_for,
-    in_forms,
     launch_ranges,
 )
 from plugbench.checking.ops.creators import Creator
@@ -24,9 +22,6 @@ from plugbench.trt import adapter, loading
 
 if TYPE_CHECKING:
     from plugbench.trt.engines import Engine
-
-_accepted: dict[object, list[Forms]] = {}
-"""Builds are slow, so one shape of each rank stands for the others."""
 
 
 class Built(PluginSubject):
@@ -53,31 +48,14 @@ class Built(PluginSubject):
             raise UsageError(
                 "An engine's inputs and outputs cannot share memory. Use --host plugin."
             )
-        count = len(question.inputs)
         outputs, interface = self._builder.declared(question.inputs)
         tensors = [*question.inputs, *outputs]
-        refusals = []
-
-        def builds(chosen: Forms) -> bool:
-            try:
-                return bool(self._builder.build(in_forms(tensors, chosen), count))
-            except BuildError as error:
-                refusals.append(str(error))
-                return False
-
-        key = self._builder.plugin_key, tuple((t.dtype, len(t.shape)) for t in tensors)
-        if not question.only and not _accepted.get(key):
-            options = choices_for(tensors, before_10=self._builder.is_before_10)
-            _accepted[key] = forms.one_at_a_time(options, builds)
-            if not _accepted[key]:
-                raise CannotRun(f"no type and format builds; for those given, {refusals[0]}")
         return Survey(
             outputs=tuple(outputs),
-            accepted=[question.only] if question.only else _accepted[key],
+            accepted=[question.only] if question.only else [],
             interface=interface,
             reshapes=interface in ("IPluginV2DynamicExt", "IPluginV3"),
-            left_out="trial builds try each type and format for all tensors at once, and for one "
-            "at a time",
+            to_build=choices_for(tensors, before_10=self._builder.is_before_10),
         )
 
     def create(self, trial: Trial) -> Reshapable:
