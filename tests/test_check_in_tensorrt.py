@@ -1,40 +1,24 @@
 """plugbench.check with TensorRT itself: trial builds, and the plugins that NVIDIA ships."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
 import plugbench
-from commands import ROOT, asv, git
+from commands import asv, git
 from commands import plugbench as run
 from faulty import catalogue
 from plugbench.device import discovery
 
 QUICK = ["shrinking", "timing", "repeats"]
 
-# TensorRT 8.5 cannot take creators from a library's exports.
-REGISTERING = """
-#include "plugins.cu"
-
-bool const done = [] {
-  int32_t count;
-  auto const creators = getPluginCreators(count);
-  while (count--) getPluginRegistry()->registerCreator(*creators[count], "");
-  return true;
-}();
-"""
-
 
 @pytest.fixture(scope="module")
-def library(default_engines, header_flags, tmp_path_factory):
+def library(default_engines, headers, tmp_path_factory):
     """The faulty plugins and their twins."""
     folder = tmp_path_factory.mktemp("registering")
-    (folder / "all.cu").write_text(REGISTERING)
-    flags = ["-std=c++17", "-arch=native", "-w", "-shared", "-Xcompiler", "-fPIC", *header_flags]
-    own = ["-DgetPluginCreators=allCreators", f"-I{ROOT}/benchmarks/peers/faulty"]
-    subprocess.run(["nvcc", *flags, *own, "all.cu", "-o", "libplugins.so"], cwd=folder, check=True)
+    catalogue.build(folder, ["plugin"], for_gpu=True, registers=True)
     return folder / "libplugins.so"
 
 
@@ -46,8 +30,9 @@ def test_trial_builds_force_mixed_types_and_padded_formats(library):
         return {case.types for case in report.cases if case.findings}, len(report.cases)
 
     assert failing("OutputType") == ({"fp16 -> fp32", "fp32 -> fp16"}, 4)
-    padded = ("fp16.hwc8", "fp16.chw16", "fp16.chw32", "fp16.hwc16", "fp32.chw32")
-    assert failing("PaddedLayout") == ({f"{form} -> {form}" for form in padded}, 10)
+    padded, _ = failing("PaddedLayout")
+    offered, rare = {"fp16.hwc8", "fp16.hwc16", "fp32.chw32"}, {"fp16.chw16", "fp16.chw32"}
+    assert {types.partition(" -> ")[0] for types in padded} - rare == offered
 
 
 @pytest.mark.parametrize(

@@ -187,6 +187,9 @@ def test_trial_builds_vary_all_tensors_and_then_one_at_a_time():
     options = [[half, single], [index], [half, single]]
     found = forms.one_at_a_time(options, lambda chosen: chosen != (single, index, half))
     assert found == [(half, index, half), (single, index, single), (half, index, single)]
+    as_reported = [[half, single], [single, half]]
+    found = forms.one_at_a_time(as_reported, lambda chosen: True)
+    assert found == [(half, half), (half, single), (single, single), (single, half)]
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,10 @@ def _name(info: DeviceInfo) -> str:
     return str(info.ordinal) if info.is_gpu else "cpu"
 
 
-def _build(folder: str, forms: Sequence[str], info: DeviceInfo) -> None:
+def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bool = False) -> None:
     if not adapter.headers(abi.library("cpu")):
         raise UsageError(f"The faulty plugins need TensorRT's headers. {adapter.HOW_TO_GET}")
-    catalogue.build(Path(folder), forms, for_gpu=info.is_gpu)
+    catalogue.build(Path(folder), forms, for_gpu=info.is_gpu, registers=registers)
 
 
 def _by_check(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
@@ -103,25 +103,29 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             yield Figure(name=f"time of {way}, for the faulty ops", value=seconds, unit="s")
 
 
-def speed(info: DeviceInfo) -> Iterator[Figure]:
+def _ten_by_ten(info: DeviceInfo, host: str) -> Figure:
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
-        _build(folder, ("plugin",), info)
+        _build(folder, ("plugin",), info, registers=host == "engine")
         plugin = plugbench.Plugin(Path(folder, "libplugins.so"), "PaddedLayout", version=2)
-        sizes = {"C": [1, 2, 3, 7, 8, 16, 31, 33, 64, 128]}
+        examples, sizes = [("x:fp16:1xCx64x64",)], {"C": [1, 2, 3, 7, 8, 16, 31, 33, 64, 128]}
         began = time.perf_counter()
-        report = plugbench.check(
-            plugin, [("x:fp16:1xCx64x64",)], "identity", _name(info), sizes=sizes
-        )
+        report = plugbench.check(plugin, examples, "identity", _name(info), sizes=sizes, host=host)
         seconds = time.perf_counter() - began
     report.assert_ok()
-    detail = f"{len({case.types for case in report.cases})} formats, {len(report.cases)} cases"
+    ran = [case for case in report.cases if case.outcome.verdict == "correct"]
+    name = "a plugin in ten formats at ten shapes"
+    detail = f"{len({case.types for case in ran})} formats, {len(ran)} cases"
     if info.is_gpu:
-        yield at_most(30, "a plugin in ten formats at ten shapes", seconds, "s", detail)
-    else:
-        yield Figure(
-            name="a plugin in ten formats at ten shapes", value=seconds, unit="s", detail=detail
-        )
+        return at_most(30, name, seconds, "s", detail)
+    return Figure(name=name, value=seconds, unit="s", detail=detail)
 
+
+def engines(info: DeviceInfo) -> Iterator[Figure]:
+    yield _ten_by_ten(info, "engine")
+
+
+def speed(info: DeviceInfo) -> Iterator[Figure]:
+    yield _ten_by_ten(info, "plugin")
     for mib in (1, 16, 64, 256):
         x = np.random.default_rng(0).random(mib * MIB // 4, np.float32)
         began = time.perf_counter()

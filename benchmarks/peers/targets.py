@@ -36,6 +36,7 @@ PARTS = (
     "attention_crash",
     "own_ops",
     "own_ops.speed",
+    "own_ops.engines",
 )
 _ALSO_ON_CPU = ("dashboard", "own_ops", "own_ops.speed")
 

@@ -100,7 +100,12 @@ def header_flags() -> list[str]:
 
 
 def build(
-    folder: Path, forms: Sequence[str], *, for_gpu: bool, architecture: str = "native"
+    folder: Path,
+    forms: Sequence[str],
+    *,
+    for_gpu: bool,
+    architecture: str = "native",
+    registers: bool = False,
 ) -> None:
     """With nvcc; or for cpu, over plugbench's stand-in for the CUDA runtime."""
     command = [
@@ -124,6 +129,6 @@ def build(
         ]
     for form in forms:
         source, library = _HERE / f"{form}s.cu", folder / f"lib{form}s.so"
-        flags = ["-std=c++17", "-O2", "-shared", *header_flags()]
+        flags = ["-std=c++17", "-O2", "-shared", *header_flags(), *["-DREGISTERS"] * registers]
         subprocess.run([*command, *flags, str(source), "-o", str(library)], check=True)
     (folder / "kernels.py").write_text(_BINDING.format(library=str(folder / "libkernels.so")))

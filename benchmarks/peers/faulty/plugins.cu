@@ -182,18 +182,31 @@ class Creator final : public IPluginCreator {
   PluginFieldCollection fields_{1, &field_};
 };
 
+std::vector<IPluginCreator*> all_creators() {
+  std::vector<IPluginCreator*> all;
+  for (int32_t i = 0; i < 2 * fault_count; ++i) {
+    all.push_back(new Creator({static_cast<Fault>(i / 2), i % 2 == 1}));
+  }
+  return all;
+}
+
 }  // namespace
+
+#ifdef REGISTERS  // for TensorRT 8.5, which cannot take creators from a library's exports
+
+static bool const is_registered = [] {
+  for (IPluginCreator* creator : all_creators()) getPluginRegistry()->registerCreator(*creator, "");
+  return true;
+}();
+
+#else
 
 extern "C" void setLoggerFinder(void*) {}
 
 extern "C" IPluginCreator* const* getPluginCreators(int32_t& count) {
-  static std::vector<IPluginCreator*> const creators = [] {
-    std::vector<IPluginCreator*> all;
-    for (int32_t i = 0; i < 2 * fault_count; ++i) {
-      all.push_back(new Creator({static_cast<Fault>(i / 2), i % 2 == 1}));
-    }
-    return all;
-  }();
+  static std::vector<IPluginCreator*> const creators = all_creators();
   count = static_cast<int32_t>(creators.size());
   return creators.data();
 }
+
+#endif

@@ -101,13 +101,18 @@ def accepted(options: Choices, accepts_last: Callable[[Forms], bool]) -> tuple[l
 
 def one_at_a_time(options: Choices, builds: Callable[[Forms], bool]) -> list[Forms]:
     """For trial builds: each form for all tensors that can have it, then for one tensor alone."""
-    every = dict.fromkeys(form for own in options for form in own)
-    tried = [tuple(own[0] for own in options)]
-    tried += [tuple(form if form in own else own[0] for own in options) for form in every]
-    tried = list(dict.fromkeys(tried))
-    found = [forms for forms in tried if builds(forms)]
-    base = found[0] if found else tried[0]
-    for position, own in enumerate(options):
-        varied = ((*base[:position], form, *base[position + 1 :]) for form in own)
-        found += [forms for forms in varied if forms not in tried and builds(forms)]
-    return found
+
+    def throughout(form: Form) -> Forms:
+        return tuple(form if form in own else own[0] for own in options)
+
+    # A weakly typed network reports any float output as fp32, so both are a place to start from.
+    floats = [own[0] for own in options if elements.is_float(own[0].dtype)]
+    usual = [*map(throughout, floats[:1]), tuple(own[0] for own in options)]
+    every = [*usual, *(throughout(form) for own in options for form in own)]
+    tried = {forms: builds(forms) for forms in dict.fromkeys(every)}
+    found = [forms for forms in every if tried[forms]]
+    for base in [forms for forms in usual if tried[forms]] or found[:1] or usual:
+        for position, own in enumerate(options):
+            varied = ((*base[:position], form, *base[position + 1 :]) for form in own)
+            tried |= {forms: builds(forms) for forms in varied if forms not in tried}
+    return [forms for forms, is_built in tried.items() if is_built]

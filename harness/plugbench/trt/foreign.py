@@ -20,14 +20,15 @@ _KEPT_ENGINES = 4
 
 
 @functools.cache
-def _tools(native: ctypes.CDLL) -> tuple[Log, trt.Builder, trt.Runtime]:
+def _tools(native: ctypes.CDLL) -> tuple[Log, trt.Builder, trt.Runtime, trt.ITimingCache]:
     log = Log(native)
     try:
-        return log, trt.Builder(log), trt.Runtime(log)
+        builder, runtime = trt.Builder(log), trt.Runtime(log)
     except TypeError as error:  # pybind11's way to say that TensorRT returned null
         raise CannotRun(
             f"TensorRT {trt.__version__} cannot start a builder: {log.take()}"
         ) from error
+    return log, builder, runtime, builder.create_builder_config().create_timing_cache(b"")
 
 
 def create_plugin(creator: Any, fields: Sequence[tuple[str, Array, int, int]]) -> Any:
@@ -55,7 +56,7 @@ class ForeignBuilder:
         types: Sequence[DType],
     ) -> None:
         """`types` is in the order of TensorRT's numbers."""
-        self._log, self._builder, self._runtime = _tools(native)
+        self._log, self._builder, self._runtime, self._timings = _tools(native)
         self._creator, self._fields, self._types = creator, fields, types
         self.is_before_10 = not versions.has_strong_typing()
         names = creator.name, creator.plugin_version, creator.plugin_namespace
@@ -131,6 +132,7 @@ class ForeignBuilder:
         config, used = self._builder.create_builder_config(), {t.dtype for t in tensors}
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
         config.set_tactic_sources(0)  # 8.5 would load a cuBLAS and a cuDNN that predate Hopper
+        config.set_timing_cache(self._timings, False)
         versions.forbid_reformats(config)
         if is_weak and used & {FP16, BF16}:
             versions.allow_16_bits(config, bf16=BF16 in used)
