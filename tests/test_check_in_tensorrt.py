@@ -78,20 +78,25 @@ def of_nvidia(request, default_engines):
         request.getfixturevalue("headers")
     device = discovery.gpus()[0].ordinal
 
-    def check(name, fields, inputs, reference):
+    def check(name, fields, inputs, reference, **options):
         plugin = plugbench.Plugin(None, name, version=1, fields=fields)
-        return plugbench.check(plugin, [inputs], reference, device, host=request.param)
+        return plugbench.check(plugin, [inputs], reference, device, host=request.param, **options)
 
     return check
 
 
-def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia):
+@pytest.mark.parametrize("rows", [64, 1 << 20], ids=["small", "large"])
+def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia, rows):
+    """A large copy on the default stream also ends after the kernel that it should precede."""
+
     def reference(data, at, updates):
         data[at[:, 0]] = updates
         return data
 
-    inputs = ("data:fp32:64x8", np.array([[3], [17], [40], [63]], np.int32), "updates:fp32:4x8")
-    assert of_nvidia("ScatterND", {}, inputs, reference).findings[0].kind == "stream-order"
+    at = np.array([[3], [17], [40], [rows - 1]], np.int32)
+    inputs = (f"data:fp32:{rows}x8", at, "updates:fp32:4x8")
+    report = of_nvidia("ScatterND", {}, inputs, reference, skip=["shrinking"])
+    assert report.findings[0].kind == "stream-order", str(report)
 
 
 def test_nvidias_resize_nearest_passes(of_nvidia):

@@ -14,10 +14,12 @@ from plugbench.checking.ops import dlpack
 from plugbench.checking.ops.base import Question, Survey
 from plugbench.checking.trial import Trial
 from plugbench.checking.trial_builds import TrialBuilds
+from plugbench.device import jobs
 from plugbench.device.discovery import DeviceInfo
 from plugbench.dtypes import BF16, FP32
 from plugbench.errors import CannotRun
-from plugbench.plan import Tensor
+from plugbench.pipeline import Settings
+from plugbench.plan import Region, Tensor
 from plugbench.result import Finding, Outcome
 from simulated_gpu import SimulatedGpu
 
@@ -48,6 +50,45 @@ def test_a_crash_is_named_for_the_one_check_that_brings_it(crashes_in, kind):
     trial = Trial(inputs=(tensor,), outputs=(), values=None)
     (finding,) = Experiments(sandbox, on_gpu=True).explain(trial, Seen.of(crash)).findings
     assert (finding.kind, crash.message in finding.message) == (kind, True)
+
+
+@pytest.mark.parametrize("symptom", ["crash", "nondeterministic"])
+@pytest.mark.parametrize(
+    ("is_right_on_default", "late", "is_order"),
+    [(True, [False, False], True), (True, [False, True], False), (False, [False, False], False)],
+)
+def test_work_on_the_default_stream_is_told_from_a_race(
+    symptom, is_right_on_default, late, is_order
+):
+    seen, answers = Seen.of(Finding(kind=symptom, message="Bad.")), iter(late)
+
+    def ask(work, trial, **_):
+        if work is launching.takes_late_inputs:
+            return next(answers)
+        right = Seen(Outcome(verdict="correct", as_predicted=True))
+        return right if trial.on_default_stream and is_right_on_default else seen
+
+    sandbox = SimpleNamespace(target=SimpleNamespace(host="callable"), ask=ask)
+    tensor = Tensor(name="x", dtype=FP32, shape=(4,), direction="in")
+    trial = Trial(inputs=(tensor,), outputs=(), values=None)
+    (finding,) = Experiments(sandbox, on_gpu=True).explain(trial, seen).findings
+    assert finding.kind == ("stream-order" if is_order else symptom)
+
+
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_one_late_launch_is_judged_alone(is_in_order):
+    gpu = SimulatedGpu()
+
+    def copy(inputs, outputs, stream):
+        if is_in_order:
+            content = jobs.stored_at(inputs[0].ctypes.data)
+            gpu.fill([jobs.job(outputs[0].ctypes.data, Region(256), content)])
+        else:
+            outputs[0][:] = inputs[0]
+
+    x, y = (Tensor(name=name, dtype=FP32, shape=(64,), direction=name) for name in ("in", "out"))
+    trial, target = Trial(inputs=(x,), outputs=(y,), values=None), asking.target_of(copy, None)
+    assert launching.takes_late_inputs(target, trial, gpu, Settings()) == is_in_order
 
 
 def test_trial_builds_go_on_after_a_crash_and_tell_a_refusal_from_a_fault():

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import replace
 
-from plugbench.checking import attempts, suspects
+from plugbench.checking import attempts, launching, suspects
 from plugbench.checking.launching import Seen
 from plugbench.checking.outcomes import in_order
 from plugbench.checking.sandboxes import Sandbox
@@ -16,6 +16,11 @@ KINDS: tuple[Kind, ...] = ("state-lost", "stream-order", "stale-capture")
 
 _OF_LOST_STATE = {"crash", "error", "unwritten", "out-of-bounds", "wrong-values"}
 _PLAIN = frozenset({"timing", "repeats", "late-inputs", "graph"})
+
+
+def _out_of_order(when: str, symptom: Finding) -> Finding:
+    finding = Finding(kind="stream-order", message=f"{when}: {symptom.message}")
+    return suspects.because(finding, "cuda-copy", "its work is not on the stream that it was given")
 
 
 class Experiments:
@@ -36,18 +41,27 @@ class Experiments:
 
     def _of_order(self, plain: Trial, skipped: frozenset[str], symptom: Finding) -> Finding | None:
         """Indices or pointers that are written on another stream turn late inputs into a crash."""
-        if not self._on_gpu or symptom.kind != "crash" or not self._is_right(plain):
+        if not self._on_gpu or symptom.kind not in ("crash", "nondeterministic"):
             return None
-        if "late-inputs" not in skipped and not self._is_right(
-            replace(plain, skip=_PLAIN - {"late-inputs"})
-        ):
-            message = f"It is right until its inputs arrive late. Then: {symptom.message}"
-            why = "its work is not on the stream that it was given"
-            return suspects.because(Finding(kind="stream-order", message=message), "cuda-copy", why)
+        may_be_late = "late-inputs" not in skipped
+        if symptom.kind != "crash" or not self._is_right(plain):
+            if may_be_late and self._needs_default_stream(plain):
+                return _out_of_order("It is right only on the default stream. On another", symptom)
+            return None
+        if may_be_late and not self._is_right(replace(plain, skip=_PLAIN - {"late-inputs"})):
+            return _out_of_order("It is right until its inputs arrive late. Then", symptom)
         if "graph" not in skipped and not self._is_right(replace(plain, skip=_PLAIN - {"graph"})):
             message = f"It is right until it is captured and replayed. Then: {symptom.message}"
             return Finding(kind="stale-capture", message=message)
         return None
+
+    def _needs_default_stream(self, plain: Trial) -> bool:
+        """A race within a kernel would hardly spare every launch there, and hit both late ones."""
+        control = replace(plain, on_default_stream=True, skip=_PLAIN - {"repeats"})
+        return self._is_right(control) and not any(
+            self._sandbox.ask(launching.takes_late_inputs, plain, nbytes=plain.nbytes) is True
+            for _ in range(2)
+        )
 
     def _of_state(self, plain: Trial, symptom: Finding) -> Finding | None:
         if self._sandbox.target.host != "plugin" or symptom.kind not in _OF_LOST_STATE:

@@ -180,6 +180,21 @@ def _launch_on_poison(bench: Bench, instance: Instance, draw: Draw) -> None:
     bench.device.synchronize()
 
 
+def takes_late_inputs(target: Target, trial: Trial, device: Device, settings: Settings) -> bool:
+    """Whether one such launch is right, however the others go. True if they cannot be held back."""
+    assert isinstance(device, Gpu)
+    try:
+        with on_a_bench(target, trial, Memory(device), settings.seed) as (bench, instance):
+            _launch_on_poison(bench, instance, "decoy")
+            with device.gate() as gate:
+                bench.prepare()
+                instance.enqueue()
+                device.let_other_streams_run()
+            return not bench.look().bad_output_bytes or bool(gate.timed_out)
+    except VariantError:
+        return False
+
+
 def verify(target: Target, trial: Trial, device: Device, settings: Settings) -> Seen:
     """Also times it, if nothing is found."""
     written = sum(tensor.elements * tensor.dtype.itemsize for tensor in trial.outputs)

@@ -37,6 +37,8 @@ class Trial:
     skip: frozenset[str] = frozenset()
     room_bytes: int = 0
     """Widens every guard band, for an op that may write far."""
+    on_default_stream: bool = False
+    """There, work that strays onto the default stream is in order."""
     is_traced: bool = False
     range_name: str = "check"
     """In a trace."""

@@ -58,6 +58,10 @@ class PluginSubject(Subject):
         """Raises VariantError."""
 
 
+def stream_for(device: Device, trial: Trial) -> int:
+    return 0 if trial.on_default_stream else device.stream
+
+
 def launch_ranges(device: Device, trial: Trial) -> AbstractContextManager[object]:
     """By these a trace knows the op's own work. On cpu they would be timed with it."""
     return (

@@ -12,6 +12,7 @@ from plugbench.checking.ops.base import (
     Survey,
     choices_for,
     launch_ranges,
+    stream_for,
 )
 from plugbench.checking.ops.creators import Creator
 from plugbench.checking.request import Plugin
@@ -83,7 +84,7 @@ class _Instance(Reshapable):
 
     def enqueue(self) -> None:
         with launch_ranges(self._device, self._trial):
-            failure = self._context.enqueue(self._device.stream)
+            failure = self._context.enqueue(stream_for(self._device, self._trial))
         if failure:
             raise VariantError(failure)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plugbench.checking.ops import dlpack
-from plugbench.checking.ops.base import Reshapable, Subject, launch_ranges
+from plugbench.checking.ops.base import Reshapable, Subject, launch_ranges, stream_for
 from plugbench.checking.trial import Trial
 from plugbench.device import torch_bridge
 from plugbench.device.base import Device
@@ -57,10 +57,11 @@ class _Instance(Reshapable):
     def enqueue(self) -> None:
         inputs = [self._arrays[tensor.name] for tensor in self._trial.inputs]
         outputs = [self._arrays[tensor.name] for tensor in self._trial.outputs]
+        stream = stream_for(self._device, self._trial)
         # Poison overflows, which numpy would warn of.
         with launch_ranges(self._device, self._trial), np.errstate(all="ignore"), self._on_stream():
             try:
-                self._function(inputs, outputs, self._device.stream)
+                self._function(inputs, outputs, stream)
             except (Exception, SystemExit) as error:
                 if not self._device.is_capturing:
                     self._device.synchronize()  # raises DeviceLost if a kernel is to blame
@@ -68,7 +69,7 @@ class _Instance(Reshapable):
 
     def _on_stream(self) -> AbstractContextManager[object]:
         """PyTorch, Triton and CuPy launch on their current stream."""
-        if isinstance(self._device, Cpu):
+        if isinstance(self._device, Cpu) or self._trial.on_default_stream:
             return contextlib.nullcontext()
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         around = contextlib.ExitStack()

@@ -20,6 +20,7 @@ from plugbench.checking.ops.base import (
     choices_for,
     in_forms,
     launch_ranges,
+    stream_for,
 )
 from plugbench.checking.ops.creators import Creator
 from plugbench.checking.request import Plugin
@@ -197,7 +198,8 @@ class _Instance(Reshapable):
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         ordered = [addresses[tensor.name] for tensor in self._trial.tensors]
-        self._arguments = (ctypes.c_void_p * len(ordered))(*ordered), workspace, self._device.stream
+        stream = stream_for(self._device, self._trial)
+        self._arguments = (ctypes.c_void_p * len(ordered))(*ordered), workspace, stream
 
     def enqueue(self) -> None:
         with launch_ranges(self._device, self._trial):
