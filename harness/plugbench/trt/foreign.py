@@ -131,7 +131,7 @@ class ForeignBuilder:
 
         config, used = self._builder.create_builder_config(), {t.dtype for t in tensors}
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
-        config.set_tactic_sources(0)  # 8.5 would load a cuBLAS and a cuDNN that predate Hopper
+        config.set_tactic_sources(0)  # no cuBLAS or cuDNN; on Hopper, 8.5 needs this
         config.set_timing_cache(self._timings, False)
         versions.forbid_reformats(config)
         if is_weak and used & {FP16, BF16}:
