@@ -16,7 +16,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${PLUGBENCH_WERROR})
 include(build_info.cmake)
 file(GLOB cpp_sources CONFIGURE_DEPENDS */*.cpp)
 file(GLOB cu_sources CONFIGURE_DEPENDS */*.cu)
-list(FILTER cpp_sources EXCLUDE REGEX "/repro/[^/]*$")
+list(FILTER cpp_sources EXCLUDE REGEX "/(repro|preload)/[^/]*$")
 
 include(find_tensorrt.cmake)
 if(NOT tensorrt_headers)
@@ -54,6 +54,10 @@ function(add_plugbench_library name)
 endfunction()
 
 install(DIRECTORY plugbench DESTINATION plugbench/include)
+
+add_library(plugbench_hide_environ MODULE preload/hide_environ.cpp)
+target_link_libraries(plugbench_hide_environ PRIVATE ${CMAKE_DL_LIBS})
+install(TARGETS plugbench_hide_environ DESTINATION plugbench/lib)
 
 # A file has one language in a CMake directory, so the host build includes each .cu from a .cpp.
 foreach(source ${cu_sources})

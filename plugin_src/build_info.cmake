@@ -1,5 +1,5 @@
 # Writes build_info.h: which sources, and which commit, a library was built from.
-# plugbench.checkout.native_digest computes the same digest to notice a stale build.
+# plugbench.storage.checkout.native_digest computes the same digest to notice a stale build.
 file(GLOB_RECURSE digested RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
      *.cmake *.cpp *.cu *.cuh *.h *.txt)
 list(SORT digested)

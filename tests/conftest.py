@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from commands import make_checkout
+from plugbench.core.errors import UsageError
 from plugbench.device import discovery
 from plugbench.device.cpu import Cpu
-from plugbench.errors import UsageError
 from plugbench.profile import nsys
 from simulated_gpu import SimulatedGpu
 

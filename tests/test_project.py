@@ -17,16 +17,17 @@ from commands import plugbench as run_plugbench
 
 PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
-    "__main__ api cli asv_glue doctor",
-    "report",
-    "checking diagnose profile",
-    "runner worker store provenance checkout compare",
-    "pipeline fence judging",
+    "__main__ api cli asv_glue",
+    "report profile",
+    "checking diagnose",
+    "families",
+    "execute",
     "verify measure",
-    "hosts families",
+    "hosts",
     "trt",
+    "storage",
     "device",
-    "__init__ case dtypes errors formats plan ranges records result setups trace units",
+    "core",
 )
 
 
@@ -45,9 +46,9 @@ def test_imports_point_down_only():
 
 
 def test_the_core_loads_neither_torch_nor_tensorrt():
-    script = "import sys, plugbench.cli, plugbench.worker; print(*sys.modules)"
+    script = "import sys, plugbench.cli.check, plugbench.execute.fork_server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "plugbench.pipeline" in loaded
+    assert "plugbench.execute.pipeline" in loaded
     assert not {"torch", "tensorrt"} & set(loaded)
 
 

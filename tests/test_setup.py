@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from bootstrap import requirements
+from plugbench.core.errors import UsageError
 from plugbench.device import abi, discovery
-from plugbench.errors import UsageError
 
 
 def wanted(driver, tensorrt="", new=True):

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from common import Figure, fp16_case, open_gpu, verified
+from plugbench.core.errors import HarnessError
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError
-from plugbench.verify.checks import Verifier
+from plugbench.verify.verifier import Verifier
 
 
 def _median_seconds(is_right: Callable[[], bool]) -> float:
@@ -24,21 +24,21 @@ def _median_seconds(is_right: Callable[[], bool]) -> float:
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     gpu = open_gpu(info)
-    with verified(fp16_case("corrected", "8x8192x4096"), gpu) as (bench, variant):
-        nbytes = bench.plan.tensor("hidden").nbytes
+    with verified(fp16_case("corrected", "8x8192x4096"), gpu) as (buffers, variant):
+        nbytes = buffers.plan.tensor("hidden").nbytes
         # numpy at its best: the expected bytes are on the host already, and compared 8 at a time.
-        expected = gpu.download(bench.addresses["hidden"], nbytes).view(np.uint64)
+        expected = gpu.download(buffers.addresses["hidden"], nbytes).view(np.uint64)
 
         def in_numpy() -> bool:
-            found = gpu.download(bench.addresses["hidden_out"], nbytes)
+            found = gpu.download(buffers.addresses["hidden_out"], nbytes)
             return np.array_equal(found.view(np.uint64), expected)
 
         def one_look() -> bool:
-            return not bench.look().bad_output_bytes
+            return not buffers.scan().bad_output_bytes
 
         def every_check() -> bool:
-            verifier = Verifier(bench, variant)
-            verifier.verify()
+            verifier = Verifier(buffers, variant)
+            verifier.verify(skip=["repeats"])
             return not verifier.findings
 
         theirs = _median_seconds(in_numpy)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from common import Figure, fp16_case, open_gpu, verified
+from plugbench.core.errors import HarnessError
+from plugbench.core.units import format_bytes
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError
 from plugbench.measure.timer import Timer
-from plugbench.units import format_bytes
 
 SHAPES = ("1x1x4096", "1x128x4096", "1x2048x4096", "1x8192x4096", "8x8192x4096")
 VARIANTS = ("tuned", "corrected")
@@ -26,7 +26,7 @@ class _Stream:
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    import cuda.bench as nvbench
+    import cuda.buffers as nvbench
 
     gpu = open_gpu(info)
     cases = {c.id: c for c in (fp16_case(v, shape) for shape in SHAPES for v in VARIANTS)}
@@ -34,14 +34,14 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
     def both(state: Any) -> None:
         case = cases[state.get_string("case")]
-        with verified(case, gpu) as (bench, variant):
-            timer = Timer(gpu, variant.enqueue, bench.plan.traffic_bytes)
+        with verified(case, gpu) as (buffers, variant):
+            timer = Timer(gpu, variant.enqueue, buffers.plan.traffic_bytes)
             start = time.perf_counter()
             cold = timer.cold()
             timer.graph()
             if not cold:
                 raise HarnessError("The GPU is throttled.")
-            name = f"{case.variant}, {format_bytes(bench.plan.tensor('hidden').nbytes)}"
+            name = f"{case.variant}, {format_bytes(buffers.plan.tensor('hidden').nbytes)}"
             ours[case.id] = name, cold.median, time.perf_counter() - start
             state.set_stream(_Stream(gpu.stream))
             state.exec(lambda _: variant.enqueue(), batched=True)

@@ -1,19 +1,21 @@
 """What the side-by-side comparisons share."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.errors import HarnessError
+from plugbench.core.job import Settings
+from plugbench.core.result import Outcome
 from plugbench.device.base import Gpu
 from plugbench.device.discovery import DeviceInfo
-from plugbench.device.memory import Memory
-from plugbench.errors import HarnessError
+from plugbench.execute import pipeline
 from plugbench.families import catalog
-from plugbench.hosts.base import Instance
-from plugbench.hosts.direct import DirectInstance
-from plugbench.verify.bench import Bench
-from plugbench.verify.checks import Verifier
+from plugbench.families.suite import Families
+from plugbench.hosts.base import Host
+from plugbench.verify.buffers import Buffers
+from plugbench.verify.verifier import Verifier
 
 DIRECT = "update_inputs/.*/direct/"
 MIB = 1 << 20
@@ -59,16 +61,25 @@ def fp16_case(variant: str, shape: str) -> Case:
 
 
 @contextlib.contextmanager
-def verified(case: Case, gpu: Gpu) -> Iterator[tuple[Bench, Instance]]:
+def verified(case: Case, gpu: Gpu) -> Iterator[tuple[Buffers, Host]]:
     """The case's buffers and variant, once they are known to be right."""
-    plan = catalog.plan(case)
-    with (
-        contextlib.closing(Memory(gpu)) as memory,
-        contextlib.closing(DirectInstance(catalog.native_name(case), plan, gpu, memory)) as variant,
-    ):
-        bench = Bench(plan, gpu, memory, seed=0)
-        verifier = Verifier(bench, variant)
-        verifier.verify()
+    with pipeline.prepared(catalog.job(case, Settings(), on_gpu=True), gpu, Settings()) as op:
+        verifier = Verifier(op.buffers, op.host)
+        verifier.verify(skip=["repeats"])
         if verifier.findings:
             raise HarnessError(f"{case.id} is faulty: {verifier.findings[0].message}")
-        yield bench, variant
+        yield op.buffers, op.host
+
+
+def outcomes_of(cases: Iterable[Case], info: DeviceInfo) -> dict[Case, Outcome]:
+    """Through a worker, as `plugbench run` measures them. All must be as predicted."""
+    outcomes = {one.case: one.outcome for one in Families().run(cases, info, Settings())}
+    if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
+        raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
+    return outcomes
+
+
+def run_here(case: Case, gpu: Gpu) -> Outcome:
+    """Quickly, and in this process, whose memory can then be measured."""
+    settings = Settings(quick=True)
+    return pipeline.run(catalog.job(case, settings, on_gpu=True), None, gpu, settings)

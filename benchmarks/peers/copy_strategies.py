@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common import Figure
+from plugbench.core.units import format_bytes
 from plugbench.device.discovery import DeviceInfo
-from plugbench.units import format_bytes
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:

@@ -16,9 +16,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from common import MIB, Figure, at_most
-from plugbench import store
+from plugbench.core.errors import UsageError
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import UsageError
+from plugbench.storage import store
 from whole_run import timed
 
 CASES, COMMITS = 2000, 50

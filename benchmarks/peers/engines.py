@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from common import MIB, Figure, fp16_case, open_gpu
+from common import MIB, Figure, fp16_case, open_gpu, outcomes_of, run_here
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.result import Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
-from plugbench.pipeline import Settings, run_case
-from plugbench.result import Result
-from plugbench.runner import Runner
 from whole_run import timed
 
 ENGINE = r"/engine\.(weak|strong)"
@@ -21,21 +19,16 @@ BUILDS = 200
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    with Runner(info) as runner:
-        cases = catalog.select(catalog.all_cases(), f"/tuned{ENGINE}")
-        results = [runner.run(case) for case in cases]
-    if surprises := [result.case.id for result in results if not result.outcome.as_predicted]:
-        raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
-    timed_results = [result for result in results if result.outcome.timings]
-    if not timed_results:
-        raise UsageError(f"No engine case ran. {results[0].outcome.reason}")
-    yield from _over_direct(timed_results)
+    outcomes = outcomes_of(catalog.select(catalog.all_cases(), f"/tuned{ENGINE}"), info).values()
+    if not any(outcome.timings for outcome in outcomes):
+        raise UsageError(f"No engine case ran. {next(iter(outcomes)).reason}")
+    yield from _over_direct([outcome for outcome in outcomes if outcome.timings])
     yield from _wall_times(info)
     yield from _memory(info)
 
 
-def _over_direct(results: Sequence[Result]) -> Iterator[Figure]:
-    bare = [r.outcome for r in results if r.outcome.hosting and not r.outcome.hosting.reformats]
+def _over_direct(outcomes: Sequence[Outcome]) -> Iterator[Figure]:
+    bare = [one for one in outcomes if one.hosting and not one.hosting.reformats]
     for figure in ("graph", "cold"):
         pairs = [(o.metric(f"{figure}_over_direct"), o.seconds(figure)) for o in bare]
         costs = [(cost, total - cost) for cost, total in pairs if cost is not None and total]
@@ -75,7 +68,7 @@ def _memory(info: DeviceInfo) -> Iterator[Figure]:
 
     def held_after(builds: int) -> tuple[int, int]:
         for width in itertools.islice(widths, builds):
-            outcome = run_case(replace(case, shape=f"2x200x{width}"), gpu, Settings(quick=True))
+            outcome = run_here(replace(case, shape=f"2x200x{width}"), gpu)
             if outcome.verdict != "correct":
                 raise HarnessError(f"An engine for width {width} failed: {outcome.reason}")
         pages = int(Path("/proc/self/statm").read_text().split()[1])

@@ -4,13 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from common import MIB, Figure, at_least, at_most
-from plugbench.case import Case
+from common import MIB, Figure, at_least, at_most, outcomes_of
+from plugbench.core.case import Case
+from plugbench.core.errors import UsageError
+from plugbench.core.result import NVML_SLACK_BYTES, Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError, UsageError
 from plugbench.families import catalog
-from plugbench.result import NVML_SLACK_BYTES, Outcome
-from plugbench.runner import Runner
 
 Outcomes = Mapping[str, Outcome]
 
@@ -24,10 +23,7 @@ _CASES = (
 
 def _run(info: DeviceInfo, pattern: str) -> Outcomes:
     cases = [case for case in catalog.select(catalog.all_cases(), pattern) if _has_time(case)]
-    with Runner(info) as runner:
-        outcomes = {case.id: runner.run(case).outcome for case in cases}
-    if surprises := [name for name, outcome in outcomes.items() if not outcome.as_predicted]:
-        raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
+    outcomes = {case.id: outcome for case, outcome in outcomes_of(cases, info).items()}
     timed = {name: outcome for name, outcome in outcomes.items() if outcome.timings}
     if not timed:
         raise UsageError(f"Nothing was timed. {next(iter(outcomes.values())).reason}")

@@ -17,15 +17,15 @@ import numpy as np
 import plugbench
 from common import MIB, Figure, at_least, at_most
 from faulty import catalogue, numpy_ops, once
-from faulty.catalogue import Fault
+from faulty.catalogue import FaultyOp
+from plugbench.core.errors import HarnessError, UsageError
 from plugbench.device import abi
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError, UsageError
 from plugbench.trt import adapter
 
 _TOOLS = ("memcheck", "racecheck", "initcheck")
 
-Finds = Callable[[Fault, Path, str, bool], bool]
+Finds = Callable[[FaultyOp, Path, str, bool], bool]
 """Whether it accuses the op, or with True its twin."""
 
 
@@ -39,29 +39,29 @@ def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bo
     catalogue.build(Path(folder), forms, for_gpu=info.is_gpu, registers=registers)
 
 
-def _by_check(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
     report = plugbench.check(**fault.arguments(built, device, fixed=fixed))
     kinds = {failure.finding.kind for failure in report.failures}
     return not report.ok if fixed else bool(kinds) and kinds <= set(fault.kinds)
 
 
 def _launched(
-    before: Sequence[str], fault: Fault, built: Path, device: str, fixed: bool
+    before: Sequence[str], fault: FaultyOp, built: Path, device: str, fixed: bool
 ) -> tuple[int, str]:
     own = [sys.executable, "-m", once.__name__, fault.name, str(built), device, "fixed" * fixed]
     done = subprocess.run(
         [*before, *own], cwd=Path(__file__).parent, capture_output=True, text=True, check=False
     )
-    if done.returncode == 1 and not re.search("DeviceLost|VariantError", done.stderr):
+    if done.returncode == 1 and not re.search("DeviceLost|OpError", done.stderr):
         raise HarnessError(f"{fault.name} could not be launched:\n{done.stderr[-1000:]}")
     return done.returncode, done.stdout
 
 
-def _by_one_comparison(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+def _by_one_comparison(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
     return _launched((), fault, built, device, fixed)[0] != 0
 
 
-def _by_sanitizer(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
+def _by_sanitizer(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
     def errors(tool: str) -> int:
         _, said = _launched(("compute-sanitizer", "--tool", tool), fault, built, device, fixed)
         if not (summary := re.search(r"SUMMARY: (\d+) (?:error|hazard)", said)):
@@ -72,7 +72,7 @@ def _by_sanitizer(fault: Fault, built: Path, device: str, fixed: bool) -> bool:
         return fault.form != "numpy" and sum(pool.map(errors, _TOOLS)) > 0
 
 
-def _accused(finds: Finds, faults: Sequence[Fault], built: Path, device: str) -> list[str]:
+def _accused(finds: Finds, faults: Sequence[FaultyOp], built: Path, device: str) -> list[str]:
     """The twins are not timed, so several run at once."""
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         runs = {fault.name: pool.submit(finds, fault, built, device, True) for fault in faults}

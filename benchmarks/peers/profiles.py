@@ -11,27 +11,27 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from common import MIB, Figure, at_most
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.job import Settings
+from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.families import catalog
-from plugbench.pipeline import Settings
+from plugbench.families.suite import Families
 from plugbench.profile import attribution, events, nsys, perfetto, recording
-from plugbench.runner import Runner
-from plugbench.trace import Profiled
 from whole_run import peak_resident_bytes, timed
 
 SIZES = "inputs/(memcpy|corrected|tuned)/direct/fp16/(1x1|1x128|1x2048|1x8192|8x8192)x4096$"
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    default, program = recording.reported_cases([info]), nsys.find()
+    default, program = recording.reported_cases(Families(), [info]), nsys.find()
     with tempfile.TemporaryDirectory() as scratch:
         seconds, _ = timed(info.uuid, "plugbench", "profile", "--out", scratch)
     yield at_most(30, "the default profile", seconds, "s", f"{len(default)} cases")
 
     cases = catalog.select(catalog.all_cases(), SIZES) + default
     with tempfile.TemporaryDirectory() as scratch:
-        results = recording.record(program, Path(scratch), cases, [info], Settings())
+        results = recording.record(program, Path(scratch), Families(), cases, [info], Settings())
         database = program.export(Path(scratch))
         profiled = recording.join(results, events.read(database), program.version)
         yield from _scaling(database)
@@ -42,8 +42,7 @@ def _against_the_timer(
     info: DeviceInfo, cases: Sequence[Case], profiled: Sequence[Profiled]
 ) -> Iterator[Figure]:
     """The timer runs with no profiler attached."""
-    with Runner(info) as runner:
-        colds = [runner.run(case).outcome.seconds("cold") for case in cases]
+    colds = [one.outcome.seconds("cold") for one in Families().run(cases, info, Settings())]
     for case, cold, one in zip(cases, colds, profiled, strict=True):
         assert cold
         assert one.trace

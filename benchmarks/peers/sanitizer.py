@@ -1,6 +1,5 @@
 """Every corrected and tuned variant under compute-sanitizer, in buffers of their exact sizes."""
 
-import contextlib
 import re
 import shutil
 import subprocess
@@ -9,14 +8,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from common import MIB, Figure, at_least, at_most
-from plugbench import pipeline
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.job import Settings
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.device.memory import Buffer
 from plugbench.device.metered import MeteredMemory
-from plugbench.errors import HarnessError, UsageError
+from plugbench.execute import pipeline
 from plugbench.families import catalog
-from plugbench.verify.bench import Bench
 
 _RIGHT = "/(corrected|tuned)/direct/(fp16|bf16|fp32)/"
 _CONTROL = "strided_qkv/assumes_contiguous/direct/fp16/37x101-odd"
@@ -42,14 +41,9 @@ def _launch_each(ordinal: str, pattern: str, most_mib: str) -> None:
         plan = catalog.plan(case)
         if plan.invalid or sum(tensor.nbytes for tensor in plan.tensors) > int(most_mib) * MIB:
             continue
-        with (
-            contextlib.closing(ExactMemory(device)) as memory,
-            contextlib.closing(pipeline.create(case, plan, device, memory)) as instance,
-        ):
-            bench = Bench(plan, device, memory, seed=0, workspace_bytes=instance.workspace_bytes)
-            instance.bind(bench.addresses, bench.workspace.address)
-            bench.load("real")
-            instance.enqueue()
+        job = catalog.job(case, Settings(), on_gpu=True)
+        with pipeline.prepared(job, device, Settings(), ExactMemory) as op:
+            op.launch("real")
         print("launched", case.family, case.variant)
 
 

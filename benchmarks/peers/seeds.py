@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from common import Figure, at_most
+from plugbench.core.errors import UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import UsageError
 from plugbench.families import catalog
-from plugbench.pipeline import Settings
-from plugbench.result import Result
-from plugbench.runner import Runner
+from plugbench.families.suite import Families
 
 SEEDS = range(1, 21)
 _AT_ONCE = 7
@@ -30,8 +30,8 @@ def _run(
     cases = catalog.select(catalog.all_cases(), f"/({hosts})/{dtype}/({shapes})$")
     # A crash costs the worker, so those that load torch go last.
     cases.sort(key=lambda case: case.host == "torch" or "torch" in case.variant)
-    with Runner(info, Settings(seed=seed, quick=True, timeout_seconds=120)) as runner:
-        results = [runner.run(case) for case in cases if case.variant != "memcpy"]
+    settings = Settings(seed=seed, quick=True, timeout_seconds=120)
+    results = Families().run([c for c in cases if c.variant != "memcpy"], info, settings)
     return [result for result in results if result.outcome.verdict != "skipped"]
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 import click
 
 from common import Figure
-from plugbench import provenance, store
-from plugbench.checkout import Checkout
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.result import Environment
 from plugbench.device import discovery
-from plugbench.errors import HarnessError, UsageError
 from plugbench.report import tables
-from plugbench.result import Environment
+from plugbench.storage import provenance, store
+from plugbench.storage.checkout import Checkout
 
 PARTS = (
     "variants",
@@ -37,8 +37,10 @@ PARTS = (
     "own_ops",
     "own_ops.speed",
     "own_ops.engines",
+    "restarts",
+    "restarts.liger",
 )
-_ALSO_ON_CPU = ("dashboard", "own_ops", "own_ops.speed")
+_ALSO_ON_CPU = ("dashboard", "own_ops", "own_ops.speed", "restarts")
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:

@@ -4,13 +4,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from common import MIB, Figure, direct_cases
-from plugbench.case import Case
+from common import MIB, Figure, direct_cases, outcomes_of
+from plugbench.core.case import Case
+from plugbench.core.result import Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError
 from plugbench.families import catalog
-from plugbench.result import Outcome
-from plugbench.runner import Runner
 
 RUNS = 5
 
@@ -24,11 +22,7 @@ _SPEED_UPS = (
 
 
 def _run(info: DeviceInfo) -> dict[Case, Outcome]:
-    with Runner(info) as runner:
-        outcomes = {case: runner.run(case).outcome for case in direct_cases()}
-    if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
-        raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
-    return outcomes
+    return outcomes_of(direct_cases(), info)
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:

@@ -9,11 +9,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import DIRECT, MIB, Figure, direct_cases, fp16_case, open_gpu
+from common import DIRECT, MIB, Figure, direct_cases, fp16_case, open_gpu, run_here
+from plugbench.core.errors import HarnessError
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError
 from plugbench.families import catalog
-from plugbench.pipeline import Settings, run_case
 
 
 def peak_resident_bytes(pid: int) -> int:
@@ -66,9 +65,9 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 
 def _gpu_memory(info: DeviceInfo) -> Iterator[Figure]:
-    gpu, settings = open_gpu(info), Settings(quick=True)
+    gpu = open_gpu(info)
     for variant in catalog.all_families()["update_inputs"].variants:
-        run_case(fp16_case(variant, "1x128x4096"), gpu, settings)  # loads the kernels
+        run_here(fp16_case(variant, "1x128x4096"), gpu)  # loads the kernels
     idle = gpu.free_bytes()
     least, allocate = idle, gpu.allocate
 
@@ -80,7 +79,7 @@ def _gpu_memory(info: DeviceInfo) -> Iterator[Figure]:
 
     gpu.allocate = watched  # type: ignore[method-assign]
     case = fp16_case("tuned", "64x8192x4096")
-    run_case(case, gpu, settings)
+    run_here(case, gpu)
     tensors = sum(tensor.nbytes for tensor in catalog.plan(case).tensors)
     yield Figure(
         name="GPU memory of the largest right case, beyond its tensors",
@@ -91,7 +90,7 @@ def _gpu_memory(info: DeviceInfo) -> Iterator[Figure]:
         met=idle - least < 1.01 * tensors,
     )
     for case in direct_cases():
-        run_case(case, gpu, settings)
+        run_here(case, gpu)
     kept = idle - gpu.free_bytes()
     yield Figure(
         name="GPU memory still held after every case",

@@ -1,17 +1,24 @@
 """Tests as a plugin's author would write them: `pytest examples/own_plugin`."""
 
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plugbench
-from plugbench.device import discovery
 
 HERE = Path(__file__).parent
 EXAMPLES = [("hidden:fp16:1xTx64",)]
+
+
+def has_gpu():
+    command = [sys.executable, "-m", "plugbench", "doctor", "--json"]
+    parts = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    return any(part["name"] == "GPU 0" and part["found"] for part in parts)
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +28,7 @@ def library(tmp_path_factory):
     if not (headers / "NvInferRuntime.h").exists():
         pytest.skip("needs TensorRT's headers, in TENSORRT_ROOT")
     compiler = ["nvcc", "-Xcompiler", "-fPIC"]
-    if not discovery.gpus_or_cpu()[0][0].is_gpu:
+    if not has_gpu():
         sources = HERE.parents[1] / "plugin_src"
         compiler = ["c++", "-fPIC", f"-I{sources}", f"-I{sources}/tensorrt/host"]
     built = tmp_path_factory.mktemp("build") / "libpass_through.so"

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plugbench.errors import ReferenceFailed, UsageError
+from plugbench.core.errors import ReferenceFailed, UsageError
 
 if TYPE_CHECKING:
     from plugbench.api import Input, Plugin, Report, check

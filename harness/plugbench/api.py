@@ -7,25 +7,28 @@ from typing import Any
 
 from rich.console import Console
 
-from plugbench.checking import asking, running
+from plugbench.checking import arguments, runner
 from plugbench.checking.inputs import Input
-from plugbench.checking.outcomes import Checked
-from plugbench.checking.request import Plugin
-from plugbench.report import checks, document, junit
+from plugbench.checking.results import ReportData
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.ops import Plugin
+from plugbench.report import check_report, document, junit
 
 __all__ = ["Input", "Plugin", "Report", "check"]
 
 
-class Report(Checked):
+class Report(ReportData):
     """`ok`, `findings`, `failures`, `cases` and `suspects`. It prints as a table."""
 
     def assert_ok(self) -> None:
         __tracebackhide__ = True  # pytest then points at the caller
         if not self.ok:
-            raise AssertionError(f"{checks.summary(self)}\n\n{_as_text(checks.failures(self))}")
+            raise AssertionError(
+                f"{check_report.summary(self)}\n\n{_as_text(check_report.failures(self))}"
+            )
 
     def to_markdown(self) -> str:
-        return document.as_markdown(checks.write_up(self, verbose=True))
+        return document.as_markdown(check_report.write_up(self, verbose=True))
 
     def to_junit(self) -> str:
         return junit.as_junit(self)
@@ -34,10 +37,10 @@ class Report(Checked):
         return self.ok
 
     def __str__(self) -> str:
-        return _as_text(checks.write_up(self))
+        return _as_text(check_report.write_up(self))
 
     def __repr__(self) -> str:
-        return f"<Report of {checks.summary(self)}>"
+        return f"<Report of {check_report.summary(self)}>"
 
 
 def _as_text(blocks: Iterable[document.Block]) -> str:
@@ -99,21 +102,24 @@ def check(
     >>> check(half_copy, [("x:fp32:4",)], "identity", "cpu").findings[0].kind
     'unwritten'
     """
-    request = asking.request_of(
-        op,
-        examples,
-        reference,
-        rtol=rtol,
-        atol=atol,
-        in_place=in_place,
-        sizes=sizes,
-        outputs=outputs,
-        only=only,
-        skip=skip,
-        host=host,
-        seed=seed,
-        timeout=timeout,
-        max_mib=max_mib,
-    )
-    chosen = asking.device_for(request, device)
-    return Report(**vars(running.run(replace(request, on_gpu=chosen.is_gpu), chosen)))
+    try:
+        request = arguments.request_of(
+            op,
+            examples,
+            reference,
+            rtol=rtol,
+            atol=atol,
+            in_place=in_place,
+            sizes=sizes,
+            outputs=outputs,
+            only=only,
+            skip=skip,
+            host=host,
+            seed=seed,
+            timeout=timeout,
+            max_mib=max_mib,
+        )
+        chosen = arguments.device_for(request, device)
+        return Report(**vars(runner.run(replace(request, on_gpu=chosen.is_gpu), chosen)))
+    except CannotRun as error:
+        raise UsageError(str(error)) from error

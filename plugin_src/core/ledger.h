@@ -11,7 +11,7 @@
 
 namespace plugbench {
 
-struct Request {
+struct LedgerEntry {
   void const* to;
   uint64_t bytes;
   cudaStream_t stream;
@@ -21,7 +21,7 @@ struct Request {
 struct Ledger {
   static constexpr int kCapacity = 64;
 
-  Request requests[kCapacity];
+  LedgerEntry requests[kCapacity];
   int32_t count;  // goes on past the capacity
   bool is_dry;    // host build only: nothing is carried out, so the tensors need not exist
 };

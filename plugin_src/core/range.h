@@ -9,8 +9,8 @@
 
 namespace plugbench {
 
-// Named in plugbench.ranges. `host_work` holds the cpu device's copies and kernels, which a trace
-// would otherwise not show.
+// Named in plugbench.core.ranges. `host_work` holds the cpu device's copies and kernels, which a
+// trace would otherwise not show.
 enum class Domain { plugbench, host_work };
 
 #ifdef PLUGBENCH_NVTX

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "kernels/job.cuh"
+#include "kernels/task.cuh"
 
 namespace plugbench {
 
@@ -38,37 +38,38 @@ __host__ __device__ inline double to_double(uint64_t bits, int width, Tolerance 
                       (exponent == 0 ? 1 : exponent) - top / 2 - mantissa_bits);
 }
 
-__host__ __device__ inline bool is_close(uint64_t found, uint64_t expected, Job const& job) {
+__host__ __device__ inline bool is_close(uint64_t found, uint64_t expected, Task const& task) {
   if (found == expected) return true;
-  if (job.tolerance.exponent_bits == 0) {
-    if (job.element_bytes != 1) return false;
+  if (task.tolerance.exponent_bits == 0) {
+    if (task.element_bytes != 1) return false;
     int const steps = static_cast<int8_t>(found) - static_cast<int8_t>(expected);
-    return (steps < 0 ? -steps : steps) <= job.tolerance.absolute;
+    return (steps < 0 ? -steps : steps) <= task.tolerance.absolute;
   }
-  double const a = to_double(found, job.element_bytes * 8, job.tolerance);
-  double const b = to_double(expected, job.element_bytes * 8, job.tolerance);
+  double const a = to_double(found, task.element_bytes * 8, task.tolerance);
+  double const b = to_double(expected, task.element_bytes * 8, task.tolerance);
   if (a != a && b != b) return true;
   return fabs(b) < INFINITY &&
-         fabs(a - b) <= job.tolerance.absolute + job.tolerance.relative * fabs(b);
+         fabs(a - b) <= task.tolerance.absolute + task.tolerance.relative * fabs(b);
 }
 
 // One byte of a wrong element matches by chance too often to count, so all its written bytes are
 // wrong. An element that a copy stopped in the middle of is part right and part unwritten.
-__host__ __device__ inline void classify_element(Job const& job, uint64_t offset, uint64_t expected,
-                                                 uint64_t found, uint64_t earlier, Tally& tally) {
-  if (is_close(found, expected, job) && is_close(earlier, expected, job)) return;
-  int const top = 8 * (job.element_bytes - 1);
-  if (job.residue != 0 && found >> top == job.residue &&
-      earlier >> top == (job.earlier ? job.earlier_residue : job.residue)) {
-    tally.unwritten.add(job.element_bytes, offset);
+__host__ __device__ inline void classify_element(Task const& task, uint64_t offset,
+                                                 uint64_t expected, uint64_t found,
+                                                 uint64_t earlier, Tally& tally) {
+  if (is_close(found, expected, task) && is_close(earlier, expected, task)) return;
+  int const top = 8 * (task.element_bytes - 1);
+  if (task.residue != 0 && found >> top == task.residue &&
+      earlier >> top == (task.earlier ? task.earlier_residue : task.residue)) {
+    tally.unwritten.add(task.element_bytes, offset);
     return;
   }
-  uint8_t const earlier_mask = job.earlier ? job.earlier_mask : job.mask;
+  uint8_t const earlier_mask = task.earlier ? task.earlier_mask : task.mask;
   Count written;
   bool is_wrong = false;
-  for (int i = 0; i < job.element_bytes; ++i) {
+  for (int i = 0; i < task.element_bytes; ++i) {
     uint8_t const now = (found ^ expected) >> 8 * i, before = (earlier ^ expected) >> 8 * i;
-    if (job.mask != 0 && now == job.mask && before == earlier_mask) {
+    if (task.mask != 0 && now == task.mask && before == earlier_mask) {
       tally.unwritten.add(1, offset + i);
       continue;
     }
@@ -80,19 +81,19 @@ __host__ __device__ inline void classify_element(Job const& job, uint64_t offset
 }
 
 // Without an earlier pass, `earlier` is `found`.
-__host__ __device__ inline void classify(Job const& job, uint64_t offset, unsigned bytes,
+__host__ __device__ inline void classify(Task const& task, uint64_t offset, unsigned bytes,
                                          uint64_t expected, uint64_t found, uint64_t earlier,
                                          Tally& tally) {
   if (found == expected && earlier == expected) return;
-  if (job.mask != 0 && (found ^ expected) == spread(job.mask) &&
-      (!job.earlier || (earlier ^ expected) == spread(job.earlier_mask))) {
+  if (task.mask != 0 && (found ^ expected) == spread(task.mask) &&
+      (!task.earlier || (earlier ^ expected) == spread(task.earlier_mask))) {
     tally.unwritten.add(8, offset);
     return;
   }
-  for (unsigned at = 0; at < bytes; at += job.element_bytes) {
-    classify_element(job, offset + at, low_bytes(expected >> 8 * at, job.element_bytes),
-                     low_bytes(found >> 8 * at, job.element_bytes),
-                     low_bytes(earlier >> 8 * at, job.element_bytes), tally);
+  for (unsigned at = 0; at < bytes; at += task.element_bytes) {
+    classify_element(task, offset + at, low_bytes(expected >> 8 * at, task.element_bytes),
+                     low_bytes(found >> 8 * at, task.element_bytes),
+                     low_bytes(earlier >> 8 * at, task.element_bytes), tally);
   }
 }
 

@@ -1,23 +1,23 @@
 // Writes inputs, poison and guard bands.
-#include "kernels/job.cuh"
+#include "kernels/task.cuh"
 
 #ifndef PLUGBENCH_CUDA
-#include "kernels/host_jobs.h"
+#include "kernels/host_tasks.h"
 #endif
 
 namespace plugbench {
 namespace {
 
-__host__ __device__ inline void fill_words(Job const& job, uint64_t first, uint64_t step) {
+__host__ __device__ inline void fill_words(Task const& task, uint64_t first, uint64_t step) {
   uint64_t index = first;
-  for (uint64_t const plain = plain_words(job); index < plain; index += step) {
-    reinterpret_cast<uint64_t*>(job.data + job.target.offset)[index] =
-        noise_word(job.content, job.source.offset / 8 + index) ^ spread(job.mask);
+  for (uint64_t const plain = plain_words(task); index < plain; index += step) {
+    reinterpret_cast<uint64_t*>(task.data + task.target.offset)[index] =
+        noise_word(task.content, task.source.offset / 8 + index) ^ spread(task.mask);
   }
-  for (uint64_t const words = job.words(); index < words; index += step) {
-    Word const word = locate(job, index);
-    uint64_t const value = content_at(job.content, word) ^ spread(job.mask);
-    uint8_t* const at = job.data + word.target;
+  for (uint64_t const words = task.words(); index < words; index += step) {
+    Word const word = locate(task, index);
+    uint64_t const value = content_at(task.content, word) ^ spread(task.mask);
+    uint8_t* const at = task.data + word.target;
     if (is_whole_word(at, word.bytes)) {
       *reinterpret_cast<uint64_t*>(at) = value;
     } else {
@@ -28,28 +28,28 @@ __host__ __device__ inline void fill_words(Job const& job, uint64_t first, uint6
 
 #ifdef PLUGBENCH_CUDA
 
-__global__ void fill_kernel(Job const job) {
-  fill_words(job, blockIdx.x * kJobThreads + threadIdx.x, gridDim.x * kJobThreads);
+__global__ void fill_kernel(Task const task) {
+  fill_words(task, blockIdx.x * kTaskThreads + threadIdx.x, gridDim.x * kTaskThreads);
 }
 
-cudaError_t fill(Job job, cudaStream_t stream) {
-  cudaLaunchConfig_t const config{job_blocks(job), kJobThreads, 0, stream};
-  return cudaLaunchKernelEx(&config, fill_kernel, job);
+cudaError_t fill(Task task, cudaStream_t stream) {
+  cudaLaunchConfig_t const config{task_blocks(task), kTaskThreads, 0, stream};
+  return cudaLaunchKernelEx(&config, fill_kernel, task);
 }
 
 #else
 
-void fill_part(Job const& part) {
-  for_each_run(part, [](Job const run) {
+void fill_part(Task const& part) {
+  for_each_run(part, [](Task const run) {
     if (!is_one_byte(run.content)) return fill_words(run, 0, 1);
     uint8_t const byte = static_cast<uint8_t>(run.content.value) ^ run.mask;
     std::memset(run.data + run.target.offset, byte, run.run_bytes);
   });
 }
 
-cudaError_t fill(Job const job, cudaStream_t) {
-  return host::perform([job] {
-    for (auto& part : in_parts(job, fill_part)) part.get();
+cudaError_t fill(Task const task, cudaStream_t) {
+  return host::perform([task] {
+    for (auto& part : in_parts(task, fill_part)) part.get();
   });
 }
 
@@ -57,9 +57,9 @@ cudaError_t fill(Job const job, cudaStream_t) {
 
 }  // namespace
 
-PLUGBENCH_EXPORT cudaError_t pb_fill(Job const* jobs, size_t count, cudaStream_t stream) {
+PLUGBENCH_EXPORT cudaError_t pb_fill(Task const* tasks, size_t count, cudaStream_t stream) {
   for (size_t i = 0; i < count; ++i) {
-    if (jobs[i].words() > 0) PLUGBENCH_TRY(fill(jobs[i], stream));
+    if (tasks[i].words() > 0) PLUGBENCH_TRY(fill(tasks[i], stream));
   }
   return cudaSuccess;
 }

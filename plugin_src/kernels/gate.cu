@@ -3,10 +3,6 @@
 
 #include "core/runtime.h"
 
-#ifdef PLUGBENCH_CUDA
-
-#include "kernels/clock.cuh"
-
 namespace plugbench {
 
 // In pinned host memory. Mirrored by plugbench.device.abi.
@@ -15,6 +11,13 @@ struct GateFlags {
   int32_t timed_out;
 };
 
+}  // namespace plugbench
+
+#ifdef PLUGBENCH_CUDA
+
+#include "kernels/clock.cuh"
+
+namespace plugbench {
 namespace {
 
 // The timeout frees a host that waits for the stream before it opens the gate.

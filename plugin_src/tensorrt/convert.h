@@ -39,16 +39,4 @@ inline std::optional<Tensor> to_tensor(nv::PluginTensorDesc const& desc, void co
   return tensor;
 }
 
-// Empty if this TensorRT lacks the type.
-inline std::optional<nv::PluginTensorDesc> to_desc(Tensor const& tensor) {
-  std::optional<nv::DataType> const type = to_tensorrt(tensor.dtype);
-  if (!type) return std::nullopt;
-  nv::PluginTensorDesc desc{{}, *type, static_cast<nv::TensorFormat>(tensor.format), 1.0f};
-  desc.dims.nbDims = tensor.rank;
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    desc.dims.d[axis] = static_cast<Dim>(tensor.dims[axis]);
-  }
-  return desc;
-}
-
 }  // namespace plugbench::tensorrt

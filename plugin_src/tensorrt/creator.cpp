@@ -86,10 +86,6 @@ using namespace plugbench::tensorrt;
 
 PLUGBENCH_EXPORT void pb_tensorrt_headers(Version* version) { *version = kHeaders; }
 
-PLUGBENCH_EXPORT bool pb_tensorrt_has_dtype(plugbench::DType dtype) {
-  return to_tensorrt(dtype).has_value();
-}
-
 // What went wrong since this was last asked; valid until it is asked again.
 PLUGBENCH_EXPORT char const* pb_tensorrt_take_error() {
   static thread_local std::string taken;

@@ -14,7 +14,7 @@ namespace plugbench::tensorrt {
 struct Descs {
   std::vector<nv::PluginTensorDesc> all;
   int32_t input_count;
-  // Each tensor's least and most dimensions. Empty if it has only its own.
+  // Each tensor's min and max dimensions.
   std::vector<std::pair<nv::Dims, nv::Dims>> profile = {};
 
   int32_t output_count() const { return static_cast<int32_t>(all.size()) - input_count; }
@@ -24,8 +24,7 @@ struct Descs {
   std::vector<nv::DynamicPluginTensorDesc> ranges() const {
     std::vector<nv::DynamicPluginTensorDesc> ranges;
     for (size_t i = 0; i < all.size(); ++i) {
-      auto const [least, most] = profile.empty() ? std::pair(all[i].dims, all[i].dims) : profile[i];
-      ranges.push_back(with_range(all[i], least, most));
+      ranges.push_back(with_range(all[i], profile[i].first, profile[i].second));
     }
     return ranges;
   }
@@ -64,9 +63,9 @@ T* require_object(T* object, char const* method) {
 }
 
 // One plugin object, behind what all of TensorRT's plugin interfaces have in common.
-class Driven {
+class AnyPlugin {
  public:
-  virtual ~Driven() = default;
+  virtual ~AnyPlugin() = default;
 
   virtual char const* interface_name() const = 0;
   virtual int32_t output_count() = 0;
@@ -75,13 +74,13 @@ class Driven {
   virtual bool supports(int32_t position, Descs const& descs) = 0;
   virtual void configure(Descs const& descs) = 0;
   virtual size_t workspace_bytes(Descs const& descs) = 0;
-  virtual std::unique_ptr<Driven> cloned() = 0;
+  virtual std::unique_ptr<AnyPlugin> cloned() = 0;
 
   // Serialized, and created again by its creator.
-  virtual std::unique_ptr<Driven> reloaded() = 0;
+  virtual std::unique_ptr<AnyPlugin> reloaded() = 0;
 
   // The copy that an execution context would get, ready to enqueue. It must not outlive this.
-  virtual std::unique_ptr<Driven> attached(Descs const& descs) = 0;
+  virtual std::unique_ptr<AnyPlugin> attached(Descs const& descs) = 0;
 
   // Makes this very object ready to enqueue, in place of a copy.
   virtual void start(Descs const& descs) = 0;
@@ -93,14 +92,12 @@ class Driven {
                           cudaStream_t stream) = 0;
 };
 
-std::unique_ptr<Driven> create(AnyCreator& creator, nv::PluginFieldCollection const& fields);
-
-std::unique_ptr<Driven> create_v2(nv::IPluginCreator& creator,
-                                  nv::PluginFieldCollection const& fields);
+std::unique_ptr<AnyPlugin> create_v2(nv::IPluginCreator& creator,
+                                     nv::PluginFieldCollection const& fields);
 
 #if PLUGBENCH_HAS_PLUGIN_V3
-std::unique_ptr<Driven> create_v3(nv::IPluginCreatorV3One& creator,
-                                  nv::PluginFieldCollection const& fields);
+std::unique_ptr<AnyPlugin> create_v3(nv::IPluginCreatorV3One& creator,
+                                     nv::PluginFieldCollection const& fields);
 #endif
 
 }  // namespace plugbench::tensorrt

@@ -9,7 +9,7 @@ namespace {
 
 constexpr char kLayerName[] = "plugbench";
 
-std::unique_ptr<Driven> drive(nv::IPluginCreator& creator, nv::IPluginV2* plugin);
+std::unique_ptr<AnyPlugin> drive(nv::IPluginCreator& creator, nv::IPluginV2* plugin);
 
 // The top byte of getTensorRTVersion(). A plugin written in Python sets one more bit there.
 nv::PluginVersion version_of(nv::IPluginV2 const& plugin) {
@@ -17,7 +17,7 @@ nv::PluginVersion version_of(nv::IPluginV2 const& plugin) {
 }
 
 // The life cycle, which all four share.
-class V2 : public Driven {
+class V2 : public AnyPlugin {
  public:
   V2(nv::IPluginCreator& creator, nv::IPluginV2* plugin) : creator_(creator), plugin_(plugin) {}
 
@@ -29,11 +29,11 @@ class V2 : public Driven {
 
   int32_t output_count() override { return plugin_->getNbOutputs(); }
 
-  std::unique_ptr<Driven> cloned() override {
+  std::unique_ptr<AnyPlugin> cloned() override {
     return drive(creator_, require_object(plugin_->clone(), "clone"));
   }
 
-  std::unique_ptr<Driven> reloaded() override {
+  std::unique_ptr<AnyPlugin> reloaded() override {
     constexpr size_t kGuardBytes = 4096;
     constexpr char kGuard = 0x5A;
     size_t const size = plugin_->getSerializationSize();
@@ -47,9 +47,9 @@ class V2 : public Driven {
   }
 
   // An engine's plugin is initialized, and a context gets a clone of it in that state.
-  std::unique_ptr<Driven> attached(Descs const& descs) override {
+  std::unique_ptr<AnyPlugin> attached(Descs const& descs) override {
     initialize();
-    std::unique_ptr<Driven> copy = cloned();
+    std::unique_ptr<AnyPlugin> copy = cloned();
     static_cast<V2&>(*copy).attach(descs);
     return copy;
   }
@@ -233,7 +233,7 @@ class Fixed final : public V2 {
   }
 };
 
-std::unique_ptr<Driven> drive(nv::IPluginCreator& creator, nv::IPluginV2* plugin) {
+std::unique_ptr<AnyPlugin> drive(nv::IPluginCreator& creator, nv::IPluginV2* plugin) {
   plugin->setPluginNamespace(creator.getPluginNamespace());
   if (version_of(*plugin) == nv::PluginVersion::kV2_DYNAMICEXT) {
     return std::make_unique<Dynamic>(creator, plugin);
@@ -243,8 +243,8 @@ std::unique_ptr<Driven> drive(nv::IPluginCreator& creator, nv::IPluginV2* plugin
 
 }  // namespace
 
-std::unique_ptr<Driven> create_v2(nv::IPluginCreator& creator,
-                                  nv::PluginFieldCollection const& fields) {
+std::unique_ptr<AnyPlugin> create_v2(nv::IPluginCreator& creator,
+                                     nv::PluginFieldCollection const& fields) {
   return drive(creator, require_object(creator.createPlugin(kLayerName, &fields), "createPlugin"));
 }
 

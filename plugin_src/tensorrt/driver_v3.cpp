@@ -12,7 +12,7 @@ class NoResources final : public nv::IPluginResourceContext {
   nv::IErrorRecorder* getErrorRecorder() const noexcept override { return nullptr; }
 };
 
-class V3 final : public Driven {
+class V3 final : public AnyPlugin {
  public:
   V3(nv::IPluginCreatorV3One& creator, nv::IPluginV3* plugin, int32_t tactic = 0)
       : creator_(creator), plugin_(plugin), tactic_(tactic) {
@@ -94,17 +94,17 @@ class V3 final : public Driven {
                                     ranges.data() + descs.input_count, descs.output_count());
   }
 
-  std::unique_ptr<Driven> cloned() override {
+  std::unique_ptr<AnyPlugin> cloned() override {
     return std::make_unique<V3>(creator_, require_object(plugin_->clone(), "clone"), tactic_);
   }
 
-  std::unique_ptr<Driven> reloaded() override {
+  std::unique_ptr<AnyPlugin> reloaded() override {
     auto const* const fields = runtime().getFieldsToSerialize();
     return create(creator_, *require_object(fields, "getFieldsToSerialize"),
                   nv::TensorRTPhase::kRUNTIME, tactic_);
   }
 
-  std::unique_ptr<Driven> attached(Descs const& descs) override {
+  std::unique_ptr<AnyPlugin> attached(Descs const& descs) override {
     nv::IPluginV3* const plugin = runtime().attachToContext(&resources_);
     auto copy = std::make_unique<V3>(creator_, require_object(plugin, "attachToContext"), tactic_);
     copy->start(descs);
@@ -138,8 +138,8 @@ class V3 final : public Driven {
 
 }  // namespace
 
-std::unique_ptr<Driven> create_v3(nv::IPluginCreatorV3One& creator,
-                                  nv::PluginFieldCollection const& fields) {
+std::unique_ptr<AnyPlugin> create_v3(nv::IPluginCreatorV3One& creator,
+                                     nv::PluginFieldCollection const& fields) {
   return V3::create(creator, fields, nv::TensorRTPhase::kBUILD);
 }
 

@@ -4,19 +4,10 @@
 #include <cstdio>
 
 #include "core/runtime.h"
+#include "tensorrt/driver_abi.h"
 #include "tensorrt/versions.h"
 
 namespace plugbench::tensorrt {
-
-// Mirrored by plugbench.device.abi. The creator owns all of it.
-struct CreatorInfo {
-  char const* name;
-  char const* version;
-  char const* space;
-  char const* interface_name;
-  nv::PluginField const* fields;
-  int32_t field_count;
-};
 
 namespace {
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import plugbench
 from faulty import numpy_ops
-from plugbench.result import Kind
+from plugbench.core.finding import Kind
 
 _HERE = Path(__file__).parent
 _SOURCES = _HERE.parents[2] / "plugin_src"
@@ -34,7 +34,7 @@ def __getattr__(name):
 
 
 @dataclass(frozen=True)
-class Fault:
+class FaultyOp:
     form: Literal["plugin", "kernel", "numpy"]
     name: str
     kinds: tuple[Kind, ...]
@@ -65,31 +65,31 @@ _IMAGES, _DOUBLED = "x:fp32:2xCx3xW", numpy_ops.doubled
 _COLUMNS = np.arange(32 * 64, dtype=np.float32).reshape(32, 64)[:, ::2]
 
 FAULTS = (
-    Fault("plugin", "OutputType", ("unwritten", "out-of-bounds")),
-    Fault("plugin", "PaddedLayout", ("unwritten",), input=_IMAGES),
-    Fault("plugin", "RankAssumed", ("unwritten",), input=_IMAGES),
-    Fault("plugin", "ConfiguredSize", ("out-of-bounds",)),
-    Fault("plugin", "SmallWorkspace", ("out-of-bounds",)),
-    Fault("plugin", "LostInClone", ("state-lost",), _DOUBLED),
-    Fault("plugin", "LostInSerialization", ("state-lost",), _DOUBLED),
-    Fault("plugin", "DefaultStream", ("stream-order",), needs_gpu=True),
-    Fault("plugin", "EmptyTensor", ("error",), _DOUBLED),
-    Fault("kernel", "pointer_by_bytes", ("unwritten",)),
-    Fault("kernel", "capped_grid", ("unwritten",)),
-    Fault("kernel", "offsets_of_32_bits", ("unwritten",), needs_gpu=True),
-    Fault("kernel", "reads_past_end", ("out-of-bounds",)),
-    Fault("kernel", "overwrites_input", ("input-modified",), _DOUBLED),
-    Fault(
+    FaultyOp("plugin", "OutputType", ("unwritten", "out-of-bounds")),
+    FaultyOp("plugin", "PaddedLayout", ("unwritten",), input=_IMAGES),
+    FaultyOp("plugin", "RankAssumed", ("unwritten",), input=_IMAGES),
+    FaultyOp("plugin", "ConfiguredSize", ("out-of-bounds",)),
+    FaultyOp("plugin", "SmallWorkspace", ("out-of-bounds",)),
+    FaultyOp("plugin", "LostInClone", ("state-lost",), _DOUBLED),
+    FaultyOp("plugin", "LostInSerialization", ("state-lost",), _DOUBLED),
+    FaultyOp("plugin", "DefaultStream", ("stream-order",), needs_gpu=True),
+    FaultyOp("plugin", "EmptyTensor", ("error",), _DOUBLED),
+    FaultyOp("kernel", "pointer_by_bytes", ("unwritten",)),
+    FaultyOp("kernel", "capped_grid", ("unwritten",)),
+    FaultyOp("kernel", "offsets_of_32_bits", ("unwritten",), needs_gpu=True),
+    FaultyOp("kernel", "reads_past_end", ("out-of-bounds",)),
+    FaultyOp("kernel", "overwrites_input", ("input-modified",), _DOUBLED),
+    FaultyOp(
         "kernel", "races", ("nondeterministic", "wrong-values"), numpy_ops.positives, needs_gpu=True
     ),
-    Fault("kernel", "waits", ("not-capturable",), needs_gpu=True),
-    Fault("kernel", "allocates", ("not-capturable",), needs_gpu=True),
-    Fault("numpy", "ignores_strides", ("wrong-values",), _DOUBLED, _COLUMNS),
-    Fault("numpy", "remembers_first_size", ("unwritten",), _DOUBLED),
-    Fault("numpy", "keeps_first_result", ("wrong-values",), _DOUBLED),
-    Fault("numpy", "adds_to_output", ("nondeterministic",), _DOUBLED),
-    Fault("numpy", "writes_whole_vectors", ("out-of-bounds",), _DOUBLED),
-    Fault("numpy", "assumes_square", ("wrong-values",), numpy_ops.transposed),
+    FaultyOp("kernel", "waits", ("not-capturable",), needs_gpu=True),
+    FaultyOp("kernel", "allocates", ("not-capturable",), needs_gpu=True),
+    FaultyOp("numpy", "ignores_strides", ("wrong-values",), _DOUBLED, _COLUMNS),
+    FaultyOp("numpy", "remembers_first_size", ("unwritten",), _DOUBLED),
+    FaultyOp("numpy", "keeps_first_result", ("wrong-values",), _DOUBLED),
+    FaultyOp("numpy", "adds_to_output", ("nondeterministic",), _DOUBLED),
+    FaultyOp("numpy", "writes_whole_vectors", ("out-of-bounds",), _DOUBLED),
+    FaultyOp("numpy", "assumes_square", ("wrong-values",), numpy_ops.transposed),
 )
 
 

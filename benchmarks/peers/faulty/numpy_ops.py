@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from plugbench.plan import Array
+from plugbench.core.plan import Array
 
 Arrays = Sequence[Array]
 

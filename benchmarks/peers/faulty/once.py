@@ -5,37 +5,47 @@ It exits 0 if the result is right. compute-sanitizer is run over this same progr
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from faulty.catalogue import FAULTS
-from plugbench.checking import asking, launching, sweep
-from plugbench.checking.preparing import Preparer, Variation
-from plugbench.checking.sandboxes import InProcess
-from plugbench.pipeline import Settings
+from plugbench.checking import arguments, sweep
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.jobs import JobMaker
+from plugbench.core.job import Job, Settings
+from plugbench.core.plan import Array
+from plugbench.device.base import Device
+from plugbench.execute import pipeline
+from plugbench.execute.local_worker import LocalWorker
 from sanitizer import ExactMemory
 
 WRONG = 3
 
 
+def _launch_on_zeros(job: Job, device: Device, settings: Settings) -> list[Array]:
+    with pipeline.prepared(job, device, settings, ExactMemory) as op:
+        outputs = [tensor for tensor in op.buffers.plan.tensors if tensor.direction == "out"]
+        for tensor in outputs:
+            device.upload(op.buffers.addresses[tensor.name], np.zeros(tensor.nbytes, np.uint8))
+        op.launch("real")
+        return [op.buffers.read(tensor.name) for tensor in outputs]
+
+
 def _is_right(name: str, built: Path, device: str, *, fixed: bool) -> bool:
     fault = next(fault for fault in FAULTS if fault.name == name)
-    arguments = fault.arguments(built, device, fixed=fixed)
-    device = arguments.pop("device")
-    request = asking.request_of(**arguments, rtol=1e-5)
-    info = asking.device_for(request, device)
+    given = fault.arguments(built, device, fixed=fixed)
+    device = given.pop("device")
+    request = arguments.request_of(**given, rtol=1e-5)
+    info = arguments.device_for(request, device)
     request = replace(request, on_gpu=info.is_gpu)
-    sandbox = InProcess(request.target, info, Settings(), forks=False)
-    preparer, point = Preparer(request, sandbox), sweep.points(request)[0]
-    forms = preparer.survey(point, None).accepted[0] if fault.form == "plugin" else None
-    trial = preparer.trial(Variation(point=point, forms=forms))
-    with launching.on_a_bench(request.target, trial, ExactMemory(sandbox.device), 0) as (bench, op):
-        for tensor in trial.outputs:
-            bench.device.upload(bench.addresses[tensor.name], np.zeros(tensor.nbytes, np.uint8))
-        launching.launch_once(bench, op, "real")
-        pairs = zip(launching.outputs_of(trial, bench), trial.expected, strict=True)
-        return all(np.allclose(result, expected, rtol=1e-5) for result, expected in pairs)
+    worker = LocalWorker(info, Settings(), forks=False)
+    maker, point = JobMaker(request, worker), sweep.points(request)[0]
+    forced = maker.plugin_info(point, None).accepted[0] if fault.form == "plugin" else None
+    job, arrays = maker.make(SweepCase(point=point, forced=forced))
+    pairs = zip(worker.call(partial(_launch_on_zeros, job)), arrays.expected, strict=True)
+    return all(np.allclose(result, expected, rtol=1e-5) for result, expected in pairs)
 
 
 if __name__ == "__main__":

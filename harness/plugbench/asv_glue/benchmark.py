@@ -1,15 +1,17 @@
 """The base of each family's asv class."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from plugbench.case import Case
-from plugbench.checking import project
-from plugbench.errors import UsageError
+from plugbench.checking.repository import Repository
+from plugbench.core.case import Case
+from plugbench.core.errors import UsageError
+from plugbench.core.result import Outcome
 from plugbench.families import catalog
-from plugbench.result import Outcome
+from plugbench.storage import checkout
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -24,8 +26,7 @@ def label(case: Case) -> str:
 
 
 def params_of(family: str) -> tuple[list[str]]:
-    found = {**catalog.all_families(), **catalog.offered()}[family]
-    return ([label(case) for case in found.cases()],)
+    return ([label(case) for case in catalog.all_families()[family].cases()],)
 
 
 def _figure(unit: str, *, higher_is_better: bool = False) -> Callable[[_Method], _Method]:
@@ -78,14 +79,16 @@ class Family:
 def classes_of_checks(benchmark_file: str) -> dict[str, type[Family]]:
     """A class for each check of the user's repository that the file is in."""
     module = Path(benchmark_file).absolute()
-    if not project.activate(module.parent):
+    if not (root := checkout.repository_containing(module.parent)):
         raise UsageError(f"There is no checks/*.toml beside {module.parent}. Add one.")
-    where = f"{module.parent.name}.{module.stem}"
+    labels = defaultdict(list)
+    for case in Repository(root).cases():
+        labels[case.family].append(label(case))
+    shared = {"version": "1", "__module__": f"{module.parent.name}.{module.stem}"}
+    # asv goes by a class's own name, and would pass over a global that starts with an underscore.
     return {
-        name: type(
-            name, (Family,), {"params": params_of(name), "version": "1", "__module__": where}
-        )
-        for name in catalog.offered()
+        f"check_{name}": type(name, (Family,), {"params": (own,), **shared})
+        for name, own in labels.items()
     }
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -14,11 +15,14 @@ from asv.console import log
 from asv_runner.discovery import get_benchmark_from_name
 
 from plugbench.asv_glue.benchmark import Family, NoFigure, label
-from plugbench.errors import UsageError
+from plugbench.core.case import Case
+from plugbench.core.errors import UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.suite import Suite
 from plugbench.families import catalog
 from plugbench.report.progress import run_with_progress
-from plugbench.result import Result
-from plugbench.runner import Runner
 
 JUST_DISCOVER = ["just-discover"]
 
@@ -27,41 +31,46 @@ _asv_run_benchmark = asv.runner.run_benchmark
 
 
 @contextlib.contextmanager
-def measured_by(runner: Runner, stored: Sequence[Result]) -> Iterator[list[Result]]:
-    """Within this, asv's run goes through the runner. Gives the list that its results join."""
+def measured_by(
+    suite: Suite, device: DeviceInfo, settings: Settings, stored: Sequence[Result]
+) -> Iterator[list[Result]]:
+    """Within this, asv's run goes through the suite. Gives the list that its results join."""
     results: list[Result] = []
-    cases = {repr(label(case)): case for case in catalog.all_cases()}
-    has_result = {result.case for result in stored if result.outcome.verdict != "skipped"}
+    cases = {repr(label(case)): case for case in suite.cases()}
+    has_result = {result.case for result in stored if result.outcome.is_news}
 
     def run_benchmarks(benchmarks: Any, *arguments: Any, **options: Any) -> Any:
         selection = benchmarks.benchmark_selection
         ours = {name: b["params"][0] for name, b in benchmarks.items() if b.get("plugbench")}
         wanted = {params[index] for name, params in ours.items() for index in selection[name]}
-        log.info(f"Verifying and timing {len(wanted)} cases on {runner.environment.device}")
+        log.info(f"Verifying and timing {len(wanted)} cases on {device.name}")
         log.flush()
-        fresh = run_with_progress(runner, [cases[key] for key in cases if key in wanted])
+        fresh = run_with_progress(
+            suite, [cases[key] for key in cases if key in wanted], device, settings
+        )
         results.extend(fresh)
 
         # asv keeps the stored figures of a case that is not selected; a skip must not erase them.
-        keep = {r.case for r in fresh if r.outcome.verdict == "skipped"} & has_result
+        keep = {r.case for r in fresh if not r.outcome.is_news} & has_result
         for name, params in ours.items():
             selection[name] = [i for i in selection[name] if cases[params[i]] not in keep]
         with mock.patch.object(Family, "outcomes", {label(r.case): r.outcome for r in fresh}):
             return asv.runner.run_benchmarks(benchmarks, *arguments, **options)
 
     with (
-        mock.patch.object(Benchmarks, "discover", _discover),
+        mock.patch.object(
+            Benchmarks, "discover", staticmethod(partial(_discover, [*cases.values()]))
+        ),
         mock.patch.object(asv.commands.run, "run_benchmarks", run_benchmarks),
         mock.patch.object(asv.runner, "run_benchmark", _run_benchmark),
     ):
         yield results
 
 
-def _discover(*arguments: Any, regex: list[str] | None) -> Any:
+def _discover(cases: Sequence[Case], *arguments: Any, regex: list[str] | None) -> Any:
     """`-b` also selects whatever the same pattern would in `plugbench run`."""
     if not regex or regex == JUST_DISCOVER:
         return _asv_discover(*arguments, regex=regex)
-    cases = catalog.all_cases()
     patterns = [catalog.compile_pattern(pattern) for pattern in regex]
     labels = [repr(label(case)) for case in cases if any(p.search(case.id) for p in patterns)]
     # As one pattern: asv searches with each in turn, and `re` keeps only 512 compiled.

@@ -14,17 +14,17 @@ from asv.environment import ExistingEnvironment
 from asv.machine import MachineCollection
 from asv.repo import NoSuchNameError, get_repo
 
-from plugbench import store
 from plugbench.asv_glue.measuring import JUST_DISCOVER, measured_by
 from plugbench.asv_glue.staging import staged
-from plugbench.checking import project
-from plugbench.checkout import Checkout
+from plugbench.checking.repository import suite_at
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
 from plugbench.device import discovery
-from plugbench.errors import HarnessError, UsageError
-from plugbench.pipeline import Settings
+from plugbench.execute.suite import Suite, exit_status
 from plugbench.report import comparison, tables
-from plugbench.result import Result
-from plugbench.runner import Runner, exit_status
+from plugbench.storage import provenance, store
+from plugbench.storage.checkout import Checkout
 
 _asv_run = Run.run
 _PYTHON = ".".join(platform.python_version_tuple()[:2])
@@ -34,13 +34,13 @@ def run(conf: Any, **options: Any) -> int:
     """Stands in for asv's Run.run, and returns plugbench's exit status."""
     try:
         checkout = Checkout.containing(Path.cwd())
-        project.activate(Path.cwd())
+        suite = suite_at(Path.cwd())
         head = checkout.head()
         _check_options(conf, options, head)
         devices, notice = discovery.gpus_or_cpu()
         if notice:
             log.warning(notice)
-        runs = [_run_on(device, checkout, head, conf, options) for device in devices]
+        runs = [_run_on(suite, device, checkout, head, conf, options) for device in devices]
         comparison.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
         return max(status for status, _ in runs)
     except (HarnessError, UsageError) as error:
@@ -50,6 +50,16 @@ def run(conf: Any, **options: Any) -> int:
     except KeyboardInterrupt:
         log.error("Interrupted. The results stored before are as they were.")
         return 130
+    return 2
+
+
+def continuous(*_: object, **__: object) -> int:
+    """Stands in for asv's Continuous.run, which would build and install each commit itself."""
+    log.error(
+        "`asv continuous` cannot be used, because plugbench measures only what is installed and "
+        "built. For each of the two commits: check it out, build it and run `asv run`. Then run "
+        "`asv compare OLD NEW`."
+    )
     return 2
 
 
@@ -72,12 +82,14 @@ def _check_options(conf: Any, options: dict[str, Any], head: str) -> None:
         )
 
 
-def _why_not_saved(checkout: Checkout, head: str, options: dict[str, Any]) -> str | None:
+def _why_not_saved(
+    suite: Suite, checkout: Checkout, head: str, options: dict[str, Any]
+) -> str | None:
     if options["quick"] or options["dry_run"]:
         return f"That is how {'--quick' if options['quick'] else '--dry-run'} works."
     if checkout.head() != head:
         return "HEAD moved during the run."
-    return checkout.objection()
+    return checkout.objection(suite.code_files, suite.files_used)
 
 
 def _describe_machine(name: str, device: discovery.DeviceInfo) -> dict[str, str]:
@@ -87,12 +99,17 @@ def _describe_machine(name: str, device: discovery.DeviceInfo) -> dict[str, str]
 
 
 def _run_on(
-    device: discovery.DeviceInfo, checkout: Checkout, head: str, conf: Any, options: dict[str, Any]
+    suite: Suite,
+    device: discovery.DeviceInfo,
+    checkout: Checkout,
+    head: str,
+    conf: Any,
+    options: dict[str, Any],
 ) -> tuple[int, list[Result]]:
-    runner = Runner(device, Settings(quick=options["quick"]))
-    machine = store.machine_name(runner.environment, options["machine"])
-    stack = store.stack_name(runner.environment)
-    not_saved = _why_not_saved(checkout, head, options)
+    environment = provenance.environment(device, suite.code_files)
+    machine = store.machine_name(environment, options["machine"])
+    stack = store.stack_name(environment)
+    not_saved = _why_not_saved(suite, checkout, head, options)
     if not_saved:
         log.warning(f"These results will not be saved. {not_saved}")
 
@@ -111,12 +128,11 @@ def _run_on(
             "env_spec": None,
         }
         with (
-            runner,
-            measured_by(runner, staging.stored) as results,
+            measured_by(suite, device, Settings(quick=options["quick"]), staging.stored) as results,
             # asv would put the interpreter's path in both.
             mock.patch.multiple(ExistingEnvironment, name=stack, python=_PYTHON),
         ):
-            failed = bool(_asv_run(staged_conf, **{**options, **chosen}))
+            status = int(bool(_asv_run(staged_conf, **{**options, **chosen})))
         if options["bench"] == JUST_DISCOVER:
             staging.save_benchmark_list()
             return 0, []
@@ -124,14 +140,14 @@ def _run_on(
         log.flush()
         out = tables.console()
         if results:
-            out.print(f"\n{tables.describe(runner.environment)}", style="bold")
+            out.print(f"\n{tables.describe(environment)}", style="bold")
             tables.print_details(out, results)
             out.print(tables.summary(results))
-            failed = failed or bool(exit_status(results))
-            if all(result.outcome.verdict == "skipped" for result in results):
+            status = max(status, exit_status(results))
+            if not any(result.outcome.is_news for result in results):
                 not_saved = "Nothing was measured."
-        if not_saved := not_saved or _why_not_saved(checkout, head, options):
+        if not_saved := not_saved or _why_not_saved(suite, checkout, head, options):
             out.print(f"Not saved. {not_saved}", style="yellow")
         else:
             out.print(f"Saved in {staging.save(results)}; `plugbench report` shows the results.")
-    return int(failed), results
+    return status, results

@@ -14,9 +14,9 @@ from pathlib import Path
 from asv import util
 from asv.results import Results, get_filename
 
-from plugbench import store
-from plugbench.errors import UsageError
-from plugbench.result import Result
+from plugbench.core.errors import UsageError
+from plugbench.core.result import Result
+from plugbench.storage import store
 
 
 class Staging:
@@ -47,7 +47,7 @@ class Staging:
         """Adds the results to the stored ones, and returns the machine's folder."""
         merged = {result.case.id: result for result in self.stored}
         for result in fresh:
-            if result.outcome.verdict != "skipped" or result.case.id not in merged:
+            if result.outcome.is_news or result.case.id not in merged:
                 merged[result.case.id] = result
         if merged:
             store.write(self.folder / self._own_file, merged.values())

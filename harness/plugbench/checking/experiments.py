@@ -1,82 +1,102 @@
-"""Runs a failed trial again with one thing changed, to tell one fault from another."""
+"""Runs a failed job again with one thing changed, to tell one fault from another."""
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
-from plugbench.checking import attempts, launching, suspects
-from plugbench.checking.launching import Seen
-from plugbench.checking.outcomes import in_order
-from plugbench.checking.sandboxes import Sandbox
-from plugbench.checking.trial import Trial
-from plugbench.errors import CannotRun
-from plugbench.result import Finding, Kind
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding, Kind, in_order
+from plugbench.core.job import Job, Settings
+from plugbench.device.base import Device, Gpu
+from plugbench.execute import executor, pipeline
+from plugbench.execute.workers import Worker
+from plugbench.verify.verifier import Verifier
 
 KINDS: tuple[Kind, ...] = ("state-lost", "stream-order", "stale-capture")
 """What a finding may become."""
 
 _OF_LOST_STATE = {"crash", "error", "unwritten", "out-of-bounds", "wrong-values"}
-_PLAIN = frozenset({"timing", "repeats", "late-inputs", "graph"})
 
 
-def _out_of_order(when: str, symptom: Finding) -> Finding:
-    finding = Finding(kind="stream-order", message=f"{when}: {symptom.message}")
-    return suspects.because(finding, "cuda-copy", "its work is not on the stream that it was given")
+def _with_only(job: Job, *checks: str) -> Job:
+    skip = {name: "" for name in executor.SLOW_CHECKS if name not in checks}
+    return replace(job, skip=skip, wide_guards=True)
+
+
+def _out_of_order(when: str, seen: Finding) -> Finding:
+    finding = Finding(kind="stream-order", symptom=f"{when}: {seen.symptom}")
+    return finding.because("cuda-copy", "its work is not on the stream that it was given")
+
+
+def takes_late_inputs(job: Job, device: Device, settings: Settings) -> bool:
+    """Whether one such launch is right, however the others go. True if they cannot be held back."""
+    assert isinstance(device, Gpu)
+    with pipeline.prepared(job, device, settings) as op:
+        verifier = Verifier(op.buffers, op.host)
+        verifier.launch(draw="decoy")
+        scan, were_late = verifier.launch_on_late_inputs(device)
+        return not (scan.bad_output_bytes and were_late)
 
 
 class Experiments:
-    def __init__(self, sandbox: Sandbox, *, on_gpu: bool) -> None:
-        self._sandbox, self._on_gpu = sandbox, on_gpu
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
         self._not_lost_state: set[object] = set()
 
-    def explain(self, trial: Trial, seen: Seen) -> Seen:
-        symptom, plain = in_order(seen.findings)[0], replace(trial.with_room(), skip=_PLAIN)
+    def explain(self, job: Job, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        """The one fault behind them, if an experiment shows it; or else the same findings."""
+        seen = in_order(findings)[0]
         with contextlib.suppress(CannotRun):
-            found = self._of_order(plain, trial.skip, symptom) or self._of_state(plain, symptom)
-            if found:
-                return replace(seen.with_findings(found), strays=())
-        return seen
+            if not seen.needs_earlier and (
+                found := self._of_order(job, seen) or self._of_state(_with_only(job), seen)
+            ):
+                return (found,)
+        return findings
 
-    def _is_right(self, trial: Trial) -> bool:
-        return not attempts.verify(self._sandbox, trial, risky=True).findings
+    def _is_right(self, job: Job) -> bool:
+        outcome = executor.execute(job, self._worker).outcome
+        if outcome.verdict == "skipped":
+            raise CannotRun(outcome.reason)
+        return not outcome.findings
 
-    def _of_order(self, plain: Trial, skipped: frozenset[str], symptom: Finding) -> Finding | None:
+    def _of_order(self, job: Job, seen: Finding) -> Finding | None:
         """Indices or pointers that are written on another stream turn late inputs into a crash."""
-        if not self._on_gpu or symptom.kind not in ("crash", "nondeterministic"):
+        if not self._worker.device.is_gpu or seen.kind not in ("crash", "nondeterministic"):
             return None
-        may_be_late = "late-inputs" not in skipped
-        if symptom.kind != "crash" or not self._is_right(plain):
-            if may_be_late and self._needs_default_stream(plain):
-                return _out_of_order("It is right only on the default stream. On another", symptom)
+        may_be_late = "late-inputs" not in job.skip
+        if seen.kind != "crash" or not self._is_right(_with_only(job)):
+            if may_be_late and self._needs_default_stream(job):
+                return _out_of_order("It is right only on the default stream. On another", seen)
             return None
-        if may_be_late and not self._is_right(replace(plain, skip=_PLAIN - {"late-inputs"})):
-            return _out_of_order("It is right until its inputs arrive late. Then", symptom)
-        if "graph" not in skipped and not self._is_right(replace(plain, skip=_PLAIN - {"graph"})):
-            message = f"It is right until it is captured and replayed. Then: {symptom.message}"
-            return Finding(kind="stale-capture", message=message)
+        if may_be_late and not self._is_right(_with_only(job, "late-inputs")):
+            return _out_of_order("It is right until its inputs arrive late. Then", seen)
+        if "graph" not in job.skip and not self._is_right(_with_only(job, "graph")):
+            symptom = f"It is right until it is captured and replayed. Then: {seen.symptom}"
+            return Finding(kind="stale-capture", symptom=symptom)
         return None
 
-    def _needs_default_stream(self, plain: Trial) -> bool:
+    def _needs_default_stream(self, job: Job) -> bool:
         """A race within a kernel would hardly spare every launch there, and hit both late ones."""
-        control = replace(plain, on_default_stream=True, skip=_PLAIN - {"repeats"})
-        return self._is_right(control) and not any(
-            self._sandbox.ask(launching.takes_late_inputs, plain, nbytes=plain.nbytes) is True
-            for _ in range(2)
-        )
+        control = replace(_with_only(job, "repeats"), on_default_stream=True)
+        return self._is_right(control) and not any(self._takes_late_inputs(job) for _ in range(2))
 
-    def _of_state(self, plain: Trial, symptom: Finding) -> Finding | None:
-        if self._sandbox.target.host != "plugin" or symptom.kind not in _OF_LOST_STATE:
+    def _takes_late_inputs(self, job: Job) -> bool:
+        with contextlib.suppress(Fault):
+            plain = _with_only(job)
+            return executor.call(partial(takes_late_inputs, plain), plain, self._worker)
+        return False
+
+    def _of_state(self, plain: Job, seen: Finding) -> Finding | None:
+        if plain.case.host != "plugin" or seen.kind not in _OF_LOST_STATE:
             return None
-        key = symptom.kind, *(tensor.type_and_format for tensor in plain.tensors)
-        if key in self._not_lost_state or not self._is_right(replace(plain, life="created")):
+        key = seen.kind, plain.case.dtype
+        if key in self._not_lost_state or not self._is_right(replace(plain, lifecycle="created")):
             self._not_lost_state.add(key)
             return None
         if self._is_right(plain):
             return None  # it comes and goes, or only the fences show it
-        step = (
-            "serialized and created again"
-            if self._is_right(replace(plain, life="cloned"))
-            else "cloned"
-        )
-        then = suspects.without_cause(symptom).message
-        message = f"It is right as created, and not once it has been {step}. Then: {then}"
-        return replace(symptom, kind="state-lost", message=message, cause=None)
+        survives_cloning = self._is_right(replace(plain, lifecycle="cloned"))
+        step = "serialized and created again" if survives_cloning else "cloned"
+        symptom = f"It is right as created, and not once it has been {step}. Then: {seen.symptom}"
+        lost = replace(seen, kind="state-lost", symptom=symptom, needs_fences=False)
+        return lost.because(None, None)

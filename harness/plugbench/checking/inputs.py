@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.checking import arrays, elements, shapes
+from plugbench.checking import shapes
 from plugbench.checking.shapes import Term, Terms
-from plugbench.dtypes import DType
-from plugbench.errors import UsageError
-from plugbench.plan import Array
+from plugbench.core import arrays, dtypes
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import UsageError
+from plugbench.core.plan import Array
 
 FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
 
@@ -52,7 +53,7 @@ class Input:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Source:
+class InputSpec:
     """An input once it has been read and found sound."""
 
     name: str
@@ -69,10 +70,10 @@ class Source:
     @property
     def is_fixed(self) -> bool:
         """Given integers may be indices or lengths, which no other shape or type keeps valid."""
-        return self.array is not None and not elements.is_float(self.dtypes[0])
+        return self.array is not None and not self.dtypes[0].is_float
 
 
-def source_of(given: object, position: int) -> Source:
+def spec_of(given: object, position: int) -> InputSpec:
     if isinstance(given, str):
         given = Input.parse(given)
     elif arrays.is_array(given):
@@ -97,24 +98,24 @@ def source_of(given: object, position: int) -> Source:
     if given.dtype is None or given.shape is None:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
     bounds = None if given.values is None else _bounds(given.values, name)
-    return Source(name=name, dtypes=_dtypes(given), shapes=_shapes(given.shape), bounds=bounds)
+    return InputSpec(name=name, dtypes=_dtypes(given), shapes=_shapes(given.shape), bounds=bounds)
 
 
 def _dtypes(given: Input) -> tuple[DType, ...]:
     names = given.dtype.split(",") if isinstance(given.dtype, str) else given.dtype
     names = names if isinstance(names, (list, tuple)) else [names]
     if not names:
-        raise UsageError(f"Input '{given.name}' has no dtype. Use one of: {elements.NAMES}.")
-    return tuple(dict.fromkeys(map(elements.named, names)))
+        raise UsageError(f"Input '{given.name}' has no dtype. Use one of: {dtypes.NAMES}.")
+    return tuple(dict.fromkeys(map(dtypes.parse, names)))
 
 
 def _shapes(shape: str | int | Sequence[int | str]) -> tuple[Terms, ...]:
     return tuple(map(shapes.parse, shape.split("/") if isinstance(shape, str) else [shape]))
 
 
-def _of_array(given: Input, array: Array, file: Path | None) -> Source:
-    own, whole = elements.of_array(array, given.name), shapes.parse(array.shape)
-    source = Source(
+def _of_array(given: Input, array: Array, file: Path | None) -> InputSpec:
+    own, whole = arrays.dtype_of(array, given.name), shapes.parse(array.shape)
+    spec = InputSpec(
         name=given.name,
         dtypes=(own,) if given.dtype is None else _dtypes(given),
         shapes=(whole,) if given.shape is None else _shapes(given.shape),
@@ -123,16 +124,16 @@ def _of_array(given: Input, array: Array, file: Path | None) -> Source:
         torch_device=str(given.values.device) if arrays.is_torch(given.values) else None,
     )
     held = f"Input '{given.name}' holds {own.name} {shapes.text_of(array.shape)}"
-    if source.is_fixed:
-        if len(source.dtypes) > 1 or set(source.shapes) != {whole}:
+    if spec.is_fixed:
+        if len(spec.dtypes) > 1 or set(spec.shapes) != {whole}:
             raise UsageError(f"{held}, and integers are never swept. Give one dtype and no shape.")
-        if not np.array_equal(elements.convert(array, source.dtypes[0]), array):
-            raise UsageError(f"{held}, with values that {source.dtypes[0].name} cannot hold.")
-    for terms in source.shapes:
+        if not np.array_equal(arrays.convert(array, spec.dtypes[0]), array):
+            raise UsageError(f"{held}, with values that {spec.dtypes[0].name} cannot hold.")
+    for terms in spec.shapes:
         fits = (not t.symbol and t.plus <= n for t, n in zip(terms, array.shape, strict=False))
         if len(terms) != array.ndim or not all(fits):
             raise UsageError(f"{held}. Give that shape, a corner of it, or none.")
-    return source
+    return spec
 
 
 def _bounds(values: object, name: str) -> tuple[Bound, Bound]:

@@ -1,81 +1,41 @@
-"""What is to be checked, and how."""
+"""What is to be report, and how."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from plugbench.checking import elements, shapes
-from plugbench.checking.forms import Form
-from plugbench.checking.inputs import Source
-from plugbench.dtypes import DType
-from plugbench.errors import UsageError
+from plugbench.checking import shapes
+from plugbench.checking.combinations import TensorFormat
+from plugbench.checking.inputs import InputSpec
+from plugbench.core import dtypes
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Function, Op
 
 SKIPPABLE = ("fences", "repeats", "late-inputs", "graph", "reshape", "shrinking", "timing")
 IDENTITY = "identity"
 
-Host = Literal["plugin", "engine", "callable"]
-
-
-@dataclass(frozen=True)
-class Plugin:
-    """A TensorRT plugin, V2 or V3, by its creator's name."""
-
-    library: str | os.PathLike[str] | None
-    """A shared library, or a Python file that registers it; None if it is in the registry."""
-    name: str
-    _: KW_ONLY
-    version: str | int | None = None
-    """This and the namespace are needed only to choose among creators of one name."""
-    namespace: str | None = None
-    init: str | None = None
-    """A function of the library to call first, with a logger and the namespace."""
-    fields: Mapping[str, Any] | None = None
-    """Numbers, lists, arrays, text or bytes. Each is given the type that the creator declares."""
-
-
-@dataclass(frozen=True)
-class Function:
-    """A callable that any process can find."""
-
-    place: str
-    """A Python file's absolute path, or a module's name."""
-    name: str
-
-
-Op = Plugin | Function | Callable[..., object]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Target:
-    """What a worker needs to find the op."""
-
-    op: Op
-    host: Host
-    folder: Path
-
-    @property
-    def name(self) -> str:
-        if isinstance(self.op, (Plugin, Function)):
-            return self.op.name
-        return getattr(self.op, "__name__", type(self.op).__name__)
+HostName = Literal["plugin", "engine", "callable"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    target: Target
-    examples: tuple[tuple[Source, ...], ...]
+    op: Op
+    host: HostName
+    folder: Path
+    """The one that the check was started in."""
+    examples: tuple[tuple[InputSpec, ...], ...]
     reference: Function | Callable[..., Any] | Literal["identity"] | None
-    outputs: tuple[Source, ...] = ()
+    outputs: tuple[InputSpec, ...] = ()
     """Of a callable that has no reference."""
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     rtol: Mapping[DType, float] = field(default_factory=dict)
     atol: Mapping[DType, float] = field(default_factory=dict)
     in_place: Mapping[int, int] = field(default_factory=dict)
     """From an output's position to that of the input whose memory it is."""
-    only: tuple[Form, ...] | None = None
+    only: tuple[TensorFormat, ...] | None = None
     skip: frozenset[str] = frozenset()
     seed: int = 0
     timeout_seconds: float = 30.0
@@ -85,9 +45,9 @@ class Request:
     @property
     def moves_noise(self) -> bool:
         """Whether a case can do without arrays on the host, so that its size costs little."""
-        sources = [source for example in self.examples for source in example]
+        specs = [spec for example in self.examples for spec in example]
         is_drawn = not any(
-            one.array is not None or one.bounds or elements.BOOL in one.dtypes for one in sources
+            one.array is not None or one.bounds or dtypes.BOOL in one.dtypes for one in specs
         )
         is_exact = not (self.in_place or self.rtol or self.atol)
         return self.reference == IDENTITY and is_drawn and is_exact
@@ -113,9 +73,9 @@ def number(name: str, value: Any, example: str, *, whole: bool = False, least: f
 def tolerances(name: str, given: Any) -> dict[DType, float]:
     """From one number for every float type, or from a mapping by dtype."""
     if not isinstance(given, Mapping):
-        given = {} if given is None else dict.fromkeys(elements.FLOATS, given)
-    found = {elements.named(key): number(name, value, "1e-3") for key, value in given.items()}
-    if exact := [dtype.name for dtype in found if not elements.is_float(dtype)]:
+        given = {} if given is None else dict.fromkeys(dtypes.FLOATS, given)
+    found = {dtypes.parse(key): number(name, value, "1e-3") for key, value in given.items()}
+    if exact := [dtype.name for dtype in found if not dtype.is_float]:
         raise UsageError(f"{name} names {exact[0]}, but integers are compared exactly. Drop it.")
     return found
 
@@ -141,12 +101,12 @@ def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
             raise UsageError(f"in_place is {given!r}. Give True, or {{output: input}}.")
         given = {0: 0} if given else {}
     found = {}
-    for output, source in given.items():
+    for output, spec in given.items():
         known = [*names, *map(str, range(len(names)))]
-        if str(source) not in known:
-            raise UsageError(f"in_place names the input {source!r}. Use one of: {' '.join(known)}.")
+        if str(spec) not in known:
+            raise UsageError(f"in_place names the input {spec!r}. Use one of: {' '.join(known)}.")
         position = number("An output of in_place", output, "0", whole=True)
-        found[position] = known.index(str(source)) % len(names)
+        found[position] = known.index(str(spec)) % len(names)
     if len(set(found.values())) < len(found):
         raise UsageError("in_place puts two outputs in one input. Give each its own.")
     return found

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from plugbench.core.errors import UsageError
 from plugbench.device.abi import MAX_RANK
-from plugbench.errors import UsageError
 
 SYMBOL = r"[A-WYZ][A-Za-z0-9_]*"
 _TERM = re.compile(rf"(?:([0-9]{{1,18}})\*)?({SYMBOL})([+-][0-9]{{1,18}})?")

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from plugbench.checking import elements, experiments
-from plugbench.checking.examining import Examiner
-from plugbench.checking.outcomes import CHECKS, Examined
+from plugbench.checking import experiments
+from plugbench.checking.cases import CheckResult
+from plugbench.checking.examiner import Examiner
 from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.shapes import Term
 from plugbench.checking.sweep import Point
-from plugbench.errors import UsageError
+from plugbench.core.errors import UsageError
+from plugbench.core.finding import CHECKS
 
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
@@ -22,7 +23,7 @@ _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 """Tried in turn before bisection, which a fault at only odd or only round sizes would defeat."""
 
 
-def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examined, bool]:
+def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
     """Also says whether it got to the end."""
     kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
     needless = [
@@ -37,8 +38,8 @@ def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examin
         if time.monotonic() > deadline:
             raise TimeoutError
         try:
-            variation = replace(best.variation, **{role: point})  # type: ignore[arg-type]
-            tried = examiner.examine(variation, skip, explain=kind in experiments.KINDS)
+            smaller = replace(best.swept, **{role: point})  # type: ignore[arg-type]
+            tried = examiner.examine(smaller, skip, explain=kind in experiments.KINDS)
         except UsageError:  # the reference does not take this shape
             return False
         if is_shown := any(finding.kind == kind for finding in tried.findings):
@@ -47,8 +48,8 @@ def shrink(request: Request, examiner: Examiner, case: Examined) -> tuple[Examin
 
     try:
         for role in ("point", "after"):
-            for is_tied in _ways(request, case.variation.point):
-                if point := getattr(best.variation, role):
+            for is_tied in _ways(request, case.swept.point):
+                if point := getattr(best.swept, role):
                     _descend(_named(point, is_tied), request, lambda p, r=role: shows(r, p), hints)  # type: ignore[misc]
     except TimeoutError:
         return best, False
@@ -61,7 +62,7 @@ def _ways(request: Request, point: Point) -> Iterator[bool | None]:
         yield None  # only symbols reach the outputs' shapes
         return
     yield True
-    if len(point.sources) == 1 or request.reference not in (None, IDENTITY):
+    if len(point.inputs) == 1 or request.reference not in (None, IDENTITY):
         yield False
 
 
@@ -70,14 +71,14 @@ def _named(point: Point, is_tied: bool | None) -> Point:
     if is_tied is None:
         return point
     kept = {
-        n for s, shape in zip(point.sources, point.shapes, strict=True) if s.is_fixed for n in shape
+        n for s, shape in zip(point.inputs, point.shapes, strict=True) if s.is_fixed for n in shape
     }
     sizes, terms = dict(point.sizes), []
-    for position, (source, own) in enumerate(zip(point.sources, point.terms, strict=True)):
+    for position, (spec, own) in enumerate(zip(point.inputs, point.terms, strict=True)):
         named = []
         for axis, term in enumerate(own):
             size, is_ours = term.at(point.sizes), term.symbol.startswith("#")
-            if (term.symbol and not is_ours) or source.is_fixed or (is_tied and size in kept):
+            if (term.symbol and not is_ours) or spec.is_fixed or (is_tied and size in kept):
                 named.append(Term(size) if is_ours else term)
                 continue
             symbol = f"#{size}" if is_tied else f"#{position}.{axis}"
@@ -93,11 +94,11 @@ def _least_for_indices(request: Request, point: Point) -> int:
     if request.reference not in (None, IDENTITY):
         return 1
     most = 0
-    for position, source in enumerate(point.sources):
-        if source.is_fixed and source.array is not None and source.array.size:
-            most = max(most, int(source.array.max()))
-        elif source.bounds and not elements.is_float(point.dtypes[position]):
-            most = max(most, 0 if isinstance(source.bounds[1], Term) else int(source.bounds[1]))
+    for position, spec in enumerate(point.inputs):
+        if spec.is_fixed and spec.array is not None and spec.array.size:
+            most = max(most, int(spec.array.max()))
+        elif spec.bounds and not point.dtypes[position].is_float:
+            most = max(most, 0 if isinstance(spec.bounds[1], Term) else int(spec.bounds[1]))
     return most + 1
 
 

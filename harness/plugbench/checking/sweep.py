@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench.checking import shapes
-from plugbench.checking.inputs import Source
+from plugbench.checking.inputs import InputSpec
 from plugbench.checking.request import Request
 from plugbench.checking.shapes import Shape, Term, Terms
-from plugbench.dtypes import DType
-from plugbench.errors import UsageError
-from plugbench.units import format_bytes
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import UsageError
+from plugbench.core.units import format_bytes
 
 MOST_CASES = 2000
 MOST_TENSOR_BYTES = 1 << 30
@@ -33,7 +33,7 @@ class Point:
     """One dtype and one shape for each input."""
 
     example: int
-    sources: tuple[Source, ...]
+    inputs: tuple[InputSpec, ...]
     dtypes: tuple[DType, ...]
     terms: tuple[Terms, ...]
     sizes: Mapping[str, int]
@@ -55,7 +55,7 @@ class Point:
         return max(math.prod((*shape, dtype.itemsize)) for shape, dtype in pairs)
 
     def bounds(self, position: int) -> tuple[float, float] | None:
-        if not (ends := self.sources[position].bounds):
+        if not (ends := self.inputs[position].bounds):
             return None
         low, high = (end.at(self.sizes) if isinstance(end, Term) else end for end in ends)
         return low, high
@@ -76,8 +76,8 @@ class Point:
 def points(request: Request) -> list[Point]:
     """Raises UsageError for a sweep that is past a limit, before any memory is taken."""
     found: list[Point] = []
-    for number, sources in enumerate(request.examples):
-        for point in _of_example(request, number, sources):
+    for number, specs in enumerate(request.examples):
+        for point in _of_example(request, number, specs):
             found.append(point)
             require_few(len(found))
     if unused := set(request.sizes).difference(*(point.sizes for point in found)):
@@ -121,24 +121,24 @@ def why_left_out(request: Request, point: Point) -> str | None:
     return f"it needs --max-mib {math.ceil(point.nbytes / 2**20)}"
 
 
-def _of_example(request: Request, number: int, sources: Sequence[Source]) -> Iterator[Point]:
-    counts = {len(source.shapes) for source in sources} - {1}
+def _of_example(request: Request, number: int, specs: Sequence[InputSpec]) -> Iterator[Point]:
+    counts = {len(spec.shapes) for spec in specs} - {1}
     if len(counts) > 1:
         raise UsageError("The inputs list different numbers of shapes. Give each one, or as many.")
-    lists = list(dict.fromkeys(source.dtypes for source in sources))  # equal lists vary together
+    lists = list(dict.fromkeys(spec.dtypes for spec in specs))  # equal lists vary together
     for turn in range(max(counts, default=1)):
-        terms = tuple(source.shapes[turn % len(source.shapes)] for source in sources)
+        terms = tuple(spec.shapes[turn % len(spec.shapes)] for spec in specs)
         names = list(dict.fromkeys(term.symbol for own in terms for term in own if term.symbol))
-        for end in (end for source in sources for end in source.bounds or ()):
+        for end in (end for spec in specs for end in spec.bounds or ()):
             if isinstance(end, Term) and end.symbol and end.symbol not in names:
                 raise UsageError(f"A range ends at {end.symbol}, which is in no shape. Add it.")
         listed = {name: request.sizes[name] for name in names if name in request.sizes}
         for chosen in itertools.product(*lists):
-            dtypes = tuple(chosen[lists.index(source.dtypes)] for source in sources)
+            dtypes = tuple(chosen[lists.index(spec.dtypes)] for spec in specs)
             for values in itertools.product(*listed.values()):
                 sizes = dict(zip(listed, values, strict=True))
                 base = Point(
-                    example=number, sources=tuple(sources), dtypes=dtypes, terms=terms, sizes=sizes
+                    example=number, inputs=tuple(specs), dtypes=dtypes, terms=terms, sizes=sizes
                 )
                 unique: dict[tuple[Shape, ...], Point] = {}
                 for point in _with_edges(base, [name for name in names if name not in listed]):

@@ -1,25 +1,34 @@
 """The `plugbench` command."""
 
+import builtins
+import importlib
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from plugbench.checking import project
-from plugbench.cli.cases import list_cases, report, run
-from plugbench.cli.checking import check, init
-from plugbench.cli.examining import diagnose_variant, examine
-from plugbench.cli.profiling import profile
-from plugbench.cli.publishing import publish
-from plugbench.errors import HarnessError, UsageError
+from plugbench.core.errors import CannotRun, HarnessError, UsageError
+
+_COMMANDS = ("check", "init", "list", "run", "report", "diagnose", "profile", "publish", "doctor")
 
 
 class _Commands(click.Group):
+    """Each command is the `command` of the module of its name, imported when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> builtins.list[str]:
+        return [*_COMMANDS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return (
+            importlib.import_module(f"{__name__}.{cmd_name}").command
+            if cmd_name in _COMMANDS
+            else None
+        )
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (HarnessError, UsageError) as error:
+        except (CannotRun, HarnessError, UsageError) as error:
             click.echo(f"plugbench: {error}", err=True)
             sys.exit(2)
         except KeyboardInterrupt:
@@ -29,13 +38,12 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="plugbench")
-@click.pass_context
-def main(ctx: click.Context) -> None:
-    """Verify TensorRT plugin code byte by byte, and only then time it.
+def main() -> None:
+    """Check TensorRT plugins and CUDA kernels byte by byte, and then time them.
 
     PATTERN is a regular expression, searched in a case's id: family/variant/host/dtype/shape.
 
-    Exit status: 0 all as predicted, 1 something is not, 2 bad usage or set-up.
+    Exit status: 0 all is well, 1 an unexpected fault was found, 2 bad usage or set-up.
 
     \b
     Examples:
@@ -47,9 +55,3 @@ def main(ctx: click.Context) -> None:
       asv run && plugbench publish
     """
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    if ctx.invoked_subcommand in ("list", "run", "profile"):
-        project.activate(Path.cwd())
-
-
-for _command in (check, init, list_cases, run, report, diagnose_variant, profile, publish, examine):
-    main.add_command(_command)

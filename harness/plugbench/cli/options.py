@@ -10,19 +10,23 @@ from typing import Any, NoReturn
 
 import click
 
-from plugbench import dtypes
+from plugbench.core.errors import UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
 from plugbench.device import discovery
-from plugbench.errors import UsageError
-from plugbench.pipeline import CPU_MAX_TENSOR_BYTES, Settings
+from plugbench.execute.suite import exit_status
+from plugbench.families.catalog import CPU_MAX_TENSOR_BYTES
 from plugbench.report import comparison, tables
-from plugbench.result import Result
-from plugbench.runner import exit_status
 
 _DEFAULTS = Settings()
 
 pattern = click.argument("pattern", default="")
 dtype = click.option(
-    "--dtype", "only_dtypes", multiple=True, metavar="NAME", help=f"Only these of: {dtypes.NAMES}."
+    "--dtype",
+    "only_dtypes",
+    multiple=True,
+    metavar="NAME",
+    help="Only cases of this dtype, such as fp16.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 seed = click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
@@ -91,3 +95,10 @@ def finish(results: Sequence[Result], *, verbose: bool = False, status: int = 0)
     comparison.print_comparison(tables.console(), results, verbose=verbose)
     click.echo(tables.summary(results))
     sys.exit(status or exit_status(results))
+
+
+def show(results: Sequence[Result], *, verbose: bool, as_json: bool, status: int = 0) -> None:
+    if as_json:
+        finish_as_json(results, [result.to_json() for result in results], status)
+    tables.print_results(tables.console(), results, verbose=verbose)
+    finish(results, verbose=verbose, status=status)

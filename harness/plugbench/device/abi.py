@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import plugbench
-from plugbench.errors import UsageError
+from plugbench.core.errors import UsageError
 
 MAX_RANK = 8
 MAX_TENSORS = 32
@@ -54,7 +54,7 @@ class Shape(c.Structure):
     _fields_ = (("rank", c.c_int32), ("dims", Extent * MAX_RANK))
 
 
-class Request(c.Structure):
+class LedgerEntry(c.Structure):
     _fields_ = (
         ("to", c.c_uint64),
         ("bytes", c.c_int64),  # signed, to show a negative count as it was meant
@@ -64,7 +64,11 @@ class Request(c.Structure):
 
 
 class Ledger(c.Structure):
-    _fields_ = (("requests", Request * LEDGER_CAPACITY), ("count", c.c_int32), ("is_dry", c.c_bool))
+    _fields_ = (
+        ("requests", LedgerEntry * LEDGER_CAPACITY),
+        ("count", c.c_int32),
+        ("is_dry", c.c_bool),
+    )
 
 
 BEFORE = c.CFUNCTYPE(None, c.POINTER(Call))
@@ -93,27 +97,23 @@ class PluginField(c.Structure):
     )
 
 
-class DriverReport(c.Structure):
-    _fields_ = (
-        ("interface_name", c.c_char_p),
-        ("workspace_bytes", c.c_size_t),
-        ("refused_position", c.c_int32),
-    )
-
-
-class Port(c.Structure):
+class TensorDesc(c.Structure):
     _fields_ = (
         ("type", c.c_int32),
         ("format", c.c_int32),
         ("rank", c.c_int32),
         ("dims", c.c_int64 * MAX_RANK),
-        ("least", c.c_int64 * MAX_RANK),
-        ("most", c.c_int64 * MAX_RANK),
+        ("min", c.c_int64 * MAX_RANK),
+        ("max", c.c_int64 * MAX_RANK),
     )
 
 
-class Ports(c.Structure):
-    _fields_ = (("all", c.POINTER(Port)), ("input_count", c.c_int32), ("output_count", c.c_int32))
+class TensorDescs(c.Structure):
+    _fields_ = (
+        ("all", c.POINTER(TensorDesc)),
+        ("input_count", c.c_int32),
+        ("output_count", c.c_int32),
+    )
 
 
 class CreatorInfo(c.Structure):
@@ -150,7 +150,7 @@ class Tolerance(c.Structure):
     )
 
 
-class Job(c.Structure):
+class Task(c.Structure):
     _fields_ = (
         ("data", c.c_void_p),
         ("earlier", c.c_void_p),
@@ -175,6 +175,8 @@ class GateFlags(c.Structure):
 
 _Signatures = dict[str, tuple[type | None, list[type]]]
 
+_DESCS = c.POINTER(TensorDescs)
+
 _FUNCTIONS: _Signatures = {
     "pb_source_digest": (c.c_char_p, []),
     "pb_commit": (c.c_char_p, []),
@@ -188,8 +190,8 @@ _FUNCTIONS: _Signatures = {
     "pb_workspace_bytes": (c.c_size_t, [c.c_void_p, c.POINTER(Call)]),
     "pb_is_capturable": (c.c_bool, [c.c_void_p]),
     "pb_enqueue": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
-    "pb_fill": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p]),
-    "pb_scan": (c.c_int, [c.POINTER(Job), c.c_size_t, c.c_void_p, c.c_void_p]),
+    "pb_fill": (c.c_int, [c.POINTER(Task), c.c_size_t, c.c_void_p]),
+    "pb_scan": (c.c_int, [c.POINTER(Task), c.c_size_t, c.c_void_p, c.c_void_p]),
     "pb_complaint": (c.c_char_p, [c.c_void_p]),
     "pb_set_device": (c.c_int, [c.c_int]),
     "pb_current_device": (c.c_int, []),
@@ -214,38 +216,32 @@ _OPTIONAL_FUNCTIONS: _Signatures = {
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
     "pb_longest_pause": (c.c_int, [c.c_uint64, c.c_void_p, c.c_void_p]),
     "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),
-    "pb_tensorrt_has_dtype": (c.c_bool, [c.c_int32]),
     "pb_tensorrt_take_error": (c.c_char_p, []),
     "pb_tensorrt_creator": (c.c_void_p, []),
     "pb_tensorrt_fits": (c.c_bool, [c.c_int32]),
     "pb_tensorrt_register": (c.c_bool, [c.c_void_p]),
     "pb_tensorrt_find": (c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_char_p]),
-    "pb_driver_open": (
-        c.c_void_p,
-        [c.c_void_p, c.POINTER(PluginField), c.c_int32, c.POINTER(Call), c.POINTER(DriverReport)],
-    ),
-    "pb_driver_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(Call)]),
-    "pb_driver_close": (None, [c.c_void_p]),
     "pb_tensorrt_logger": (c.c_void_p, []),
     "pb_tensorrt_logger_finder": (c.c_void_p, []),
     "pb_tensorrt_creators": (c.POINTER(c.c_void_p), [c.c_void_p, c.POINTER(c.c_int32)]),
     "pb_tensorrt_describe": (c.c_bool, [c.c_void_p, c.c_bool, c.POINTER(CreatorInfo)]),
     "pb_tensorrt_is_internal": (c.c_bool, [c.c_void_p, c.c_void_p]),
-    "pb_probe_create": (c.c_void_p, [c.c_void_p, c.POINTER(PluginField), c.c_int32]),
-    "pb_probe_interface": (c.c_char_p, [c.c_void_p]),
-    "pb_probe_output_count": (c.c_int32, [c.c_void_p]),
-    "pb_probe_declare": (c.c_bool, [c.c_void_p, c.POINTER(Ports)]),
-    "pb_probe_supports": (c.c_bool, [c.c_void_p, c.c_int32, c.POINTER(Ports)]),
-    "pb_probe_start": (c.c_bool, [c.c_void_p, c.POINTER(Ports), c.c_int32, c.POINTER(c.c_size_t)]),
-    "pb_probe_reshape": (c.c_bool, [c.c_void_p, c.POINTER(Ports)]),
-    "pb_probe_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(c.c_void_p), c.c_void_p, c.c_void_p]),
-    "pb_probe_close": (None, [c.c_void_p]),
+    "pb_driver_create": (c.c_void_p, [c.c_void_p, c.POINTER(PluginField), c.c_int32]),
+    "pb_driver_interface": (c.c_char_p, [c.c_void_p]),
+    "pb_driver_output_count": (c.c_int32, [c.c_void_p]),
+    "pb_driver_output_types": (c.c_bool, [c.c_void_p, _DESCS]),
+    "pb_driver_output_dims": (c.c_bool, [c.c_void_p, _DESCS]),
+    "pb_driver_supports": (c.c_bool, [c.c_void_p, c.c_int32, _DESCS]),
+    "pb_driver_start": (c.c_bool, [c.c_void_p, _DESCS, c.c_int32, c.POINTER(c.c_size_t)]),
+    "pb_driver_reshape": (c.c_bool, [c.c_void_p, _DESCS]),
+    "pb_driver_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(c.c_void_p), c.c_void_p, c.c_void_p]),
+    "pb_driver_close": (None, [c.c_void_p]),
 }
 
 Build = Literal["cpu", "cuda"]
 
 
-def library_path(build: Build) -> Path | None:
+def library_path(build: Build | Literal["hide_environ"]) -> Path | None:
     # An editable install keeps the libraries in a second folder of the package.
     paths = (Path(folder, "lib", f"libplugbench_{build}.so") for folder in plugbench.__path__)
     return next((path for path in paths if path.exists()), None)

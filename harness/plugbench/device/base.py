@@ -11,16 +11,16 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from plugbench.core.errors import CannotRun, CaptureError, HarnessError
+from plugbench.core.plan import Array
+from plugbench.core.result import GpuState
 from plugbench.device import abi
-from plugbench.device.jobs import NOWHERE, Count, Tally
-from plugbench.errors import CannotRun, CaptureError, HarnessError
-from plugbench.plan import Array
-from plugbench.result import GpuState
+from plugbench.device.tasks import NOWHERE, Count, Tally
 
 Enqueue = Callable[[], None]
 
 FENCE_BYTES = 1 << 30
-"""Of unmapped addresses behind a fenced buffer."""
+"""Of unmapped addresses on each side of fenced memory."""
 
 _SCAN_BATCH = 256
 _EMPTY_TALLIES = np.tile(np.array([0, NOWHERE], np.uint64), (_SCAN_BATCH, 3, 1))
@@ -32,7 +32,7 @@ class Graph(Protocol):
     def close(self) -> None: ...
 
 
-class Source(ABC):
+class DeviceAllocator(ABC):
     """An allocator. Work that is on the stream at a release may still use the memory."""
 
     @abstractmethod
@@ -56,6 +56,8 @@ class Device(ABC):
     """CUDA's numbers; only a Pair has the second."""
     open_peer: "Callable[[], Device] | None" = None
     """Gives the device that a family of two uses beside this one."""
+    is_traced = False
+    """Whether a profiler is recording."""
     captures_ended = 0
     _after_capture: list[Enqueue] | None = None
 
@@ -81,18 +83,14 @@ class Device(ABC):
         """By every process, as NVML counts them; None without it."""
         return None
 
-    def open_pool(self) -> Source:
+    def open_pool(self) -> DeviceAllocator:
         """A stream-ordered allocator."""
-        from plugbench.device.sources import Reusing
+        from plugbench.device.allocators import Reusing
 
         return Reusing(self)
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
-        """Gives the first of FENCE_BYTES unmapped addresses, with `nbytes` of memory before it."""
-        raise CannotRun("This device cannot leave pages unmapped.")
-
-    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
-        """Gives the start of `nbytes` of memory, with FENCE_BYTES unmapped addresses before it."""
+    def fenced(self, nbytes: int) -> AbstractContextManager[tuple[int, int]]:
+        """Gives the start and end of whole pages that hold `nbytes`, between unmapped ones."""
         raise CannotRun("This device cannot leave pages unmapped.")
 
     @contextlib.contextmanager
@@ -148,16 +146,16 @@ class Device(ABC):
     def flush_trace(self) -> None:  # noqa: B027
         """Has a profiler save what it holds, which would be lost with the worker."""
 
-    def fill(self, jobs: Sequence[abi.Job]) -> None:
-        self._check(self.native.pb_fill((abi.Job * len(jobs))(*jobs), len(jobs), self.stream))
+    def fill(self, tasks: Sequence[abi.Task]) -> None:
+        self._check(self.native.pb_fill((abi.Task * len(tasks))(*tasks), len(tasks), self.stream))
 
-    def scan(self, jobs: Sequence[abi.Job]) -> list[Tally]:
+    def scan(self, tasks: Sequence[abi.Task]) -> list[Tally]:
         tallies = []
-        for start in range(0, len(jobs), _SCAN_BATCH):
-            batch = jobs[start : start + _SCAN_BATCH]
+        for start in range(0, len(tasks), _SCAN_BATCH):
+            batch = tasks[start : start + _SCAN_BATCH]
             empty = _EMPTY_TALLIES[: len(batch)]
             self.upload(self._tallies, empty)
-            array = (abi.Job * len(batch))(*batch)
+            array = (abi.Task * len(batch))(*batch)
             self._check(self.native.pb_scan(array, len(batch), self._tallies, self.stream))
             for row in struct.iter_unpack("6Q", self.download(self._tallies, empty.nbytes).data):
                 tallies.append(Tally(Count(*row[:2]), Count(*row[2:4]), Count(*row[4:])))

@@ -5,16 +5,15 @@ import ctypes
 import mmap
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plugbench.core.errors import CaptureError, OpError
+from plugbench.core.plan import Array
 from plugbench.device import abi
 from plugbench.device.base import FENCE_BYTES, Device, Enqueue
-from plugbench.errors import CaptureError, VariantError
-from plugbench.plan import Array
 
 
 class HostGraph:
@@ -55,29 +54,25 @@ class Cpu(Device):
         start = max(start for start in self._mappings if start <= address)
         return np.frombuffer(self._mappings[start], np.uint8, nbytes, address - start)
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
-        mapped = nbytes + -nbytes % mmap.PAGESIZE
-        return self._with_fence(mapped, fence_at=mapped, edge=mapped)
-
-    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
-        return self._with_fence(nbytes + mmap.PAGESIZE, fence_at=0, edge=FENCE_BYTES)
-
     @contextlib.contextmanager
-    def _with_fence(self, mapped: int, *, fence_at: int, edge: int) -> Iterator[int]:
-        start, libc = self.allocate(mapped + FENCE_BYTES), ctypes.CDLL(None)
+    def fenced(self, nbytes: int) -> Iterator[tuple[int, int]]:
+        mapped = max(nbytes + -nbytes % mmap.PAGESIZE, mmap.PAGESIZE)
+        first, libc = self.allocate(mapped + 2 * FENCE_BYTES), ctypes.CDLL(None)
+        start = first + FENCE_BYTES
         try:
-            if libc.mprotect(ctypes.c_void_p(start + fence_at), ctypes.c_size_t(FENCE_BYTES), 0):
-                raise MemoryError("mprotect failed")
-            yield start + edge
+            for fence in (first, start + mapped):
+                if libc.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(FENCE_BYTES), 0):
+                    raise MemoryError("mprotect failed")
+            yield start, start + mapped
         finally:
-            self.release(start)
+            self.release(first)
 
     def capture(self, enqueue: Enqueue) -> HostGraph:
         with self._capturing(), contextlib.ExitStack() as on_failure:
             self.native.pb_begin_host_graph()
             try:
                 enqueue()
-            except VariantError as error:
+            except OpError as error:
                 raise CaptureError(str(error)) from error
             finally:
                 graph = HostGraph(self.native, self.native.pb_end_host_graph())

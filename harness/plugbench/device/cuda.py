@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.device import abi, cuda_memory, jobs
-from plugbench.device.base import Device, Enqueue, Gate, Gpu, Source
+from plugbench.core.errors import CaptureError, OpError
+from plugbench.core.plan import Array, Region
+from plugbench.core.ranges import nvtx_range
+from plugbench.core.result import GpuState
+from plugbench.device import abi, cuda_memory, tasks
+from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu
 from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.nvml import Monitor
-from plugbench.errors import CaptureError, VariantError
-from plugbench.plan import Array, Region
-from plugbench.ranges import nvtx_range
-from plugbench.result import GpuState
 
 GATE_TIMEOUT_SECONDS = 0.25
 
@@ -50,6 +50,7 @@ class CudaGpu(Gpu):
         self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
         self._reached = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._busy, self._next_watch = False, 0.0
+        self._fenced_pages = cuda_memory.FencedPages(ordinal)
         self._l2_bytes = attribute(ordinal, "L2_CACHE_SIZE")
         self._flush_buffer = self.allocate(self._l2_bytes)
         size = ctypes.sizeof(abi.GateFlags)
@@ -77,22 +78,22 @@ class CudaGpu(Gpu):
         checked(cu.cuStreamWaitEvent(self._stream, other._reached, 0))
 
     def flush_trace(self) -> None:
-        checked(cu.cuProfilerStop())
+        cu.cuProfilerStop()  # it fails on a lost context, whose answer must still be sent
 
     def _warm_up(self) -> None:
         """Loads the harness's kernels, and brings the clocks up from idle."""
-        job = jobs.job(self._flush_buffer, Region(self._l2_bytes), jobs.constant(0))
+        task = tasks.task(self._flush_buffer, Region(self._l2_bytes), tasks.constant(0))
         # Cold launches take a little longer once the process has used a second stream. Some
         # variants use one, so every worker does, before its first case.
-        self._check(self.native.pb_fill(job, 1, None))
+        self._check(self.native.pb_fill(task, 1, None))
         self.synchronize()
         with self.gate():
             pass
         deadline = time.perf_counter() + 0.1
         while time.perf_counter() < deadline:
             self.flush_cache()
-            self.fill([job])
-            self.scan([job])
+            self.fill([task])
+            self.scan([task])
 
     def allocate(self, nbytes: int) -> int:
         with cuda_memory.even_while_capturing():
@@ -107,14 +108,11 @@ class CudaGpu(Gpu):
     def used_bytes(self) -> int | None:
         return self._monitor.used_bytes()
 
-    def open_pool(self) -> Source:
+    def open_pool(self) -> DeviceAllocator:
         return cuda_memory.Pool(self.ordinal, self._stream)
 
-    def fenced(self, nbytes: int) -> AbstractContextManager[int]:
-        return cuda_memory.fenced(self.ordinal, nbytes)
-
-    def fenced_in_front(self, nbytes: int) -> AbstractContextManager[int]:
-        return cuda_memory.fenced(self.ordinal, nbytes, in_front=True)
+    def fenced(self, nbytes: int) -> AbstractContextManager[tuple[int, int]]:
+        return self._fenced_pages.lend(nbytes)
 
     @contextlib.contextmanager
     def on_host(self, array: Array) -> Iterator[int]:
@@ -167,7 +165,7 @@ class CudaGpu(Gpu):
         with self._capturing(), contextlib.ExitStack() as cleanup:
             try:
                 enqueue()
-            except VariantError as error:
+            except OpError as error:
                 raise CaptureError(str(error)) from error
             finally:
                 status, graph = cu.cuStreamEndCapture(self._stream)

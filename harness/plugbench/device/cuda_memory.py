@@ -1,12 +1,15 @@
 """A GPU's stream-ordered pool, and its memory with unmapped pages beside it."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
-from plugbench.device.base import FENCE_BYTES, Source
+from plugbench.core.errors import CannotRun
+from plugbench.device.base import FENCE_BYTES, DeviceAllocator
 from plugbench.device.driver import attribute, checked, cu
-from plugbench.errors import CannotRun
+
+_MOST_SPARE_PAGES = 64
 
 
 @contextlib.contextmanager
@@ -24,7 +27,7 @@ def _locate(location: Any, ordinal: int) -> None:
     location.type, location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
 
 
-class Pool(Source):
+class Pool(DeviceAllocator):
     """Keeps what is freed. In a capture, memory comes from the device's store for graphs."""
 
     def __init__(self, ordinal: int, stream: Any) -> None:
@@ -57,28 +60,48 @@ class Pool(Source):
         checked(cu.cuDeviceGraphMemTrim(self._handle))
 
 
-@contextlib.contextmanager
-def fenced(ordinal: int, nbytes: int, *, in_front: bool = False) -> Iterator[int]:
-    """Gives the address at which the memory and the unmapped pages meet."""
-    if not attribute(ordinal, "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"):
-        raise CannotRun("This GPU cannot leave pages unmapped.")
-    properties, access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
-    properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-    access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-    _locate(properties.location, ordinal)
-    _locate(access.location, ordinal)
-    smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-    with contextlib.ExitStack() as cleanup:
+class FencedPages:
+    """Mapping is slow and most buffers fit in one page, so single pages are kept for reuse."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._spare: list[tuple[int, contextlib.ExitStack]] = []
+        self._properties, self._access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
+        self._properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        self._access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        _locate(self._properties.location, ordinal)
+        _locate(self._access.location, ordinal)
+
+    @functools.cached_property
+    def _page_bytes(self) -> int:
+        if not attribute(self._ordinal, "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"):
+            raise CannotRun("This GPU cannot leave pages unmapped.")
+        smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        return int(checked(cu.cuMemGetAllocationGranularity(self._properties, smallest)))
+
+    @contextlib.contextmanager
+    def lend(self, nbytes: int) -> Iterator[tuple[int, int]]:
         with even_while_capturing():
-            page = checked(cu.cuMemGetAllocationGranularity(properties, smallest))
-            mapped = max(nbytes + -nbytes % page, page)
-            reserved = checked(cu.cuMemAddressReserve(mapped + FENCE_BYTES, 0, 0, 0))
-            cleanup.callback(cu.cuMemAddressFree, reserved, mapped + FENCE_BYTES)
-            start = int(reserved) + FENCE_BYTES * in_front
-            pages = checked(cu.cuMemCreate(mapped, properties, 0))
-            cleanup.callback(cu.cuMemRelease, pages)
-            checked(cu.cuMemMap(start, mapped, 0, pages, 0))
-            cleanup.callback(cu.cuMemUnmap, start, mapped)
-            checked(cu.cuMemSetAccess(start, mapped, [access], 1))
-        cleanup.callback(cu.cuCtxSynchronize)  # unmapping does not wait for queued work
-        yield start if in_front else start + mapped
+            size = max(nbytes + -nbytes % self._page_bytes, self._page_bytes)
+            is_single = size == self._page_bytes
+            start, mapping = self._spare.pop() if is_single and self._spare else self._map(size)
+        try:
+            yield start, start + size
+        finally:
+            cu.cuCtxSynchronize()  # unmapping does not wait for queued work
+            if is_single and len(self._spare) < _MOST_SPARE_PAGES:
+                self._spare.append((start, mapping))
+            else:
+                mapping.close()
+
+    def _map(self, size: int) -> tuple[int, contextlib.ExitStack]:
+        with contextlib.ExitStack() as undo:
+            reserved = checked(cu.cuMemAddressReserve(size + 2 * FENCE_BYTES, 0, 0, 0))
+            undo.callback(cu.cuMemAddressFree, reserved, size + 2 * FENCE_BYTES)
+            start = int(reserved) + FENCE_BYTES
+            pages = checked(cu.cuMemCreate(size, self._properties, 0))
+            undo.callback(cu.cuMemRelease, pages)
+            checked(cu.cuMemMap(start, size, 0, pages, 0))
+            undo.callback(cu.cuMemUnmap, start, size)
+            checked(cu.cuMemSetAccess(start, size, [self._access], 1))
+            return start, undo.pop_all()

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 
+from plugbench.core.errors import CannotRun, HarnessError, UsageError
+from plugbench.core.result import device_label
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.cpu import Cpu
-from plugbench.errors import CannotRun, HarnessError, UsageError
-from plugbench.result import device_label
 
 _MOST_HOST_DEVICES = 16
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from plugbench.errors import DeviceLost, HarnessError
+from plugbench.core.errors import DeviceLost, HarnessError
 
 __all__ = ["attribute", "checked", "cu"]
 

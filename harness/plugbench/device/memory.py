@@ -1,4 +1,4 @@
-"""The owner of one case's device memory. Every buffer that a variant sees is guarded."""
+"""The owner of one case's device memory. Every buffer that an op sees is guarded."""
 
 import contextlib
 from collections.abc import Hashable
@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from plugbench.device import abi, jobs
+from plugbench.core.plan import Array, Region
+from plugbench.device import abi, tasks
 from plugbench.device.base import Device
-from plugbench.plan import Array, Region
 
 GUARD_BYTES = 64 * 1024
 """Before and after each buffer. A multiple of 256, which keeps TensorRT's alignment."""
 
-SourceName = Literal["plain", "pool", "torch"]
+AllocatorName = Literal["plain", "pool", "torch"]
 """As cudaMalloc; a stream-ordered pool; PyTorch's caching allocator."""
+
+Side = Literal["before", "after"]
 
 Release = Literal["ordered", "under-a-graph", "unordered"]
 """On the stream; the same, of memory that was held during a capture; not on the stream."""
@@ -30,19 +32,19 @@ class Buffer:
     """Differs between buffers, so that a copy from one guard band into another shows."""
     before_bytes: int = GUARD_BYTES
 
-    def guard_jobs(self, mask: int) -> tuple[abi.Job, abi.Job]:
-        """The bands before and after. Each job's offsets count from the start of its band."""
+    def guard_tasks(self, mask: int) -> tuple[abi.Task, abi.Task]:
+        """The bands before and after. Each task's offsets count from the start of its band."""
         # Between passes they change otherwise than poison, so a copy of one is never "unwritten".
-        content = jobs.constant(self.marker ^ mask >> 1)
+        content = tasks.constant(self.marker ^ mask >> 1)
         return (
-            jobs.job(self.address - self.before_bytes, Region(self.before_bytes), content),
-            jobs.job(self.address + self.nbytes, Region(self.after_bytes), content),
+            tasks.task(self.address - self.before_bytes, Region(self.before_bytes), content),
+            tasks.task(self.address + self.nbytes, Region(self.after_bytes), content),
         )
 
-    def poison_job(self, mask: int) -> abi.Job:
+    def poison_task(self, mask: int) -> abi.Task:
         """For lent memory; the byte is never that of this buffer's guard bands."""
-        content = jobs.constant(self.marker ^ mask >> 1 ^ 0x40)
-        return jobs.job(self.address, Region(self.nbytes), content)
+        content = tasks.constant(self.marker ^ mask >> 1 ^ 0x40)
+        return tasks.task(self.address, Region(self.nbytes), content)
 
 
 @dataclass(kw_only=True)
@@ -102,25 +104,27 @@ class Memory:
         self.buffers.append(buffer)
         return buffer
 
-    def arm_guards(self, mask: int) -> list[abi.Job]:
-        """The jobs that write every guard band for a pass, and poison loans that hold nothing."""
+    def arm_guards(self, mask: int) -> list[abi.Task]:
+        """The tasks that write every guard band for a pass, and poison loans that hold nothing."""
         self._mask = mask
-        armed = [job for buffer in self.buffers for job in buffer.guard_jobs(mask)]
+        armed = [task for buffer in self.buffers for task in buffer.guard_tasks(mask)]
         for loan in self._lent.values():
             if loan.release or loan.is_scratch:
                 loan.mask = 0 if loan.release else mask
-                armed.append(loan.buffer.poison_job(loan.mask))
+                armed.append(loan.buffer.poison_task(loan.mask))
         return armed
 
-    def released_jobs(self) -> list[tuple[Release, abi.Job]]:
+    def released_tasks(self) -> list[tuple[Release, abi.Task]]:
         """Scans that find what was written to memory after it was given back."""
         loans = self._lent.values()
-        return [(one.release, one.buffer.poison_job(one.mask)) for one in loans if one.release]
+        return [(one.release, one.buffer.poison_task(one.mask)) for one in loans if one.release]
 
-    def scratch_job(self, address: int, nbytes: int) -> abi.Job:
-        return jobs.job(address, Region(nbytes), jobs.constant(self.scratch_poison))
+    def scratch_task(self, address: int, nbytes: int) -> abi.Task:
+        return tasks.task(address, Region(nbytes), tasks.constant(self.scratch_poison))
 
-    def lend(self, nbytes: int, source: SourceName = "pool", *, is_scratch: bool = False) -> int:
+    def lend(
+        self, nbytes: int, allocator: AllocatorName = "pool", *, is_scratch: bool = False
+    ) -> int:
         """The variant's allocator; raises MemoryError. Scratch keeps nothing between launches."""
         self.loans += 1
         # Loans of one size share a name, so that a fault in each launch's is found once.
@@ -132,7 +136,7 @@ class Memory:
             captures_before=self.device.captures_ended,
             mask=self._mask,
         )
-        armed = [*buffer.guard_jobs(self._mask), buffer.poison_job(self._mask)]
+        armed = [*buffer.guard_tasks(self._mask), buffer.poison_task(self._mask)]
         self.device.outside_capture(partial(self.device.fill, armed))
         return buffer.address
 
@@ -149,7 +153,7 @@ class Memory:
             return
         was_captured = device.captures_ended > loan.captures_before
         loan.release, loan.mask = "under-a-graph" if was_captured else "ordered", 0
-        poison = partial(device.fill, [loan.buffer.poison_job(0)])
+        poison = partial(device.fill, [loan.buffer.poison_task(0)])
         if device.is_capturing and not was_captured:
             poison()  # lent within this graph, so each replay takes it and gives it back
         device.outside_capture(poison)

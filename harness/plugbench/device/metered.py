@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from plugbench.device import sources, torch_bridge
-from plugbench.device.base import Device, Source
-from plugbench.device.memory import Memory, SourceName
+from plugbench.device import allocators, torch_bridge
+from plugbench.device.base import Device, DeviceAllocator
+from plugbench.device.memory import AllocatorName, Memory
 
 
 class Usage(NamedTuple):
@@ -25,8 +25,8 @@ class Usage(NamedTuple):
 class MeteredMemory(Memory):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._sources: dict[SourceName, Source] = {}
-        self._held: dict[int, tuple[Source, int]] = {}
+        self._allocators: dict[AllocatorName, DeviceAllocator] = {}
+        self._held: dict[int, tuple[DeviceAllocator, int]] = {}
         self._in_graphs: dict[Hashable, tuple[int, int]] = {}
         """By step: how many allocations each replay makes, and their bytes."""
         self._is_metering = False
@@ -41,25 +41,27 @@ class MeteredMemory(Memory):
     def _held_bytes(self) -> int:
         return sum(nbytes for _, nbytes in self._held.values())
 
-    def _source(self, name: SourceName) -> Source:
-        if name not in self._sources:
-            opener = {"plain": sources.Plain, "torch": torch_bridge.Cache}.get(name)
-            self._sources[name] = opener(self.device) if opener else self.device.open_pool()
-        return self._sources[name]
+    def _allocator(self, name: AllocatorName) -> DeviceAllocator:
+        if name not in self._allocators:
+            opener = {"plain": allocators.Plain, "torch": torch_bridge.Cache}.get(name)
+            self._allocators[name] = opener(self.device) if opener else self.device.open_pool()
+        return self._allocators[name]
 
     def close(self) -> None:
         for address in list(self._held):
             self.take_back(address)
         self.device.synchronize()
-        for source in self._sources.values():
-            source.close()
+        for allocator in self._allocators.values():
+            allocator.close()
         super().close()
 
-    def lend(self, nbytes: int, source: SourceName = "pool", *, is_scratch: bool = False) -> int:
+    def lend(
+        self, nbytes: int, allocator: AllocatorName = "pool", *, is_scratch: bool = False
+    ) -> int:
         self.loans += 1
-        address = self._source(source).allocate(nbytes)
-        self._held[address] = self._source(source), nbytes
-        if self._is_metering and self.device.is_capturing and source == "pool":
+        address = self._allocator(allocator).allocate(nbytes)
+        self._held[address] = self._allocator(allocator), nbytes
+        if self._is_metering and self.device.is_capturing and allocator == "pool":
             self._captured = self._captured[0] + 1, self._captured[1] + nbytes
         elif self._is_metering:
             self._allocations += 1
@@ -69,8 +71,8 @@ class MeteredMemory(Memory):
 
     def take_back(self, address: int | None, *, ordered: bool = True) -> None:
         if address in self._held:
-            source, _ = self._held.pop(address)
-            source.release(address)
+            allocator, _ = self._held.pop(address)
+            allocator.release(address)
 
     def end_step(self, key: Hashable) -> None:
         if not self._is_metering:
@@ -85,7 +87,7 @@ class MeteredMemory(Memory):
         self._read_gauges()
 
     def _read_gauges(self) -> None:
-        reserved = sum(source.reserved_bytes() for source in self._sources.values())
+        reserved = sum(allocator.reserved_bytes() for allocator in self._allocators.values())
         self._reserved = max(self._reserved, reserved)
         used = self.device.used_bytes()
         if used is not None and self._idle_nvml is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from plugbench.result import GpuState
+from plugbench.core.result import GpuState
 
 # The clock event reasons that mean throttling; the others are idleness and chosen settings.
 _THROTTLING = {

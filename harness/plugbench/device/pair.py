@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numpy.typing import NDArray
 
+from plugbench.core.errors import CannotRun, CaptureError
+from plugbench.core.plan import Array
+from plugbench.core.result import GpuState
 from plugbench.device import abi
-from plugbench.device.base import Device, Enqueue, Gate, Gpu, Graph, Source
-from plugbench.device.jobs import Tally
-from plugbench.errors import CannotRun, CaptureError
-from plugbench.plan import Array
-from plugbench.result import GpuState
+from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
+from plugbench.device.tasks import Tally
 
 
 def pair_of(device: Device) -> "Pair":
@@ -50,9 +50,9 @@ class Pair(Device):
     def _is_on_second(self, address: int) -> bool:
         return any(0 <= address - start < nbytes for start, nbytes in self._on_second.items())
 
-    def _sides(self, jobs: Sequence[abi.Job]) -> Iterator[tuple[bool, list[int]]]:
-        """For each device that has jobs, their positions."""
-        sides = [self._is_on_second(job.data) for job in jobs]
+    def _sides(self, tasks: Sequence[abi.Task]) -> Iterator[tuple[bool, list[int]]]:
+        """For each device that has tasks, their positions."""
+        sides = [self._is_on_second(task.data) for task in tasks]
         for second in sorted(set(sides)):
             yield second, [position for position, side in enumerate(sides) if side == second]
 
@@ -77,7 +77,7 @@ class Pair(Device):
     def used_bytes(self) -> int | None:
         return self._first.used_bytes()
 
-    def open_pool(self) -> Source:
+    def open_pool(self) -> DeviceAllocator:
         return self._first.open_pool()
 
     def upload(self, address: int, array: Array) -> None:
@@ -96,18 +96,18 @@ class Pair(Device):
     def capture(self, enqueue: Enqueue) -> Graph:
         raise CaptureError("work on two devices is not captured")
 
-    def fill(self, jobs: Sequence[abi.Job]) -> None:
-        for second, positions in self._sides(jobs):
+    def fill(self, tasks: Sequence[abi.Task]) -> None:
+        for second, positions in self._sides(tasks):
             with self._using(second=second) as device:
-                device.fill([jobs[position] for position in positions])
+                device.fill([tasks[position] for position in positions])
 
-    def scan(self, jobs: Sequence[abi.Job]) -> list[Tally]:
+    def scan(self, tasks: Sequence[abi.Task]) -> list[Tally]:
         tallies: dict[int, Tally] = {}
-        for second, positions in self._sides(jobs):
+        for second, positions in self._sides(tasks):
             with self._using(second=second) as device:
-                found = device.scan([jobs[position] for position in positions])
+                found = device.scan([tasks[position] for position in positions])
             tallies.update(zip(positions, found, strict=True))
-        return [tallies[position] for position in range(len(jobs))]
+        return [tallies[position] for position in range(len(tasks))]
 
 
 class GpuPair(Pair, Gpu):

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
-from plugbench.device.base import Device, Gpu, Source
-from plugbench.errors import HOW_TO_GET_EXTRA, CannotRun
-from plugbench.plan import Tensor
+from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
+from plugbench.core.plan import Tensor
+from plugbench.device.base import Device, DeviceAllocator, Gpu
 
 
 def load(device: Device) -> Any:
@@ -61,7 +61,7 @@ def require_allocator(device: Device) -> Any:
     return cuda
 
 
-class Cache(Source):
+class Cache(DeviceAllocator):
     """PyTorch's caching allocator, on the device's stream."""
 
     def __init__(self, device: Device) -> None:

@@ -4,11 +4,11 @@ import ctypes
 import weakref
 from collections.abc import Sequence
 
-from plugbench import dtypes
+from plugbench.core import dtypes
+from plugbench.core.dtypes import INT64, DType
+from plugbench.core.errors import UsageError
+from plugbench.core.plan import Tensor
 from plugbench.device import abi
-from plugbench.dtypes import INT64, DType
-from plugbench.errors import UsageError
-from plugbench.plan import Tensor
 
 
 def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
@@ -16,7 +16,7 @@ def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
     described = (
         abi.Tensor(
             None,
-            dtypes.ALL.index(t.dtype),
+            dtypes.NATIVE.index(t.dtype),
             t.format,
             len(t.shape),
             t.shape,
@@ -43,14 +43,16 @@ class NativeVariant:
                 "and install plugbench again."
             )
         self.close = weakref.finalize(self, native.pb_destroy, self.handle)
-        native.pb_set_index_type(self.handle, dtypes.ALL.index(widest_int))
+        native.pb_set_index_type(self.handle, dtypes.NATIVE.index(widest_int))
         self.output_count: int = native.pb_output_count(self.handle)
         self.is_capturable: bool = native.pb_is_capturable(self.handle)
 
     def output_types(self, input_types: Sequence[DType]) -> list[DType]:
-        numbers = _padded([dtypes.ALL.index(dtype) for dtype in input_types])
+        numbers = _padded([dtypes.NATIVE.index(dtype) for dtype in input_types])
         outputs = range(self.output_count)
-        return [dtypes.ALL[self._native.pb_output_type(self.handle, i, numbers)] for i in outputs]
+        return [
+            dtypes.NATIVE[self._native.pb_output_type(self.handle, i, numbers)] for i in outputs
+        ]
 
     def output_shape(self, output: int, input_ranks: Sequence[int]) -> list[abi.Extent]:
         shape = abi.Shape()

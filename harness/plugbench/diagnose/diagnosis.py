@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from plugbench.core.finding import Suspect
+from plugbench.core.result import Environment
 from plugbench.diagnose.experiments import Question
-from plugbench.diagnose.verdicts import Observation, Verdict
-from plugbench.result import Environment, Suspect
+from plugbench.diagnose.verdicts import DiagnosedSuspect, Observation
 
 FIXES: dict[Suspect, str] = {
     "formats": (
@@ -51,7 +52,7 @@ class Diagnosis:
     observations: list[Observation]
     """The control first."""
     symptom: Observation | None
-    suspects: Mapping[Suspect, Verdict]
+    suspects: Mapping[Suspect, DiagnosedSuspect]
     lookalikes: Mapping[Suspect, Observation]
     """For each suspect that leaves the head right and the tail zeros, how it does."""
     hiding: Hiding | None
@@ -63,7 +64,9 @@ class Diagnosis:
     def as_predicted(self) -> bool:
         """False too if no suspect could be tested."""
         tested = any(verdict.guilty is not None for verdict in self.suspects.values())
-        return tested and all(o.trial.outcome.as_predicted for o in self.observations + self.fixed)
+        return tested and all(
+            o.evidence.outcome.as_predicted for o in self.observations + self.fixed
+        )
 
     def to_json(self) -> dict[str, Any]:
         question, symptom = self.question, self.symptom
@@ -80,8 +83,8 @@ class Diagnosis:
             and {
                 "id": symptom.experiment.case.id,
                 "faulty": symptom.is_faulty,
-                "in": asdict(symptom.trial.corners[question.output]),
-                "out": asdict(symptom.trial.corners[symptom.output]),
+                "in": asdict(symptom.evidence.corners[question.output]),
+                "out": asdict(symptom.evidence.corners[symptom.output]),
             },
             "suspects": {
                 name: {
@@ -105,7 +108,7 @@ class Diagnosis:
 
 
 def _experiment(observation: Observation) -> dict[str, Any]:
-    experiment, outcome = observation.experiment, observation.trial.outcome
+    experiment, outcome = observation.experiment, observation.evidence.outcome
     return {
         "id": experiment.case.id,
         "change": experiment.change,

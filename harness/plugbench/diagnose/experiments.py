@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from plugbench import dtypes
-from plugbench.case import Case
-from plugbench.dtypes import BF16, FP16, FP32, DType
-from plugbench.errors import UsageError
+from plugbench.core import dtypes
+from plugbench.core.case import Case
+from plugbench.core.dtypes import BF16, FP16, FP32, DType
+from plugbench.core.errors import UsageError
+from plugbench.core.finding import Suspect
 from plugbench.families import baseline
-from plugbench.families.update_inputs import FAMILY, Shape
-from plugbench.result import Suspect
+from plugbench.families.update_inputs import FAMILY, HiddenShape
 
 OUTPUTS = {"hidden": "hidden_out", "ids": "ids_out"}
 """By the name of its input, which is also what `--output` takes."""
@@ -24,19 +24,19 @@ _MOST_ELEMENTS = 2**40
 class Question:
     variant: str
     output: str
-    shape: Shape
+    shape: HiddenShape
 
     @classmethod
     def parse(cls, variant: str, output: str, shape: str) -> "Question":
         return cls(variant=_variant(variant), output=output, shape=_shape(shape))
 
     @property
-    def as_meant(self) -> Shape:
+    def as_meant(self) -> HiddenShape:
         """The same size, with the rank and the one id a row that the author had in mind."""
         dims = (1, *self.shape.hidden)[-3:]
-        return Shape(dims, dims[1])
+        return HiddenShape(dims, dims[1])
 
-    def case(self, host: str, dtype: DType = FP16, shape: Shape | None = None) -> Case:
+    def case(self, host: str, dtype: DType = FP16, shape: HiddenShape | None = None) -> Case:
         return FAMILY.case(self.variant, host, dtype, str(shape or self.as_meant))
 
 
@@ -49,14 +49,14 @@ def _variant(text: str) -> str:
     raise UsageError(f"Cannot diagnose the variant {text!r}.{hint} Use one of: {' '.join(names)}.")
 
 
-def _shape(text: str) -> Shape:
+def _shape(text: str) -> HiddenShape:
     plain = re.sub(r"\s*[x×,*]\s*", "x", text.lower().strip().strip("[]() "))
     if not re.fullmatch(r"[0-9]{1,15}(x[0-9]{1,15}){1,2}(-ids[0-9]{1,15})?", plain):
         raise UsageError(
             f"Cannot read the shape {text!r}. Write batch, rows and width as 1x128x4096, packed "
             "tokens as 128x4096, or 64 ids for 128 rows as 1x128x4096-ids64."
         )
-    shape = Shape.parse(plain)
+    shape = HiddenShape.parse(plain)
     if not math.prod(shape.hidden):
         raise UsageError(f"The shape {shape} is empty, so no copy can fail. Try 1x128x4096.")
     if max(math.prod(shape.hidden), math.prod(shape.ids) * shape.hidden[-1]) > _MOST_ELEMENTS:
@@ -99,7 +99,7 @@ def against(base: Experiment, question: Question) -> Iterator[Experiment]:
         ):
             yield changing("formats", change, question.case(setup))
     others = (
-        (FP32, BF16) if in_engine else (FP32, *(d for d in dtypes.ALL if d not in (FP16, FP32)))
+        (FP32, BF16) if in_engine else (FP32, *(d for d in dtypes.NATIVE if d not in (FP16, FP32)))
     )
     for dtype in others:
         yield changing("formats", f"{dtype.name} hidden states", question.case(host, dtype))
@@ -118,15 +118,15 @@ def against(base: Experiment, question: Question) -> Iterator[Experiment]:
         yield replace(narrow, control=own)
 
 
-def _other_shapes(question: Question) -> dict[str, Shape]:
+def _other_shapes(question: Question) -> dict[str, HiddenShape]:
     """Each has the control's elements."""
     meant, asked = question.as_meant, question.shape
     batch, rows, width = meant.hidden
     ids = asked.ids_per_row if asked.ids_per_row != rows else rows // 2
-    shapes = {f"{ids} ids for {rows} rows": Shape(meant.hidden, ids)}
-    shapes["packed rows, of rank 2"] = Shape((batch * rows, width), batch * rows)
+    shapes = {f"{ids} ids for {rows} rows": HiddenShape(meant.hidden, ids)}
+    shapes["packed rows, of rank 2"] = HiddenShape((batch * rows, width), batch * rows)
     batches = 1 if batch > 1 else 2 if rows % 2 == 0 else rows
     if batches != batch:
         each = batch * rows // batches
-        shapes[f"the same rows as a batch of {batches}"] = Shape((batches, each, width), each)
+        shapes[f"the same rows as a batch of {batches}"] = HiddenShape((batches, each, width), each)
     return shapes

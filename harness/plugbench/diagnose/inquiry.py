@@ -3,31 +3,29 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.case import Case
-from plugbench.device.base import Device
-from plugbench.diagnose import experiments, trial, verdicts
+from plugbench.core.case import Case
+from plugbench.core.errors import UsageError
+from plugbench.core.finding import Suspect
+from plugbench.diagnose import evidence, experiments, verdicts
 from plugbench.diagnose.diagnosis import Diagnosis, Hiding
+from plugbench.diagnose.evidence import Evidence
 from plugbench.diagnose.experiments import OUTPUTS, Experiment, Question
-from plugbench.diagnose.trial import Trial
-from plugbench.diagnose.verdicts import Observation, Verdict
-from plugbench.errors import UsageError
-from plugbench.families.update_inputs import Shape
-from plugbench.pipeline import Settings
-from plugbench.result import Outcome, Suspect
-from plugbench.runner import Runner
+from plugbench.diagnose.verdicts import DiagnosedSuspect, Observation
+from plugbench.execute.workers import Worker
+from plugbench.families.update_inputs import HiddenShape
 
 # 2³¹ elements, the first size that a signed 32-bit count cannot hold.
-_LARGE = Shape.parse("64x8192x4096")
+_LARGE = HiddenShape.parse("64x8192x4096")
 
 
-def diagnose(question: Question, runner: Runner, host: str | None = None) -> Diagnosis:
+def diagnose(question: Question, worker: Worker, host: str | None = None) -> Diagnosis:
     """In an engine if TensorRT can run the control, and `host` does not say `direct`."""
-    return _Inquiry(question, runner).conduct(host)
+    return _Inquiry(question, worker).conduct(host)
 
 
 class _Inquiry:
-    def __init__(self, question: Question, runner: Runner) -> None:
-        self._question, self._runner = question, runner
+    def __init__(self, question: Question, worker: Worker) -> None:
+        self._question, self._worker = question, worker
         self._output = OUTPUTS[question.output]
 
     def conduct(self, host: str | None) -> Diagnosis:
@@ -35,7 +33,7 @@ class _Inquiry:
         others = experiments.against(control.experiment, self._question)
         # With no control there is nothing to compare, and a hang would be waited out each time.
         observations = [control, *map(self._observe, others if control.asked else ())]
-        environment = self._runner.environment
+        environment = self._worker.environment
         suspects = verdicts.judge(observations, on_gpu=environment.gpu_index is not None)
         return Diagnosis(
             question=self._question,
@@ -53,12 +51,10 @@ class _Inquiry:
     def _observe(
         self,
         experiment: Experiment,
-        work: Callable[[Case, Device, Settings], Trial] = trial.observe,
+        gather: Callable[[Case, Worker], Evidence] = evidence.observe,
     ) -> Observation:
-        answer = self._runner.call(work, experiment.case)
-        done = Trial(outcome=answer) if isinstance(answer, Outcome) else answer
-        self._runner.replace_if_tainted(done.outcome)
-        return Observation(experiment=experiment, trial=done, output=self._output)
+        found = gather(experiment.case, self._worker)
+        return Observation(experiment=experiment, evidence=found, output=self._output)
 
     def _control(self, host: str | None) -> tuple[Observation, str | None]:
         """And why it did not run in an engine."""
@@ -79,12 +75,12 @@ class _Inquiry:
             is_asked_shape = o.experiment.case.shape == str(self._question.shape)
             return o.is_faulty, is_asked_shape, bool(o.arrived and o.arrived.has_right_head)
 
-        return max((o for o in observations if o.trial.corners), key=likeness, default=None)
+        return max((o for o in observations if o.evidence.corners), key=likeness, default=None)
 
     def _hiding(self, observations: Sequence[Observation]) -> Hiding | None:
         short = [o for o in observations if o.arrived and set(o.kinds or ()) == {"unwritten"}]
         for plain in short:
-            hosting = plain.trial.outcome.hosting
+            hosting = plain.evidence.outcome.hosting
             is_staged = hosting and any(g.staged for g in hosting.given if g.name == self._output)
             if plain.experiment.case.host == "engine.weak" and is_staged:
                 return self._behind_a_layer(plain)
@@ -109,20 +105,20 @@ class _Inquiry:
             failed = probed if behind.arrived else behind
             return Hiding(hidden=None, in_engine=True, evidence=[verdicts.why_not_run(failed)])
         hidden = not behind.is_faulty and probed.is_faulty
-        evidence = [
+        seen = [
             "Behind an `abs` layer, on positive inputs and poisoned context memory: "
             f"{behind.outcome_text()}, though the plugin asked for {behind.asked_text()}.",
             "In the same engine, with the plugin's own output buffer poisoned just before it runs: "
             f"{probed.outcome_text()}.",
         ]
         reuse = "So the engine had used that buffer earlier in the run, and left the right values."
-        return Hiding(hidden=hidden, in_engine=True, evidence=evidence + [reuse] * hidden)
+        return Hiding(hidden=hidden, in_engine=True, evidence=seen + [reuse] * hidden)
 
     def _elsewhere(self, observations: Sequence[Observation]) -> Iterator[str]:
         """The first finding of each kind in each other tensor."""
         seen = set()
         for observation in observations:
-            for finding in observation.trial.outcome.findings:
+            for finding in observation.evidence.outcome.findings:
                 key = finding.tensor, finding.kind
                 if finding.tensor not in (self._output, None) and key not in seen:
                     seen.add(key)
@@ -133,14 +129,14 @@ class _Inquiry:
     def _at_a_large_size(self, control: Observation) -> Iterator[str]:
         if control.size == "right" and self._question.as_meant != _LARGE:
             case = self._question.case("direct", shape=_LARGE)
-            large = self._observe(replace(control.experiment, case=case), trial.ask_only)
+            large = self._observe(replace(control.experiment, case=case), evidence.ask_only)
             if large.is_faulty:
                 yield (
                     f"At 2³¹ elements it would ask for {large.asked_text()}. "
                     f"`--shape {_LARGE}` judges it."
                 )
 
-    def _fixed(self, suspects: Mapping[Suspect, Verdict]) -> list[Observation]:
+    def _fixed(self, suspects: Mapping[Suspect, DiagnosedSuspect]) -> list[Observation]:
         convicting = dict.fromkeys(v.shown_by[0].experiment for v in suspects.values() if v.guilty)
         return [
             self._observe(replace(e, case=replace(e.case, variant="corrected", role="corrected")))
@@ -148,7 +144,7 @@ class _Inquiry:
         ]
 
 
-def _lookalikes(suspects: Mapping[Suspect, Verdict]) -> dict[Suspect, Observation]:
+def _lookalikes(suspects: Mapping[Suspect, DiagnosedSuspect]) -> dict[Suspect, Observation]:
     found: dict[Suspect, Observation] = {}
     for observation in (o for verdict in suspects.values() for o in verdict.shown_by):
         suspect = observation.experiment.suspect

@@ -6,10 +6,10 @@ Nothing here looks at the variant's name, or at what was predicted for it.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plugbench.core.finding import Kind, Suspect, SuspectVerdict
+from plugbench.core.units import format_bytes, format_percent, format_share
+from plugbench.diagnose.evidence import Arrived, Asked, Evidence
 from plugbench.diagnose.experiments import Experiment
-from plugbench.diagnose.trial import Arrived, Asked, Trial
-from plugbench.result import Kind, Suspect
-from plugbench.units import format_bytes, format_percent, format_share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,28 +17,28 @@ class Observation:
     """What an experiment showed of one output."""
 
     experiment: Experiment
-    trial: Trial
+    evidence: Evidence
     output: str
 
     @property
     def asked(self) -> Asked | None:
-        return self.trial.asked.get(self.output)
+        return self.evidence.asked.get(self.output)
 
     @property
     def arrived(self) -> Arrived | None:
-        return self.trial.arrived.get(self.output)
+        return self.evidence.arrived.get(self.output)
 
     @property
     def kinds(self) -> frozenset[Kind] | None:
         """None if it did not run. A failure of the whole launch counts for each output."""
-        if self.trial.outcome.verdict == "skipped":
+        if self.evidence.outcome.verdict == "skipped":
             return None
-        findings = self.trial.outcome.findings
+        findings = self.evidence.outcome.findings
         return frozenset(f.kind for f in findings if f.tensor in (self.output, None))
 
     @property
     def messages(self) -> list[str]:
-        return [f.message for f in self.trial.outcome.findings if f.tensor == self.output]
+        return [f.message for f in self.evidence.outcome.findings if f.tensor == self.output]
 
     @property
     def size(self) -> str | None:
@@ -86,15 +86,14 @@ class Observation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
-    guilty: bool | None
+class DiagnosedSuspect(SuspectVerdict):
+    """It has a `reason` only if it is untested."""
+
     evidence: tuple[str, ...] = ()
-    reason: str | None = None
-    """Why it is untested."""
     shown_by: tuple[Observation, ...] = ()
 
 
-def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect, Verdict]:
+def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect, DiagnosedSuspect]:
     """The first observation is the control."""
     control = observations[0]
     return {
@@ -106,11 +105,11 @@ def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect,
 
 
 def why_not_run(observation: Observation) -> str:
-    outcome = observation.trial.outcome
+    outcome = observation.evidence.outcome
     return " ".join(f.message for f in outcome.findings) or outcome.reason or ""
 
 
-def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Verdict:
+def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> DiagnosedSuspect:
     by_experiment = {observation.experiment: observation for observation in observations}
     own = [o for o in observations if o.experiment.suspect == suspect]
     differs = [o.differs_from(by_experiment[o.experiment.control or o.experiment]) for o in own]
@@ -119,19 +118,19 @@ def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Verdict
     if changed:
         controls = dict.fromkeys(o.experiment.control or o.experiment for o in changed)
         evidence = (*(by_experiment[control] for control in controls), *changed)
-        return Verdict(
+        return DiagnosedSuspect(
             guilty=True, evidence=tuple(o.sentence() for o in evidence), shown_by=changed
         )
     if same:
         what = "The outcome" if observations[0].arrived else "What it asks for"
-        return Verdict(
+        return DiagnosedSuspect(
             guilty=False, evidence=(f"{what} is as in the control for: {'; '.join(same)}.",)
         )
     blocked = own[0] if own else observations[0]
-    return Verdict(guilty=None, reason=f"No experiment on it ran. {why_not_run(blocked)}")
+    return DiagnosedSuspect(guilty=None, reason=f"No experiment on it ran. {why_not_run(blocked)}")
 
 
-def _by_size(control: Observation) -> Verdict:
+def _by_size(control: Observation) -> DiagnosedSuspect:
     if control.asked and control.size:
         guilty = control.size != "right"
         evidence = f"As the author meant it, it asks for {control.asked_text()}."
@@ -145,32 +144,34 @@ def _by_size(control: Observation) -> Verdict:
         beyond = ", and more beyond them" * ("out-of-bounds" in control.kinds)
         evidence = f"It makes no copy call. As the author meant it, it writes {written}{beyond}."
     else:
-        return Verdict(guilty=None, reason=f"The control did not run. {why_not_run(control)}")
-    return Verdict(guilty=guilty, evidence=(evidence,), shown_by=(control,) * guilty)
+        return DiagnosedSuspect(
+            guilty=None, reason=f"The control did not run. {why_not_run(control)}"
+        )
+    return DiagnosedSuspect(guilty=guilty, evidence=(evidence,), shown_by=(control,) * guilty)
 
 
-def _by_arrival(control: Observation, *, on_gpu: bool) -> Verdict:
+def _by_arrival(control: Observation, *, on_gpu: bool) -> DiagnosedSuspect:
     elsewhere = ["Its calls name a stream other than the one it is given."] * bool(
         control.asked and control.asked.on_other_stream
     )
     if not control.asked or not control.arrived or control.kinds is None:
         reason = " ".join(["The control was not carried out.", why_not_run(control), *elsewhere])
-        return Verdict(guilty=None, reason=reason)
+        return DiagnosedSuspect(guilty=None, reason=reason)
     is_sized_right = not _by_size(control).guilty
     if "stream-order" in control.kinds or (control.kinds and is_sized_right):
         evidence = [control.sentence(), *control.messages, *elsewhere]
         evidence += [f"CUDA returns {failure}." for failure in control.asked.failures]
-        return Verdict(guilty=True, evidence=tuple(evidence), shown_by=(control,))
+        return DiagnosedSuspect(guilty=True, evidence=tuple(evidence), shown_by=(control,))
     if not on_gpu:
-        return Verdict(
+        return DiagnosedSuspect(
             guilty=None, reason="Only a GPU has streams, and so a copy that comes early."
         )
     if not is_sized_right:
-        return Verdict(
+        return DiagnosedSuspect(
             guilty=False,
             evidence=("The damage goes with the size asked for; late inputs do not change it.",),
         )
-    return Verdict(
+    return DiagnosedSuspect(
         guilty=False,
         evidence=("Every byte arrives, also when the inputs come late, and in a CUDA graph.",),
     )

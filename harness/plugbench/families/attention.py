@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.hosts.pytorch import TorchInstance
-from plugbench.plan import Array, Computed, Plan, Region, Step, Tensor, Write
+from plugbench.core.plan import Array, Computed, Plan, Region, Step, Tensor, Write
+from plugbench.hosts.pytorch import TorchHost
 
 KV_HEADS, GROUP, HEAD_SIZE = 8, 4, 128
 IMAGE_TOKENS = 6404
@@ -33,13 +33,6 @@ def _mask(queries: int, keys: int) -> Array:
     return mask
 
 
-def _viewed(view: Tensor, storage: Array) -> Array:
-    strides = [stride * storage.itemsize for stride in view.element_strides]
-    return np.ndarray(
-        view.shape, storage.dtype, storage.view(np.uint8), view.offset * storage.itemsize, strides
-    )
-
-
 def reference(q: Array, k: Array, v: Array) -> Array:
     """In float64. The heads of a group have the same keys and values."""
     out = np.empty(q.shape, np.float64)
@@ -61,10 +54,11 @@ def plan(*given: Tensor) -> Plan:
     out = Tensor(name="attended", dtype=q.dtype, shape=q.shape, direction="out")
 
     def expected(inputs: Mapping[str, Array]) -> Array:
-        return reference(*(_viewed(view, inputs[view.name]) for view in views))
+        return reference(*(view.elements_in(inputs[view.name]) for view in views))
 
     # A result is a mean of values of about 1, whose rounding errors do not cancel as they do.
-    computed = Computed(expected, scale=min(size[1], IMAGE_TOKENS) ** -0.5 * 2)
+    typical, rtol = min(size[1], IMAGE_TOKENS) ** -0.5 * 2, q.dtype.rtol / 2
+    computed = Computed(expected, (rtol, rtol * typical))
     return Plan(
         tensors=(q, k, v, mask, out),
         steps=(Step(inputs=("q", "k", "v", "mask"), outputs=(out.name,)),),
@@ -74,7 +68,7 @@ def plan(*given: Tensor) -> Plan:
     )
 
 
-def attend(host: TorchInstance, q: Any, k: Any, v: Any) -> None:
+def attend(host: TorchHost, q: Any, k: Any, v: Any) -> None:
     mask = host.tensors["mask"][None, None]
     attended = host.torch.nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)
     host.tensors["attended"].copy_(attended)

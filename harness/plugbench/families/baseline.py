@@ -1,9 +1,14 @@
 """The `memcpy` variant of every family: one flat copy with the family's traffic."""
 
 from dataclasses import replace
+from functools import partial
 
-from plugbench.dtypes import INT8
-from plugbench.plan import Moved, Plan, Region, Step, Tensor, Write
+from plugbench.core.case import Case
+from plugbench.core.dtypes import INT8
+from plugbench.core.job import Job
+from plugbench.core.ops import Variant
+from plugbench.core.plan import Moved, Plan, Region, Step, Tensor, Terms, Write
+from plugbench.core.result import Outcome
 
 VARIANT = "memcpy"
 NATIVE_NAME = "baseline/memcpy"
@@ -12,7 +17,7 @@ NATIVE_NAME = "baseline/memcpy"
 _GRAIN_BYTES = 4096
 
 
-def plan_of(traffic_bytes: int) -> Plan:
+def plan_of(traffic_bytes: int, _: Terms | None = None) -> Plan:
     size = traffic_bytes // 2
     if size > _GRAIN_BYTES:
         size -= size % _GRAIN_BYTES
@@ -25,6 +30,28 @@ def plan_of(traffic_bytes: int) -> Plan:
         writes=(Write("copy", Region(size), Moved("source")),),
         bytes_read=size,
     )
+
+
+def job_of(traffic_bytes: int) -> Job:
+    """For a user's op, which has no family."""
+    shape = str(traffic_bytes // 2)
+    case = Case(
+        family="baseline",
+        variant=VARIANT,
+        host="direct",
+        dtype="int8",
+        shape=shape,
+        role="baseline",
+    )
+    job = Job(case=case, op=Variant(NATIVE_NAME), plan=partial(plan_of, traffic_bytes))
+    return job.without("fences", "repeats")
+
+
+def beside(outcome: Outcome, memcpy: Outcome) -> Outcome:
+    """The outcome with that copy's throughput among its figures."""
+    if speed := memcpy.metrics.get("throughput"):
+        return replace(outcome, metrics={**outcome.metrics, "memcpy_throughput": speed})
+    return outcome
 
 
 def plan_like(original: Plan) -> Plan:

@@ -1,5 +1,6 @@
-"""Every case, and the way from a case to its plan, prediction and native code."""
+"""The families' cases, the job of each, and how a pattern selects among cases."""
 
+import contextlib
 import difflib
 import functools
 import importlib
@@ -7,44 +8,33 @@ import pkgutil
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from plugbench import dtypes, families, setups
-from plugbench.case import Case
-from plugbench.errors import UsageError
+from plugbench import families
+from plugbench.core import dtypes, setups
+from plugbench.core.case import Case
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.job import Job, Prediction, Settings, no_finding
+from plugbench.core.ops import Variant
+from plugbench.core.plan import Plan, Terms
 from plugbench.families import baseline
-from plugbench.families.base import Family, Prediction
-from plugbench.plan import Plan, Terms
+from plugbench.families.base import Family
+from plugbench.hosts.base import Host
 
-_own: dict[str, Family] = {}
-
-
-def offer(own: Iterable[Family]) -> None:
-    """A user's checks, whose cases are then the only ones."""
-    _own.clear()
-    _own.update({family.name: family for family in own})
+CPU_MAX_TENSOR_BYTES = 384 << 20
 
 
 @functools.cache
 def all_families() -> dict[str, Family]:
-    """The suite's."""
     names = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
     modules = (importlib.import_module(found.name) for found in names)
     found = (module.FAMILY for module in modules if hasattr(module, "FAMILY"))
     return {f.name: f for f in sorted(found, key=lambda f: (f.needs_peer, not f.reported))}
 
 
-def offered() -> dict[str, Family]:
-    return _own or all_families()
-
-
-def own_family(case: Case) -> Family | None:
-    """If the case is of a user's check."""
-    return _own.get(case.family)
-
-
 def all_cases() -> list[Case]:
     """A worker keeps a second device open once it has needed one, so such cases go last."""
-    cases = (case for family in offered().values() for case in family.cases())
+    cases = (case for family in all_families().values() for case in family.cases())
     return sorted(cases, key=needs_peer)
 
 
@@ -63,19 +53,44 @@ def plan(case: Case, terms: Terms | None = None) -> Plan:
 
 def predict(case: Case, given: Plan) -> Prediction:
     if case.variant == baseline.VARIANT:
-        return Prediction(bytes_correct=given.bytes_written())
+        return no_finding(given)
     return all_families()[case.family].predict(case.variant, given)
 
 
 def needs_peer(case: Case) -> bool:
-    family = own_family(case) or all_families()[case.family]
-    return family.needs_peer or setups.of(case.host).peer_is_current
+    return all_families()[case.family].needs_peer or setups.of(case.host).peer_is_current
 
 
-def native_name(case: Case) -> str:
-    if case.variant == baseline.VARIANT:
-        return baseline.NATIVE_NAME
-    return f"{case.family}/{case.variant}"
+def _create(case: Case, *arguments: Any) -> Host | None:
+    create = all_families()[case.family].create
+    return create(case, *arguments) if create else None
+
+
+def job(case: Case, settings: Settings, *, on_gpu: bool) -> Job:
+    is_baseline, own = case.variant == baseline.VARIANT, plan(case)
+    name = baseline.NATIVE_NAME if is_baseline else f"{case.family}/{case.variant}"
+    skip = {"repeats": "no variant has a fault that takes many launches to show"}
+    if not _takes_fences(case, own):
+        skip["fences"] = "they would only show what its other checks are predicted to"
+    limit = None if on_gpu else own.cpu_max_tensor_bytes or CPU_MAX_TENSOR_BYTES
+    return Job(
+        case=case,
+        op=Variant(name, functools.partial(_create, case)),
+        plan=functools.partial(plan, case),
+        predict=functools.partial(predict, case),
+        skip=skip,
+        needs_peer=needs_peer(case),
+        max_tensor_bytes=settings.max_tensor_bytes or limit,
+    )
+
+
+def _takes_fences(case: Case, own: Plan) -> bool:
+    if own.invalid or needs_peer(case):
+        return False
+    with contextlib.suppress(CannotRun):
+        prediction = predict(case, own)
+        return not (prediction.kinds & {"out-of-bounds", "crash"} or prediction.is_refused_by_cuda)
+    return False
 
 
 def baseline_of(case: Case) -> Case | None:
@@ -112,8 +127,7 @@ def select(cases: Sequence[Case], pattern: str = "", only_dtypes: Iterable[str] 
     if not chosen:
         present = " ".join(dict.fromkeys(case.dtype for case in matched))
         raise UsageError(
-            f"No case that matches {pattern!r} has dtype {' or '.join(sorted(wanted))}. "
-            f"Use one of: {present}."
+            f"No selected case has dtype {' or '.join(sorted(wanted))}. Use one of: {present}."
         )
     return chosen
 
@@ -126,5 +140,5 @@ def no_match_message(pattern: str, cases: Sequence[Case]) -> str:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return (
         f"No case matches {pattern!r}.{hint} An id reads family/variant/host/dtype/shape, with "
-        f"dtypes {dtypes.NAMES}; `plugbench list` shows them all."
+        f"dtypes {' '.join(dict.fromkeys(case.dtype for case in cases))}; `plugbench list` shows them all."
     )

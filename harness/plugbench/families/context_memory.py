@@ -6,17 +6,18 @@ is in plugin_src/context_memory.
 
 from dataclasses import replace
 
-from plugbench import setups
-from plugbench.case import Case
+from plugbench.core import setups
+from plugbench.core.case import Case
+from plugbench.core.dtypes import BF16, FP16, FP32, DType
+from plugbench.core.job import Prediction
+from plugbench.core.plan import Moved, Plan, Profile, Region, Step, Tensor, Terms, Write
 from plugbench.device import torch_bridge
 from plugbench.device.base import Device
-from plugbench.device.memory import Memory, SourceName
-from plugbench.dtypes import BF16, FP16, FP32, DType
-from plugbench.families.base import Family, Prediction
-from plugbench.hosts.base import Instance
+from plugbench.device.memory import AllocatorName, Memory
+from plugbench.families.base import Family
+from plugbench.hosts.base import Host
 from plugbench.hosts.engine_server import EngineServer
-from plugbench.hosts.requests import DirectServer, Policy, RequestsInstance
-from plugbench.plan import Moved, Plan, Profile, Region, Step, Tensor, Terms, Write
+from plugbench.hosts.requests import DirectServer, Policy, RequestsHost
 
 HIDDEN, MOST_TOKENS, DECODE_STEPS = 4096, 8192, 4
 
@@ -29,7 +30,7 @@ _FALLING, _OUTSIDE = "prompts-500-128-37", f"prompts-{MOST_TOKENS + 1}"
 class Corrected(Policy):
     """Only grows, from a stream-ordered pool."""
 
-    source: SourceName = "pool"
+    source: AllocatorName = "pool"
     _address = _nbytes = 0
 
     def fits(self, nbytes: int) -> bool:
@@ -158,9 +159,9 @@ def predict(variant: str, plan: Plan) -> Prediction:
     return right
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance:
+def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host:
     server = EngineServer if setups.of(case.host).host == "engine" else DirectServer
-    return RequestsInstance(POLICIES[case.variant], server(_LAYER, plan, device), plan, memory)
+    return RequestsHost(POLICIES[case.variant], server(_LAYER, plan, device), plan, memory)
 
 
 def _offers(case: Case) -> bool:

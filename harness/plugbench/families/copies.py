@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from plugbench import formats
-from plugbench.errors import CannotRun
-from plugbench.families.base import Prediction
-from plugbench.plan import Plan, Tensor
-from plugbench.result import Kind
+from plugbench.core import formats
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Kind
+from plugbench.core.job import Prediction
+from plugbench.core.plan import Plan, Tensor
 
 _CHUNK_ELEMENTS = 1 << 20
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from plugbench.case import Case
-from plugbench.dtypes import FP16, DType
+from plugbench.core.case import Case
+from plugbench.core.dtypes import FP16, DType
+from plugbench.core.job import Prediction
+from plugbench.core.plan import Moved, Plan, Region, Step, Tensor, Write
 from plugbench.families import baseline
-from plugbench.families.base import Family, Prediction
-from plugbench.plan import Moved, Plan, Region, Step, Tensor, Write
+from plugbench.families.base import Family
 
 _TOKENS = (1, 256, 8192, 65536)
 _ACROSS = ("no_peer_access", "peer_access")

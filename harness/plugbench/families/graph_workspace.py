@@ -11,10 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.case import Case
-from plugbench.dtypes import BF16, FP16, FP32, INT32, DType
-from plugbench.families.base import Family, Prediction
-from plugbench.plan import Array, Computed, Layout, Moved, Plan, Region, Step, Tensor, Terms, Write
+from plugbench.core.case import Case
+from plugbench.core.dtypes import BF16, FP16, FP32, INT32, DType
+from plugbench.core.job import Prediction
+from plugbench.core.plan import (
+    Array,
+    Computed,
+    Layout,
+    Moved,
+    Plan,
+    Region,
+    Step,
+    Tensor,
+    Terms,
+    Write,
+)
+from plugbench.families.base import Family
 
 HIDDEN, EXPERTS, EXPERTS_A_TOKEN = 4096, 8, 2
 

@@ -9,17 +9,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.dtypes import BF16, FP16, FP32, INT32, DType
+from plugbench.core.finding import Kind
+from plugbench.core.job import Prediction
+from plugbench.core.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Terms, Write
 from plugbench.device.base import Device, Enqueue
 from plugbench.device.memory import Memory
-from plugbench.dtypes import BF16, FP16, FP32, INT32, DType
 from plugbench.families import copies
-from plugbench.families.base import Family, Prediction
+from plugbench.families.base import Family
 from plugbench.families.state_layout import SLOT_SHAPES, Paging
-from plugbench.hosts.base import Instance
-from plugbench.hosts.pytorch import TorchInstance
-from plugbench.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Terms, Write
-from plugbench.result import Kind
+from plugbench.hosts.base import Host
+from plugbench.hosts.pytorch import TorchHost
 
 _KINDS = ("state", "conv")
 _ONE, _BEAMS, _BAD_SLOT = "mamba-64x1", "mamba-4x1-beams4", "mamba-4x2-badslot"
@@ -172,7 +173,7 @@ def predict(variant: str, plan: Plan) -> Prediction:
     )
 
 
-def _by_index(host: TorchInstance) -> Enqueue:
+def _by_index(host: TorchHost) -> Enqueue:
     assert isinstance(host.plan, PagedPlan)
     paging, tensors = host.plan.paging, host.tensors
     storing, loading = (
@@ -189,8 +190,8 @@ def _by_index(host: TorchInstance) -> Enqueue:
     return work
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance | None:
-    return TorchInstance(_by_index, plan, device, memory) if case.variant == "torch" else None
+def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host | None:
+    return TorchHost(_by_index, plan, device, memory) if case.variant == "torch" else None
 
 
 def _offers(case: Case) -> bool:

@@ -7,17 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.dtypes import BF16, FP16, FP32, DType
+from plugbench.core.finding import Kind
+from plugbench.core.job import Prediction
+from plugbench.core.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Write
 from plugbench.device.base import Device, Enqueue
 from plugbench.device.memory import Memory
-from plugbench.dtypes import BF16, FP16, FP32, DType
 from plugbench.families import attention, copies
 from plugbench.families.attention import GROUP, HEAD_SIZE, IMAGE_TOKENS, KV_HEADS
-from plugbench.families.base import Family, Prediction
-from plugbench.hosts.base import Instance
-from plugbench.hosts.pytorch import TorchInstance
-from plugbench.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Write
-from plugbench.result import Kind
+from plugbench.families.base import Family
+from plugbench.hosts.base import Host
+from plugbench.hosts.pytorch import TorchHost
 
 _ATTEND = "attend-"
 _IMAGES = tuple(IMAGE_TOKENS * count for count in (1, 2, 4))
@@ -107,11 +108,11 @@ def predict(variant: str, plan: Plan) -> Prediction:
         bytes_correct=plan.bytes_written() - wrong,
         lucky_bytes=lucky,
         overrun_bytes=past_end,
-        reads_past_end=past_end > 0,
+        reads_outside=past_end > 0,
     )
 
 
-def _contiguous(host: TorchInstance) -> Enqueue:
+def _contiguous(host: TorchHost) -> Enqueue:
     """What `.contiguous()` runs, into the harness's outputs."""
     pairs = [(host.tensors[f"{name}_out"], host.tensors[name]) for name in "qkv"]
 
@@ -122,15 +123,15 @@ def _contiguous(host: TorchInstance) -> Enqueue:
     return work
 
 
-def _attend_on_views(host: TorchInstance) -> Enqueue:
+def _attend_on_views(host: TorchHost) -> Enqueue:
     return lambda: attention.attend(host, *(host.tensors[name] for name in "qkv"))
 
 
-def _attend_after_torch(host: TorchInstance) -> Enqueue:
+def _attend_after_torch(host: TorchHost) -> Enqueue:
     return lambda: attention.attend(host, *(host.tensors[name].contiguous() for name in "qkv"))
 
 
-def _attend_after_tuned(host: TorchInstance) -> Enqueue:
+def _attend_after_tuned(host: TorchHost) -> Enqueue:
     views = [host.tensors[name] for name in "qkv"]
     packed = [view.new_empty(view.shape) for view in views]
     packing = _packing(tuple(map(host.plan.tensor, "qkv")))
@@ -150,10 +151,10 @@ _ATTENDING = {
 }
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Instance | None:
+def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host | None:
     if case.shape.startswith(_ATTEND):
-        return TorchInstance(_ATTENDING[case.variant], plan, device, memory, allocates=True)
-    return TorchInstance(_contiguous, plan, device, memory) if case.variant == "torch" else None
+        return TorchHost(_ATTENDING[case.variant], plan, device, memory, allocates=True)
+    return TorchHost(_contiguous, plan, device, memory) if case.variant == "torch" else None
 
 
 def _offers(case: Case) -> bool:

@@ -7,14 +7,26 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from plugbench import dtypes, formats
-from plugbench.case import Case
-from plugbench.dtypes import FP16, INT64, DType
-from plugbench.errors import CannotRun
+from plugbench.core import dtypes, formats
+from plugbench.core.case import Case
+from plugbench.core.dtypes import FP16, INT64, DType
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Kind
+from plugbench.core.job import Prediction
+from plugbench.core.plan import (
+    Layout,
+    Moved,
+    Plan,
+    Profile,
+    Region,
+    Step,
+    Tensor,
+    Terms,
+    Write,
+    Zeros,
+)
 from plugbench.families import baseline, copies
-from plugbench.families.base import Family, Prediction
-from plugbench.plan import Layout, Moved, Plan, Profile, Region, Step, Tensor, Terms, Write, Zeros
-from plugbench.result import Kind
+from plugbench.families.base import Family
 
 NEW_IDS = 5
 
@@ -53,14 +65,14 @@ _PROFILES = (
 )
 
 
-class Shape(NamedTuple):
+class HiddenShape(NamedTuple):
     """Written BxSxH, or packed TxH. With `-idsN`, a row has N ids."""
 
     hidden: tuple[int, ...]
     ids_per_row: int
 
     @classmethod
-    def parse(cls, text: str) -> "Shape":
+    def parse(cls, text: str) -> "HiddenShape":
         dims_text, _, ids_text = text.partition("-ids")
         dims = tuple(int(dim) for dim in dims_text.split("x"))
         return cls(dims, int(ids_text) if ids_text else dims[-2])
@@ -74,23 +86,23 @@ class Shape(NamedTuple):
         return "x".join(map(str, self.hidden)) + ids
 
 
-def _profiles(shape: Shape) -> tuple[Profile, Profile]:
+def _profiles(shape: HiddenShape) -> tuple[Profile, Profile]:
     """Of the ids and the hidden states. An unusual shape gets an engine of its own."""
     for hidden in _PROFILES:
-        ids = Profile(*(Shape(dims, dims[-2]).ids for dims in hidden))
+        ids = Profile(*(HiddenShape(dims, dims[-2]).ids for dims in hidden))
         if hidden.holds(shape.hidden) and ids.holds(shape.ids):
             return ids, hidden
     # The builder runs the plugin at the usual shape, so that is small, and has an id for each row.
     *batch, rows, width = shape.hidden
     rows = min(rows, shape.ids_per_row, 128)
-    small = Shape((*(min(n, 1) for n in batch), rows, width), rows)
+    small = HiddenShape((*(min(n, 1) for n in batch), rows, width), rows)
     ids = Profile(small.ids, small.ids, shape.ids)
     return ids, Profile(small.hidden, small.hidden, shape.hidden)
 
 
 def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
-    """`shape` is the hidden states', as Shape reads it."""
-    parsed, id_type = Shape.parse(shape), terms.index_type or terms.widest_int
+    """`shape` is the hidden states', as HiddenShape reads it."""
+    parsed, id_type = HiddenShape.parse(shape), terms.index_type or terms.widest_int
     (batch, seq), (ids_profile, profile) = parsed.ids, _profiles(parsed)
 
     ids = Tensor(name="ids", dtype=id_type, shape=(batch, seq), direction="in", profile=ids_profile)
@@ -199,7 +211,7 @@ def _offers(case: Case) -> bool:
     if case.shape == "64x8192x4096":
         return case.host != "engine.weak" and case.variant in ("corrected", "tuned", "int32_size")
     races = (case.variant, case.host) == ("wrong_stream", "engine.weak")
-    return not races and any(p.holds(Shape.parse(case.shape).hidden) for p in _PROFILES)
+    return not races and any(p.holds(HiddenShape.parse(case.shape).hidden) for p in _PROFILES)
 
 
 FAMILY = Family(
@@ -218,7 +230,7 @@ FAMILY = Family(
     },
     grid=(
         *((FP16, shape) for shape in _EVERY_DTYPE + _FP16_ONLY),
-        *((dtype, shape) for dtype in dtypes.ALL if dtype != FP16 for shape in _EVERY_DTYPE),
+        *((dtype, shape) for dtype in dtypes.NATIVE if dtype != FP16 for shape in _EVERY_DTYPE),
     ),
     plan=plan,
     predict=predict,

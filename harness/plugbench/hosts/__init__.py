@@ -1,50 +1,47 @@
-"""Hosts: what calls a variant."""
+"""Hosts: what calls an op. Each is a `Host`, and `create` chooses the one for a job."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-from plugbench import setups
+from plugbench.core import functions
+from plugbench.core.dtypes import INT32, INT64
+from plugbench.core.job import Job
+from plugbench.core.ops import Function, Plugin, Variant
+from plugbench.core.plan import Plan, Terms
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
-from plugbench.dtypes import INT32, INT64
-from plugbench.hosts import plugin
-from plugbench.hosts.base import Instance
-from plugbench.hosts.direct import DirectInstance
-from plugbench.hosts.engine import EngineInstance
-from plugbench.plan import Plan, Terms
-from plugbench.trt import adapter, loading
-
-_Factory = Callable[[str, Plan, Device, Memory], Instance]
+from plugbench.hosts import adapter, engine
+from plugbench.hosts.base import Host
+from plugbench.hosts.callables import CallableHost
+from plugbench.hosts.direct import DirectHost
+from plugbench.hosts.plugin import PluginHost
+from plugbench.trt import creators, fields
 
 
-def _factory(setup: setups.Setup) -> _Factory:
+def create(job: Job, plan: Plan, memory: Memory) -> Host:
+    """Raises CannotRun if the op declines the plan's tensors, and OpError if it fails."""
+    op, setup, device = job.op, job.setup, memory.device
+    if isinstance(op, Variant):
+        if own := op.create and op.create(plan, device, memory):
+            assert isinstance(own, Host)
+            return own
+        if setup.host == "direct":
+            return DirectHost(op.name, plan, device, memory, peer_is_current=setup.peer_is_current)
+        return adapter.AdapterHost(op.name, job, plan, memory)
+    if not isinstance(op, Plugin):
+        return CallableHost(
+            functions.load(op) if isinstance(op, Function) else op, job, plan, device
+        )
+    creator = creators.find(op, device, through_bindings=setup.host == "engine")
+    given = fields.typed(op.fields, creator)
     if setup.host == "engine":
-        return partial(EngineInstance, setup)
-    if setup.host == "plugin":
-        return plugin.of_variant
-    return (
-        partial(DirectInstance, peer_is_current=True) if setup.peer_is_current else DirectInstance
-    )
+        return engine.without_reformats(creator, given, job, plan, device)
+    return PluginHost(creator, given, job, plan, device)
 
 
-HOSTS: dict[str, _Factory] = {
-    name: _factory(setup) for name, setup in setups.ALL.items() if setup.host != "torch"
-}
-"""Each creates the variant of a native name, or raises CannotRun with its refusal. A variant that
-is written in Python is created by its family."""
-
-
-def terms_of(host: str, device: Device) -> Terms:
-    """Raises CannotRun if the host is not to be had here."""
-    setup = setups.of(host)
-    if setup.host in ("direct", "torch"):
+def terms_of(job: Job, device: Device) -> Terms:
+    """What the host asks of the job's plan. Raises CannotRun if it is not to be had here."""
+    setup = job.setup
+    if not isinstance(job.op, Variant) or setup.host not in ("plugin", "engine"):
         return setup.terms
-    if setup.host == "engine":
-        engines = loading.engines(device)
-        engines.require_typing(setup)
-        known = engines.dtypes
-    else:
-        adapter.require_headers(device.native)
-        known = adapter.dtypes_of(device.native)
+    known, _ = adapter.dtypes_and_version(setup, device)
     return replace(setup.terms, widest_int=INT64 if INT64 in known else INT32)

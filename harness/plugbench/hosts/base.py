@@ -1,13 +1,18 @@
-"""A created variant, as verification and the timer see it."""
+"""The one interface of an op that has been created, as verification and the timer see it."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from plugbench.plan import Tensor
-from plugbench.result import Hosting
+from plugbench.core import ranges
+from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.job import Job
+from plugbench.core.plan import Plan, Tensor
+from plugbench.core.result import Hosting
+from plugbench.device.base import Device, Gpu
 
 
-class Instance(ABC):
+class Host(ABC):
     workspace_bytes: int = 0
     is_capturable: bool = True
     """False if `enqueue` is not meant for a graph: it waits for the stream, or captures its own."""
@@ -18,17 +23,22 @@ class Instance(ABC):
 
     @abstractmethod
     def enqueue(self) -> None:
-        """Puts the plan's steps on the device's stream, or raises VariantError."""
-
-    @abstractmethod
-    def take_ignored_failure(self) -> str | None:
-        """The status of a CUDA call that failed, since this was last asked, inside the variant."""
+        """Puts the plan's steps on the device's stream, or raises OpError."""
 
     @abstractmethod
     def close(self) -> None: ...
 
+    def reshape(self, plan: Plan) -> None:
+        """To another plan within the same profile. It must then be bound again."""
+        raise CannotRun("This host keeps the shapes that it was created for.")
+
+    def take_ignored_failure(self) -> str | None:
+        """The status of a CUDA call that failed inside the op since this was last asked. It is
+        known only for native variants, since other code has a CUDA runtime of its own."""
+        return None
+
     def tensors_staged(self) -> tuple[Tensor, ...]:
-        """The tensors that the latest launch gave the variant in buffers other than those bound."""
+        """The tensors that the latest launch gave the op in buffers other than those bound."""
         return ()
 
     def addresses_staged(self) -> Mapping[str, int]:
@@ -36,5 +46,41 @@ class Instance(ABC):
         return {}
 
     def hosting(self) -> Hosting | None:
-        """Of the latest launch, if the variant ran as a plugin."""
+        """Of the latest launch, if a variant ran as a plugin."""
         return None
+
+
+class OneStepHost(Host):
+    """For a plan of one launch, of code that knows nothing of plugbench."""
+
+    def __init__(self, job: Job, plan: Plan, device: Device) -> None:
+        self._device = device
+        self._stream = 0 if job.on_default_stream else device.stream
+        self._take(plan)
+
+    def _take(self, plan: Plan) -> None:
+        (step,) = plan.steps
+        self._inputs = [plan.tensor(name) for name in step.inputs]
+        self._outputs = [plan.tensor(name) for name in step.outputs]
+
+    def reshape(self, plan: Plan) -> None:
+        self._take(plan)
+
+    @abstractmethod
+    def launch(self) -> None:
+        """The call itself. Raises OpError."""
+
+    def enqueue(self) -> None:
+        device = self._device
+        try:
+            # By these ranges a trace knows the op's own work. On cpu they would be timed with it.
+            if isinstance(device, Gpu) or device.is_traced:
+                work = contextlib.nullcontext() if isinstance(device, Gpu) else ranges.host_kernel()
+                with ranges.nvtx_range("launch"), ranges.nvtx_range("enqueue"), work:
+                    self.launch()
+            else:
+                self.launch()
+        except OpError:
+            if not device.is_capturing:
+                device.synchronize()  # raises DeviceLost if a kernel is to blame
+            raise

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Mapping
 from functools import partial
 
+from plugbench.core.errors import DeviceLost, OpError
+from plugbench.core.plan import Plan, Step
 from plugbench.device import abi
 from plugbench.device.base import Device
-from plugbench.device.memory import Memory, SourceName
+from plugbench.device.memory import AllocatorName, Memory
 from plugbench.device.variant import NativeVariant, describe
-from plugbench.errors import DeviceLost, VariantError
-from plugbench.plan import Plan, Step
 
 
 def call_of(plan: Plan, step: Step, stream: int) -> abi.Call:
@@ -29,9 +29,9 @@ def bind(call: abi.Call, step: Step, addresses: Mapping[str, int], workspace: in
             tensors[position].data = addresses[name]
 
 
-def failure(device: Device, status: int, complaint: bytes | None) -> VariantError:
+def failure(device: Device, status: int, complaint: bytes | None) -> OpError:
     why = f": {complaint.decode(errors='replace')}" if complaint else ""
-    return VariantError(f"enqueue returned {device.status_name(status)}{why}")
+    return OpError(f"enqueue returned {device.status_name(status)}{why}")
 
 
 def launch(device: Device, variant: NativeVariant, call: abi.Call) -> None:
@@ -43,13 +43,13 @@ def allocator_over(memory: Memory, *, one_device: bool = False) -> abi.Allocator
     """With `one_device`, what is asked of another is noted, and then lent where it can be used."""
     native, own = memory.device.native, memory.device.ordinal
 
-    def lend(source: SourceName, nbytes: int) -> int | None:
+    def lend(allocator: AllocatorName, nbytes: int) -> int | None:
         current = native.pb_current_device() if one_device else own
         if current != own:
             memory.bytes_on_wrong_device += nbytes
             native.pb_set_device(own)
         try:
-            return memory.lend(nbytes, source)
+            return memory.lend(nbytes, allocator)
         except Exception:  # one that left a C callback would hand the variant a wild pointer
             return None
         finally:

@@ -5,18 +5,18 @@ import ctypes
 import functools
 from collections.abc import Mapping
 
+from plugbench.core.errors import CannotRun
+from plugbench.core.plan import Plan
+from plugbench.core.ranges import nvtx_range
 from plugbench.device import abi
 from plugbench.device.base import Device, Graph
 from plugbench.device.memory import Memory
 from plugbench.device.variant import NativeVariant
-from plugbench.errors import CannotRun
 from plugbench.hosts import calls
-from plugbench.hosts.base import Instance
-from plugbench.plan import Plan
-from plugbench.ranges import nvtx_range
+from plugbench.hosts.base import Host
 
 
-class DirectInstance(Instance):
+class DirectHost(Host):
     def __init__(
         self,
         name: str,

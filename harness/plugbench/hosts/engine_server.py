@@ -7,12 +7,11 @@ there each bucket of sizes has an engine, with a profile that ends at the bucket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from plugbench import formats
+from plugbench.core import formats
+from plugbench.core.plan import Plan, Profile, Step, Tensor
+from plugbench.core.result import Hosting
 from plugbench.device.base import Device
-from plugbench.errors import VariantError
 from plugbench.hosts.requests import Server, is_within_profile
-from plugbench.plan import Plan, Profile, Step, Tensor
-from plugbench.result import Hosting
 from plugbench.trt import adapter, loading
 from plugbench.trt.network import Network, Pin, Port
 
@@ -26,26 +25,27 @@ _INPUT, _OUTPUT = "request", "answer"
 def bucket_of(profile: Profile, shape: tuple[int, ...]) -> Profile:
     """Each bucket ends at a quarter of the next, along the first axis.
 
-    >>> [bucket_of(Profile((1,), (64,), (8192,)), (n,)).most[0] for n in (1, 37, 512, 513, 8192)]
+    >>> [bucket_of(Profile((1,), (64,), (8192,)), (n,)).max[0] for n in (1, 37, 512, 513, 8192)]
     [8, 128, 512, 2048, 8192]
     """
-    most = profile.most[0]
+    most = profile.max[0]
     while most // 4 >= max(shape[0], 8):
         most //= 4
-    usual = min(profile.usual[0], most)
-    return Profile(profile.least, (usual, *profile.usual[1:]), (most, *profile.most[1:]))
+    usual = min(profile.opt[0], most)
+    return Profile(profile.min, (usual, *profile.opt[1:]), (most, *profile.max[1:]))
 
 
 class EngineServer(Server):
     def __init__(self, name: str, plan: Plan, device: Device) -> None:
         self._name, self._device = name, device
         self._engines = loading.engines(device)
-        adapter.require_dtypes(plan, self._engines.dtypes, self._engines.version)
+        self._adapter = loading.engine_adapter(device)
+        adapter.require_dtypes(plan.tensors, self._adapter.dtypes, self._engines.version)
         self._inputs = {step: plan.tensor(step.inputs[0]) for step in plan.steps}
         self._step = plan.steps[0]
         first = self._inputs[self._step]
         assert first.profile
-        whole = self._engine(first, first.profile.most)
+        whole = self._engine(first, first.profile.max)
         self.most_bytes, self._reformats = whole.memory_bytes, list(whole.reformats)
         inside = {step: t for step, t in self._inputs.items() if is_within_profile(t)}
         engines = {step: self._engine(tensor, tensor.shape) for step, tensor in inside.items()}
@@ -58,15 +58,13 @@ class EngineServer(Server):
         profile = tensor.profile if has_sizes else bucket_of(tensor.profile, shape)
         dtype, linear = tensor.dtype, formats.LINEAR
         network = Network(
-            variant=self._name,
+            plugin=self._adapter.recipe(self._name, [Pin(dtype, linear)] * 2),
             inputs=(Port(name=_INPUT, dtype=dtype, format=linear, profile=profile),),
             outputs=(Port(name=_OUTPUT, dtype=dtype, format=linear),),
             typing="pinned",
-            fp16_flag=False,
-            pins=(Pin(dtype, linear),) * 2,
             layers=LAYERS,
         )
-        return self._engines.get(network)
+        return self._engines.loaded(network)
 
     def select(self, step: Step) -> int:
         self._step, context = step, self._contexts[step]
@@ -78,14 +76,13 @@ class EngineServer(Server):
         context.bind(
             {_INPUT: addresses[step.inputs[0]], _OUTPUT: addresses[step.outputs[0]]}, scratch
         )
-        if failure := context.enqueue(self._device.stream):
-            raise VariantError(failure)
+        context.enqueue(self._device.stream)
 
     def hosting(self) -> Hosting:
         sized = "for each shape" if self._engines.sizes_each_shape else "by an engine a bucket"
         return Hosting(
-            interface=self._engines.interface,
-            headers=self._engines.headers,
+            interface=self._adapter.interface,
+            headers=self._adapter.headers,
             given=(),
             summary=f"{LAYERS} layers, sized {sized}",
             reformats=self._reformats,

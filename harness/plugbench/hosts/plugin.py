@@ -1,69 +1,62 @@
-"""The `plugin` host: a driver calls a plugin's own methods, with no builder and no TensorRT."""
+"""The `plugin` host: our driver calls a plugin's own methods, with no builder and no TensorRT."""
 
+import contextlib
+import ctypes
 from collections.abc import Mapping, Sequence
 
-from plugbench.device import abi
+from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.job import Job
+from plugbench.core.plan import Plan, Tensor
 from plugbench.device.base import Device
-from plugbench.device.memory import Memory
-from plugbench.device.variant import NativeVariant
-from plugbench.errors import BuildError
-from plugbench.hosts import calls
-from plugbench.hosts.watched import WatchedInstance, refusal_of
-from plugbench.plan import Plan
-from plugbench.trt import adapter
-
-_CHAR_FIELD = 6
+from plugbench.hosts.base import OneStepHost
+from plugbench.trt.creators import Creator
+from plugbench.trt.driver import Driver
+from plugbench.trt.fields import Field
 
 
-def text_field(name: str, text: str) -> abi.PluginField:
-    encoded = text.encode()
-    return abi.PluginField(name.encode(), encoded, _CHAR_FIELD, len(encoded))
+def refusal_of(tensor: Tensor) -> CannotRun:
+    return CannotRun(f"The plugin does not accept {tensor.type_and_format} for '{tensor.name}'.")
 
 
-class PluginInstance(WatchedInstance):
-    """Any V2 or V3 plugin, from the address of its creator. It is offered the plan's types."""
+class PluginHost(OneStepHost):
+    """Any V2 or V3 plugin. It is offered the plan's types and formats, and no others."""
 
     def __init__(
-        self,
-        creator: int,
-        fields: Sequence[abi.PluginField],
-        plan: Plan,
-        device: Device,
-        memory: Memory,
+        self, creator: Creator, fields: Sequence[Field], job: Job, plan: Plan, device: Device
     ) -> None:
-        super().__init__(plan, device, memory)
-        native = device.native
-        self._headers = adapter.require_headers(native)
-        adapter.require_dtypes(plan, adapter.dtypes_of(native), self._headers)
-        self._call = calls.call_of(plan, self._step, device.stream)
-        array, report = (abi.PluginField * len(fields))(*fields), abi.DriverReport()
-        adapter.take_error(native)
-        self._driver = native.pb_driver_open(creator, array, len(fields), self._call, report)
-        if report.refused_position >= 0:
-            raise refusal_of(self._tensors[report.refused_position])
-        if not self._driver:
-            raise BuildError(f"The plugin cannot be set up: {adapter.take_error(native)}.")
-        self._interface = report.interface_name.decode()
-        self.workspace_bytes = report.workspace_bytes
+        super().__init__(job, plan, device)
+        driver = self._driver = Driver(creator, fields, device.native)
+        self.interface = driver.interface
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(driver.close)
+            self.workspace_bytes = driver.start(self._inputs, self._agreed(), job.lifecycle)
+            on_failure.pop_all()
+
+    def _agreed(self) -> list[Tensor]:
+        """The outputs in the shapes that the plugin declares, which must fit their buffers."""
+        driver, inputs, outputs = self._driver, self._inputs, self._outputs
+        if (count := driver.output_count()) != len(outputs):
+            raise OpError(f"it declares {count} outputs, and the case has {len(outputs)}")
+        for position, tensor in enumerate(inputs + outputs):
+            if not driver.accepts(inputs, outputs, position):
+                raise refusal_of(tensor)
+        declared = driver.with_declared_shapes(inputs, outputs)
+        for own, planned in zip(declared, outputs, strict=True):
+            if own.elements != planned.elements:
+                raise OpError(f"it declares the shape {list(own.shape)} for {planned}")
+        return declared
+
+    def reshape(self, plan: Plan) -> None:
+        super().reshape(plan)
+        self._driver.reshape(self._inputs, self._outputs)
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
-        super().bind(addresses, workspace)
-        calls.bind(self._call, self._step, addresses, workspace)
+        ordered = [addresses[tensor.name] for tensor in self._inputs + self._outputs]
+        self._arguments = (ctypes.c_void_p * len(ordered))(*ordered), workspace, self._stream
 
-    def _launch(self) -> str | None:
-        status = self._device.native.pb_driver_enqueue(self._driver, self._call)
-        return f"enqueue returned {status}" if status else None
+    def launch(self) -> None:
+        self._driver.enqueue(*self._arguments)
 
     def close(self) -> None:
         self._device.synchronize()
-        self._device.native.pb_driver_close(self._driver)
-
-
-def of_variant(name: str, plan: Plan, device: Device, memory: Memory) -> PluginInstance:
-    """Through the C++ adapter."""
-    adapter.require_headers(device.native)
-    is_capturable = NativeVariant(device.native, name).is_capturable
-    creator = device.native.pb_tensorrt_creator()
-    instance = PluginInstance(creator, [text_field("variant", name)], plan, device, memory)
-    instance.is_capturable = is_capturable
-    return instance
+        self._driver.close()

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from plugbench.core.errors import OpError
+from plugbench.core.plan import Plan
+from plugbench.core.ranges import nvtx_range
 from plugbench.device import torch_bridge
 from plugbench.device.base import Device, Enqueue, Gpu
 from plugbench.device.memory import Memory
-from plugbench.errors import VariantError
-from plugbench.hosts.base import Instance
-from plugbench.hosts.direct import DirectInstance
-from plugbench.plan import Plan
-from plugbench.ranges import nvtx_range
+from plugbench.hosts.base import Host
+from plugbench.hosts.direct import DirectHost
 
-Prepare = Callable[["TorchInstance"], Enqueue]
+Prepare = Callable[["TorchHost"], Enqueue]
 """Called once the tensors have memory. What it returns does one launch's work."""
 
 
-class TorchInstance(Instance):
+class TorchHost(Host):
     def __init__(
         self,
         prepare: Prepare,
@@ -33,7 +33,7 @@ class TorchInstance(Instance):
         self.is_capturable = not allocates
         self._prepare, self._device, self._memory = prepare, device, memory
         self._output_bytes = plan.bytes_written()
-        self._natives: list[DirectInstance] = []
+        self._natives: list[DirectHost] = []
         self._work: Enqueue | None = None
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
@@ -46,7 +46,7 @@ class TorchInstance(Instance):
 
     def native(self, name: str, plan: Plan, tensors: Sequence[Any]) -> Enqueue:
         """A native variant as a part of the work, on torch tensors in the order of the plan's."""
-        instance = DirectInstance(name, plan, self._device, self._memory)
+        instance = DirectHost(name, plan, self._device, self._memory)
         self._natives.append(instance)
         starts = (tensor.untyped_storage().data_ptr() for tensor in tensors)
         instance.bind({t.name: start for t, start in zip(plan.tensors, starts, strict=True)}, 0)
@@ -64,10 +64,7 @@ class TorchInstance(Instance):
             except RuntimeError as error:
                 if not self._device.is_capturing:
                     self._device.synchronize()  # raises DeviceLost if a kernel is to blame
-                raise VariantError(str(error).partition("\n")[0]) from error
-
-    def take_ignored_failure(self) -> str | None:
-        return None
+                raise OpError(str(error).partition("\n")[0]) from error
 
     def close(self) -> None:
         self._device.synchronize()

@@ -7,17 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 
+from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.plan import Plan, Step, Tensor
+from plugbench.core.ranges import nvtx_range
+from plugbench.core.result import Hosting
+from plugbench.core.units import format_bytes
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
 from plugbench.device.variant import NativeVariant
-from plugbench.errors import CannotRun, VariantError
 from plugbench.hosts import calls
-from plugbench.hosts.base import Instance
-from plugbench.plan import Plan, Step, Tensor
-from plugbench.ranges import nvtx_range
-from plugbench.result import Hosting
-from plugbench.units import format_bytes
+from plugbench.hosts.base import Host
 
 
 class Policy(ABC):
@@ -44,7 +44,7 @@ class Server(ABC):
 
     @abstractmethod
     def enqueue(self, addresses: Mapping[str, int], scratch: int) -> None:
-        """Raises VariantError."""
+        """Raises OpError."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -65,7 +65,7 @@ class DirectServer(Server):
         self._step = plan.steps[0]
         profile = plan.tensor(self._step.inputs[0]).profile
         assert profile
-        largest = replace(plan, tensors=tuple(replace(t, shape=profile.most) for t in plan.tensors))
+        largest = replace(plan, tensors=tuple(replace(t, shape=profile.max) for t in plan.tensors))
         self.most_bytes = self._workspace_bytes(calls.call_of(largest, self._step, device.stream))
 
     def _workspace_bytes(self, call: abi.Call) -> int:
@@ -86,7 +86,7 @@ class DirectServer(Server):
         self._variant.close()
 
 
-class RequestsInstance(Instance):
+class RequestsHost(Host):
     is_capturable = False  # a graph would keep one request's memory, and leave out the policy
 
     def __init__(self, policy: type[Policy], server: Server, plan: Plan, memory: Memory) -> None:
@@ -106,15 +106,15 @@ class RequestsInstance(Instance):
 
     def _serve(self, step: Step, tensor: Tensor) -> None:
         if tensor.profile and not is_within_profile(tensor):
-            raise VariantError(
-                f"{tensor} is outside the profile, which takes {list(tensor.profile.least)} to "
-                f"{list(tensor.profile.most)}; split the request, or widen the profile"
+            raise OpError(
+                f"{tensor} is outside the profile, which takes {list(tensor.profile.min)} to "
+                f"{list(tensor.profile.max)}; split the request, or widen the profile"
             )
         nbytes = self._server.select(step)
         try:
             scratch = self._policy.acquire(nbytes)
         except MemoryError as error:
-            raise VariantError(
+            raise OpError(
                 f"there is no room for the scratch memory of {tensor}, {format_bytes(nbytes)} or "
                 "more; send a smaller request, or free some memory"
             ) from error

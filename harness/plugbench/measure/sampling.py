@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from plugbench.result import Timing
+from plugbench.core.result import Timing
 
 _FEWEST = 3
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from plugbench.core.ranges import nvtx_range
+from plugbench.core.result import GpuState, Timing
 from plugbench.device.base import Device, Enqueue, Gpu, Graph
 from plugbench.measure import sampling
-from plugbench.ranges import nvtx_range
-from plugbench.result import GpuState, Timing
 
 # A short span moves by up to 1 µs with the count of kernels that the stream has launched, modulo
 # four, and a graph's with where the driver put it. A median would flip between those levels, so a

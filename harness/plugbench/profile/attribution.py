@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from plugbench.core.ranges import DOMAIN, WORKER_MARK
 from plugbench.profile.events import Events, Moment, Range, Work, process_of, uncollected
-from plugbench.ranges import DOMAIN, WORKER_MARK
 
 
 class Placed(NamedTuple):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from plugbench.errors import UsageError
-from plugbench.ranges import HOST_WORK_DOMAIN
-from plugbench.trace import WorkKind
+from plugbench.core.errors import UsageError
+from plugbench.core.ranges import HOST_WORK_DOMAIN
+from plugbench.core.trace import WorkKind
 
 _MARK, _PUSHED_RANGE, _NEW_DOMAIN = 34, 59, 75
 _THREAD_BITS = 24

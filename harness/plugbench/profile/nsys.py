@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from plugbench.errors import UsageError
+from plugbench.core.errors import UsageError
+from plugbench.device import abi
+from plugbench.profile import privacy
 
 HOW_TO_GET = (
     "Install Nsight Systems, or conda-forge's `nsight-compute`, which has a copy; or name one "
@@ -48,17 +50,20 @@ class Nsys:
     def recording(self, command: Sequence[str], folder: Path) -> Iterator[Iterator[str]]:
         """Runs the command in the folder, and gives its lines. Its input ends if we do."""
         last: deque[str] = deque(maxlen=12)
-        with subprocess.Popen(
-            [self.path, "profile", *_OPTIONS, f"--output={_NAME}", *command],
-            cwd=folder,
-            env={**os.environ, "TMPDIR": str(folder), "NVTX_DISABLE": ""},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        ) as process:
+        with (
+            privacy.environment_for_nsys() as environment,
+            subprocess.Popen(
+                [self.path, "profile", *_OPTIONS, f"--output={_NAME}", *command],
+                cwd=folder,
+                env={**environment, "TMPDIR": str(folder), "NVTX_DISABLE": ""},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+            ) as process,
+        ):
             lines = _remembered(process, last)
             try:
                 yield lines
@@ -111,6 +116,15 @@ def _stop(process: "subprocess.Popen[str]") -> None:
         process.wait(timeout=15)
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
         os.killpg(process.pid, signal.SIGKILL)
+
+
+def native_ranges() -> str:
+    if not abi.library("cpu").pb_has_ranges():
+        raise UsageError(
+            "plugbench was built without NVTX's headers, which `profile` needs. Run "
+            "`pip install nvidia-nvtx`, and install plugbench again."
+        )
+    return "built with NVTX"
 
 
 def find(named: str | None = None) -> Nsys:

@@ -1,51 +1,46 @@
 """Runs cases under nsys, and joins their results with what the trace shows."""
 
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from plugbench import provenance
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
+from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError, UsageError
-from plugbench.families import catalog
-from plugbench.pipeline import Settings
+from plugbench.execute.suite import Suite
 from plugbench.profile import attribution, target
 from plugbench.profile.events import Events
 from plugbench.profile.nsys import Nsys
 from plugbench.profile.summary import summarise
-from plugbench.result import Result
-from plugbench.trace import Profiled
+from plugbench.storage import provenance
 
 Progress = Callable[[Sequence[Case], str], Iterable[Case]]
 
 
-def reported_cases(devices: Sequence[DeviceInfo]) -> list[Case]:
+def reported_cases(suite: Suite, devices: Sequence[DeviceInfo]) -> list[Case]:
     """Each family's best-known fault beside its fixes; in an engine too, if one can be built."""
     builds = devices[0].is_gpu and provenance.installed_version(*provenance.TENSORRT_PACKAGES)
-    return [
-        case
-        for family in catalog.offered().values()
-        if family.reported
-        for case in catalog.select(list(family.cases()), family.reported)
-        if builds or not case.host.startswith("engine")
-    ]
+    return [c for c in suite.reported_cases() if builds or not c.host.startswith("engine")]
 
 
 def record(
     nsys: Nsys,
     folder: Path,
+    suite: Suite,
     cases: Sequence[Case],
     devices: Sequence[DeviceInfo],
     settings: Settings,
     progress: Progress = lambda cases, _: cases,
 ) -> list[Result]:
     """Leaves the report in the folder, which must be empty and private."""
-    job = cases, devices, replace(settings, traced=True)
-    own = Path.cwd() if cases and catalog.own_family(cases[0]) else None
-    (folder / target.JOB).write_bytes(pickle.dumps((*job, own)))
+    order = Path.cwd(), dict(os.environ), cases, devices, replace(settings, traced=True)
+    (folder / target.ORDER).write_bytes(pickle.dumps(order))
     said = []
     with nsys.recording([sys.executable, "-m", target.__name__, "."], folder) as lines:
         for _ in (case for device in devices for case in progress(cases, device.label)):
@@ -54,12 +49,14 @@ def record(
                     break
                 said.append(line)
     if not (folder / target.ANSWER).exists():
-        raise HarnessError(f"The run under nsys ended early. It said:\n{''.join(said[:40])}")
-    answer: list[Result] | Exception = pickle.loads((folder / target.ANSWER).read_bytes())
+        log = folder / target.LOG
+        said += log.read_text(errors="replace").splitlines(keepends=True) if log.exists() else []
+        raise HarnessError(f"The run under nsys ended early. It said:\n{''.join(said[-40:])}")
+    answer: target.Answer | Exception = pickle.loads((folder / target.ANSWER).read_bytes())
     if isinstance(answer, Exception):
         raise answer
-    commit = provenance.commit()  # the checkout is found from our folder, not from the target's
-    return [replace(r, environment=replace(r.environment, commit=commit)) for r in answer]
+    results, suite.files_used = answer
+    return results
 
 
 def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[Profiled]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from plugbench import dtypes, formats
+from plugbench.core import dtypes, formats
+from plugbench.core.plan import Plan
+from plugbench.core.result import Result
+from plugbench.core.trace import CopyLength, Launch, Operation, Trace
+from plugbench.core.units import format_bytes
 from plugbench.families import catalog
-from plugbench.plan import Plan
 from plugbench.profile.attribution import CaseLaunches, Placed
 from plugbench.profile.events import TO_HOST
-from plugbench.result import Result
-from plugbench.trace import Launch, Operation, Trace
-from plugbench.units import format_bytes
 
 
 class _Need(NamedTuple):
@@ -23,19 +23,19 @@ def summarise(result: Result, launches: CaseLaunches, nsys: str) -> Trace | None
     """A case that gets no time is read from its verification, and has none here either."""
     outcome = result.outcome
     is_timed = "cold" in outcome.timings
-    # The first of those only warms up; those after the third are changed in some way.
+    # The first launch loads the kernels, and some of the later ones are changed in some way.
     cold = _typical(launches.of("time cold") if is_timed else launches.of("verify")[1:3], is_timed)
     if cold is None:
         return None
     needs = [_Need(outcome.bytes_expected, "output")]
-    if not catalog.own_family(result.case):
+    if result.case.family in catalog.all_families():
         needs = _needs(catalog.plan(result.case), result)
     needed = sum(need.bytes for need in needs)
     share_right = outcome.bytes_correct / max(outcome.bytes_expected, 1)
     has_kernel = any(operation.own and operation.kind == "kernel" for operation in cold.operations)
 
     notes: list[str] = []
-    copy: Literal["short", "exact", "long"]
+    copy: CopyLength
     if has_kernel:
         moved = round(needed * share_right)
         copy = "short" if any(f.kind == "unwritten" for f in outcome.findings) else "exact"

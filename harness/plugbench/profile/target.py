@@ -6,16 +6,20 @@ import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
-from plugbench.case import Case
-from plugbench.checking import project
+from plugbench.checking.repository import suite_at
+from plugbench.core.case import Case
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
 from plugbench.device.discovery import DeviceInfo
-from plugbench.errors import HarnessError, UsageError
-from plugbench.pipeline import Settings
-from plugbench.result import Result
-from plugbench.runner import Runner
+from plugbench.profile import privacy
 
-JOB, ANSWER = "job.pickle", "answer.pickle"
+Answer = tuple[list[Result], set[Path]]
+"""With the files that the suite used."""
+
+ORDER, ANSWER, LOG = "order.pickle", "answer.pickle", "log"
 CASE_DONE = "plugbench has run a case"
 
 
@@ -27,27 +31,31 @@ def _end_with_input() -> None:
 
 
 def _run(
-    cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Settings, own: Path | None
-) -> list[Result]:
-    """`own` is a folder in the repository whose checks the cases are."""
-    if own:
-        os.chdir(own)
-        project.activate(own)
-    results = []
+    cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Settings, progress: TextIO
+) -> Answer:
+    suite, results = suite_at(Path.cwd()), []
     for device in devices:
-        with Runner(device, settings) as runner:
-            for case in cases:
-                results.append(runner.run(case))
-                print(CASE_DONE, flush=True)
-    return results
+        for result in suite.run(cases, device, settings):
+            results.append(result)
+            print(CASE_DONE, file=progress, flush=True)
+    return results, suite.files_used
 
 
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_input, daemon=True).start()
     folder = folder.absolute()
-    answer: list[Result] | Exception
+    started_in, environment, *order = pickle.loads((folder / ORDER).read_bytes())
+    (folder / ORDER).unlink()
+    privacy.restore(environment)
+    os.chdir(started_in)
+    # nsys also records what its command prints, and an op may print anything.
+    progress = os.fdopen(os.dup(1), "w")
+    with (folder / LOG).open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    answer: Answer | Exception
     try:
-        answer = _run(*pickle.loads((folder / JOB).read_bytes()))
+        answer = _run(*order, progress=progress)  # type: ignore[misc]
     except (HarnessError, UsageError) as error:
         answer = error
     (folder / ANSWER).write_bytes(pickle.dumps(answer))

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 
-from plugbench import compare, store
-from plugbench.compare import Flag
+from plugbench.core.result import Result
+from plugbench.core.units import format_seconds
 from plugbench.report import tables
-from plugbench.result import Result
-from plugbench.units import format_seconds
+from plugbench.storage import differences, store
+from plugbench.storage.differences import Flag
 
 _MOST_ROWS_UNASKED = 24
 
@@ -25,23 +25,23 @@ def groups(results: Iterable[Result]) -> list[Devices]:
     for result in results:
         key = result.environment.commit, store.stack_name(result.environment)
         found.setdefault(key, {}).setdefault(name_of(result), []).append(result)
-    return [devices for devices in found.values() if compare.by_case(devices)]
+    return [devices for devices in found.values() if differences.by_case(devices)]
 
 
 def flags_in_json(results: Sequence[Result]) -> list[dict[str, object]]:
     """The keys to add to each result's object: none, unless it was compared."""
     found: dict[int, list[dict[str, object]]] = {}
     for devices in groups(results):
-        cases = compare.by_case(devices)
+        cases = differences.by_case(devices)
         found.update({id(result): [] for ran in cases.values() for result in ran.values()})
-        for flag in compare.flags(devices):
+        for flag in differences.flags(devices):
             found[id(cases[flag.case][flag.device])].append(flag.to_json())
     return [{"flags": found[id(r)]} if id(r) in found else {} for r in results]
 
 
 def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool = False) -> None:
     for devices in groups(results):
-        cases, flags = compare.by_case(devices), compare.flags(devices)
+        cases, flags = differences.by_case(devices), differences.flags(devices)
         out.print(f"Side by side, cold / in a graph: {', '.join(devices)}", style="bold")
         notes: dict[object, list[str]] = {}
         for flag in sorted(flags, key=lambda f: (f.kind != "disagrees", -(f.ratio or 0))):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from plugbench.diagnose.diagnosis import FIXES, ITS_READING, ONE_LINE, Diagnosis
-from plugbench.diagnose.glimpse import Corners
+from plugbench.diagnose.preview import Corners
 from plugbench.diagnose.verdicts import Observation, why_not_run
 from plugbench.report import tables
 from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table
@@ -53,9 +53,9 @@ def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
         yield Paragraph("The `corrected` variant does this. Where this one failed, it gives:")
         yield Bullets([o.sentence() if o.asked else why_not_run(o) for o in diagnosis.fixed])
     surprises = [
-        f"{o.experiment.case.id}: {o.trial.outcome.reason} {why_not_run(o)}"
+        f"{o.experiment.case.id}: {o.evidence.outcome.reason} {why_not_run(o)}"
         for o in diagnosis.observations + diagnosis.fixed
-        if not o.trial.outcome.as_predicted
+        if not o.evidence.outcome.as_predicted
     ]
     if surprises:
         yield Heading("NOT AS PREDICTED")
@@ -72,7 +72,7 @@ def _conclusion(diagnosis: Diagnosis) -> str:
 
 def _setting(diagnosis: Diagnosis) -> str:
     where = f"Run on {tables.describe(diagnosis.environment)}"
-    hosting = diagnosis.observations[0].trial.outcome.hosting
+    hosting = diagnosis.observations[0].evidence.outcome.hosting
     if hosting:
         return f"{where}, as an {hosting.interface} in TensorRT engines."
     return (
@@ -84,7 +84,7 @@ def _setting(diagnosis: Diagnosis) -> str:
 def _symptom(symptom: Observation, source: str) -> Iterator[Block]:
     yield Heading("The symptom" if symptom.is_faulty else "No symptom")
     yield Paragraph(f"{symptom.sentence()} On zeroed memory, as fresh memory is, it prints as:")
-    corners = symptom.trial.corners
+    corners = symptom.evidence.corners
     yield Code([*_printed("in", corners[source]), *_printed("out", corners[symptom.output])])
     if source == "ids":
         yield Paragraph(

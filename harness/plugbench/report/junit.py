@@ -3,26 +3,26 @@
 import re
 from xml.etree import ElementTree
 
-from plugbench.checking.outcomes import CHECKS, Checked
+from plugbench.checking.results import ReportData
+from plugbench.core.finding import CHECKS
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def as_junit(checked: Checked) -> str:
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"plugbench check {checked.op}")
+def as_junit(report: ReportData) -> str:
+    suite = ElementTree.Element("testsuite", name=f"plugbench check {report.op}")
     properties = ElementTree.SubElement(suite, "properties")
-    for name, value in vars(checked.environment).items():
+    for name, value in vars(report.environment).items():
         if value is not None:
             ElementTree.SubElement(properties, "property", name=name, value=str(value))
-    repeats = {id(case): one.repeat for one in checked.failures for case in one.cases}
+    repeats = {id(case): one.repeat for one in report.failures for case in one.cases}
 
     def add(name: str) -> ElementTree.Element:
-        return ElementTree.SubElement(suite, "testcase", classname=checked.op, name=name)
+        return ElementTree.SubElement(suite, "testcase", classname=report.op, name=name)
 
-    several = len({case.variation.point.example for case in checked.cases}) > 1
-    for case in checked.cases:
-        element = add(f"example {case.variation.point.example}: " * several + case.id)
+    several = len({case.swept.point.example for case in report.cases}) > 1
+    for case in report.cases:
+        element = add(f"example {case.swept.point.example}: " * several + case.id)
         if case.outcome.verdict == "skipped":
             ElementTree.SubElement(element, "skipped", message=str(case.outcome.reason))
         elif case.findings:
@@ -32,9 +32,23 @@ def as_junit(checked: Checked) -> str:
             )
             lines = [f"{finding.kind}: {finding.message}" for finding in case.findings]
             failure.text = "\n".join([*lines, f"To repeat it: {repeats[id(case)]}"])
-    for name in dict.fromkeys([*CHECKS, *checked.not_run]):
-        if reasons := checked.why_not_run(name):
+    for name in dict.fromkeys([*CHECKS, *report.not_run]):
+        if reasons := report.why_not_run(name):
             ElementTree.SubElement(add(f"check {name}"), "skipped", message="; ".join(reasons))
+    return _document(suite, report.seconds)
+
+
+def of_error(why: str) -> str:
+    """For a check that ended with no verdict."""
+    suite = ElementTree.Element("testsuite", name="plugbench check")
+    case = ElementTree.SubElement(suite, "testcase", classname="plugbench", name="check")
+    ElementTree.SubElement(case, "error", message=why)
+    return _document(suite, 0)
+
+
+def _document(suite: ElementTree.Element, seconds: float) -> str:
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
     counts = {
         "tests": "testcase",
         "failures": "*/failure",
@@ -45,7 +59,7 @@ def as_junit(checked: Checked) -> str:
         element.attrib.update(
             {name: str(len(suite.findall(path))) for name, path in counts.items()}
         )
-        element.set("time", str(checked.seconds))
+        element.set("time", str(seconds))
     ElementTree.indent(root)
     # With character references, it reads alike in whatever encoding it is saved.
     text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))

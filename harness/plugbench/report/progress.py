@@ -6,17 +6,24 @@ from contextlib import AbstractContextManager, closing, nullcontext
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from plugbench.case import Case
+from plugbench.core.case import Case
+from plugbench.core.job import Settings
+from plugbench.core.result import Result
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.suite import Suite
 from plugbench.report.tables import console
-from plugbench.result import Result
-from plugbench.runner import Runner
 
 _LOG_EVERY_SECONDS = 10
 
 
-def run_with_progress(runner: Runner, cases: Sequence[Case]) -> list[Result]:
-    with closing(tracked(cases, runner.environment.label)) as each:
-        return [runner.run(case) for case in each]
+def run_with_progress(
+    suite: Suite, cases: Sequence[Case], device: DeviceInfo, settings: Settings
+) -> list[Result]:
+    with (
+        closing(tracked(cases, device.label)) as each,
+        closing(suite.run(each, device, settings)) as results,
+    ):
+        return list(results)
 
 
 def tracked(cases: Sequence[Case], device: str) -> Generator[Case, None, None]:

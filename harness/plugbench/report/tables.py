@@ -8,8 +8,8 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from plugbench.result import Environment, Outcome, Result, Timing
-from plugbench.units import format_bytes, format_percent, format_seconds
+from plugbench.core.result import Environment, Outcome, Result, Timing
+from plugbench.core.units import format_bytes, format_percent, format_seconds
 
 _MOST_FINDINGS_UNASKED = 12
 _MEMORY = {"peak": "memory_peak", "mean": "memory_mean", "NVML": "memory_nvml"}
@@ -90,7 +90,7 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
     everything = verbose or len(faulty) <= _MOST_FINDINGS_UNASKED
     for result in faulty:
         outcome = result.outcome
-        if outcome.as_predicted and not everything:
+        if outcome.is_broken or (outcome.as_predicted and not everything):
             continue
         if outcome.as_predicted:
             out.print(result.case.id)
@@ -99,6 +99,11 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
         for finding in outcome.findings:
             label = finding.kind + (f" [{finding.cause}]" if finding.cause else "")
             out.print(f"  {label}: {finding.message}")
+    broken = Counter((r.case.family, r.outcome.reason) for r in results if r.outcome.is_broken)
+    for (family, reason), count in broken.items():
+        out.print(
+            f"{family}: BROKEN, so {count} of its cases did not run. {reason}", style="bold red"
+        )
     if not everything:
         out.print("`plugbench report -v` and `plugbench run -v` spell out the predicted findings.")
 
@@ -111,7 +116,7 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
     for (what, reason), count in reasons.items():
         out.print(f"{what} ({count}): {reason}")
     if any(is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
-        out.print("* Timed without the gate, so launch overhead is included.")
+        out.print("* This time includes the host's launch overhead.")
     if busy := sum(outcome.was_busy for outcome in outcomes):
         warning = f"GPU BUSY ({busy}): another process had work on it, so these times are in doubt."
         out.print(warning, style="bold yellow")
@@ -122,7 +127,9 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
 def summary(results: Sequence[Result]) -> str:
     counts = Counter(result.outcome.verdict for result in results)
     surprises = sum(not result.outcome.as_predicted for result in results)
-    if surprises:
+    if broken := sum(result.outcome.is_broken for result in results):
+        judgement = f"FAILED: {broken} could not run, because a check is broken."
+    elif surprises:
         judgement = f"FAILED: {surprises} not as predicted."
     elif counts["skipped"] == len(results):
         judgement = "FAILED: every case was skipped."
@@ -193,7 +200,7 @@ def _row(result: Result) -> dict[str, str | Text]:
         row.update(given=outcome.hosting.summary, reformats=str(len(outcome.hosting.reformats)))
     notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
     if not outcome.as_predicted:
-        notes.insert(0, "NOT AS PREDICTED")
+        notes.insert(0, "BROKEN" if outcome.is_broken else "NOT AS PREDICTED")
     elif case.role == "faulty" and outcome.verdict == "correct":
         notes.append("(fault hidden)")
     if outcome.was_busy:

@@ -7,9 +7,9 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
+from plugbench.core.trace import Launch, Operation, Profiled, Trace
+from plugbench.core.units import format_bytes, format_seconds
 from plugbench.report import tables
-from plugbench.trace import Launch, Operation, Profiled, Trace
-from plugbench.units import format_bytes, format_seconds
 
 _MOST_OPERATIONS = 16
 _FIGURES = ("moved", "needed", "time", "GB/s", "span", "in a graph", "bytes", "start")

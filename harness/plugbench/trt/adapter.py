@@ -1,12 +1,12 @@
 """The C++ adapter, which is in the native library if TensorRT's headers were found."""
 
 import ctypes
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-from plugbench import dtypes
-from plugbench.dtypes import DType
-from plugbench.errors import CannotRun
-from plugbench.plan import Plan
+from plugbench.core import dtypes
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import CannotRun
+from plugbench.core.plan import Tensor
 
 NAME = "PlugbenchVariant"
 VERSION = "1"
@@ -32,14 +32,17 @@ def require_headers(native: ctypes.CDLL) -> str:
     raise CannotRun(f"plugbench was built without TensorRT's headers. {HOW_TO_GET}")
 
 
+def major_version(native: ctypes.CDLL) -> int:
+    return int(require_headers(native).partition(".")[0])
+
+
 def dtypes_of(native: ctypes.CDLL) -> frozenset[DType]:
-    return frozenset(
-        d for number, d in enumerate(dtypes.ALL) if native.pb_tensorrt_has_dtype(number)
-    )
+    """Those that the adapter takes."""
+    return dtypes.in_tensorrt(major_version(native)).intersection(dtypes.NATIVE)
 
 
-def require_dtypes(plan: Plan, known: Collection[DType], version: str) -> None:
-    for tensor in plan.tensors:
+def require_dtypes(tensors: Iterable[Tensor], known: Collection[DType], version: str) -> None:
+    for tensor in tensors:
         if tensor.dtype not in known:
             raise CannotRun(f"TensorRT {version} has no {tensor.dtype.name}.")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 
 import tensorrt as trt
 
-from plugbench.errors import BuildError, CannotRun
-from plugbench.plan import Tensor
-from plugbench.setups import Setup
-from plugbench.trt import adapter, versions
-from plugbench.trt.building import ABS_LAYER, PLUGIN_LAYER, Builder
+from plugbench.core.errors import BuildError, CannotRun, OpError
+from plugbench.core.plan import Tensor
+from plugbench.core.setups import Setup
+from plugbench.trt import versions
+from plugbench.trt.builder import ABS_LAYER, PLUGIN_LAYER, Builder
 from plugbench.trt.log import Log
 from plugbench.trt.network import Network
 
@@ -42,11 +42,9 @@ class Context:
             if not self._context.set_tensor_address(name, address):
                 raise BuildError(f"TensorRT refuses the address of '{name}': {self._log.take()}")
 
-    def enqueue(self, stream: int) -> str | None:
-        """Returns TensorRT's message if it fails."""
-        if self._context.execute_async_v3(stream):
-            return None
-        return f"TensorRT could not run the engine: {self._log.take()}"
+    def enqueue(self, stream: int) -> None:
+        if not self._context.execute_async_v3(stream):
+            raise OpError(f"TensorRT could not run the engine: {self._log.take()}")
 
     def close(self) -> None:
         del self._context
@@ -72,7 +70,7 @@ class Engine:
         self._log.take()
         context = versions.context_without_memory(self._engine)
         if context is None:
-            raise BuildError(f"TensorRT could not create a context: {self._log.take()}")
+            raise OpError(f"TensorRT could not create a context: {self._log.take()}")
         made = Context(context, self.memory_bytes, self._log)
         made.reshape(inputs)
         return made
@@ -81,20 +79,16 @@ class Engine:
 class Engines:
     """One a process; plugbench.trt.loading makes it."""
 
-    def __init__(self, native: ctypes.CDLL, *, python_plugin: bool = False) -> None:
-        """The Python plugin is also used if there is no C++ one."""
+    def __init__(self, native: ctypes.CDLL) -> None:
         self.version: str = trt.__version__
-        self.headers = None if python_plugin else adapter.headers(native)
-        self.interface = "IPluginV2DynamicExt" if self.headers else "IPluginV3"
         self.sizes_each_shape = versions.has_sizes_for_shapes()
-        self.dtypes = frozenset(versions.TYPES)
-        if self.headers:
-            self.dtypes &= adapter.dtypes_of(native)
         self._log = Log(native)
-        self.builder = Builder(native, self._log, python_plugin=not self.headers)
+        self.builder = Builder(native, self._log)
         self._runtime = trt.Runtime(self._log)
-        self.get = functools.lru_cache(KEPT_ENGINES)(self._make)
+        self.serialized = functools.lru_cache(KEPT_ENGINES)(self.builder.build)
         """The engine of a network, built if it is not at hand. Raises BuildError."""
+        self.loaded = functools.lru_cache(KEPT_ENGINES)(self._build_and_load)
+        """The same, and ready to run."""
 
     def require_typing(self, setup: Setup) -> None:
         if setup.typing == "weak" and not versions.has_weak_typing():
@@ -102,12 +96,12 @@ class Engines:
         if setup.typing == "strong" and not versions.has_strong_typing():
             raise CannotRun(f"TensorRT {self.version} has no strongly typed networks.")
 
-    def _make(self, network: Network) -> Engine:
+    def _build_and_load(self, network: Network) -> Engine:
         return self.load(self.builder.build(network))
 
     def load(self, serialized: bytes) -> Engine:
         self._log.take()
         engine: trt.ICudaEngine | None = self._runtime.deserialize_cuda_engine(serialized)
         if engine is None:
-            raise BuildError(f"TensorRT could not load the engine: {self._log.take()}")
+            raise OpError(f"TensorRT could not load the engine: {self._log.take()}")
         return Engine(engine, self._log)

@@ -4,39 +4,60 @@ import ctypes
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
+from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.device.base import Device, Gpu
-from plugbench.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.trt import adapter
 
 if TYPE_CHECKING:
+    from plugbench.trt.engine_adapter import EngineAdapter
     from plugbench.trt.engines import Engines
 
-HOW_TO_GET = HOW_TO_GET_EXTRA
+_Opened = TypeVar("_Opened")
 
 
 def engines(device: Device) -> "Engines":
     """This process's builder and its engines, or CannotRun."""
+    return _opened(_open_engines, device)
+
+
+def engine_adapter(device: Device) -> "EngineAdapter":
+    """Raises CannotRun."""
+    return _opened(_open_adapter, device)
+
+
+def _opened(open_: Callable[[ctypes.CDLL], _Opened], device: Device) -> _Opened:
     if not isinstance(device, Gpu):
         raise CannotRun("Only a GPU runs a TensorRT engine.")
-    opened = _open_once(device.native)
-    if isinstance(opened, str):
-        raise CannotRun(opened)
-    return opened
+    if isinstance(opened := _once(open_, device.native), CannotRun):
+        raise CannotRun(*opened.args)
+    return cast(_Opened, opened)
 
 
 @functools.cache
-def _open_once(native: ctypes.CDLL) -> "Engines | str":
+def _once(open_: Callable[[ctypes.CDLL], object], native: ctypes.CDLL) -> object:
     """A failure is kept too, since it may take seconds."""
     try:
-        register_adapter(import_bindings(), native)
-        from plugbench.trt.engines import Engines
-
-        return Engines(native)
+        return open_(native)
     except CannotRun as error:
-        return str(error)
+        return error
+
+
+def _open_engines(native: ctypes.CDLL) -> "Engines":
+    import_bindings()
+    from plugbench.trt.engines import Engines
+
+    return Engines(native)
+
+
+def _open_adapter(native: ctypes.CDLL) -> "EngineAdapter":
+    register_adapter(import_bindings(), native)
+    from plugbench.trt.engine_adapter import EngineAdapter
+
+    return EngineAdapter(native)
 
 
 def import_bindings() -> ModuleType:
@@ -44,14 +65,15 @@ def import_bindings() -> ModuleType:
         bindings = importlib.import_module("tensorrt")
     except (ImportError, OSError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "tensorrt":
-            raise CannotRun(f"TensorRT is not installed. {HOW_TO_GET}") from error
+            raise CannotRun(f"TensorRT is not installed. {HOW_TO_GET_EXTRA}") from error
         raise CannotRun(
             f"TensorRT is installed, but does not load: {error}. Install it again, or add the "
             "folder of its libraries to LD_LIBRARY_PATH."
         ) from error
     if not hasattr(getattr(bindings, "IExecutionContext", None), "execute_async_v3"):
         raise CannotRun(
-            f"The `tensorrt` at {bindings.__file__} is not TensorRT 8.5 or later. {HOW_TO_GET}"
+            f"The `tensorrt` at {bindings.__file__} is not TensorRT 8.5 or later. "
+            + HOW_TO_GET_EXTRA
         )
     return bindings
 

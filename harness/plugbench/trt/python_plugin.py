@@ -7,21 +7,22 @@ name, because under NumPy 2 the bindings of 10.3 return a field's first element 
 import ctypes
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tensorrt as trt
 
-from plugbench import dtypes
+from plugbench.core import dtypes
+from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.plan import Tensor
 from plugbench.device import abi
 from plugbench.device.variant import NativeVariant, describe
-from plugbench.errors import CannotRun, VariantError
-from plugbench.plan import Tensor
 from plugbench.trt import versions
 from plugbench.trt.network import Pin
 
 NAME = "PlugbenchPythonVariant"
 VERSION = "1"
 
-_DTYPES = {theirs: ours for ours, theirs in versions.TYPES.items()}
+_DTYPES = {theirs: ours for ours, theirs in versions.TYPES.items() if ours in dtypes.NATIVE}
 
 
 def _tensor(desc: trt.PluginTensorDesc, *, shaped: bool = True) -> Tensor:
@@ -43,7 +44,9 @@ class _Fields:
         self.collection = trt.PluginFieldCollection_(self._vector)
 
 
-class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+class VariantPlugin(
+    trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
+):
     """An exception here reaches TensorRT as a failure, and is printed on standard error."""
 
     def __init__(self, native: ctypes.CDLL, variant_name: str, pins: Sequence[Pin] = ()) -> None:
@@ -60,11 +63,11 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
         self.plugin_name, self.plugin_version, self.plugin_namespace = NAME, VERSION, ""
         self.num_outputs = self._variant.output_count
 
-    def get_capability_interface(self, capability: trt.PluginCapabilityType, /) -> "Plugin":
+    def get_capability_interface(self, capability: trt.PluginCapabilityType, /) -> "VariantPlugin":
         return self
 
-    def clone(self) -> "Plugin":
-        return Plugin(self._native, self._variant_name, self._pins)
+    def clone(self) -> "VariantPlugin":
+        return VariantPlugin(self._native, self._variant_name, self._pins)
 
     def destroy(self) -> None:
         self._variant.close()
@@ -134,7 +137,7 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
     def get_fields_to_serialize(self) -> trt.PluginFieldCollection_:
         return self._fields.collection
 
-    def attach_to_context(self, resource_context: trt.IPluginResourceContext) -> "Plugin":
+    def attach_to_context(self, resource_context: trt.IPluginResourceContext) -> "VariantPlugin":
         return self.clone()
 
     def enqueue(
@@ -152,10 +155,10 @@ class Plugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPl
             for position, address in enumerate(addresses):
                 tensors[position].data = address
         if status := self._native.pb_enqueue_as_plugin(self._variant.handle, call):
-            raise VariantError(f"enqueue returned {self._native.pb_status_name(status).decode()}")
+            raise OpError(f"enqueue returned {self._native.pb_status_name(status).decode()}")
 
 
-class Creator(trt.IPluginCreatorV3One):
+class VariantCreator(trt.IPluginCreatorV3One):
     def __init__(self, native: ctypes.CDLL) -> None:
         trt.IPluginCreatorV3One.__init__(self)
         self._native = native
@@ -165,16 +168,28 @@ class Creator(trt.IPluginCreatorV3One):
 
     def create_plugin(
         self, name: str, field_collection: trt.PluginFieldCollection_, phase: trt.TensorRTPhase
-    ) -> Plugin:
-        return Plugin(self._native, field_collection[0].name if len(field_collection) else "")
+    ) -> VariantPlugin:
+        return VariantPlugin(
+            self._native, field_collection[0].name if len(field_collection) else ""
+        )
+
+
+class Recipe(NamedTuple):
+    native: ctypes.CDLL
+    variant: str
+    pins: tuple[Pin, ...]
+
+    def create(self) -> VariantPlugin:
+        registered(self.native)
+        return VariantPlugin(*self)
 
 
 @functools.cache
-def _only_creator(native: ctypes.CDLL) -> Creator:
-    return Creator(native)
+def _only_creator(native: ctypes.CDLL) -> VariantCreator:
+    return VariantCreator(native)
 
 
-def registered(native: ctypes.CDLL) -> Creator:
+def registered(native: ctypes.CDLL) -> VariantCreator:
     """The creator, which loading an engine looks for in the registry."""
     creator = _only_creator(native)
     is_known = versions.find_creator(NAME, VERSION) is creator

@@ -8,23 +8,13 @@ from typing import Any
 
 import tensorrt as trt
 
-from plugbench import dtypes
-from plugbench.dtypes import DType
-
-_TYPE_NAMES = {
-    dtypes.FP16: "HALF",
-    dtypes.BF16: "BF16",
-    dtypes.FP32: "FLOAT",
-    dtypes.FP8: "FP8",
-    dtypes.INT8: "INT8",
-    dtypes.INT32: "INT32",
-    dtypes.INT64: "INT64",
-}
+from plugbench.core import dtypes
+from plugbench.core.dtypes import DType
 
 TYPES: dict[DType, trt.DataType] = {
-    dtype: getattr(trt.DataType, name)
-    for dtype, name in _TYPE_NAMES.items()
-    if hasattr(trt.DataType, name)
+    dtypes.BY_TENSORRT_NUMBER[int(type_)]: type_
+    for type_ in trt.DataType.__members__.values()
+    if int(type_) in dtypes.BY_TENSORRT_NUMBER
 }
 
 
@@ -52,22 +42,33 @@ def network_flags(*, strong: bool) -> int:
     return 0 if has_strong_typing() else 1 << int(flags.EXPLICIT_BATCH)
 
 
-def allow_16_bits(config: trt.IBuilderConfig, *, bf16: bool) -> None:
-    """In a weakly typed network."""
-    config.set_flag(_loose(trt.BuilderFlag).FP16)
-    if bf16:
-        config.set_flag(_loose(trt.BuilderFlag).BF16)
+def allow_precisions(
+    config: trt.IBuilderConfig, network: trt.INetworkDefinition, precisions: set[DType]
+) -> None:
+    """In a weakly typed network. int8 gets a scale of 1."""
+    for dtype in precisions:
+        config.set_flag(getattr(trt.BuilderFlag, dtype.name.upper()))
+    if dtypes.INT8 in precisions:
+        inputs = map(network.get_input, range(network.num_inputs))
+        for tensor in (*inputs, *map(network.get_output, range(network.num_outputs))):
+            _loose(tensor).dynamic_range = (-127, 127)
+
+
+def add_plugin(network: trt.INetworkDefinition, inputs: list[trt.ITensor], plugin: Any) -> Any:
+    if interface_of(plugin) == "IPluginV3":
+        return network.add_plugin_v3(inputs, [], plugin)
+    return network.add_plugin_v2(inputs, plugin)
 
 
 def mark_output(
-    network: trt.INetworkDefinition, tensor: trt.ITensor, dtype: DType, *, strong: bool
+    network: trt.INetworkDefinition, tensor: trt.ITensor, type_: trt.DataType, *, strong: bool
 ) -> trt.ITensor:
     """Makes it an output of this type, converted if the plugin declares another."""
-    if strong and tensor.dtype != TYPES[dtype]:
-        tensor = network.add_cast(tensor, TYPES[dtype]).get_output(0)
+    if strong and tensor.dtype != type_:
+        tensor = network.add_cast(tensor, type_).get_output(0)
     network.mark_output(tensor)
     if not strong:
-        _loose(tensor).dtype = TYPES[dtype]
+        _loose(tensor).dtype = type_
     return tensor
 
 
@@ -112,13 +113,6 @@ def forbid_reformats(config: trt.IBuilderConfig) -> None:
     """At a network's inputs and outputs, where this version can."""
     if hasattr(trt.BuilderFlag, "DIRECT_IO"):
         config.set_flag(_loose(trt.BuilderFlag).DIRECT_IO)
-
-
-def allow_int8(config: trt.IBuilderConfig, tensors: list[trt.ITensor]) -> None:
-    """In a weakly typed network, with a scale of 1."""
-    config.set_flag(_loose(trt.BuilderFlag).INT8)
-    for tensor in tensors:
-        _loose(tensor).dynamic_range = (-127, 127)
 
 
 def interface_of(plugin: Any) -> str:

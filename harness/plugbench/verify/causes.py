@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench import formats
-from plugbench.device.jobs import Count, Tally
-from plugbench.plan import Moved, Plan, Tensor
-from plugbench.result import Suspect
-from plugbench.units import format_bytes
+from plugbench.core import formats
+from plugbench.core.finding import Suspect
+from plugbench.core.plan import Moved, Plan, Tensor
+from plugbench.core.units import format_bytes
+from plugbench.device.tasks import Count, Tally
 
 _TYPES_OF_SIZE = {1: "int8 or fp8", 2: "fp16 or bf16", 4: "fp32 or int32", 8: "int64"}
 

@@ -1,16 +1,17 @@
-"""Turns what a look saw into findings that a person can act on."""
+"""Turns what a scan saw into findings that a person can act on."""
 
 from collections.abc import Iterator, Mapping
 
-from plugbench.device.jobs import Count
+from plugbench.core.finding import Finding, Kind
+from plugbench.core.plan import Plan, Tensor
+from plugbench.core.units import format_bytes, format_share
 from plugbench.device.memory import GUARD_BYTES, Release
-from plugbench.plan import Plan, Tensor
-from plugbench.result import Finding, Kind
-from plugbench.units import format_bytes, format_share
+from plugbench.device.tasks import Count
 from plugbench.verify import causes
-from plugbench.verify.bench import Look
+from plugbench.verify.buffers import Scan
 from plugbench.verify.causes import Cause
 
+_NO_CAUSE = (None, None)
 _AFTER_RELEASE: dict[Release, tuple[Kind, str]] = {
     "ordered": ("out-of-bounds", "a pointer to it was kept"),
     "under-a-graph": (
@@ -28,7 +29,7 @@ _AFTER_RELEASE: dict[Release, tuple[Kind, str]] = {
 
 def describe(
     plan: Plan,
-    look: Look,
+    scan: Scan,
     ignored_failure: str | None = None,
     misread: Mapping[str, Cause | None] = {},
 ) -> list[Finding]:
@@ -38,22 +39,22 @@ def describe(
             plan,
             name,
             tally,
-            overrun_bytes=look.guards.get((name, "after"), Count()).bytes,
+            overrun_bytes=scan.guards.get((name, "after"), Count()).bytes,
             ignored_failure=ignored_failure,
         )
         or misread.get(name)
-        for name, tally in look.outputs.items()
+        for name, tally in scan.outputs.items()
     }
     return [
-        *_in_outputs(plan, look, inferred),
-        *_in_guards(plan, look, inferred),
-        *_in_kept_bytes(plan, look),
-        *_in_released(look),
+        *_in_outputs(plan, scan, inferred),
+        *_in_guards(plan, scan, inferred),
+        *_in_kept_bytes(plan, scan),
+        *_in_released(scan),
     ]
 
 
 def describe_change(
-    plan: Plan, before: Look, after: Look, kind: Kind, when: str, cause: Cause | None
+    plan: Plan, before: Scan, after: Scan, kind: Kind, when: str, cause: Cause | None
 ) -> list[Finding]:
     """What is wrong in `after` and was not in `before`. Changed outputs are findings of `kind`."""
     found = []
@@ -63,17 +64,13 @@ def describe_change(
             share = format_share(expected - tally.bad.bytes, expected)
             changed = tally.unsteady if tally.unsteady.bytes else tally.bad
             found.append(_finding(kind, tensor, changed, f"{share} right {when}", cause))
-    new = Look(
+    new = Scan(
         outputs={},
         guards={band: count for band, count in after.guards.items() if band not in before.guards},
         modified={name: c for name, c in after.modified.items() if name not in before.modified},
         released={how: c for how, c in after.released.items() if how not in before.released},
     )
     return found + describe(plan, new)
-
-
-def _because(cause: Cause | None) -> str:
-    return f" Likely cause: {cause.explanation}." if cause else ""
 
 
 def _finding(
@@ -83,16 +80,15 @@ def _finding(
     where = f"; first bad index {index}" if index is not None else ""
     return Finding(
         kind=kind,
-        message=f"{tensor}: {what}{where}.{_because(cause)}",
-        cause=cause.suspect if cause else None,
+        symptom=f"{tensor}: {what}{where}.",
         tensor=tensor.name,
         first_index=index,
         bytes_affected=count.bytes,
-    )
+    ).because(*(cause or _NO_CAUSE))
 
 
-def _in_outputs(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
-    for name, tally in look.outputs.items():
+def _in_outputs(plan: Plan, scan: Scan, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
+    for name, tally in scan.outputs.items():
         tensor, expected, cause = plan.tensor(name), plan.bytes_written(name), inferred[name]
         right = f"{format_share(expected - tally.bad.bytes, expected)} right"
         if tally.unwritten.bytes:
@@ -109,9 +105,9 @@ def _in_outputs(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> It
             yield _finding("nondeterministic", tensor, tally.unsteady, what)
 
 
-def _in_guards(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
+def _in_guards(plan: Plan, scan: Scan, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
     labels = {tensor.name: str(tensor) for tensor in plan.tensors}
-    for (name, side), count in look.guards.items():
+    for (name, side), count in scan.guards.items():
         cause = inferred.get(name) if side == "after" else None
         if side == "after":
             where = f"past its end, starting {count.first} B after it"
@@ -119,18 +115,14 @@ def _in_guards(plan: Plan, look: Look, inferred: dict[str, Cause | None]) -> Ite
             where = f"before its start, reaching back {GUARD_BYTES - count.first} B"
         yield Finding(
             kind="out-of-bounds",
-            message=(
-                f"{labels.get(name, name)}: {format_bytes(count.bytes)} written {where}."
-                f"{_because(cause)}"
-            ),
-            cause=cause.suspect if cause else None,
+            symptom=f"{labels.get(name, name)}: {format_bytes(count.bytes)} written {where}.",
             tensor=name,
             bytes_affected=count.bytes,
-        )
+        ).because(*(cause or _NO_CAUSE))
 
 
-def _in_kept_bytes(plan: Plan, look: Look) -> Iterator[Finding]:
-    for name, count in look.modified.items():
+def _in_kept_bytes(plan: Plan, scan: Scan) -> Iterator[Finding]:
+    for name, count in scan.modified.items():
         tensor, size = plan.tensor(name), format_bytes(count.bytes)
         if tensor.direction == "out" and plan.invalid:
             yield _finding("out-of-bounds", tensor, count, f"{size} written, though {plan.invalid}")
@@ -140,18 +132,16 @@ def _in_kept_bytes(plan: Plan, look: Look) -> Iterator[Finding]:
             yield _finding("input-modified", tensor, count, f"{size} changed that should not have")
 
 
-def _in_released(look: Look) -> Iterator[Finding]:
-    for release, count in look.released.items():
+def _in_released(scan: Scan) -> Iterator[Finding]:
+    for release, count in scan.released.items():
         kind, why = _AFTER_RELEASE[release]
-        message = f"{format_bytes(count.bytes)} written to memory that had been given back."
-        yield Finding(
-            kind=kind, message=f"{message} Likely cause: {why}.", bytes_affected=count.bytes
-        )
+        symptom = f"{format_bytes(count.bytes)} written to memory that had been given back."
+        yield Finding(kind=kind, symptom=symptom, explanation=why, bytes_affected=count.bytes)
 
 
 def of_wrong_device(nbytes: int) -> Finding:
-    message = (
+    symptom = (
         f"{format_bytes(nbytes)} were allocated on the device that the caller had current, and the "
         "tensors are on another. Make the tensors' device current before allocating."
     )
-    return Finding(kind="wrong-device", message=message, bytes_affected=nbytes)
+    return Finding(kind="wrong-device", symptom=symptom, bytes_affected=nbytes)

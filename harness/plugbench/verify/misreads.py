@@ -6,8 +6,8 @@ It sees the tensors and the outputs, and never the variant's name or what was pr
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from plugbench.plan import Layout, Moved, Plan, Region, Write
-from plugbench.units import format_bytes
+from plugbench.core.plan import Layout, Moved, Plan, Region, Write
+from plugbench.core.units import format_bytes
 from plugbench.verify.causes import Cause
 
 Holds = Callable[[Write], bool]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from plugbench.device.jobs import Tally
-from plugbench.plan import Layout, Moved, Region, Tensor, Write
+from plugbench.core.plan import Layout, Moved, Region, Tensor, Write
+from plugbench.device.tasks import Tally
 
 CELLS = 64
 
@@ -53,7 +53,7 @@ def _part(write: Write, axis: int | None, start: int, stop: int) -> Write:
 
 
 def cells(tensor: Tensor, scanned: Iterable[tuple[Write, Tally]]) -> str:
-    """A letter a cell, as plugbench.result.Strip describes them."""
+    """A letter a cell, as plugbench.core.result.Strip describes them."""
     size = _cell_bytes(tensor)
     totals = [[0, 0, 0] for _ in range(math.ceil(tensor.nbytes / size))]
     for piece, tally in scanned:

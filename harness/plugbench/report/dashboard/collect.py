@@ -7,29 +7,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plugbench import store
-from plugbench.case import Case
-from plugbench.errors import UsageError
-from plugbench.records import build
-from plugbench.report.dashboard.history import Point
-from plugbench.result import Environment, Result
-from plugbench.trace import Profiled
+import msgspec
+
+from plugbench.core.case import Case
+from plugbench.core.errors import UsageError
+from plugbench.core.result import Environment, Result
+from plugbench.core.trace import Profiled
+from plugbench.report.dashboard.history import HistoryPoint
+from plugbench.storage import paths, store
 
 
 @dataclass
-class Source:
+class MachineResults:
     """One machine with one software stack. The dictionaries go by case id."""
 
     machine: str
     stack: str
     latest: dict[str, Result] = field(default_factory=dict)
     traces: dict[str, Profiled] = field(default_factory=dict)
-    points: dict[str, dict[str, Point]] = field(default_factory=lambda: defaultdict(dict))
+    points: dict[str, dict[str, HistoryPoint]] = field(default_factory=lambda: defaultdict(dict))
     """Within a case, by commit."""
     first_measured: dict[str, str] = field(default_factory=dict)
     """By commit."""
 
-    def add_point(self, name: str, commit: str, point: Point) -> None:
+    def add_point(self, name: str, commit: str, point: HistoryPoint) -> None:
         points, at = self.points[name], point.measured_at
         if commit not in points or points[commit].measured_at < at:
             points[commit] = point
@@ -50,7 +51,7 @@ class _Line(NamedTuple):
     stack: str
     commit: str
     name: str
-    point: Point
+    point: HistoryPoint
     result: Result | None
     """None if a later one is known."""
 
@@ -59,12 +60,12 @@ class _Reader:
     """A file adds nothing until all of it has been read."""
 
     def __init__(self) -> None:
-        self.sources: dict[tuple[str, str], Source] = {}
+        self.sources: dict[tuple[str, str], MachineResults] = {}
         self._environment: tuple[object, str, str] | None = None
 
-    def _source(self, machine: str, stack: str) -> Source:
+    def _source(self, machine: str, stack: str) -> MachineResults:
         if (machine, stack) not in self.sources:
-            self.sources[machine, stack] = Source(machine, stack)
+            self.sources[machine, stack] = MachineResults(machine, stack)
         return self.sources[machine, stack]
 
     def read_results(self, path: Path) -> None:
@@ -77,22 +78,22 @@ class _Reader:
                 source.latest[name] = max(
                     source.latest.get(name, result), result, key=store.recency
                 )
-            if point.has_run:
+            if point.is_news:
                 source.add_point(name, commit, point)
 
     def _line(self, machine: str, data: Any) -> _Line:
         if not self._environment or self._environment[0] != data["environment"]:
-            found = build(Environment, data["environment"])
+            found = msgspec.convert(data["environment"], Environment)
             self._environment = (
                 data["environment"],
                 store.stack_name(found),
                 found.commit or "unknown",
             )
         _, stack, commit = self._environment
-        name, point = build(Case, data).id, Point.from_json(data)
+        name, point = msgspec.convert(data, Case).id, HistoryPoint.from_json(data)
         source = self.sources.get((machine, stack))
         known = source.latest.get(name) if source else None
-        is_older = known and store.recency(known) >= (point.has_run, point.measured_at)
+        is_older = known and store.recency(known) >= (point.is_news, point.measured_at)
         return _Line(stack, commit, name, point, None if is_older else Result.from_json(data))
 
     def read_traces(self, path: Path) -> None:
@@ -102,23 +103,27 @@ class _Reader:
                 self._source(path.parent.name, stack).add_trace(profiled)
 
 
-def collect(folder: Path) -> tuple[list[Source], list[UsageError]]:
+def collect(folder: Path) -> tuple[list[MachineResults], list[UsageError]]:
     """And an error for each file that was left out."""
     reader, problems = _Reader(), []
     # Newest first, so that few results are made into records only to be superseded.
     results = sorted(sorted(folder.glob(f"*/*{store.SUFFIX}")), key=_begun_at, reverse=True)
-    for paths, read in (
+    for files, read in (
         (results, reader.read_results),
         (sorted(folder.glob(f"*/*{store.TRACE_SUFFIX}")), reader.read_traces),
         (sorted((*folder.glob("*.json"), *folder.glob("*/*.json"))), _check_asv_file),
     ):
-        for path in paths:
+        for path in files:
             try:
                 read(path)
             except UsageError as error:
                 problems.append(error)
     for source in reader.sources.values():
-        source.latest = {n: replace(r, machine=source.machine) for n, r in source.latest.items()}
+        for name, result in source.latest.items():
+            # A file from an earlier release may still hold paths.
+            source.latest[name] = replace(
+                paths.result_without_folders(result), machine=source.machine
+            )
     return list(reader.sources.values()), problems
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plugbench.core.result import Result
+from plugbench.core.units import format_bytes, format_percent, format_seconds
 from plugbench.families import catalog
 from plugbench.families.base import Family
-from plugbench.result import Result
-from plugbench.units import format_bytes, format_percent, format_seconds
 
 _FIXES = ("corrected", "tuned")
 

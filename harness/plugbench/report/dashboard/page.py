@@ -9,9 +9,9 @@ import tempfile
 from importlib import metadata, resources
 from pathlib import Path
 
-from plugbench import store
-from plugbench.errors import UsageError
+from plugbench.core.errors import UsageError
 from plugbench.report.dashboard.payload import Json
+from plugbench.storage import store
 
 NAME = "index.html"
 ASV_PAGE = "asv/index.html"

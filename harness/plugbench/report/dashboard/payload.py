@@ -5,18 +5,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from plugbench.core.result import Environment, Outcome, Result
+from plugbench.core.trace import Profiled
 from plugbench.families import catalog
 from plugbench.report import comparison, tables
 from plugbench.report.dashboard import history
-from plugbench.report.dashboard.collect import Source
+from plugbench.report.dashboard.collect import MachineResults
 from plugbench.report.dashboard.headline import headline
-from plugbench.result import Environment, Outcome, Result
-from plugbench.trace import Profiled
 
 Json = dict[str, Any]
 
 
-def of_sources(sources: Sequence[Source], repository: Path) -> list[Json]:
+def of_sources(sources: Sequence[MachineResults], repository: Path) -> list[Json]:
     """The first is the one that the page opens on."""
     results = [result for source in sources for result in source.latest.values()]
     flags = dict(zip(map(id, results), comparison.flags_in_json(results), strict=True))
@@ -31,13 +31,13 @@ def of_sources(sources: Sequence[Source], repository: Path) -> list[Json]:
     ]
 
 
-def _has_to_show(source: Source) -> tuple[bool, bool, int]:
+def _has_to_show(source: MachineResults) -> tuple[bool, bool, int]:
     on_gpu = any(result.environment.gpu_index is not None for result in source.latest.values())
     return on_gpu, bool(source.traces), len(source.points)
 
 
 def _source(
-    source: Source, commits: list[str], order: Mapping[str, int], flags: Mapping[int, Json]
+    source: MachineResults, commits: list[str], order: Mapping[str, int], flags: Mapping[int, Json]
 ) -> Json:
     results = sorted(source.latest.values(), key=lambda r: order.get(r.case.id, len(order)))
     families: dict[str, list[Result]] = {}
@@ -111,7 +111,7 @@ def _case(result: Result) -> Json:
     }
 
 
-def _history(source: Source, result: Result, commits: Sequence[str]) -> Json:
+def _history(source: MachineResults, result: Result, commits: Sequence[str]) -> Json:
     """Its lists of times have an item for each commit, in µs, which are shorter to write."""
     by_commit = source.points.get(result.case.id, {})
     points = [by_commit.get(commit) for commit in commits]

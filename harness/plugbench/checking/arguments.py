@@ -1,0 +1,180 @@
+"""From the arguments of `plugbench.check` to a request. Nothing here loads or runs the op."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from plugbench.checking import combinations, request, sweep
+from plugbench.checking.inputs import Input, InputSpec, spec_of
+from plugbench.checking.request import IDENTITY, HostName, Request
+from plugbench.core import arrays, functions
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.ops import Function, Op, Plugin
+from plugbench.device import abi, discovery
+from plugbench.device.discovery import DeviceInfo
+from plugbench.trt import adapter, libraries
+
+_EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
+
+
+def op_of(op: Any, *, must_exist: bool = True) -> Op:
+    """With its paths made absolute, and its fields' arrays made numpy's."""
+    if isinstance(op, str):
+        return functions.parse(op, "The op", must_exist=must_exist)
+    if isinstance(op, Function) or callable(op):
+        return cast(Op, op)
+    if not isinstance(op, Plugin):
+        raise UsageError(
+            f"The op is a {type(op).__name__}. Give a plugbench.Plugin, a callable "
+            "op(inputs, outputs, stream), or 'file.py:function'."
+        )
+    if op.fields is not None and not isinstance(op.fields, Mapping):
+        raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
+    if op.init and (not op.library or str(op.library).endswith(".py")):
+        raise UsageError(
+            f"init names {op.init}, a function of a shared library. Give that library."
+        )
+    library = libraries.locate(op.library) if op.library and must_exist else op.library
+    fields = {
+        name: arrays.to_numpy(value, f"The field {name!r}") if arrays.is_array(value) else value
+        for name, value in (op.fields or {}).items()
+    }
+    return replace(op, library=library or None, fields=fields)
+
+
+def host_of(op: Op, host: str | None) -> HostName:
+    """Raises CannotRun if this install lacks the one that is asked for."""
+    if not isinstance(op, Plugin):
+        if host not in (None, "callable"):
+            raise UsageError(f"The host {host!r} is for a plugin. A callable needs none.")
+        return "callable"
+    if host not in (None, "plugin", "engine"):
+        raise UsageError(f"Unknown host {host!r}. Use plugin or engine.")
+    has_headers = adapter.headers(abi.library("cpu"))
+    if host == "plugin" and not has_headers:
+        raise CannotRun(f"The plugin host needs TensorRT's headers. {adapter.HOW_TO_GET}")
+    return "plugin" if has_headers and host != "engine" else "engine"
+
+
+def _examples(examples: Any) -> tuple[tuple[InputSpec, ...], ...]:
+    if (
+        isinstance(examples, (str, Input))
+        or arrays.is_array(examples)
+        or not isinstance(examples, Iterable)
+    ):
+        raise UsageError(f"The examples are a {type(examples).__name__}. {_EXAMPLES}")
+    found = []
+    for number, example in enumerate(examples):
+        is_bare = not isinstance(example, (list, tuple))
+        if is_bare and isinstance(examples, tuple):
+            raise UsageError(f"The examples are one tuple of inputs. {_EXAMPLES}")
+        specs = []
+        for position, given in enumerate([example] if is_bare else example):
+            spec = spec_of(given, position)
+            if spec.array is not None and not spec.file:
+                within = f"[{position}]" * (not is_bare) + ".values" * isinstance(given, Input)
+                spec = replace(spec, expression=f"examples[{number}]{within}")
+            specs.append(spec)
+        names = [spec.name for spec in specs]
+        if not names:
+            raise UsageError(f"Example {number} has no inputs. {_EXAMPLES}")
+        if clash := [n for n in names if names.count(n) > 1 or re.fullmatch(r"output\d+", n)]:
+            raise UsageError(f"The name {clash[0]!r} is taken. Give each input one of its own.")
+        found.append(tuple(specs))
+        sweep.require_few(len(found))
+    if not found:
+        raise UsageError(f"There are no examples. {_EXAMPLES}")
+    return tuple(found)
+
+
+def _reference(reference: Any, must_exist: bool) -> Any:
+    if isinstance(reference, str):
+        if reference.strip().lower() == IDENTITY:
+            return IDENTITY
+        if ":" not in reference:
+            raise UsageError(f"Unknown reference {reference!r}. Use identity, or file.py:function.")
+        return functions.parse(reference, "The reference", must_exist=must_exist)
+    if reference is not None and not callable(reference):
+        raise UsageError(
+            f"The reference is a {type(reference).__name__}. Give a function of the inputs, "
+            "'identity', or None."
+        )
+    return reference
+
+
+def _outputs(outputs: Any, examples: Sequence[Sequence[InputSpec]]) -> tuple[InputSpec, ...]:
+    each = [outputs] if isinstance(outputs, (str, Input)) else outputs or ()
+    found = tuple(spec_of(one, position) for position, one in enumerate(each))
+
+    def symbols(specs: Sequence[InputSpec]) -> set[str]:
+        return {t.symbol for spec in specs for own in spec.shapes for t in own if t.symbol}
+
+    for example in examples:
+        if unknown := symbols(found) - symbols(example):
+            raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
+    return found
+
+
+def request_of(
+    op: Any,
+    examples: Any,
+    reference: Any = None,
+    *,
+    rtol: Any = None,
+    atol: Any = None,
+    in_place: Any = None,
+    sizes: Any = None,
+    outputs: Any = None,
+    only: str | None = None,
+    skip: Any = (),
+    host: str | None = None,
+    seed: Any = 0,
+    timeout: Any = Request.timeout_seconds,
+    max_mib: Any = None,
+    must_exist: bool = True,
+) -> Request:
+    specs = _examples(examples)
+    op = op_of(op, must_exist=must_exist)
+    chosen = host_of(op, host)
+    if outputs and (reference is not None or chosen != "callable"):
+        raise UsageError("A reference, or a plugin itself, fixes the outputs. Name none.")
+    if only and chosen == "callable":
+        raise UsageError(
+            "--only is for a plugin. Give a callable's inputs the dtypes that you want."
+        )
+    shortest = min(specs, key=len)
+    return Request(
+        op=op,
+        host=chosen,
+        folder=Path.cwd(),
+        examples=specs,
+        reference=_reference(reference, must_exist),
+        outputs=_outputs(outputs, specs),
+        sizes=request.sizes_of({} if sizes is None else sizes),
+        rtol=request.tolerances("rtol", rtol),
+        atol=request.tolerances("atol", atol),
+        in_place=request.aliases(in_place, [spec.name for spec in shortest]),
+        only=combinations.parse(str(only)) if only else None,
+        skip=request.skipped(skip),
+        seed=request.number("The seed", seed, "0", whole=True),
+        timeout_seconds=min(request.number("The timeout", timeout, "30", least=0.001), 1e6),
+        max_tensor_bytes=None
+        if max_mib is None
+        else request.number("max_mib", max_mib, "64", whole=True, least=1) << 20,
+    )
+
+
+def device_for(asked: Request, choice: Any) -> DeviceInfo:
+    """By default, a plugin runs on GPU 0 if there is one, and a callable where its examples are."""
+    if choice is None:
+        places = {spec.torch_device for example in asked.examples for spec in example}
+        choice = max(places - {None, "cpu"}, default=None)  # type: ignore[type-var]
+        if choice is None and asked.host != "callable":
+            return replace(discovery.gpus_or_cpu()[0][0], peer=None)
+    text = "cpu" if choice is None else str(choice)
+    first, *others = discovery.select("0" if text.strip().lower() in ("cuda", "gpu") else text)
+    if others:
+        raise UsageError("A check runs on one device. Give cpu, or one GPU's number.")
+    return first

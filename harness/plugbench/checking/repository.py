@@ -1,0 +1,183 @@
+"""A user's own repository, whose checks take the place of plugbench's families."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from plugbench.checking import arguments, check_file, runner, shapes, suspects, sweep
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.examiner import Examiner
+from plugbench.checking.sweep import Point
+from plugbench.core import functions
+from plugbench.core.case import Case
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.job import Settings
+from plugbench.core.ops import Function, Plugin, name_of
+from plugbench.core.result import Outcome, Result
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute import judging
+from plugbench.execute.suite import Suite
+from plugbench.families import catalog
+from plugbench.families.suite import Families
+from plugbench.storage import checkout, provenance
+
+
+def suite_at(folder: Path) -> Suite:
+    root = checkout.repository_containing(folder)
+    return Repository(root) if root else Families()
+
+
+class Repository(Suite):
+    def __init__(self, root: Path) -> None:
+        super().__init__()
+        self._checks: dict[str, _CheckFile] = {}
+        for path in checkout.check_files(root):
+            check = _CheckFile(path)
+            if (other := self._checks.setdefault(check.name, check)) is not check:
+                raise UsageError(
+                    f"{other.path.name} and {path.name} in {path.parent} would both be stored as "
+                    f"{check.name}. Rename one of them."
+                )
+            self.code_files.update(check.code_files())
+            self.files_used.update(check.array_files())
+
+    def cases(self) -> list[Case]:
+        return [case for check in self._checks.values() for case in check.points]
+
+    def run(
+        self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
+    ) -> Generator[Result, None, None]:
+        environment = provenance.environment(device, self.code_files)
+        # Each check has a worker of its own: two builds of one library must not meet.
+        for (name, host), group in itertools.groupby(cases, lambda c: (c.family, c.host)):
+            check = self._checks[name]
+            with contextlib.ExitStack() as life:
+                examiner: Examiner | Outcome
+                try:
+                    examiner = check.open(host, device, settings, life, self.files_used)
+                except (CannotRun, UsageError) as error:
+                    examiner = _not_run(error)
+                for case in group:
+                    outcome = (
+                        examiner if isinstance(examiner, Outcome) else check.run(case, examiner)
+                    )
+                    yield Result(case=case, outcome=outcome, environment=environment)
+
+
+def _not_run(error: CannotRun | UsageError) -> Outcome:
+    """What this machine cannot run is passed over. A check that is itself at fault is broken."""
+    outcome = judging.skipped(f"{str(error).rstrip('.')}.")
+    return replace(outcome, as_predicted=isinstance(error, CannotRun))
+
+
+class _CheckFile:
+    """Its cases are those that `check` would time, in the linear format."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, re.sub(r"\W", "_", path.stem)
+        if self.name in catalog.all_families():
+            raise UsageError(f"{path} has the name of one of plugbench's families. Rename it.")
+        given = check_file.arguments(check_file.read(path))
+        self._device = str(given.pop("device", "")).strip().lower()
+        host, self._stated = given.pop("host", None), set(given)
+        try:
+            # The op need not be built yet for its cases to be listed.
+            request = self._request = arguments.request_of(**given, must_exist=False)
+            points = [p for p in sweep.points(request) if p.edge in (None, sweep.PAST_THREADS)]
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+        hosts = (
+            [host]
+            if host
+            else ["plugin", "engine"]
+            if isinstance(request.op, Plugin)
+            else [request.host]
+        )
+        self.points = {self._case(one, point): point for one in hosts for point in points}
+
+    def _case(self, host: str, point: Point) -> Case:
+        def joined(names: Sequence[str]) -> str:
+            return "+".join(names if len(set(names)) > 1 else names[:1])
+
+        return Case(
+            family=self.name,
+            variant=re.sub(r"[^\w.-]", "_", name_of(self._request.op)),
+            host=host,
+            dtype=joined([dtype.name for dtype in point.dtypes]),
+            shape=joined(list(map(shapes.text_of, point.shapes))),
+            role="corrected",
+        )
+
+    def code_files(self) -> Iterator[Path]:
+        for code in (self._request.op, self._request.reference):
+            place = code.place if isinstance(code, Function) else getattr(code, "library", "")
+            if str(place).endswith(".py"):
+                yield Path(str(place))
+
+    def array_files(self) -> Iterator[Path]:
+        yield from (one.file for example in self._request.examples for one in example if one.file)
+        fields = getattr(self._request.op, "fields", None) or {}
+        yield from (value for value in fields.values() if isinstance(value, Path))
+
+    def open(
+        self,
+        host: str,
+        device: DeviceInfo,
+        settings: Settings,
+        life: contextlib.ExitStack,
+        used: set[Path],
+    ) -> Examiner:
+        """As `life` ends, so does the worker, and `used` gains the files that were imported."""
+        if self._device and device.is_gpu == (self._device == "cpu"):
+            raise CannotRun(f"Its file asks for {'cpu' if device.is_gpu else 'a GPU'}.")
+        op = arguments.op_of(self._request.op)
+        chosen = arguments.host_of(op, host)
+        if chosen == "engine" and not device.is_gpu:
+            raise CannotRun("Only a GPU runs a TensorRT engine.")
+        request = replace(self._request, op=op, host=chosen, on_gpu=device.is_gpu)
+        # What the file leaves unsaid is the command's.
+        if "seed" not in self._stated:
+            request = replace(request, seed=settings.seed)
+        if "timeout" not in self._stated:
+            request = replace(request, timeout_seconds=settings.timeout_seconds)
+        examiner = life.enter_context(runner.examiner_for(request, device, settings))
+
+        @life.callback
+        def note_imports() -> None:
+            with contextlib.suppress(CannotRun, Fault, UsageError):
+                used.update(functions.imported_files())
+                used.update(examiner.worker.call(functions.imported_files))
+
+        return examiner
+
+    def run(self, case: Case, examiner: Examiner) -> Outcome:
+        swept = SweepCase(point=self.points[case])
+        try:
+            if reason := sweep.why_left_out(examiner.request, swept.point):
+                raise CannotRun(reason)
+            if case.host != "callable":
+                swept = _as_asked(examiner, swept)
+            (result,) = suspects.explained([examiner.examine(swept, {}, name=case)])
+        except Fault as fault:
+            result = examiner.stopped(swept, fault.finding)
+        except ReferenceFailed as error:
+            return _not_run(CannotRun(error) if swept.point.edge else error)
+        except (CannotRun, UsageError) as error:
+            return _not_run(error)
+        return (
+            replace(result.outcome, reason="It has findings.")
+            if result.findings
+            else result.outcome
+        )
+
+
+def _as_asked(examiner: Examiner, case: SweepCase) -> SweepCase:
+    only = examiner.request.only
+    for combination in examiner.jobs.plugin_info(case.point, only).accepted:
+        if only or combination[: len(case.formats)] == case.formats:
+            return replace(case, forced=combination)
+    raise CannotRun("The plugin does not accept these types in the linear format.")

@@ -1,0 +1,151 @@
+"""The command that repeats one case."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from plugbench.checking import shapes
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.request import Request
+from plugbench.core.ops import Function, Plugin
+
+
+class _Nameless(Exception):
+    """Only the caller's process has it."""
+
+
+def command(request: Request, case: SweepCase, device: str) -> str:
+    options = dict(_options(request, case, device))
+    try:
+        return shlex.join(["plugbench", "check", *_words(request, case, options)])
+    except _Nameless:
+        points = filter(None, (case.after, case.point))  # each may be another example's
+        examples = ", ".join(f"({', '.join(_python_inputs(SweepCase(point=p)))},)" for p in points)
+        named = "".join(f", {name}={value!r}" for name, value in options.items())
+        reference = "reference" if request.reference else "None"
+        return f"plugbench.check(op, [{examples}], {reference}{named})"
+
+
+def _parts(case: SweepCase, position: int) -> tuple[str, str, str]:
+    points = [point for point in (case.after, case.point) if point]
+    point = case.point
+    shape = "/".join(shapes.text_of(one.shapes[position]) for one in points)
+    types = ",".join(dict.fromkeys(one.dtypes[position].name for one in points))
+    return point.inputs[position].name, types, shape
+
+
+def _range(case: SweepCase, position: int) -> list[str]:
+    points = [point for point in (case.after, case.point) if point]
+    ends = [bounds for point in points if (bounds := point.bounds(position))]
+    return [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
+
+
+def _python_inputs(case: SweepCase) -> Iterator[str]:
+    for position, spec in enumerate(case.point.inputs):
+        parts = _parts(case, position)
+        if spec.expression:
+            yield f"plugbench.Input({', '.join(map(repr, parts))}, {spec.expression})"
+        else:
+            yield repr(_text(case, position, None))
+
+
+def _text(case: SweepCase, position: int, folder: Path | None) -> str:
+    spec = case.point.inputs[position]
+    if spec.array is not None and not spec.file:
+        raise _Nameless
+    values = [_path(spec.file, folder)] if spec.file else _range(case, position)
+    return ":".join([*_parts(case, position), *values])
+
+
+def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
+    """Relative if it is below the folder, so that a report holds no more of a path than it must."""
+    whole = Path(path).absolute()
+    text = str(whole.relative_to(folder) if folder and whole.is_relative_to(folder) else whole)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def _options(request: Request, case: SweepCase, device: str) -> Iterator[tuple[str, Any]]:
+    yield "device", device
+    if request.host == "engine":
+        yield "host", "engine"
+    if case.forced:
+        yield "only", ",".join(map(str, case.forced))
+    for name, given in (("rtol", request.rtol), ("atol", request.atol)):
+        if given:
+            yield name, {dtype.name: value for dtype, value in given.items()}
+    if request.in_place:
+        yield "in_place", dict(request.in_place)
+    if request.outputs:
+        sizes = case.point.sizes
+        yield (
+            "outputs",
+            [
+                f"{one.name}:{','.join(dtype.name for dtype in one.dtypes)}:"
+                + shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
+                for one in request.outputs
+            ],
+        )
+    if request.skip:
+        yield "skip", sorted(request.skip)
+    if request.seed:
+        yield "seed", request.seed
+    if request.timeout_seconds != Request.timeout_seconds:
+        yield "timeout", request.timeout_seconds
+    if request.max_tensor_bytes or case.point.nbytes > 1 << 30:
+        yield "max_mib", max(request.max_tensor_bytes or 0, case.point.nbytes + 2**20) >> 20
+
+
+def _function(function: Any, folder: Path) -> str:
+    if isinstance(function, str):
+        return function
+    if isinstance(function, Function):
+        is_file = function.place.endswith(".py")
+        return f"{_path(function.place, folder) if is_file else function.place}:{function.name}"
+    is_plain = inspect.isfunction(function) and function.__module__ != "__main__"
+    if not is_plain or function.__globals__.get(function.__qualname__) is not function:
+        raise _Nameless
+    if not Path(file := function.__code__.co_filename).is_file():
+        raise _Nameless
+    return f"{_path(file, folder)}:{function.__name__}"
+
+
+def _field(value: Any, folder: Path) -> str:
+    if isinstance(value, os.PathLike):
+        return _path(value, folder)
+    values = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(one, (str, int, float)) for one in values):
+        raise _Nameless
+    return ",".join(map(str, values))
+
+
+def _words(request: Request, case: SweepCase, options: dict[str, Any]) -> Iterator[str]:
+    op, folder = request.op, request.folder
+    if isinstance(op, Plugin):
+        if op.library:
+            yield _path(op.library, folder) if "/" in str(op.library) else str(op.library)
+        named = {
+            "plugin": op.name,
+            "plugin-version": op.version,
+            "namespace": op.namespace,
+            "init": op.init,
+        }
+        yield from (word for n, v in named.items() if v is not None for word in (f"--{n}", str(v)))
+        for name, value in (op.fields or {}).items():
+            yield from ("--field", f"{name}={_field(value, folder)}")
+    else:
+        yield _function(op, folder)
+    for position in range(len(case.point.inputs)):
+        yield from ("--input", _text(case, position, folder))
+    if request.reference:
+        yield from ("--reference", _function(request.reference, folder))
+    for name, value in options.items():
+        flag = "--output" if name == "outputs" else f"--{name.replace('_', '-')}"
+        each = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+        yield from (
+            word
+            for one in (each if isinstance(each, list) else [each])
+            for word in (flag, str(one))
+        )

@@ -1,0 +1,252 @@
+"""A whole check: every point in every accepted format, and then each failure shrunk."""
+
+import contextlib
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from plugbench.checking import repro_command, shrinking, suspects, sweep
+from plugbench.checking.cases import CheckResult, SweepCase
+from plugbench.checking.combinations import Combination
+from plugbench.checking.examiner import Examiner
+from plugbench.checking.plugin_info import PluginInfo
+from plugbench.checking.request import Request
+from plugbench.checking.results import Failure, ReportData
+from plugbench.checking.sweep import Point
+from plugbench.core import formats
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.job import Settings
+from plugbench.core.ops import Function, Plugin, name_of
+from plugbench.device import discovery
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.local_worker import LocalWorker
+from plugbench.execute.workers import ProcessWorker
+from plugbench.hosts import loading
+from plugbench.trt.creators import Creator, UnknownCreator
+from plugbench.trt.driver import DYNAMIC_INTERFACES
+
+_LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
+"""After these, the other shapes of the same types and formats are not run."""
+_MOST_SHRUNK = 8
+_LIST_SECONDS = 90
+_HUGE = (sweep.PAST_BYTES, sweep.PAST_ELEMENTS)
+
+
+def run(request: Request, device: DeviceInfo) -> ReportData:
+    """Raises UsageError, or CannotRun if this machine lacks what the op needs."""
+    began, points = time.monotonic(), sweep.points(request)
+    with examiner_for(request, device, Settings()) as examiner:
+        check = _Sweep(examiner)
+        cases = suspects.explained(check.cases(points))
+        if all(case.outcome.verdict == "skipped" for case in cases):
+            reasons = dict.fromkeys(str(case.outcome.reason) for case in cases)
+            raise UsageError(f"No case could run: {'; '.join(list(reasons)[:3])}.")
+        name = str(device.ordinal) if device.is_gpu else "cpu"
+        failures = [
+            check.failure(group, name, n < _MOST_SHRUNK) for n, group in enumerate(_grouped(cases))
+        ]
+    return ReportData(
+        op=name_of(request.op),
+        host=request.host,
+        interface=check.interface,
+        environment=examiner.worker.environment,
+        cases=cases,
+        failures=failures,
+        suspects=suspects.verdicts(cases),
+        not_run=check.not_run,
+        seconds=round(time.monotonic() - began, 3),
+    )
+
+
+@contextlib.contextmanager
+def examiner_for(request: Request, device: DeviceInfo, settings: Settings) -> Iterator[Examiner]:
+    """With the op loaded: in a worker process, if that can find it."""
+    op, load = request.op, partial(loading.load, request.op, request.host)
+    settings = replace(settings, seed=request.seed, timeout_seconds=request.timeout_seconds)
+    if isinstance(op, (Plugin, Function)):
+        steps = loading.slow_steps(op, request.host, on_gpu=device.is_gpu)
+        with ProcessWorker(device, settings, load, steps) as worker:
+            examiner = Examiner(request, worker)  # imports the reference, while the op is imported
+            try:
+                with contextlib.suppress(Fault):  # each case will report it
+                    worker.start()
+            except UnknownCreator:
+                # The caller may have registered it, in this process alone.
+                if isinstance(op, Plugin) and (op.library or "tensorrt" not in sys.modules):
+                    raise
+            else:
+                yield examiner
+                return
+    local = LocalWorker(device, settings, forks="fences" not in request.skip)
+    local.call(load)
+    yield Examiner(request, local)
+
+
+def _grouped(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
+    groups = defaultdict(list)
+    for case in cases:
+        if case.findings:
+            first = case.findings[0]
+            groups[first.kind, first.tensor, bool(case.swept.after)].append(case)
+    return list(groups.values())
+
+
+class _Sweep:
+    def __init__(self, examiner: Examiner) -> None:
+        self.interface: str | None = None
+        self.not_run: dict[str, str] = {}
+        self._examiner, self._request, self._worker = examiner, examiner.request, examiner.worker
+        self._history: dict[Combination, list[CheckResult]] = defaultdict(list)
+        self._first: Point | None = None
+
+    def cases(self, points: Sequence[Point]) -> list[CheckResult]:
+        planned = list(self._planned(points))
+        sweep.require_few(len(planned))
+        swept_cases = [one for one in planned if isinstance(one, SweepCase)]
+        sweep.require_light(
+            self._request, sum(v.point.nbytes for v in swept_cases if not v.point.edge)
+        )
+        cases = [self._examine(one) if isinstance(one, SweepCase) else one for one in planned]
+        cases += [self._examine(swept) for swept in self._reshaped(cases)]
+        for swept, finding in self._examiner.jobs.side_findings:
+            alike = self._history[swept.formats]
+            if alike and not any(case.findings for case in alike):  # a pass does not undo it
+                alike.append(self._examiner.stopped(swept, finding))
+                cases.append(alike[-1])
+        return cases
+
+    def _planned(self, points: Sequence[Point]) -> Iterator[SweepCase | CheckResult]:
+        seen, losses = set(), 0
+        for point in points:
+            plain = SweepCase(point=point)
+            if reason := sweep.why_left_out(self._request, point):
+                yield self._examiner.skipped(plain, reason)
+            elif self._request.host == "callable":
+                yield plain
+            elif losses >= _LOSSES_IN_A_ROW["timeout"]:
+                yield self._examiner.skipped(
+                    plain, "the plugin could not be asked about the shapes before it"
+                )
+            else:
+                try:
+                    info, losses = self._examiner.jobs.plugin_info(point, self._request.only), 0
+                except Fault as fault:
+                    losses += 1
+                    yield self._examiner.stopped(plain, fault.finding)
+                except CannotRun as error:
+                    yield self._examiner.skipped(plain, str(error))
+                else:
+                    if not info.accepted:
+                        yield self._examiner.skipped(
+                            plain, "the plugin accepts no type and format for these inputs"
+                        )
+                    for forced in self._combinations(point, info):
+                        if (key := (point.example, point.shapes, forced)) not in seen:
+                            seen.add(key)
+                            yield replace(plain, forced=forced)
+
+    def _combinations(self, point: Point, info: PluginInfo) -> Sequence[Combination]:
+        self.interface = info.interface
+        if info.left_out and not self._request.only:
+            self.not_run["other combinations"] = info.left_out
+        if point.edge not in _HUGE:
+            return info.accepted
+        return [f for f in info.accepted if all(one.format == formats.LINEAR for one in f)][:1]
+
+    def _examine(self, swept: SweepCase) -> CheckResult:
+        history, point = self._history[swept.formats], swept.point
+        for kind, most in _LOSSES_IN_A_ROW.items():
+            latest = [case.findings[0].kind for case in history[-most:] if case.findings]
+            if latest == [kind] * most:
+                return self._examiner.skipped(
+                    swept, f"the same types and formats had a {kind} {most} times in a row"
+                )
+        if point.edge in _HUGE and any(case.findings for case in history):
+            return self._examiner.skipped(
+                swept, "the same types and formats have failed at a smaller shape"
+            )
+        skip = {}
+        if swept.after or point.edge not in (None, sweep.PAST_THREADS):
+            skip["timing"] = "it is an edge"
+        # Each of these would cost a worker, or a gate's timeout, in every case.
+        kinds = {finding.kind for case in history for finding in case.findings}
+        if "out-of-bounds" in kinds and self._worker.can_restart:
+            skip["fences"] = "the same types and formats went out of bounds already"
+        if "not-capturable" in kinds:
+            skip["graph"] = "the same types and formats have failed it already"
+        if skip.keys() & {"fences", "graph"}:
+            skip["timing"] = "it may have a fault that was not looked for"
+        self._first = self._first or point
+        try:
+            case = self._examiner.examine(swept, skip)
+        except ReferenceFailed as error:
+            if not point.edge:
+                raise
+            return self._examiner.skipped(swept, str(error))
+        history.append(case)
+        return case
+
+    def _reshaped(self, cases: Sequence[CheckResult]) -> list[SweepCase]:
+        """The smallest and the largest shape that passed in each format, one after the other."""
+        alike = defaultdict(list)
+        for case in cases:
+            point = case.swept.point
+            if (
+                case.outcome.verdict == "correct"
+                and point.edge in (None, sweep.ODD)
+                and point.elements
+            ):
+                names = tuple(spec.name for spec in point.inputs)
+                alike[case.swept.formats, names, tuple(map(len, point.shapes))].append(case.swept)
+        pairs = []
+        for swept_cases in alike.values():
+            ordered = sorted(swept_cases, key=lambda swept: swept.point.elements)
+            small, large = ordered[0], ordered[-1]
+            if small.point.shapes != large.point.shapes:
+                pairs += [replace(large, after=small.point), replace(small, after=large.point)]
+        if "reshape" in self._request.skip:
+            self.not_run["reshape"] = "it was skipped on request"
+        elif self.interface not in (None, *DYNAMIC_INTERFACES):
+            self.not_run["reshape"] = f"an {self.interface} is built for one shape"
+        elif not pairs:
+            self.not_run["reshape"] = "it needs two shapes of one rank that pass"
+        return [] if "reshape" in self.not_run else pairs
+
+    def failure(self, cases: Sequence[CheckResult], device: str, may_shrink: bool) -> Failure:
+        smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
+        if may_shrink and "shrinking" not in self._request.skip:
+            smallest, is_shrunk = shrinking.shrink(self._request, self._examiner, smallest)
+        repeat = repro_command.command(self._request, self._with_history(smallest), device)
+        return Failure(cases=cases, smallest=smallest, is_shrunk=is_shrunk, repeat=repeat)
+
+    def _with_history(self, case: CheckResult) -> SweepCase:
+        """An op may keep something from its first call, and then needs that call to fail."""
+        swept, first = case.swept, self._first
+        if earlier := case.findings[0].needs_earlier:
+            first = self._examiner.points.get(earlier, first)
+        is_alike = first and first.inputs == swept.point.inputs
+        is_cheap = case.findings[0].kind != "timeout" and "shrinking" not in self._request.skip
+        if swept.after or not (is_alike and is_cheap and self._worker.can_restart):
+            return swept
+        self._worker.restart()
+        again = self._examiner.examine(swept, {"timing": ""}, explain=False)
+        return swept if again.findings else replace(swept, after=first)
+
+
+def creators_of(plugin: Plugin, host: str) -> list[Creator]:
+    """Loads the library in a worker, which needs no GPU for this."""
+    try:
+        with ProcessWorker(discovery.CPU, Settings()) as worker:
+            found = worker.call(partial(loading.list_creators, plugin, host), _LIST_SECONDS)
+    except Fault as fault:
+        raise UsageError(f"{plugin.library} cannot be loaded. {fault.finding.message}") from fault
+    if not found:
+        raise UsageError(
+            f"{plugin.library} registers no plugin as it is loaded. If it has a function that "
+            "does, name that with --init."
+        )
+    return found

@@ -1,0 +1,101 @@
+"""The files that `plugbench init` writes."""
+
+import json
+import os
+from pathlib import Path
+
+from plugbench.core.errors import UsageError
+from plugbench.storage.checkout import CHECKS_FOLDER, check_files
+
+_BENCHMARKS = '''\
+"""An asv class for each file in checks/."""
+
+from plugbench.asv_glue import benchmark
+
+globals().update(benchmark.classes_of_checks(__file__))
+'''
+
+_CHECK = """\
+# One check. Paths are relative to this file, and its name starts the ids of its cases.
+op = "example.py:double"
+reference = "example.py:reference"
+inputs = ["x:fp16,fp32:RxC"]
+
+# For a TensorRT plugin, drop `op` and `device`, and give:
+# library = "../build/libmine.so"
+# plugin = "Name"
+# fields = { scale = 2 }
+device = "cpu"
+"""
+
+_OP = '''\
+"""An op and its reference, to be replaced with your own."""
+
+
+def double(inputs, outputs, stream):
+    outputs[0][...] = inputs[0] + inputs[0]
+
+
+def reference(x):
+    return 2 * x
+'''
+
+_IGNORED = (".asv/", "__pycache__/", "/profiles/", "/site/", "*.nsys-rep")
+
+
+def _files(folder: Path) -> dict[str, str]:
+    configuration = {
+        "version": 1,
+        "project": folder.name,
+        "repo": _way_to_repository(folder),
+        "branches": ["HEAD"],
+        "environment_type": "existing",
+        "plugins": [".plugbench.asv_glue.plugin"],  # with the dot, asv imports it by name
+        "benchmark_dir": "benchmarks",
+        "results_dir": "results",
+        "env_dir": ".asv/env",
+        "html_dir": ".asv/html",
+    }
+    files = {
+        "asv.conf.json": json.dumps(configuration, indent=4) + "\n",
+        "benchmarks/__init__.py": "",
+        "benchmarks/bench_checks.py": _BENCHMARKS,
+    }
+    if not check_files(folder):
+        files |= {f"{CHECKS_FOLDER}/example.toml": _CHECK, f"{CHECKS_FOLDER}/example.py": _OP}
+    return files
+
+
+def _way_to_repository(folder: Path) -> str:
+    root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
+    return os.path.relpath(root, folder)
+
+
+def write(folder: Path) -> list[str]:
+    """Gives the names of the files that it wrote or added to. It replaces none."""
+    folder = folder.resolve()
+    try:
+        files = _files(folder)
+        there = [name for name in files if os.path.lexists(folder / name)]
+        for name in there:
+            if files[name] and (folder / name).read_bytes() != files[name].encode():
+                raise UsageError(
+                    f"{folder / name} is there already, and differs; nothing was written. Give "
+                    "another folder of your repository, as in `plugbench init bench`."
+                )
+        written = [name for name in files if name not in there]
+        for name in written:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(files[name])
+        return written + [".gitignore"] * _ignore(folder / ".gitignore")
+    except OSError as error:
+        raise UsageError(f"Cannot write in {folder}: {error}. Give another folder.") from error
+
+
+def _ignore(path: Path) -> bool:
+    known = path.read_bytes() if path.exists() else b""
+    missing = [line for line in _IGNORED if line.encode() not in known.splitlines()]
+    if missing:
+        with path.open("a") as file:
+            file.write("\n" * (known[-1:] not in (b"", b"\n")) + "\n".join(missing) + "\n")
+    return bool(missing)

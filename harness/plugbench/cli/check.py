@@ -1,0 +1,186 @@
+"""`plugbench check`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from plugbench import api
+from plugbench.checking import arguments, check_file, inputs, runner
+from plugbench.checking.request import SKIPPABLE
+from plugbench.cli import options, outputs
+from plugbench.core import dtypes
+from plugbench.core.errors import CannotRun, HarnessError, UsageError
+from plugbench.core.ops import Plugin
+from plugbench.report import check_report, document, tables
+from plugbench.report.progress import busy
+from plugbench.trt import fields
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A mistyped option also ends in status 2, so it too withdraws an earlier JUnit file."""
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.UsageError as error:
+            lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
+            if junit := self.make_context(ctx.info_name, args, None, **lenient).params.get("junit"):
+                outputs.withdraw_junit(Path(junit), error.format_message())
+            raise
+
+
+@click.command("check", cls=_Command)
+@click.argument("target", metavar="[LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False)
+@click.option("--plugin", metavar="NAME", help="The creator's; without it, they are listed.")
+@click.option("--plugin-version", "--version", "version", metavar="V", help="If there are several.")
+@click.option("--namespace", metavar="NAME", help="If there are several; --init also gets it.")
+@click.option("--init", metavar="FUNCTION", help="Of the library, to call first.")
+@click.option(
+    "--field", "fields", multiple=True, metavar="NAME=VALUE", help="Numbers, text or a .npy file."
+)
+@click.option("--input", "inputs", multiple=True, metavar="SPEC", help=f"{inputs.FORMS}.")
+@click.option(
+    "--size", "sizes", multiple=True, metavar="NAME=N,...", help="In place of a name's edges."
+)
+@click.option(
+    "--reference", metavar="identity|FILE.py:FUNCTION", help="Gives the expected outputs."
+)
+@click.option(
+    "--output", "outputs", multiple=True, metavar="SPEC", help="Of a callable with no reference."
+)
+@click.option("--rtol", multiple=True, metavar="[DTYPE=]X", help="The relative tolerance.")
+@click.option("--atol", multiple=True, metavar="[DTYPE=]X", help="The absolute tolerance.")
+@click.option(
+    "--in-place", multiple=True, metavar="OUTPUT=INPUT", help="They share memory, as in 0=x."
+)
+@click.option("--only", metavar="FORM,...", help="One combination, as in fp16.chw2,fp32.")
+@click.option("--skip", multiple=True, metavar="NAME", help=f"Any of: {' '.join(SKIPPABLE)}.")
+@click.option("--host", metavar="plugin|engine", help="[default: plugin, if there are headers]")
+@click.option(
+    "--device", metavar="cpu|N", help="[default: GPU 0 for a plugin, if there is one; else cpu]"
+)
+@click.option("--seed", metavar="N", help="Of the inputs. [default: 0]")
+@click.option(
+    "--timeout", metavar="SECONDS", help="After this a case counts as hung. [default: 30]"
+)
+@click.option("--max-mib", metavar="N", help="Of one tensor. [default: 1024, and 32 at an edge]")
+@click.option("--junit", metavar="FILE", help="Also write JUnit XML; - prints that alone.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@click.option("-v", "--verbose", is_flag=True, help="List every case.")
+@options.as_json
+def command(
+    target: str | None,
+    junit: str | None,
+    markdown: bool,
+    verbose: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Find the faults in your own plugin or kernel, and time what passes.
+
+    It runs the code that it is given, and is no sandbox. Exit status: 0 no finding, 1 a finding,
+    2 bad usage or set-up.
+
+    \b
+    Examples:
+      plugbench check libmine.so                  list its plugins and their fields
+      plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference ref.py:fn
+      plugbench check --plugin ScatterND --input x:fp32:64x8 --input at:rows.npy --input y:fp32:4x8
+      plugbench check kernels.py:run --input x:fp16,fp32:BxH --reference identity --device 0
+      plugbench check checks/mine.toml --junit report.xml
+    """
+    file = Path(junit) if junit and junit != "-" else None
+    if file:
+        outputs.claim_junit(file)
+    try:
+        if markdown + as_json + (junit == "-") > 1:
+            raise UsageError(
+                "--json, --markdown and `--junit -` each take all of the output. Give one."
+            )
+        asked = check_file.arguments(_settings(target, given))
+        if isinstance(op := asked["op"], Plugin) and not (op.name and asked["examples"]):
+            _list(op, asked, as_json=as_json, markdown=markdown)
+            return
+        if not asked["examples"]:
+            raise UsageError(f"There is no input. Give one with --input, as {inputs.FORMS}.")
+        with outputs.prints_to_stderr(), busy("Checking"):
+            report = api.check(**asked)
+    except (CannotRun, HarnessError, UsageError) as error:
+        if file:
+            outputs.withdraw_junit(file, str(error))
+        raise
+    if as_json:
+        options.print_json(report.to_json())
+    elif junit == "-":
+        click.echo(report.to_junit(), nl=False)
+    else:
+        _print(check_report.write_up(report, verbose=verbose), markdown)
+    if file:
+        outputs.write_junit(file, report.to_junit())
+    sys.exit(0 if report.ok else 1)
+
+
+def _print(blocks: Any, markdown: bool) -> None:
+    if markdown:
+        click.echo(document.as_markdown(blocks))
+    else:
+        document.print_blocks(tables.console(), blocks)
+
+
+def _pairs(flag: str, texts: Sequence[str], example: str) -> dict[str, str]:
+    for text in texts:
+        if not text.partition("=")[0].strip() or "=" not in text:
+            raise UsageError(f"{flag} {text!r} is malformed. Write it as {example}.")
+    return {text.partition("=")[0].strip(): text.partition("=")[2] for text in texts}
+
+
+def _settings(target: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    """An option takes the place of what a file says; fields and sizes are added to its own."""
+    if target is None and not given["plugin"]:
+        raise UsageError(
+            "There is nothing to check. Give a library, FILE.py:FUNCTION, FILE.toml, or --plugin "
+            "for one of TensorRT's own. `plugbench check --help` has examples."
+        )
+    settings: dict[str, Any] = {}
+    if target and target.lower().endswith(".toml"):
+        settings = check_file.read(Path(target))
+    elif target:
+        is_function = ":" in target and not os.path.exists(target)  # noqa: PTH110
+        settings = {"op" if is_function else "library": target}
+    named = _pairs("--field", given["fields"], "scale=2")
+    paths = {name: Path(text).absolute() for name, text in named.items() if check_file.is_npy(text)}
+    given["fields"] = {**settings.get("fields", {}), **named, **paths}
+    given["sizes"] = {**settings.get("sizes", {}), **_pairs("--size", given["sizes"], "B=1,8")}
+    given["in_place"] = _pairs("--in-place", given["in_place"], "0=x")
+    for name in ("rtol", "atol"):
+        plain = [text for text in given[name] if "=" not in text]
+        each = _pairs(f"--{name}", [text for text in given[name] if "=" in text], "fp16=1e-2")
+        given[name] = {**dict.fromkeys(dtypes.FLOATS, plain[-1]), **each} if plain else each
+    return {**settings, **{k: v for k, v in given.items() if v not in (None, (), {})}}
+
+
+def _list(plugin: Plugin, asked: dict[str, Any], *, as_json: bool, markdown: bool) -> None:
+    located = arguments.op_of(plugin)
+    assert isinstance(located, Plugin)
+    found = runner.creators_of(located, arguments.host_of(located, asked.get("host")))
+    names = list(dict.fromkeys(creator.name for creator in found))
+    if plugin.name in names:
+        raise UsageError(f"There is no input. Give one with --input, as {inputs.FORMS}.")
+    if plugin.name or asked["examples"]:
+        what = f"There is no creator {plugin.name!r}" if plugin.name else "No plugin is named"
+        raise UsageError(f"{what}. Give --plugin, with one of: {', '.join(names)}.")
+    if as_json:
+        options.print_json(
+            [
+                {
+                    **{key: value for key, value in vars(creator).items() if key != "handle"},
+                    "fields": {name: fields.type_name(n) for name, n in creator.fields.items()},
+                }
+                for creator in found
+            ]
+        )
+    else:
+        _print(check_report.creators(found), markdown)

@@ -1,0 +1,74 @@
+"""`plugbench diagnose`."""
+
+import sys
+
+import click
+
+from plugbench.cli import options
+from plugbench.core.errors import UsageError
+from plugbench.core.job import Settings
+from plugbench.diagnose.experiments import OUTPUTS, Question
+from plugbench.diagnose.inquiry import diagnose
+from plugbench.execute.workers import ProcessWorker
+from plugbench.report import diagnosis, document, tables
+from plugbench.report.progress import busy
+
+
+@click.command("diagnose")
+@click.option("--variant", default="as_reported", show_default=True, help="Of update_inputs.")
+@click.option(
+    "--output",
+    type=click.Choice(list(OUTPUTS), case_sensitive=False),
+    default="hidden",
+    show_default=True,
+    help="The output that the verdicts are about.",
+)
+@click.option(
+    "--shape", default="1x128x4096", show_default=True, metavar="S", help="Of the hidden states."
+)
+@click.option("--device", metavar="cpu|N", help="[default: GPU 0, or cpu if there is none]")
+@click.option(
+    "--host",
+    type=click.Choice(["engine", "direct"], case_sensitive=False),
+    help="[default: engine, or direct if TensorRT cannot build one]",
+)
+@options.seed
+@options.max_mib
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
+@options.as_json
+def command(
+    variant: str,
+    output: str,
+    shape: str,
+    device: str | None,
+    host: str | None,
+    seed: int,
+    max_mib: int | None,
+    markdown: bool,
+    as_json: bool,
+) -> None:
+    """Find by experiment whether formats, dimensions, buffer sizing or the copy is at fault.
+
+    \b
+    Examples:
+      plugbench diagnose                          the reported fault
+      plugbench diagnose --markdown > report.md
+      plugbench diagnose --variant tail_unwritten --output ids
+      plugbench diagnose --variant int32_size --shape 64x8192x4096 --json
+    """
+    if markdown and as_json:
+        raise UsageError("--markdown and --json each take all of the output. Give one of them.")
+    question = Question.parse(variant, output, shape)
+    chosen, *others = options.devices(device)
+    if others:
+        raise UsageError("A diagnosis runs on one GPU. Give its number, as in --device 0.")
+    settings = Settings(seed=seed, max_tensor_bytes=max_mib and max_mib << 20)
+    with ProcessWorker(chosen, settings) as worker, busy("Running the experiments"):
+        found = diagnose(question, worker, host)
+    if as_json:
+        options.print_json(found.to_json())
+    elif markdown:
+        click.echo(document.as_markdown(diagnosis.write_up(found)))
+    else:
+        document.print_blocks(tables.console(), diagnosis.write_up(found))
+    sys.exit(0 if found.as_predicted else 1)

@@ -1,0 +1,25 @@
+"""`plugbench init`."""
+
+from pathlib import Path
+
+import click
+
+from plugbench.checking import scaffold
+
+
+@click.command("init")
+@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+def command(folder: Path) -> None:
+    """Write the files with which your checks join `asv run`, `profile` and the dashboard.
+
+    \b
+    Examples:
+      plugbench init && git add . && git commit -m "Add plugbench" && asv run
+      plugbench init bench                        in a folder of its own
+    """
+    written = scaffold.write(folder)
+    click.echo(f"Wrote {', '.join(written)}." if written else "All the files are there already.")
+    click.echo(
+        "Describe each op in a file in checks/, and commit. Then `asv run`, `plugbench profile` "
+        "and `plugbench publish` in that folder work on those."
+    )

@@ -1,0 +1,29 @@
+"""`plugbench list`."""
+
+from pathlib import Path
+
+import click
+
+from plugbench.checking.repository import suite_at
+from plugbench.cli import options
+from plugbench.families import catalog
+from plugbench.report import tables
+
+
+@click.command("list")
+@options.pattern
+@options.dtype
+@options.as_json
+def command(pattern: str, only_dtypes: tuple[str, ...], as_json: bool) -> None:
+    """List the cases.
+
+    \b
+    Examples:
+      plugbench list
+      plugbench list 'tuned|corrected' --dtype bf16 --json
+    """
+    cases = catalog.select(suite_at(Path.cwd()).cases(), pattern, only_dtypes)
+    if as_json:
+        options.print_json([case.to_json() for case in cases])
+    else:
+        tables.print_table(tables.console(), ("id", "role"), ((c.id, c.role) for c in cases))

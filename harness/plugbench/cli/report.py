@@ -1,0 +1,56 @@
+"""`plugbench report`."""
+
+from pathlib import Path
+
+import click
+
+from plugbench.cli import options
+from plugbench.core.errors import UsageError
+from plugbench.families import catalog
+from plugbench.storage import store
+
+
+@click.command("report")
+@options.pattern
+@options.dtype
+@click.option("--machine", default="", metavar="TEXT", help="Only machines with this in the name.")
+@click.option("--commit", default="", metavar="HASH", help="Only results of this commit.")
+@options.results
+@options.verbose
+@options.as_json
+def command(
+    pattern: str,
+    only_dtypes: tuple[str, ...],
+    machine: str,
+    commit: str,
+    folder: Path | None,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Show each case's latest stored result, for every machine.
+
+    \b
+    Examples:
+      plugbench report 'fp32/1x128x4096'
+      plugbench report tuned --machine H100 --json
+    """
+    folder = folder or options.default_results()
+    everything, problems = store.latest(folder, commit.lower())
+    for problem in problems:
+        click.echo(f"plugbench: {problem}", err=True)
+    stored = [result for result in everything if machine.lower() in str(result.machine).lower()]
+    if everything and not stored:
+        names = ", ".join(sorted({str(result.machine) for result in everything}))
+        raise UsageError(f"No machine is named {machine!r}. Use one of: {names}.")
+    if not stored:
+        which = f" of a commit whose hash starts with {commit!r}" if commit else ""
+        which += " that can be read" if problems else ""
+        raise UsageError(
+            f"There are no results{which} in {folder}. `asv run` in a checkout stores some, and "
+            "--results names another folder."
+        )
+    wanted = set(catalog.select([result.case for result in stored], pattern, only_dtypes))
+    order = {case: position for position, case in enumerate(catalog.all_cases())}
+    results = [result for result in stored if result.case in wanted]
+    results.sort(key=lambda result: (result.machine, order.get(result.case, len(order))))
+    options.show(results, verbose=verbose, as_json=as_json, status=2 if problems else 0)

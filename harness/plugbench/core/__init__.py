@@ -1,0 +1,1 @@
+"""The records and small helpers that every other package uses."""

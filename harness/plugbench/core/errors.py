@@ -1,0 +1,42 @@
+"""The exceptions that plugbench raises."""
+
+HOW_TO_GET_EXTRA = (
+    "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
+)
+"""For a message that TensorRT or PyTorch is missing."""
+
+
+class UsageError(ValueError):
+    """Bad input or a missing part of the set-up. The message names the cause and the fix."""
+
+
+class NewerFormat(UsageError):
+    """A file was written by a later release, in a format that this one cannot read."""
+
+
+class HarnessError(RuntimeError):
+    """A fault in plugbench itself, which must never read as a verdict on an op."""
+
+
+class CannotRun(RuntimeError):
+    """The case cannot run here. It is reported as skipped, with this reason."""
+
+
+class OpError(RuntimeError):
+    """The op returned a failure, or raised an exception."""
+
+
+class BuildError(OpError):
+    """No engine could be built around the plugin. It carries TensorRT's own message."""
+
+
+class CaptureError(RuntimeError):
+    """The work could not be captured in a CUDA graph."""
+
+
+class DeviceLost(RuntimeError):
+    """A kernel faulted, and the CUDA context cannot be used again."""
+
+
+class ReferenceFailed(UsageError):
+    """A user's reference raised, or returned no array. That says nothing about the op."""

@@ -1,0 +1,97 @@
+"""Evidence against an op, and the table of the checks that look for it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from plugbench.core.case import Case
+from plugbench.core.records import Integer, Words
+
+Kind = Words[
+    "unwritten",
+    "wrong-values",
+    "out-of-bounds",
+    "input-modified",
+    "stream-order",
+    "not-capturable",
+    "stale-capture",
+    "state-lost",
+    "nondeterministic",
+    "wrong-device",
+    "error",
+    "crash",
+    "timeout",
+]
+Suspect = Words["formats", "dimensions", "buffer-sizing", "cuda-copy"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: Kind
+    symptom: str
+    """What was seen, in sentences. A finding that is read from a file has all of its text here."""
+    cause: Suspect | None = None
+    explanation: str | None = None
+    """The likely cause, as a clause."""
+    tensor: str | None = None
+    first_index: list[Integer] | None = None
+    bytes_affected: Integer | None = None
+    needs_fences: bool = False
+    """Whether only a launch between unmapped pages showed it."""
+    needs_earlier: Case | None = None
+    """A case that must run first, in the same process, for it to show."""
+
+    @property
+    def message(self) -> str:
+        return self.symptom + (f" Likely cause: {self.explanation}." if self.explanation else "")
+
+    def because(self, cause: Suspect | None, explanation: str | None) -> "Finding":
+        """With this cause in place of the one that it had."""
+        return replace(self, cause=cause, explanation=explanation)
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("kind", "message", "cause", "tensor", "first_index", "bytes_affected")
+        return {key: value for key in keys if (value := getattr(self, key)) is not None}
+
+
+class Fault(Exception):
+    """A finding that ends its case, such as a crash."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuspectVerdict:
+    guilty: bool | None
+    """None if it could not be tested."""
+    reason: str | None = None
+
+
+class Check(NamedTuple):
+    shows: str
+    kinds: tuple[Kind, ...] = ()
+
+
+CHECKS = {
+    "runs": Check("it returns success, in time", ("timeout", "crash", "error")),
+    "round-trip": Check("a clone and a serialized copy work alike", ("state-lost",)),
+    "late-inputs": Check("its work is on the stream that it is given", ("stream-order",)),
+    "guards": Check("nothing is written outside outputs and workspace", ("out-of-bounds",)),
+    "fences": Check("nothing is read past either end of a buffer"),
+    "inputs": Check("the inputs stay as they were", ("input-modified",)),
+    "repeats": Check("launches on the same inputs agree", ("nondeterministic",)),
+    "written": Check("every output byte is written", ("unwritten",)),
+    "values": Check("the values are right", ("wrong-values",)),
+    "graph": Check(
+        "it can be captured, and replayed on new inputs", ("not-capturable", "stale-capture")
+    ),
+    "reshape": Check("it takes a larger shape after a smaller one, and the reverse"),
+}
+"""A finding of an earlier check says more, since those of later ones often follow from it."""
+
+
+def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    kinds = [kind for check in CHECKS.values() for kind in check.kinds]
+    return tuple(sorted(findings, key=lambda finding: kinds.index(finding.kind)))

@@ -1,0 +1,112 @@
+"""Finds and imports the callable that `file.py:name` or `module:name` stands for."""
+
+import ast
+import contextlib
+import functools
+import importlib
+import importlib.util
+import itertools
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Function
+
+
+def parse(text: str, what: str, *, must_exist: bool = True) -> Function:
+    place, _, name = text.strip().rpartition(":")
+    if not (place and name):
+        raise UsageError(f"{what} {text!r} names no function. Write it as file.py:function.")
+    if not place.endswith(".py"):
+        return Function(place, name)
+    path = Path(place).expanduser().absolute()
+    if must_exist and not path.is_file():
+        raise UsageError(f"There is no file {path}. {nearby(path, '*.py')}")
+    return Function(str(path), name)
+
+
+def nearby(missing: Path, pattern: str) -> str:
+    names = sorted(path.name for path in missing.parent.glob(pattern))[:12]
+    return f"Its folder has: {', '.join(names)}." if names else "Check the path."
+
+
+def load(function: Function) -> Callable[..., Any]:
+    module = module_at(function.place)
+    found: Any = module
+    for name in function.name.split("."):
+        found = getattr(found, name, None)
+    if not callable(found):
+        own = [
+            name
+            for name, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        raise UsageError(
+            f"{function.place} has no function {function.name!r}. "
+            f"It has: {', '.join(own[:20]) or 'none'}."
+        )
+    return found  # type: ignore[no-any-return]
+
+
+def module_at(place: str) -> ModuleType:
+    try:
+        if not place.endswith(".py"):
+            return importlib.import_module(place)
+        return _run(Path(place), Path(place).stat().st_mtime_ns)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"Cannot import {place}: {type(error).__name__}: {error}") from error
+
+
+@functools.cache
+def _run(path: Path, version: int) -> ModuleType:
+    name = f"plugbench_user_{len(sys.modules)}_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _reach_neighbours(path)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _reach_neighbours(path: Path) -> None:
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+
+
+def import_steps(place: str) -> list[Callable[[], object]]:
+    """Each import statement that the file starts with, and then the file or module itself."""
+    statements: list[ast.stmt] = []
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # the last step meets these too
+        statements = ast.parse(Path(place).read_bytes()).body if place.endswith(".py") else []
+    code = (
+        s for s in statements if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))
+    )
+    imports = itertools.takewhile(lambda s: isinstance(s, (ast.Import, ast.ImportFrom)), code)
+    steps = (functools.partial(_import_for, Path(place), ast.unparse(s)) for s in imports)
+    return [*steps, functools.partial(module_at, place)]
+
+
+def _import_for(path: Path, statement: str) -> None:
+    _reach_neighbours(path)
+    exec(statement, {})
+
+
+def imported_files(*_: object) -> set[Path]:
+    """Of every module in this process."""
+    # Through `vars`, since asking a lazy module for an attribute may import it.
+    modules = [vars(one) for one in list(sys.modules.values()) if isinstance(one, ModuleType)]
+    return {Path(own["__file__"]) for own in modules if isinstance(own.get("__file__"), str)}
+
+
+def describe(error: BaseException) -> str:
+    """With the line of the user's code that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    text = " ".join(str(error).split())[:400]
+    return f"{type(error).__name__}{': ' * bool(text)}{text}{where}"

@@ -1,0 +1,50 @@
+"""What can be run: one of the suite's variants, a user's plugin, or a user's callable."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    """In the native library, as `update_inputs/tuned`."""
+    create: Callable[..., Any] | None = None
+    """From a plan, a device and its memory, makes the Host of a variant that is written in Python.
+    It gives None for a native one."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A TensorRT plugin, V2 or V3, by its creator's name."""
+
+    library: str | os.PathLike[str] | None
+    """A shared library, or a Python file that registers it; None if it is in the registry."""
+    name: str
+    _: KW_ONLY
+    version: str | int | None = None
+    """This and the namespace are needed only to choose among creators of one name."""
+    namespace: str | None = None
+    init: str | None = None
+    """A function of the library to call first, with a logger and the namespace."""
+    fields: Mapping[str, Any] | None = None
+    """Numbers, lists, arrays, text or bytes. Each is given the type that the creator declares."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A callable that any process can find."""
+
+    place: str
+    """A Python file's absolute path, or a module's name."""
+    name: str
+
+
+Op = Variant | Plugin | Function | Callable[..., object]
+
+
+def name_of(op: Op) -> str:
+    if isinstance(op, (Variant, Plugin, Function)):
+        return op.name
+    return getattr(op, "__name__", type(op).__name__)

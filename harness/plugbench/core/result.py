@@ -1,0 +1,237 @@
+"""What came of running a case, and its JSON form."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+
+from plugbench.core.case import Case
+from plugbench.core.finding import Finding
+from plugbench.core.records import Integer, Real, Words, set_fields
+
+Verdict = Words["correct", "faulty", "skipped"]
+
+NVML_SLACK_BYTES = 8 << 20
+"""Each allocation is rounded up to 2 MiB, and graphs take some memory of their own."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    value: Integer | Real
+    unit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """Seconds a launch."""
+
+    median: Real
+    q25: Real
+    q75: Real
+    count: Integer
+    steady: bool
+    """False when the time cap ended the sampling."""
+    gated: bool
+    """False when the host's launch overhead is inside the span."""
+    dropped_throttled: Integer
+    launches_per_sample: Integer
+    samples: tuple[float, ...] = field(default=(), repr=False, compare=False)
+    """Handed to asv; not part of the JSON form."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuState:
+    sm_clock_mhz: Integer | None
+    memory_clock_mhz: Integer | None
+    temperature_c: Integer | None
+    throttle_reasons: list[str] | None
+    """All that were seen during the timing; None if NVML does not report them."""
+    busy: bool | None = None
+    """Whether another process had work on the GPU; None if that was not looked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """Where a result came from. A version is None when the package is not installed."""
+
+    device: str
+    gpu_index: Integer | None
+    peak_gb_per_s: Real | None
+    driver: str | None
+    cuda: str | None
+    tensorrt: str | None
+    torch: str | None
+    python: str
+    plugbench: str
+    commit: str | None
+    slot: Integer | None = None
+    """Which of several workers on the same hardware, as with `--device cpu:2`."""
+    peer: str | None = None
+    """The second device of a case that has two."""
+
+    @property
+    def label(self) -> str:
+        return device_label(self.gpu_index, self.slot)
+
+
+def device_label(gpu_index: int | None, slot: int | None) -> str:
+    """Tells the devices of one run apart.
+
+    >>> device_label(1, None), device_label(None, 1), device_label(0, 1)
+    ('GPU 1', 'cpu 1', 'GPU 0 worker 1')
+    """
+    if gpu_index is None:
+        return "cpu" if slot is None else f"cpu {slot}"
+    return f"GPU {gpu_index}" + ("" if slot is None else f" worker {slot}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strip:
+    """Where the damage lies in one output."""
+
+    tensor: str
+    bytes: Integer
+    cells: str
+    """The storage in equal parts: `.` right, `U` unwritten, `W` wrong, `u` and `w` in part so, and
+    a space where nothing is to be written."""
+    before: Integer
+    after: Integer
+    """Bytes written outside it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Given:
+    """A tensor as a plugin's enqueue was told of it."""
+
+    name: str
+    dtype: str
+    format: str
+    shape: list[Integer]
+    staged: bool
+    """Whether it was in a buffer of the engine's, and not the caller's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hosting:
+    """How a variant ran as a TensorRT plugin."""
+
+    interface: str
+    headers: str | None
+    """The TensorRT version that the C++ adapter was built for; None for the Python one."""
+    given: tuple[Given, ...]
+    summary: str
+    """The types and formats of the largest move, in and out."""
+    reformats: list[str] | None
+    """The layers that the builder added; None if there was no builder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What verification and the timer observed."""
+
+    verdict: Verdict
+    as_predicted: bool
+    reason: str | None = None
+    """Why the case was skipped, was not as predicted, or has no time."""
+    findings: tuple[Finding, ...] = ()
+    bytes_expected: Integer = 0
+    bytes_correct: Integer = 0
+    timings: Mapping[str, Timing] = field(default_factory=dict)
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    gpu_state: GpuState | None = None
+    hosting: Hosting | None = None
+    strips: tuple[Strip, ...] = ()
+    """Of a case with findings, from the launch that got least right."""
+    fenced: bool = False
+    """Whether it was also launched with unmapped pages behind its buffers."""
+
+    # These are not stored.
+    not_run: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The checks that were left out, each with the reason."""
+    is_complete: bool = field(default=True, compare=False)
+    """False if a finding ended the case early."""
+    ignores_inputs: bool = field(default=False, compare=False)
+    """Whether other inputs gave the same result, which only a reference can call wrong."""
+    inspected: Any = field(default=None, compare=False)
+    """What the job's `inspect` gave."""
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it should have run here and could not, as when its op does not load."""
+        return self.verdict == "skipped" and not self.as_predicted
+
+    @property
+    def is_news(self) -> bool:
+        """Whether it takes the place of an earlier result. A case that was passed over does not."""
+        return self.verdict != "skipped" or self.is_broken
+
+    @property
+    def nvml_disagrees(self) -> bool:
+        """Whether the device's used memory grew by other than the allocators say they took."""
+        seen, reserved = self.metric("memory_nvml"), self.metric("memory_reserved")
+        return seen is not None and reserved is not None and abs(seen - reserved) > NVML_SLACK_BYTES
+
+    @property
+    def was_busy(self) -> bool:
+        return bool(self.gpu_state and self.gpu_state.busy)
+
+    def seconds(self, timing: str) -> float | None:
+        return self.timings[timing].median if timing in self.timings else None
+
+    def metric(self, name: str) -> float | None:
+        return self.metrics[name].value if name in self.metrics else None
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    case: Case
+    outcome: Outcome
+    environment: Environment
+    measured_at: str = field(default_factory=_now)
+    """ISO 8601, in UTC."""
+    machine: str | None = None
+    """The folder of results/ that it was read from, if it was."""
+
+    def to_json(self) -> dict[str, Any]:
+        outcome = self.outcome
+        return {
+            **self.case.to_json(),
+            "device": self.environment.device,
+            "verdict": outcome.verdict,
+            "reason": outcome.reason,
+            "as_predicted": outcome.as_predicted,
+            "findings": [finding.to_json() for finding in outcome.findings],
+            "bytes_expected": outcome.bytes_expected,
+            "bytes_correct": outcome.bytes_correct,
+            "cold_seconds": outcome.seconds("cold"),
+            "graph_seconds": outcome.seconds("graph"),
+            "metrics": {name: asdict(metric) for name, metric in outcome.metrics.items()},
+            "timings": {
+                name: {key: value for key, value in vars(timing).items() if key != "samples"}
+                for name, timing in outcome.timings.items()
+            },
+            "gpu_state": set_fields(outcome.gpu_state) if outcome.gpu_state else None,
+            **({"hosting": asdict(outcome.hosting)} if outcome.hosting else {}),
+            **({"strips": [asdict(strip) for strip in outcome.strips]} if outcome.strips else {}),
+            **({"fenced": True} if outcome.fenced else {}),
+            "environment": set_fields(self.environment),
+            "measured_at": self.measured_at,
+            **({"machine": self.machine} if self.machine else {}),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Result":
+        """Passes over unknown keys, since a later release may add some."""
+        outcome = {key: data[key] for key in _STORED if key in data}
+        outcome["findings"] = [{**one, "symptom": one["message"]} for one in data["findings"]]
+        parts = {key: data[key] for key in ("environment", "measured_at")}
+        return msgspec.convert({"case": data, "outcome": outcome, **parts}, cls)
+
+
+_STORED = [one.name for one in fields(Outcome) if one.compare]

@@ -1,0 +1,158 @@
+"""`execute`: the one path of every job, as the parent of its worker sees it."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding
+from plugbench.core.job import Job
+from plugbench.core.result import Outcome, Result
+from plugbench.execute import fences, judging, pipeline
+from plugbench.execute.fences import NotRepeated
+from plugbench.execute.serving import Answer, Work
+from plugbench.execute.workers import Worker
+
+SLOW_CHECKS = ("fences", "repeats", "late-inputs", "graph", "timing")
+"""Without these, a job is launched three times, and its buffers are scanned."""
+
+BUILD_SECONDS = 90
+_SECONDS_PER_GIB = 30
+_MOST_HISTORY_BYTES = 512 << 20
+
+
+def execute(job: Job, worker: Worker) -> Result:
+    """Fences, verification and timing. Whatever the op does, the worker can take the next job."""
+    if not worker.survives_crashes:
+        job = job.without("fences", reason="they need a worker; name the op as file.py:function")
+    try:
+        outcome = _attempt(job, worker)
+    except Fault as fault:
+        outcome = judging.cut_short(job, job.nominal_plan, fault.finding)
+    except CannotRun as error:
+        outcome = judging.skipped(str(error), job.nominal_plan.bytes_written())
+    outcome = replace(outcome, not_run={**outcome.not_run, **job.skip})
+    return Result(case=job.case, outcome=outcome, environment=worker.environment)
+
+
+def _attempt(job: Job, worker: Worker) -> Outcome:
+    strays, not_run = None, {}
+    if "fences" not in job.skip:
+        earlier = _earlier(job, worker)
+        try:
+            risk = partial(_call, job=job, worker=worker, risky=True)
+            strays = fences.stray_accesses(job, risk, on_gpu=worker.device.is_gpu)
+        except NotRepeated as fault:
+            raise _replay(
+                fault.finding, partial(fences.launch, job), job, worker, earlier
+            ) from None
+        except CannotRun as error:
+            not_run["fences"] = str(error).rstrip(".")
+    if strays:
+        job = replace(job, wide_guards=True)
+    if "timing" not in job.skip:
+        worker.wait_until_quiet()
+    outcome = call(partial(pipeline.run, job, strays), job, worker)
+    kinds = {finding.kind for finding in outcome.findings}
+    if "not-capturable" in kinds:
+        worker.restart()  # a failed capture may leave the op's libraries in any state
+    elif "error" in kinds:
+        _recover(worker)
+    elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
+        worker.control = worker.control or job
+    return replace(outcome, not_run={**outcome.not_run, **not_run})
+
+
+def seconds_allowed(job: Job, worker: Worker) -> float:
+    """Before it counts as hung. Large tensors take long, and so does a build."""
+    seconds = worker.settings.timeout_seconds + round(_SECONDS_PER_GIB * job.nbytes / 2**30)
+    return seconds + BUILD_SECONDS * (job.setup.host == "engine")
+
+
+def call(work: Work[Answer], job: Job, worker: Worker) -> Answer:
+    """Does some of a job's work in the worker. Raises CannotRun or Fault.
+
+    A crash after other jobs is tried again alone. If that passes, NotRepeated says what it needs.
+    """
+    earlier = _earlier(job, worker)
+    try:
+        return _call(work, job, worker)
+    except Fault as fault:
+        is_surprise = (
+            fault.finding.kind == "crash" and "crash" not in job.predict(job.nominal_plan).kinds
+        )
+        if not (is_surprise and earlier):
+            raise
+        crash = fault.finding
+    with contextlib.suppress(CannotRun):
+        _call(work, job, worker)
+    raise _replay(crash, work, job, worker, earlier)
+
+
+def _call(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = False) -> Answer:
+    _remember(job, worker)
+    try:
+        return worker.call(work, seconds_allowed(job, worker), risky=risky or job.wide_guards)
+    except Fault as fault:
+        if fault.finding.kind == "error":
+            _recover(worker)
+        raise
+
+
+def _run_briefly(job: Job, worker: Worker) -> Outcome:
+    brief = replace(job.without(*SLOW_CHECKS), inspect=None, wide_guards=True)
+    return _call(partial(pipeline.run, brief, None), brief, worker)
+
+
+def _recover(worker: Worker) -> None:
+    """A CUDA call that fails leaves its status in the op's own runtime, where the next launch may
+    report it again. So after an error on a GPU, the worker stays only if a good job passes."""
+    if not (worker.device.is_gpu and worker.can_restart):
+        return
+    if not (worker.control and _run_briefly(worker.control, worker).verdict == "correct"):
+        worker.restart()
+
+
+def _earlier(job: Job, worker: Worker) -> list[Job]:
+    return [one for one in worker.history if one.case != job.case]
+
+
+def _remember(job: Job, worker: Worker) -> None:
+    """A job may hold large arrays, so there is a limit; but the first is always kept."""
+    history = worker.history
+    is_new = job.case.role != "baseline" and all(one.case != job.case for one in history)
+    if is_new and worker.can_restart:
+        history.append(job)
+        while len(history) > 2 and sum(one.nbytes for one in history[1:]) > _MOST_HISTORY_BYTES:
+            history.remove(max(history[1:-1], key=lambda one: one.nbytes))
+
+
+def _replay(
+    failure: Finding, work: Work[object], job: Job, worker: Worker, earlier: Sequence[Job]
+) -> NotRepeated:
+    """For work that failed after the earlier jobs and then passed: finds those that it needs."""
+
+    def fails_after(jobs: Sequence[Job]) -> bool:
+        worker.restart()
+        try:
+            for one in jobs:
+                _run_briefly(one, worker)
+            _call(work, job, worker)
+        except (CannotRun, Fault) as error:
+            return isinstance(error, Fault)
+        return False
+
+    guesses = dict.fromkeys(map(tuple, (earlier[:1], earlier[-1:], earlier))) if earlier else {}
+    needed = next(filter(fails_after, guesses), ())
+    if needed and not fails_after(()):
+        first, more = needed[0].case, f" and {len(needed) - 1} more cases" * (len(needed) > 1)
+        name = f"{first.variant} in " * (first.variant != job.case.variant) + first.dtype
+        told = (
+            f"It is right in a new process, and fails again after {name} at {first.shape}{more}, "
+            "so it keeps something from an earlier call."
+        )
+        failure = replace(failure, needs_earlier=first)
+    else:
+        told = "That does not happen every time: the same case then passed."
+    return NotRepeated(replace(failure, symptom=f"{failure.symptom} {told}"))

@@ -1,0 +1,79 @@
+"""Launches with unmapped pages behind every buffer, and then in front, to show stray reads.
+
+A read leaves no trace in a guard band, and a fault here takes the worker with it. So this comes
+before a job's other checks, in a call of its own.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from plugbench.core import ranges
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding
+from plugbench.core.job import Job, Settings
+from plugbench.device.base import Device, Gpu
+from plugbench.device.fenced import FencedMemory
+from plugbench.device.memory import Side
+from plugbench.execute import pipeline
+from plugbench.execute.serving import Work
+
+_TENSORRT_ALIGNMENT_BYTES, _NUMPY_ALIGNMENT_BYTES = 256, 16
+_SIDES: dict[Side, str] = {"after": "past its end", "before": "before its start"}
+_OTHER_BUFFERS = {"workspace": "The workspace", "allocation": "Memory that it allocated"}
+_NO_BUFFER = "(none)"
+
+
+class NotRepeated(Fault):
+    """The op failed, and did not when the same work was tried again."""
+
+
+def launch(
+    job: Job, device: Device, settings: Settings, sides: Sequence[Side] = (*_SIDES,), only: str = ""
+) -> None:
+    """On decoys, so that an op that keeps a result keeps a wrong one."""
+    is_numpy = job.setup.host == "callable" and not isinstance(device, Gpu)
+    alignment = _NUMPY_ALIGNMENT_BYTES if is_numpy else _TENSORRT_ALIGNMENT_BYTES
+    for side in sides:
+        memory = partial(FencedMemory, side=side, only=only, alignment_bytes=alignment)
+        with (
+            ranges.nvtx_range(f"fenced {job.case.id}"),
+            pipeline.prepared(job, device, settings, memory) as op,
+        ):
+            op.launch("decoy")
+
+
+def stray_accesses(job: Job, call: Callable[[Work[None]], None], *, on_gpu: bool) -> list[Finding]:
+    """`call` does work in the worker. Raises Fault if the op fails for another reason."""
+
+    def failure(work: Work[None]) -> Finding | None:
+        try:
+            call(work)
+        except Fault as fault:
+            if fault.finding.kind == "timeout":
+                raise
+            return fault.finding
+        return None
+
+    if not (first := failure(partial(launch, job))):
+        return []
+    roomy = partial(launch, replace(job, wide_guards=True))
+    call(partial(roomy, sides=["after"], only=_NO_BUFFER))
+    # A fault does not say where it was, so one buffer is fenced at a time. CUDA refuses a copy that
+    # would reach a fence, so on a GPU an error is as telling as a crash.
+    is_telling = on_gpu or first.kind == "crash"
+    labels = {t.name: str(t) for t in job.nominal_plan.tensors if not t.host_values}
+    for side, where in _SIDES.items() if is_telling else ():
+        for name, label in {**labels, **_OTHER_BUFFERS}.items():
+            if failure(partial(roomy, sides=[side], only=name)):
+                return [_finding(f"{label}: accessed {where}", name)]
+    if not failure(partial(launch, job)):
+        raise NotRepeated(first)
+    if not is_telling:
+        raise CannotRun(f"it declines buffers that are aligned to {_NUMPY_ALIGNMENT_BYTES} bytes")
+    return [_finding("One of its buffers: accessed outside it", None)]
+
+
+def _finding(what: str, tensor: str | None) -> Finding:
+    symptom = f"{what}; a launch fails with unmapped pages there."
+    return Finding(kind="out-of-bounds", symptom=symptom, tensor=tensor, needs_fences=True)

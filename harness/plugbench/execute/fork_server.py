@@ -1,0 +1,113 @@
+"""A process that imports an op once, and forks a new worker for it whenever one is needed.
+
+A fork is sound only while CUDA has not been started and no other thread runs. So the server takes
+the import step by step, and keeps a step only if it leaves that so. Each worker does the rest.
+"""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from multiprocessing import reduction
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from plugbench.execute import serving
+
+_CUDA_ERROR_NOT_INITIALIZED = 3
+
+
+def fork() -> int:
+    """The child dies with this process."""
+    parent = os.getpid()
+    sys.stdout.flush()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of threads, which the callers have thought of
+        child = os.fork()
+    if not child:
+        serving.die_with(parent)
+    return child
+
+
+def _can_fork() -> bool:
+    # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
+    if not (child := fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    with contextlib.suppress(OSError):
+        status = ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
+        if status != _CUDA_ERROR_NOT_INITIALIZED:
+            return False
+    return len(list(Path("/proc/self/task").iterdir())) == 1
+
+
+def _take(step: Callable[[], object]) -> bool:
+    """Tries the step in a fork. Returns True there if it can fork on, and else False here."""
+    taken = mmap.mmap(-1, 1)  # shared with the fork
+    if not (child := fork()):
+        with contextlib.suppress(BaseException):  # a worker will meet it again, and report it
+            step()
+            if _can_fork():
+                taken[0] = True
+                return True
+        os._exit(0)
+    os.waitpid(child, 0)
+    if taken[0]:
+        os._exit(0)  # the fork was the server, and has ended
+    return False
+
+
+def _end(pid: int, grace_seconds: float) -> int:
+    """Gives a worker some time to exit, kills it, and returns its status."""
+    deadline, flags = time.monotonic() + grace_seconds, os.WEXITED | os.WNOHANG | os.WNOWAIT
+    while time.monotonic() < deadline and not os.waitid(os.P_PID, pid, flags):
+        time.sleep(0.002)
+    os.kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _serve(parent: Connection) -> int:
+    """Returns only in a new worker, with the descriptor of its channel."""
+    folder, steps, may_fork = parent.recv()
+    os.chdir(folder)
+    may_fork = may_fork and _can_fork()
+    # With this, torch.cuda.is_available(), which many libraries call on import, leaves CUDA alone.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    parent.send(all(may_fork and _take(step) for step in steps))
+    while True:
+        if ending := parent.recv():
+            parent.send(_end(*ending))
+            continue
+        descriptor = reduction.recv_handle(parent)
+        if not (pid := fork()):
+            if may_fork:
+                return descriptor
+            os.set_inheritable(descriptor, True)
+            os.chdir("/")
+            command = [sys.executable, "-m", serving.__name__, str(descriptor), folder]
+            os.execv(sys.executable, command)
+        os.close(descriptor)
+        parent.send(pid)
+
+
+def main(descriptor: int, parent_pid: int) -> None:
+    serving.die_with(parent_pid)
+    os.set_inheritable(descriptor, False)
+    try:
+        with Connection(descriptor) as parent:
+            own = _serve(parent)
+    except (ConnectionError, EOFError):
+        os._exit(0)  # what the op left for exit time is the last worker's to do
+    os.set_inheritable(own, False)
+    serving.serve(Connection(own))
+
+
+if __name__ == "__main__":
+    import plugbench.execute.pipeline  # noqa: F401, so that every worker has it already
+
+    main(int(sys.argv[1]), int(sys.argv[2]))

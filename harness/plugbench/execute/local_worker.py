@@ -1,0 +1,92 @@
+"""A worker in the caller's own process, for a closure or a plugin that no other could find."""
+
+import faulthandler
+import functools
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from plugbench.core.errors import CannotRun, DeviceLost, HarnessError, OpError, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.job import Settings
+from plugbench.device.base import Device
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute import fork_server, judging, processes, serving
+from plugbench.execute.serving import Answer, Work
+from plugbench.execute.workers import Worker
+
+
+@functools.cache
+def _opened(info: DeviceInfo) -> Device:
+    return info.open()
+
+
+class LocalWorker(Worker):
+    """On cpu it does risky work in a forked copy, if it `forks`."""
+
+    def __init__(self, device: DeviceInfo, settings: Settings, *, forks: bool) -> None:
+        super().__init__(device, settings)
+        self.survives_crashes = forks and not device.is_gpu
+        self._is_lost = False
+        try:
+            self._opened = _opened(device) if device.is_gpu else device.open()
+            self._opened.make_current()
+        except (DeviceLost, HarnessError, MemoryError) as error:
+            raise UsageError(f"Cannot open {device.name}: {error}. Start Python again.") from error
+
+    def call(
+        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+    ) -> Answer:
+        if self._is_lost:
+            raise CannotRun(
+                "This process has lost its CUDA context; name the op as file.py:function."
+            )
+        call = functools.partial(serving.do, work, self._opened, self.settings)
+        if risky and self.survives_crashes:
+            answer: Answer = _in_a_copy(call, seconds or self.settings.timeout_seconds)
+            return answer
+        try:
+            return call()
+        except Fault as fault:
+            self._is_lost = fault.finding.kind == "crash"
+            raise
+
+
+def _in_a_copy(call: Callable[[], Any], seconds: float) -> Any:
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    if not (child := fork_server.fork()):
+        try:
+            theirs.send(_answer_in_copy(call))
+        finally:
+            os._exit(0)
+    theirs.close()
+
+    @functools.cache
+    def status() -> int:
+        os.kill(child, signal.SIGKILL)  # one that has begun to exit keeps its own status
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    try:
+        return processes.receive(ours, seconds, status)
+    except Fault as fault:
+        if fault.finding.kind != "timeout":
+            raise
+        hint = " If it needs threads, which a forked process lacks, skip the fences."
+        raise Fault(replace(fault.finding, symptom=fault.finding.symptom + hint)) from None
+    finally:
+        ours.close()
+        status()
+
+
+def _answer_in_copy(call: Callable[[], Any]) -> object:
+    faulthandler.disable()  # pytest's would print a stack for each fault
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads are not in the copy
+    try:
+        return serving.answer_of(call)
+    except BaseException as error:  # such as pytest.fail
+        return Fault(judging.error_finding(OpError(f"it raised {error!r}")))

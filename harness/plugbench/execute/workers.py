@@ -1,0 +1,166 @@
+"""Where jobs run: in a process that is replaced when it is lost, or in the caller's own.
+
+A worker keeps a crash from the caller where it can. It is no guard against hostile code.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.job import Job, Settings
+from plugbench.core.result import Environment
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.processes import ForkServer, WorkerProcess
+from plugbench.execute.serving import Answer, Work
+from plugbench.storage import provenance
+
+_OPEN_SECONDS = 120.0
+_LOAD_SECONDS = 60.0
+_Self = TypeVar("_Self", bound="Worker")
+
+
+class Worker(ABC):
+    """Use it in a `with` block, which no process of its outlives."""
+
+    survives_crashes = True
+    can_restart = False
+    """Whether `restart` makes the op forget all earlier calls."""
+
+    def __init__(self, device: DeviceInfo, settings: Settings) -> None:
+        self.device, self.settings = device, settings
+        self.history: list[Job] = []
+        """Jobs that have run since it last restarted."""
+        self.control: Job | None = None
+        """One that has passed, and so can show whether the worker is still sound."""
+
+    @functools.cached_property
+    def environment(self) -> Environment:
+        return provenance.environment(self.device)
+
+    @abstractmethod
+    def call(
+        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+    ) -> Answer:
+        """Does `work(device, settings)` where the op is, by default within the settings' timeout.
+
+        Raises Fault if the op fails, crashes or hangs, and passes on CannotRun and UsageError.
+        """
+
+    def restart(self) -> None:  # noqa: B027
+        pass
+
+    def wait_until_quiet(self) -> None:  # noqa: B027
+        """Until nothing that it has started would disturb a timing."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:  # noqa: B027
+        pass
+
+
+class ProcessWorker(Worker):
+    can_restart = True
+
+    def __init__(
+        self,
+        device: DeviceInfo,
+        settings: Settings,
+        load: Work[None] | None = None,
+        slow_steps: Sequence[Callable[[], object]] = (),
+    ) -> None:
+        """Each new process does `load` first. The fork server does `slow_steps` for them all."""
+        super().__init__(device, settings)
+        self._load = load
+        # A profiler does not follow a fork.
+        self._new_server = functools.partial(ForkServer, slow_steps, may_fork=not settings.traced)
+        self._server = self._new_server()
+        self._process: WorkerProcess | None = None
+        self._spare: WorkerProcess | None = None
+        self._starting: set[WorkerProcess] = set()
+        self._has_restarted = False
+
+    def call(
+        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+    ) -> Answer:
+        process = self.start()
+        process.send(work)
+        try:
+            answer: Answer = process.receive(seconds or self.settings.timeout_seconds)
+        except Fault as fault:
+            if fault.finding.kind in ("crash", "timeout"):
+                self._drop(gently=self.settings.traced and fault.finding.kind == "crash")
+            raise
+        return answer
+
+    def start(self) -> WorkerProcess:
+        """Waits until a process has the op loaded. Raises Fault, UsageError or CannotRun."""
+        if self._process is None:
+            try:
+                self._process, self._spare = self._spare or self._launch(), None
+                self._wait_for(self._process)
+            except Fault as fault:
+                self._end_all(gently=False)
+                symptom = f"While it was loaded: {fault.finding.symptom}"
+                raise Fault(replace(fault.finding, symptom=symptom)) from None
+            except BaseException:
+                self._drop(gently=False)
+                raise
+            # Where each process must import the op for itself, the next one does so meanwhile.
+            if self._has_restarted and not (self._server.took_every_step or self.settings.traced):
+                self._spare = self._launch()
+        return self._process
+
+    def _launch(self) -> WorkerProcess:
+        if not self._server.is_alive:
+            self._server = self._new_server()
+        process = self._server.start_worker(self.settings.timeout_seconds + _LOAD_SECONDS)
+        process.send((self.device, self.settings))
+        if self._load:
+            process.send(self._load)
+        self._starting.add(process)
+        return process
+
+    def _wait_for(self, process: WorkerProcess) -> None:
+        if process not in self._starting:
+            return
+        self._starting.remove(process)
+        try:
+            process.receive(_OPEN_SECONDS)
+        except Fault as fault:
+            what = UsageError if fault.finding.kind == "timeout" else HarnessError
+            told = fault.finding.message
+            raise what(f"A worker could not open {self.device.name}. {told}") from None
+        if self._load:
+            process.receive(self.settings.timeout_seconds + _LOAD_SECONDS)
+
+    def wait_until_quiet(self) -> None:
+        if spare := self._spare:
+            try:
+                self._wait_for(spare)
+            except (Fault, UsageError):  # as when the GPU has no room for two
+                self._spare = None
+                spare.stop(gently=False)
+
+    def restart(self) -> None:
+        self._drop(gently=self.settings.traced)
+
+    def _drop(self, *, gently: bool) -> None:
+        process, self._process, self.history = self._process, None, []
+        if process:
+            self._has_restarted = True
+            process.stop(gently=gently)
+
+    def _end_all(self, *, gently: bool) -> None:
+        try:
+            self._drop(gently=gently)
+        finally:
+            self._spare = None
+            self._server.close()
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._end_all(gently=error_type is None)

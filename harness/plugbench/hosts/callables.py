@@ -1,0 +1,60 @@
+"""The `callable` host: `op(inputs, outputs, stream)`, over the harness's memory."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from plugbench.core import functions
+from plugbench.core.errors import OpError
+from plugbench.core.job import Job
+from plugbench.core.plan import Plan, Tensor
+from plugbench.device import dlpack, torch_bridge
+from plugbench.device.base import Device
+from plugbench.device.cpu import Cpu
+from plugbench.hosts.base import OneStepHost
+
+
+class CallableHost(OneStepHost):
+    def __init__(self, op: Callable[..., object], job: Job, plan: Plan, device: Device) -> None:
+        super().__init__(job, plan, device)
+        self._op = op
+        self._arrays: dict[str, Any] = {}
+
+    def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
+        tensors = self._inputs + self._outputs
+        self._arrays = {t.name: self._array(t, addresses[t.name]) for t in tensors}
+
+    def _array(self, tensor: Tensor, address: int) -> Any:
+        device = self._device
+        if not isinstance(device, Cpu):
+            return dlpack.DeviceArray(tensor, address, (dlpack.CUDA, device.ordinal))
+        return tensor.elements_in(device.view(address, tensor.nbytes).view(tensor.dtype.numpy))
+
+    def launch(self) -> None:
+        inputs = [self._arrays[tensor.name] for tensor in self._inputs]
+        outputs = [self._arrays[tensor.name] for tensor in self._outputs]
+        with np.errstate(all="ignore"), self._on_stream():  # numpy would warn of the poison
+            try:
+                self._op(inputs, outputs, self._stream)
+            except (Exception, SystemExit) as error:
+                raise OpError(f"it raised {functions.describe(error)}") from error
+
+    def _on_stream(self) -> AbstractContextManager[object]:
+        """PyTorch, Triton and CuPy launch on their current stream."""
+        if not self._stream:
+            return contextlib.nullcontext()
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        around = contextlib.ExitStack()
+        if torch and torch.cuda.is_available():
+            around.enter_context(torch_bridge.on_stream_of(self._device))
+        if cupy:
+            around.enter_context(cupy.cuda.ExternalStream(self._stream))
+        return around
+
+    def close(self) -> None:
+        self._arrays = {}
+        self._device.synchronize()

@@ -1,0 +1,1 @@
+"""Stored results, where they came from, and how two runs differ."""

@@ -1,0 +1,155 @@
+"""Whether the code that runs is the code of a commit."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from plugbench.core.errors import UsageError
+from plugbench.device import abi
+
+CHECKS_FOLDER = "checks"
+
+_CODE_FOLDERS = ("harness", "plugin_src", "benchmarks", CHECKS_FOLDER)
+_NATIVE_SUFFIXES = (".cmake", ".cpp", ".cu", ".cuh", ".h", ".txt")
+
+
+def native_digest(sources: Path) -> str:
+    """The digest that plugin_src/build_info.cmake builds into the libraries."""
+    paths = (path for path in sources.rglob("*") if path.suffix in _NATIVE_SUFFIXES)
+    names = sorted(path.relative_to(sources).as_posix() for path in paths if path.is_file())
+    listing = "".join(
+        f"{name} {hashlib.sha256((sources / name).read_bytes()).hexdigest()}\n" for name in names
+    )
+    return hashlib.sha256(listing.encode()).hexdigest()
+
+
+def _python_sources(package: Path) -> dict[Path, bytes]:
+    paths = (path for path in package.rglob("*.py") if path.is_file())
+    return {path.relative_to(package): path.read_bytes() for path in paths}
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    except FileNotFoundError as error:
+        raise UsageError("git is not installed") from error
+    if done.returncode:
+        raise UsageError((done.stderr.strip() or "it has no commit").splitlines()[0])
+    return done.stdout
+
+
+def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
+    """Those that the folder's repository has, and their ancestors; parents first."""
+    try:
+        options = ("--date-order", "--reverse", "--ignore-missing")
+        return _git(folder, "rev-list", *options, *commits, "--").split()
+    except UsageError:
+        return []
+
+
+def repository_containing(folder: Path) -> Path | None:
+    """The folder that `plugbench init` set up, if this is in one."""
+    root = next(
+        (one for one in (folder, *folder.parents) if (one / "asv.conf.json").exists()), None
+    )
+    if not root or (root / "harness" / "plugbench").is_dir():
+        return None
+    return root if check_files(root) else None
+
+
+def check_files(root: Path) -> list[Path]:
+    """Without hidden ones, which editors and file managers leave."""
+    return sorted((root / CHECKS_FOLDER).glob("[!.]*.[tT][oO][mM][lL]"))
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    is_users: bool = False
+    """Whether it holds a user's checks, and not plugbench itself."""
+
+    @classmethod
+    def containing(cls, folder: Path) -> "Checkout":
+        """The plugbench checkout that the folder is in, or the user's project; or UsageError."""
+        if root := repository_containing(folder):
+            try:
+                cls(root).head()
+            except UsageError as error:
+                raise UsageError(
+                    f"{root} is not in a git repository with a commit ({error}), and results are "
+                    "saved by commit. Commit it, or use `plugbench run`, which needs none."
+                ) from error
+            return cls(root, is_users=True)
+        try:
+            checkout = cls(Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
+            checkout.head()
+            if not (checkout.root / "harness" / "plugbench").is_dir():
+                raise UsageError(f"the repository at {checkout.root} is another project's")
+        except UsageError as error:
+            raise UsageError(
+                f"{folder} is not in a git checkout of plugbench ({error}), and results are "
+                "saved by commit. Work in a `git clone`, or use `plugbench run`, which needs none."
+            ) from error
+        return checkout
+
+    def head(self) -> str:
+        return _git(self.root, "rev-parse", "--verify", "--quiet", "HEAD").strip()
+
+    def uncommitted(self, code: Iterable[Path] = (), used: Iterable[Path] = ()) -> list[str]:
+        """Changed files outside results/, and new files among the code.
+
+        Each file in `code` must be in git. One in `used` may instead lie outside the repository or
+        be ignored, as installed packages and built files are.
+        """
+        top = Path(_git(self.root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        own = (path.resolve() for path in used if "site-packages" not in path.parts)
+        paths = [f":(literal){path}" for path in own if path.is_relative_to(top)]
+        status = ("status", "--porcelain", "--no-renames")
+        changed = _git(self.root, *status, "--untracked-files=no", "--", ":/", ":(exclude)results")
+        new = _git(self.root, *status, "--untracked-files=all", "--", *_CODE_FOLDERS, *paths)
+        names = {line[3:] for line in (changed + new).splitlines()}
+        for path in (path.resolve() for path in code if path.is_file()):
+            # Asked in its own folder, which may be a submodule's.
+            if not (
+                path.is_relative_to(top) and _git(path.parent, "ls-files", f":(literal){path}")
+            ):
+                names.add(os.path.relpath(path, top))
+        return sorted(names)
+
+    def install_differences(self) -> list[str]:
+        """The parts of the running install that were not made from this checkout's files."""
+        if self.is_users:
+            return []
+        installed = _python_sources(Path(__file__).parent.parent)
+        own = _python_sources(self.root / "harness" / "plugbench")
+        names = sorted(str(n) for n in {*installed, *own} if installed.get(n) != own.get(n))
+        digest = native_digest(self.root / "plugin_src")
+        builds: tuple[abi.Build, ...] = ("cpu", "cuda")
+        built = [build for build in builds if abi.library_path(build)]
+        stale = [b for b in built if abi.library(b).pb_source_digest().decode() != digest]
+        return names + [f"the native {build} library" for build in stale]
+
+    def objection(self, code: Iterable[Path] = (), used: Iterable[Path] = ()) -> str | None:
+        """Why results must not carry HEAD's name; None if they may."""
+        if files := self.uncommitted(code, used):
+            return f"There are uncommitted changes ({_some(files)}). Commit or stash them."
+        if parts := self.install_differences():
+            return (
+                f"The installed plugbench does not match this checkout ({_some(parts)}). "
+                "Run `make bench` or `pip install .` again."
+            )
+        return None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

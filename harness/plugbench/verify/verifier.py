@@ -1,0 +1,236 @@
+"""The launches that verify an op.
+
+Two launches on differently poisoned outputs establish what the op does. Every later check
+changes one circumstance, and requires the very same bytes again.
+"""
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import replace
+
+from plugbench.core.errors import CaptureError, OpError
+from plugbench.core.finding import Finding, Kind
+from plugbench.core.result import Strip
+from plugbench.device.base import Gpu
+from plugbench.device.tasks import Count
+from plugbench.hosts.base import Host
+from plugbench.verify import findings, misreads
+from plugbench.verify.buffers import FIRST_POISON, SECOND_POISON, Buffers, Draw, Scan
+from plugbench.verify.causes import Cause
+
+_MANY_REPEATS, _FEW_REPEATS = 16, 2
+"""Besides the first launch, one on decoys, and two on different poison."""
+_SMALL_BYTES = 4 << 20
+_UNSTEADY = "its results already differ from one launch to the next"
+
+
+class Verifier:
+    def __init__(self, buffers: Buffers, host: Host) -> None:
+        self.buffers = buffers
+        self.findings: list[Finding] = []
+        self.not_run: dict[str, str] = {}
+        """The checks that could not be made, each with the reason."""
+        self.bytes_correct = buffers.plan.bytes_written()
+        """The fewest that any launch got right."""
+        self.allocates = False
+        """Whether a launch still asks for memory once the op is warm."""
+        self.ignores_inputs = False
+        """Whether the outputs were as expected on other inputs too."""
+        self.usual = Scan(outputs={}, guards={}, modified={})
+        """What the op does when nothing is changed."""
+        self.refusal: str | None = None
+        """What the op said of inputs that it must refuse."""
+        self.tried_a_graph = False
+        self._worst = self.usual
+        self.switch_to(host)
+
+    def switch_to(self, host: Host) -> None:
+        """The same op, created anew. The same bytes are required of it."""
+        self.host = host
+        host.bind(self.buffers.addresses, self.buffers.workspace.address)
+
+    def verify(self, skip: Collection[str] = ()) -> None:
+        """Raises OpError if the op reports a failure."""
+        if self.buffers.plan.invalid:
+            self._expect_refusal()
+            return
+        first = None if "repeats" in skip else self._first_launch()
+        # This gives an op that keeps old inputs some wrong ones to keep.
+        self._launch_and_learn("decoy")
+        if first and self.bytes_correct:
+            self.ignores_inputs = self.buffers.holds(*self.buffers.plan.writes)
+        self._establish()
+        if first:
+            self._repeat()
+        device = self.buffers.device
+        for name, check in (("late-inputs", self._with_late_inputs), ("graph", self._in_a_graph)):
+            if not isinstance(device, Gpu):
+                self.not_run[name] = "only a GPU has streams and graphs"
+            elif self._has("nondeterministic", "stream-order"):
+                self.not_run[name] = _UNSTEADY  # which alone would fail this check
+            elif name not in skip:
+                check(device)
+        if first and not self.findings:
+            self._require_same(
+                first, "nondeterministic", "in its first launch, and all of it later"
+            )
+
+    def _has(self, *kinds: Kind) -> bool:
+        return any(finding.kind in kinds for finding in self.findings)
+
+    def launch(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
+        self.buffers.prepare(mask, draw)
+        self.buffers.device.synchronize()  # work on another stream must not overtake the poison
+        self.host.enqueue()
+        self.buffers.device.synchronize()
+
+    def before_timing(self) -> None:
+        self.buffers.prepare()
+
+    def after_timing(self) -> None:
+        """Checks what the timed launches left."""
+        plan = self.buffers.plan
+        if any(plan.is_in_place(write) for write in plan.writes):
+            self.buffers.prepare()  # each launch has built on the last one's result
+            self.host.enqueue()
+        self._require_same(self.buffers.scan(), "nondeterministic", "after the timed launches")
+
+    def strips(self) -> tuple[Strip, ...]:
+        """Of every output, if anything was found."""
+        scan, guards = self._worst, {**self._worst.guards, **self.usual.guards}
+        tensors = map(self.buffers.plan.tensor, scan.outputs if self.findings else ())
+        return tuple(
+            Strip(
+                tensor=tensor.name,
+                bytes=tensor.nbytes,
+                cells=scan.cells.get(tensor.name, "."),
+                before=guards.get((tensor.name, "before"), Count()).bytes,
+                after=guards.get((tensor.name, "after"), Count()).bytes,
+            )
+            for tensor in tensors
+        )
+
+    def _expect_refusal(self) -> None:
+        buffers, said = self.buffers, []
+        for mask in (FIRST_POISON, SECOND_POISON):
+            buffers.prepare(mask)
+            try:
+                self.host.enqueue()
+            except OpError as error:
+                said.append(str(error))
+            self.findings = self.findings or findings.describe(buffers.plan, buffers.scan())
+        if len(said) == 2:
+            self.refusal = said[0]
+        elif not self.findings:
+            symptom = f"It reported no failure, though {buffers.plan.invalid}."
+            self.findings.append(Finding(kind="error", symptom=symptom))
+
+    def _first_launch(self) -> Scan:
+        self._launch_and_learn("real")
+        return self.buffers.scan()
+
+    def _launch_and_learn(self, draw: Draw) -> None:
+        """Loads the op's kernels, and shows which tensors an engine hands it in its own buffers."""
+        self.launch(draw=draw)
+        self.host.take_ignored_failure()
+        self.buffers.plan = replace(self.buffers.plan, staged=self.host.tensors_staged())
+
+    def _establish(self) -> None:
+        buffers = self.buffers
+        loans = buffers.memory.loans
+        self.launch(FIRST_POISON)
+        first = buffers.scan(remember=True)
+        ignored_failure = self.host.take_ignored_failure()
+        self.launch(SECOND_POISON)
+        second = buffers.scan()
+        self.allocates = buffers.memory.loans > loans
+        # A stray byte can equal one pass's guard pattern, but not both.
+        guards = {
+            band: max(scan.guards[band] for scan in (first, second) if band in scan.guards)
+            for band in {**first.guards, **second.guards}
+        }
+        self.usual = replace(
+            second,
+            guards=guards,
+            modified={**first.modified, **second.modified},
+            released={**first.released, **second.released},
+        )
+        misread = {
+            name: misreads.infer(buffers.plan, name, buffers.holds)
+            for name, tally in second.outputs.items()
+            if tally.wrong.bytes and buffers.plan.tensor(name).direction == "out"
+        }
+        self.findings += findings.describe(buffers.plan, self.usual, ignored_failure, misread)
+        if buffers.memory.bytes_on_wrong_device:
+            self.findings.append(findings.of_wrong_device(buffers.memory.bytes_on_wrong_device))
+        self.bytes_correct -= second.bad_output_bytes
+        self._worst = self.usual
+
+        right_at_first = [name for name, tally in first.outputs.items() if not tally.bad.bytes]
+        then = Scan(outputs={n: second.outputs[n] for n in right_at_first}, guards={}, modified={})
+        when = "in a second launch on the same inputs, and all of it in the first"
+        self.findings += findings.describe_change(
+            buffers.plan, first, then, "nondeterministic", when, None
+        )
+
+    def _repeat(self) -> None:
+        is_small = sum(tensor.nbytes for tensor in self.buffers.plan.tensors) <= _SMALL_BYTES
+        for _ in range(_MANY_REPEATS if is_small else _FEW_REPEATS):
+            if self._has("nondeterministic"):
+                return
+            self.launch()
+            scan = self.buffers.scan()
+            self._require_same(scan, "nondeterministic", "in a later launch on the same inputs")
+            guards, modified = self.usual.guards, self.usual.modified  # each is reported once
+            self.usual = replace(
+                self.usual, guards={**scan.guards, **guards}, modified={**scan.modified, **modified}
+            )
+
+    def launch_on_late_inputs(self, gpu: Gpu) -> tuple[Scan, bool]:
+        """Decoys stand in until the stream is let go. Also says whether it was held to the end."""
+        self.buffers.load("decoy")
+        with gpu.gate() as gate:
+            self.buffers.prepare()
+            self.host.enqueue()
+            gpu.let_other_streams_run()
+        return self.buffers.scan(), not gate.timed_out
+
+    def _with_late_inputs(self, gpu: Gpu) -> None:
+        scan, were_late = self.launch_on_late_inputs(gpu)
+        if not were_late:  # the gate may have let them through in time, so try once more
+            scan, were_late = self.launch_on_late_inputs(gpu)
+        if not were_late:
+            self.not_run["late-inputs"] = "it waits for the stream, so its inputs cannot be delayed"
+        cause = Cause("cuda-copy", "its work is not on the stream that it was given")
+        self._require_same(scan, "stream-order", "when the inputs arrive late", cause)
+
+    def _in_a_graph(self, gpu: Gpu) -> None:
+        if not self.host.is_capturable:
+            return
+        self.tried_a_graph = True
+        self.buffers.load("decoy")
+        gpu.synchronize()
+        try:
+            graph = gpu.capture(self.host.enqueue)
+        except CaptureError as error:
+            self.findings.append(
+                Finding(
+                    kind="not-capturable",
+                    symptom=f"Capture in a CUDA graph failed: {error}.",
+                    explanation="enqueue waits for the stream, allocates, or leaves work on "
+                    "another stream",
+                )
+            )
+            return
+        with contextlib.closing(graph):
+            gpu.synchronize()  # work that escaped the capture must not land after the poison
+            self.buffers.prepare()
+            graph.replay()
+            scan = self.buffers.scan()
+        self._require_same(scan, "stale-capture", "when its graph is replayed on new inputs")
+
+    def _require_same(self, scan: Scan, kind: Kind, when: str, cause: Cause | None = None) -> None:
+        plan = self.buffers.plan
+        self.findings += findings.describe_change(plan, self.usual, scan, kind, when, cause)
+        if scan.bad_output_bytes > self._worst.bad_output_bytes:
+            self._worst, self.bytes_correct = scan, plan.bytes_written() - scan.bad_output_bytes

@@ -1,0 +1,252 @@
+"""The published page, in a real Chromium. Any console message or request fails the test."""
+
+import csv
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from commands import ROOT, plugbench
+from plugbench.core.result import Result
+from plugbench.storage import store
+from stored import VERSION_1, WITH_TRACES, at, page_data, publish, put, real, timed
+
+SHORT = "update_inputs/any_format/direct/fp32/1x128x4096"
+HOSTILE = """=1+1</script><img src=x onerror=alert(1)><!--<b>"a",'b' %{x} ${x} &amp;"""
+
+
+@pytest.fixture(scope="module")
+def browser(lacking):
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        lacking("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    complaints, tabs = [], []
+
+    def visit(folder, fragment="", **options):
+        url = (folder / "site" / "index.html").as_uri()
+        tab = browser.new_page(offline=True, **options)
+        tabs.append(tab)
+        for event in ("console", "pageerror", "dialog"):
+            tab.on(event, lambda what: complaints.append(str(what)))
+        tab.on("request", lambda asked: asked.url.startswith(url) or complaints.append(asked.url))
+        tab.goto(f"{url}#{fragment}")
+        return tab
+
+    yield visit
+    for tab in tabs:
+        tab.close()
+    assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Two cards, of which `b` got slower in its second commit; and a run on cpu."""
+    folder = tmp_path_factory.mktemp("site")
+    results = store.read(VERSION_1)
+    put(folder, "a", "new", results)
+    put(folder, "b", "old", [at(result, "0ld", "2000") for result in results])
+    put(folder, "b", "new", [timed(real("tuned"), 50e-6)])
+    shutil.copy(WITH_TRACES, folder / "results" / "a")
+    ran = plugbench("run", "any_format/direct/(fp32|int8)/1x128x4096", "--quick", "--json")
+    put(folder, "cpu", "new", map(Result.from_json, json.loads(ran.stdout)))
+    assert publish(folder).returncode == 0
+    return folder
+
+
+def on(folder, machine, stack=""):
+    sources = page_data(folder)["sources"]
+    source = next(s for s in sources if s["machine"] == machine and stack in s["stack"])
+    return f"source={machine}/{source['stack']}"
+
+
+def chart(tab, name):
+    """The texts that it draws."""
+    tab.evaluate("dispatchEvent(new Event('beforeprint'))")
+    return tab.locator(f"#chart-{name} svg text").all_text_contents()
+
+
+def downloaded(tab, button):
+    with tab.expect_download() as download:
+        tab.click(button)
+    with download.value.path().open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_first_screen_has_the_fault_the_fix_its_speed_and_the_hardware(visit, site):
+    tab = visit(site, on(site, "a", "torch"), viewport={"width": 1280, "height": 720})
+    text = tab.inner_text("#headline")
+    speed = real("tuned").outcome.metric("throughput")
+    for words in ("1 MiB of 2 MiB written", "2 of 2", f"{speed:.0f} GB/s", "H100 80GB HBM3"):
+        assert words in text
+    box = tab.locator("#headline").bounding_box()
+    assert box["y"] + box["height"] < 720
+
+
+def test_a_click_shows_the_finding_and_the_bytes(visit, site):
+    tab = visit(site, on(site, "cpu"))
+    tab.get_by_label("any_format, int8 1x128x4096: faulty").click()
+    assert "out-of-bounds" in tab.inner_text("#detail")
+    assert tab.locator("#detail .bytes").first.get_attribute("aria-label").endswith("% overrun")
+    tab.get_by_label("any_format, fp32 1x128x4096: faulty").click()
+    label = tab.locator("#detail .bytes").first.get_attribute("aria-label")
+    assert label == "50% right, then 50% unwritten"
+    assert "not a GPU" in tab.inner_text("#headline")
+
+
+def test_the_headline_of_gpu_pair_shows_the_output_that_is_damaged(visit, tmp_path):
+    ran = plugbench("run", "gpu_pair.*-1x", "--device", "cpu:2", "--quick", "--json")
+    put(tmp_path, "cpu", "a", map(Result.from_json, json.loads(ran.stdout)))
+    publish(tmp_path)
+    tab = visit(tmp_path)
+    assert tab.get_attribute(".card.wrong .bytes", "aria-label") == "100% unwritten"
+    assert "at_once is" in tab.inner_text(".card.speed")
+
+
+def test_the_keyboard_reaches_every_verdict_and_each_kind_has_its_own_sign(visit, site):
+    tab = visit(site, on(site, "a", "torch") + "&case=update_inputs/memcpy/direct/fp32/1x128x4096")
+    tab.focus("#csv-shown")
+    tab.keyboard.press("Tab")
+    signs = set()
+    for result in store.read(VERSION_1):
+        assert tab.inner_text("#detail h3") == result.case.id
+        sign, name = tab.inner_text(":focus"), tab.get_attribute(":focus", "aria-label")
+        signs.add((sign, name.partition(": ")[2]))
+        tab.keyboard.press("ArrowDown")
+    assert signs == {("✓", "correct"), ("✕", "faulty"), ("○", "fault hidden")}
+
+
+def test_filters_live_in_the_url_and_choose_the_csv(visit, site):
+    tab = visit(site, on(site, "a", "torch"))
+    tab.select_option("[name=variant]", "any_format")
+    tab.click("nav >> text=History")
+    tab.reload()
+    (row,) = downloaded(tab, "#csv-shown")
+    assert (row["id"], row["machine"], row["bytes_correct"]) == (SHORT, "a", "1049640")
+    speed = real("any_format").outcome.metric("throughput")
+    assert float(row["gb_per_s"]) == pytest.approx(speed, rel=1e-4)
+    assert tab.locator("#grid button").count() == 1
+    tab.go_back()
+    tab.wait_for_selector("#grid button >> nth=9")
+    tab.evaluate("location.hash = 'source=gone&dtype=__proto__&case=%'")
+    assert len(downloaded(tab, "#csv-all")) == 10 + 8 + 10 + 2
+
+
+def test_speed_is_drawn_beside_memcpy_and_the_peak_and_a_faults_true_speed(visit, site):
+    tab = visit(site, on(site, "a", "torch"))
+    assert {"memcpy", "corrected", "tuned", "card's peak, 3,352 GB/s"} < set(chart(tab, "cold"))
+    assert "tuned" in chart(tab, "graph")
+    assert not any("peak" in text or "any_format" in text for text in chart(tab, "graph"))
+    outcome = real("any_format").outcome
+    apparent = outcome.metric("traffic") / outcome.seconds("cold") / 1e9
+    assert {f"{apparent:.0f}", f"{outcome.metric('throughput'):.0f}"} < set(chart(tab, "apparent"))
+
+
+def test_every_chart_is_drawn_without_being_scrolled_to(visit, site):
+    tab = visit(site, on(site, "a", "torch"))
+    tab.wait_for_selector("#chart-history .point", state="attached")
+    assert tab.locator(".chart:has(svg)").count() == 5
+
+
+def test_a_trace_shows_the_short_copy_and_its_launch(visit, site):
+    tab = visit(site, on(site, "a", "trt"))
+    tab.select_option("[name=trace]", SHORT)
+    assert {"1 MiB of 2 MiB, short", "2 MiB of 2 MiB, verified"} < set(chart(tab, "bytes"))
+    assert {"memcpy 1 KiB", "memset 40 B", "memcpy 1 MiB"} < set(chart(tab, "timeline"))
+    assert "where 'hidden_out' needs 2 MiB" in tab.inner_text("#trace-notes")
+
+
+def test_a_slower_card_is_flagged_and_its_regression_marked(visit, site):
+    tab = visit(site, on(site, "b"))
+    assert "1 slower" in tab.inner_text("#machines-table tr:has(b:text-is('b'))")
+    tab.click("#regressions button")
+    ratio = 50e-6 / real("tuned").outcome.seconds("cold")
+    assert {"regression", f"{ratio:.2f}× cold", "0ld"} < set(chart(tab, "history"))
+    assert "b is slower than a" in tab.inner_text("#detail")
+    assert tab.get_attribute("#history a", "href") == "asv/index.html"
+
+
+def luminance(colour):
+    channels = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+    linear = [c / 12.92 if c < 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return sum(map(float.__mul__, linear, (0.2126, 0.7152, 0.0722)))
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_fits_a_phone_and_can_be_read_in_light_and_dark(visit, site, scheme):
+    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": scheme}
+    tab = visit(site, on(site, "a", "torch"), **phone)
+    assert chart(tab, "cold")
+    assert tab.evaluate("document.documentElement.scrollWidth") == 360
+    tab.locator("#grid button").last.tap()
+    assert 0 <= tab.locator("#detail h3").bounding_box()["y"] < 740
+    colours = "all => all.map(e => getComputedStyle(e)).map(s => [s.color, s.backgroundColor])"
+    pairs = tab.eval_on_selector_all("body, select, #grid button", colours)
+    assert (luminance(pairs[0][1]) < 0.1) == (scheme == "dark")
+    for pair in pairs:
+        darker, lighter = sorted(map(luminance, pair))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5
+
+
+def test_a_new_family_appears_and_its_text_stays_text(visit, tmp_path):
+    def renamed(result):
+        names = dict.fromkeys(("family", "host", "dtype", "shape"), HOSTILE)
+        findings = tuple(replace(f, kind=HOSTILE, message=HOSTILE) for f in result.outcome.findings)
+        return replace(
+            result,
+            case=replace(result.case, variant=f"<i>{result.case.variant}", **names),
+            outcome=replace(result.outcome, findings=findings),
+            environment=replace(result.environment, device=HOSTILE, commit=HOSTILE),
+        )
+
+    put(tmp_path, "__proto__", "a", map(renamed, store.read(VERSION_1)))
+    traced = [replace(one, result=renamed(one.result)) for one in store.read_traces(WITH_TRACES)]
+    store.add_traces(tmp_path / "results" / "__proto__" / f"a{store.TRACE_SUFFIX}", traced)
+    assert publish(tmp_path).returncode == 0
+    assert "<i>as_reported" in "".join(chart(visit(tmp_path), "bytes"))
+
+    tab = visit(tmp_path, on(tmp_path, "__proto__", "torch"))
+    assert tab.input_value("[name=family]") == HOSTILE
+    assert HOSTILE in tab.text_content("#detail .finding")
+    assert "<i>tuned" in chart(tab, "cold")
+    assert tab.locator("img, main script").count() == 0
+    rows = downloaded(tab, "#csv-shown")
+    assert [(row["device"], row["shape"]) for row in rows] == [(f"'{HOSTILE}",) * 2] * 10
+
+
+def test_every_view_of_the_committed_results_opens(visit, tmp_path):
+    done = publish(tmp_path, "--results", ROOT / "results")
+    assert (done.returncode, done.stderr) == (0, "")
+    tab = visit(tmp_path)
+    for source in page_data(tmp_path)["sources"]:
+        tab.select_option("[name=source]", f"{source['machine']}/{source['stack']}")
+        views = [(case["family"], case["host"]) for case in source["cases"]]
+        for family, host in dict.fromkeys(views):
+            tab.select_option("[name=family]", family)
+            tab.select_option("[name=host]", host)
+            assert tab.locator("#grid button").count() == views.count((family, host))
+        chart(tab, "cold")
+        assert not re.search(r"NaN|undefined|Infinity|\[object", tab.text_content("main"))
+
+
+def test_memory_is_shown_for_a_family_that_allocates_and_for_no_other(visit, tmp_path):
+    pattern = "(corrected|max_profile)/direct/fp16/prompts-37|tuned/direct/fp16/1x1x4096"
+    ran = plugbench("run", pattern, "--quick", "--json", "--device", "cpu")
+    put(tmp_path, "cpu", "new", map(Result.from_json, json.loads(ran.stdout)))
+    assert publish(tmp_path).returncode == 0
+    tab = visit(tmp_path)
+    assert not tab.locator("#memory").is_visible()
+    tab.select_option("select[name=family]", "context_memory")
+    assert tab.locator(".card.memory .figure").text_content() == "6.1%"  # 500 of 8192 tokens
+    assert {"512 MiB", "31.3 MiB", "max_profile"} <= set(chart(tab, "memory"))
+    rows = tab.locator("#memory-table tbody tr").all_inner_texts()
+    assert [row.split()[:3] for row in rows] == [["max_profile", "1", "0"], ["corrected", "3", "0"]]
