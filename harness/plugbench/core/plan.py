@@ -81,7 +81,7 @@ class Tensor:
         dense = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
         return self.strides or tuple(dense)
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         """Of the storage, gaps included."""
         if not self.elements:

@@ -44,13 +44,13 @@ class CudaGpu(Gpu):
         self.ordinal = ordinal
         self._context = checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(ordinal))))
         self.make_current()
+        self._fenced_pages = cuda_memory.FencedPages(ordinal)
         self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         super().__init__(abi.library("cuda"), int(self._stream))
         self._monitor = Monitor(uuid)
         self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
         self._reached = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._busy, self._next_watch = False, 0.0
-        self._fenced_pages = cuda_memory.FencedPages(ordinal)
         self._l2_bytes = attribute(ordinal, "L2_CACHE_SIZE")
         self._flush_buffer = self.allocate(self._l2_bytes)
         size = ctypes.sizeof(abi.GateFlags)
@@ -97,13 +97,13 @@ class CudaGpu(Gpu):
 
     def allocate(self, nbytes: int) -> int:
         with cuda_memory.even_while_capturing():
-            return int(checked(cu.cuMemAlloc(max(nbytes, 1))))
+            return self._fenced_pages.making_room(lambda: int(checked(cu.cuMemAlloc(nbytes or 1))))
 
     def release(self, address: int) -> None:
         checked(cu.cuMemFree(address))
 
     def free_bytes(self) -> int:
-        return int(checked(cu.cuMemGetInfo())[0])
+        return int(checked(cu.cuMemGetInfo())[0]) + self._fenced_pages.spare_bytes
 
     def used_bytes(self) -> int | None:
         return self._monitor.used_bytes()

@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 from plugbench.core.errors import CannotRun
 from plugbench.device.base import FENCE_BYTES, DeviceAllocator
 from plugbench.device.driver import attribute, checked, cu
 
-_MOST_SPARE_PAGES = 64
+_MOST_SPARE = 64
+_Made = TypeVar("_Made")
 
 
 @contextlib.contextmanager
@@ -60,12 +61,19 @@ class Pool(DeviceAllocator):
         checked(cu.cuDeviceGraphMemTrim(self._handle))
 
 
+class _Mapping(NamedTuple):
+    start: int
+    nbytes: int
+    undo: contextlib.ExitStack
+
+
 class FencedPages:
-    """Mapping is slow and most buffers fit in one page, so single pages are kept for reuse."""
+    """Mapping is slow, and the next launch mostly needs the same sizes, so some are kept."""
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
-        self._spare: list[tuple[int, contextlib.ExitStack]] = []
+        self._spare: list[_Mapping] = []
+        """The one that has been idle longest comes first."""
         self._properties, self._access = cu.CUmemAllocationProp(), cu.CUmemAccessDesc()
         self._properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         self._access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -83,18 +91,37 @@ class FencedPages:
     def lend(self, nbytes: int) -> Iterator[tuple[int, int]]:
         with even_while_capturing():
             size = max(nbytes + -nbytes % self._page_bytes, self._page_bytes)
-            is_single = size == self._page_bytes
-            start, mapping = self._spare.pop() if is_single and self._spare else self._map(size)
+            if found := next((one for one in self._spare if one.nbytes == size), None):
+                self._spare.remove(found)
+            mapping = found or self.making_room(lambda: self._map(size))
         try:
-            yield start, start + size
+            yield mapping.start, mapping.start + size
         finally:
-            cu.cuCtxSynchronize()  # unmapping does not wait for queued work
-            if is_single and len(self._spare) < _MOST_SPARE_PAGES:
-                self._spare.append((start, mapping))
-            else:
-                mapping.close()
+            self._spare.append(mapping)
+            self._keep_at_most(self._most_spare_bytes)
 
-    def _map(self, size: int) -> tuple[int, contextlib.ExitStack]:
+    @functools.cached_property
+    def _most_spare_bytes(self) -> int:
+        return int(checked(cu.cuMemGetInfo())[0]) // 8
+
+    def _keep_at_most(self, nbytes: int) -> None:
+        while len(self._spare) > _MOST_SPARE or self.spare_bytes > nbytes:
+            cu.cuCtxSynchronize()  # unmapping does not wait for queued work
+            self._spare.pop(0).undo.close()
+
+    @property
+    def spare_bytes(self) -> int:
+        return sum(one.nbytes for one in self._spare)
+
+    def making_room(self, allocate: Callable[[], _Made]) -> _Made:
+        """The kept pages give way to an allocation that would otherwise fail."""
+        try:
+            return allocate()
+        except MemoryError:
+            self._keep_at_most(0)
+            return allocate()
+
+    def _map(self, size: int) -> _Mapping:
         with contextlib.ExitStack() as undo:
             reserved = checked(cu.cuMemAddressReserve(size + 2 * FENCE_BYTES, 0, 0, 0))
             undo.callback(cu.cuMemAddressFree, reserved, size + 2 * FENCE_BYTES)
@@ -104,4 +131,4 @@ class FencedPages:
             checked(cu.cuMemMap(start, size, 0, pages, 0))
             undo.callback(cu.cuMemUnmap, start, size)
             checked(cu.cuMemSetAccess(start, size, [self._access], 1))
-            return start, undo.pop_all()
+            return _Mapping(start, size, undo.pop_all())

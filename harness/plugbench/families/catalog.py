@@ -38,6 +38,7 @@ def all_cases() -> list[Case]:
     return sorted(cases, key=needs_peer)
 
 
+@functools.lru_cache(4)
 def plan(case: Case, terms: Terms | None = None) -> Plan:
     """Without `terms`, on those of the case's set-up, and as if its host had every dtype."""
     terms = terms or setups.of(case.host).terms
@@ -67,7 +68,7 @@ def _create(case: Case, *arguments: Any) -> Host | None:
 
 
 def job(case: Case, settings: Settings, *, on_gpu: bool) -> Job:
-    is_baseline, own = case.variant == baseline.VARIANT, plan(case)
+    is_baseline, own = case.variant == baseline.VARIANT, plan(case, setups.of(case.host).terms)
     name = baseline.NATIVE_NAME if is_baseline else f"{case.family}/{case.variant}"
     skip = {"repeats": "no variant has a fault that takes many launches to show"}
     if not _takes_fences(case, own):
@@ -137,8 +138,9 @@ def no_match_message(pattern: str, cases: Sequence[Case]) -> str:
     words = re.findall(r"[\w-]+", dtypes.respell(pattern))
     unknown = [word for word in words if not any(word in part for part in parts)]
     close = [hit for word in unknown for hit in difflib.get_close_matches(word.lower(), parts, 1)]
+    known = " ".join(dict.fromkeys(case.dtype for case in cases))
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return (
         f"No case matches {pattern!r}.{hint} An id reads family/variant/host/dtype/shape, with "
-        f"dtypes {' '.join(dict.fromkeys(case.dtype for case in cases))}; `plugbench list` shows them all."
+        f"dtypes {known}; `plugbench list` shows them all."
     )
