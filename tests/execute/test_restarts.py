@@ -183,6 +183,7 @@ import library
 import torch
 
 {at_import}
+library.log("op imports")
 
 def op(inputs, outputs, stream):
     library.log("calls")
@@ -195,13 +196,17 @@ def op(inputs, outputs, stream):
 """
 
 
-@pytest.mark.parametrize("at_import", ["torch.cuda.is_available()", "torch.ones(1, device='cuda')"])
-def test_on_a_gpu_only_a_lost_context_costs_a_restart(real_gpu, torch, check, at_import):
+@pytest.mark.parametrize(
+    ("at_import", "forks"), [("torch.cuda.is_available()", True), ("torch.ones(1).cuda()", False)]
+)
+def test_on_a_gpu_only_a_lost_context_costs_a_restart(real_gpu, torch, check, at_import, forks):
     if not torch.cuda.is_available():
         pytest.skip("needs a torch that can use the GPU")
     source = ON_A_GPU.format(at_import=at_import)
     assert kinds_by_shape(check(source, "1/2/3", device=0)) == {"2": "error"}
     assert len(set(check.lines("calls"))) == 1
-    report = check(source, "1/5/3", device=0)
+    report = check(source, "1/5/3", device=0, skip=["shrinking", "reshape"])
+    assert report.cases[-1].outcome.gpu_state.temperature_c > 0  # NVML works in a fork
+    assert (len(check.lines("op imports")) == 2) == forks
     assert kinds_by_shape(report) == {"5": "crash"}
     assert len(check.lines("library imports")) == 2  # once for each check

@@ -1,18 +1,20 @@
 """A process that imports an op once, and forks a new worker for it whenever one is needed.
 
-A fork is sound only while CUDA has not been started and no other thread runs. So the server takes
-the import step by step, and keeps a step only if it leaves that so. Each worker does the rest.
+A fork is sound only while CUDA has not been started and no thread of the op's runs. So the
+server takes the import step by step, and keeps a step only if it leaves that so. Each worker does
+the rest.
 """
 
 import contextlib
 import ctypes
 import mmap
 import os
+import re
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,6 +22,8 @@ from pathlib import Path
 from plugbench.execute import serving
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
+_NEEDLESS_THREADS = re.compile("jemalloc_bg_thd|cuda[0-9a-f]+")
+"""A fork works without these. pyarrow starts the first, and NVML the second."""
 
 
 def fork() -> int:
@@ -34,16 +38,29 @@ def fork() -> int:
     return child
 
 
-def _can_fork() -> bool:
-    # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
-    if not (child := fork()):
-        os._exit(0)
-    os.waitpid(child, 0)
+def _cuda_status(function: str, argument: object) -> int | None:
     with contextlib.suppress(OSError):
-        status = ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
-        if status != _CUDA_ERROR_NOT_INITIALIZED:
-            return False
-    return len(list(Path("/proc/self/task").iterdir())) == 1
+        return int(ctypes.CDLL("libcuda.so.1")[function](argument))
+    return None
+
+
+def _can_fork() -> bool:
+    context = ctypes.byref(ctypes.c_void_p())
+    if _cuda_status("cuCtxGetCurrent", context) not in (None, _CUDA_ERROR_NOT_INITIALIZED):
+        return False
+    # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
+    has_nvml = any(name.startswith("cuda") for name in _other_threads())
+    if not (child := fork()):
+        os._exit(has_nvml and _cuda_status("cuInit", 0) == _CUDA_ERROR_NOT_INITIALIZED)
+    can_start_cuda = os.waitpid(child, 0)[1] == 0
+    return can_start_cuda and all(map(_NEEDLESS_THREADS.fullmatch, _other_threads()))
+
+
+def _other_threads() -> Iterator[str]:
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            if task.name != str(os.getpid()):
+                yield (task / "comm").read_text().strip()
 
 
 def _take(step: Callable[[], object]) -> bool:
