@@ -224,7 +224,7 @@ def test_a_race_is_not_blamed_on_the_shape_at_which_it_is_lost():
     report = check(races, [("x:fp32:1/9",)], skip=["shrinking"])
     assert set(kinds(report)) == {"nondeterministic", "wrong-values"}
     assert report.suspects["dimensions"].guilty is None
-    assert "unsteady" in report.suspects["dimensions"].reason
+    assert "vary from launch to launch" in report.suspects["dimensions"].reason
 
 
 def test_a_first_launch_that_differs_is_found():

@@ -129,7 +129,8 @@ class _Sweep:
                 yield plain
             elif losses >= _LOSSES_IN_A_ROW["timeout"]:
                 yield self._examiner.skipped(
-                    plain, "the plugin could not be asked about the shapes before it"
+                    plain,
+                    "the plugin failed to declare its outputs at the shapes before this one",
                 )
             else:
                 try:
@@ -163,11 +164,12 @@ class _Sweep:
             latest = [case.findings[0].kind for case in history[-most:] if case.findings]
             if latest == [kind] * most:
                 return self._examiner.skipped(
-                    swept, f"the same types and formats had a {kind} {most} times in a row"
+                    swept,
+                    f"the {most} cases before it in these types and formats each had a {kind}",
                 )
         if point.edge in _HUGE and any(case.findings for case in history):
             return self._examiner.skipped(
-                swept, "the same types and formats have failed at a smaller shape"
+                swept, "a smaller shape in these types and formats already failed"
             )
         skip = {}
         if swept.after or point.edge not in (None, sweep.PAST_THREADS):
@@ -175,9 +177,11 @@ class _Sweep:
         # Each of these would cost a worker, or a gate's timeout, in every case.
         kinds = {finding.kind for case in history for finding in case.findings}
         if "out-of-bounds" in kinds and self._worker.can_restart:
-            skip["fences"] = "the same types and formats went out of bounds already"
+            skip["fences"] = (
+                "an earlier shape in these types and formats already went out of bounds"
+            )
         if "not-capturable" in kinds:
-            skip["graph"] = "the same types and formats have failed it already"
+            skip["graph"] = "an earlier shape in these types and formats already failed this check"
         if skip.keys() & {"fences", "graph"}:
             skip["timing"] = "it may have a fault that was not looked for"
         self._first = self._first or point
@@ -213,7 +217,9 @@ class _Sweep:
         elif self.interface not in (None, *DYNAMIC_INTERFACES):
             self.not_run["reshape"] = f"an {self.interface} is built for one shape"
         elif not pairs:
-            self.not_run["reshape"] = "it needs two shapes of one rank that pass"
+            self.not_run["reshape"] = (
+                "it needs two shapes that have the same rank and pass on their own"
+            )
         return [] if "reshape" in self.not_run else pairs
 
     def failure(self, cases: Sequence[CheckResult], device: str, may_shrink: bool) -> Failure:

@@ -69,7 +69,7 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
         if finding.kind not in _DAMAGE:
             return finding
         if after := case.swept.after:
-            why = f"it is right at this shape alone, so it keeps a size from {after} or the profile"
+            why = f"it keeps a size from {after} or the profile, since this shape passes on its own"
             return finding.because("dimensions", why)
         if finding.tensor == "workspace":
             return finding.because("buffer-sizing", "it uses more workspace than it asks for")
@@ -77,11 +77,13 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
             return finding.because("dimensions", of_axes)
         other_types = next((one for one in passed if _same_shape(case, one)), None)
         if other_types and finding.cause != "formats" and (_is_unusual(case) or not finding.cause):
-            return finding.because("formats", f"it is right at this shape as {other_types.types}")
+            return finding.because(
+                "formats", f"the types or formats, since this shape passes as {other_types.types}"
+            )
         other_shape = next((one for one in passed if _same_types(case, one)), None)
         if other_shape and not finding.cause:
             return finding.because(
-                "dimensions", f"in these types it is right at {other_shape.shape}"
+                "dimensions", f"the shape, since the same types pass at {other_shape.shape}"
             )
         return finding
 
@@ -126,24 +128,27 @@ def _defence(
             )
         if _is_unsteady(ran):
             return SuspectVerdict(
-                guilty=None, reason=f"Its results are unsteady, so {what} cannot be compared."
+                guilty=None,
+                reason=f"Its results vary from launch to launch, so {what} cannot be compared.",
             )
         if len(others) > 1 and all(f.cause for f in failing[0].findings if f.kind in _DAMAGE):
             return SuspectVerdict(
                 guilty=False,
-                reason=f"Where it fails, of {len(others)} {what}, another suspect explains it.",
+                reason=f"{len(others)} {what} ran, and another suspect explains those that fail.",
             )
         return SuspectVerdict(guilty=None, reason=f"Too few {what} ran to tell.")
     if suspect == "buffer-sizing":
         sized = [f for c in failing for f in c.findings if f.kind in ("unwritten", "out-of-bounds")]
         if all(finding.cause for finding in sized):
-            how = "Another suspect explains each" if sized else "There is no"
+            why = "Another suspect explains any" if sized else "There are no"
             return SuspectVerdict(
-                guilty=False, reason=f"{how} gap in an output, or access past an end."
+                guilty=False, reason=f"{why} unwritten bytes or accesses out of bounds."
             )
         return SuspectVerdict(
-            guilty=None, reason="Bytes are missed or overrun, by a length that nothing explains."
+            guilty=None, reason="It misses or overruns bytes, and no known cause fits their count."
         )
     if any(case.checks.get("late-inputs") == "passed" for case in ran):
         return SuspectVerdict(guilty=False, reason="Its work is on the stream that it is given.")
-    return SuspectVerdict(guilty=None, reason="It was not run with late inputs.")
+    return SuspectVerdict(
+        guilty=None, reason="The late-inputs check, which tests this, did not run."
+    )

@@ -23,6 +23,13 @@ _TENSORS_IN_A_SWEEP = 64
 ODD, PAST_THREADS = "odd", "past 2²¹ elements"
 PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
 
+_EDGE_WORDS = {
+    "one": "all sizes are 1",
+    ODD: "odd sizes",
+    "empty": "{} is 0",
+    "past a block": "{} is one more than a CUDA block's threads",
+    "past a grid": "{} is past the grid's y and z limit",
+}
 _EVEN = (4, 8, 2, 6)
 _ODD = (3, 5, 7, 11, 13)
 _LIMITS = {"a block": 1025, "a grid": 65537}
@@ -73,6 +80,16 @@ class Point:
         return ", ".join(map(shapes.text_of, self.shapes))
 
 
+def describe_edge(edge: str) -> str:
+    """For people. The edge itself is in the JSON.
+
+    >>> describe_edge("past a block in R"), describe_edge("odd")
+    ("R is one more than a CUDA block's threads", 'odd sizes')
+    """
+    kind, _, name = edge.partition(" in ")
+    return _EDGE_WORDS.get(kind, edge).format(name)
+
+
 def points(request: Request) -> list[Point]:
     """Raises UsageError for a sweep that is past a limit, before any memory is taken."""
     found: list[Point] = []
@@ -118,7 +135,7 @@ def why_left_out(request: Request, point: Point) -> str | None:
     is_cheap = request.on_gpu and request.moves_noise and not request.max_tensor_bytes
     if point.edge == PAST_BYTES and is_cheap:
         return None
-    return f"it needs --max-mib {math.ceil(point.nbytes / 2**20)}"
+    return f"it is too large to run without --max-mib {math.ceil(point.nbytes / 2**20)}"
 
 
 def _of_example(request: Request, number: int, specs: Sequence[InputSpec]) -> Iterator[Point]:

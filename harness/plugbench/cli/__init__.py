@@ -41,8 +41,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Check TensorRT plugins and CUDA kernels byte by byte, and then time them.
 
-    PATTERN is a regular expression, searched in a case's id: family/variant/host/dtype/shape.
-
     Exit status: 0 all is well, 1 an unexpected fault was found, 2 bad usage or set-up.
 
     \b

@@ -34,40 +34,96 @@ class _Command(click.Command):
 
 @click.command("check", cls=_Command)
 @click.argument("target", metavar="[LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False)
-@click.option("--plugin", metavar="NAME", help="The creator's; without it, they are listed.")
-@click.option("--plugin-version", "--version", "version", metavar="V", help="If there are several.")
-@click.option("--namespace", metavar="NAME", help="If there are several; --init also gets it.")
-@click.option("--init", metavar="FUNCTION", help="Of the library, to call first.")
 @click.option(
-    "--field", "fields", multiple=True, metavar="NAME=VALUE", help="Numbers, text or a .npy file."
-)
-@click.option("--input", "inputs", multiple=True, metavar="SPEC", help=f"{inputs.FORMS}.")
-@click.option(
-    "--size", "sizes", multiple=True, metavar="NAME=N,...", help="In place of a name's edges."
+    "--plugin",
+    metavar="NAME",
+    help="The plugin's name. Without it, the library's plugins are listed.",
 )
 @click.option(
-    "--reference", metavar="identity|FILE.py:FUNCTION", help="Gives the expected outputs."
+    "--plugin-version",
+    "--version",
+    "version",
+    metavar="V",
+    help="The plugin's version, if its name has several.",
 )
 @click.option(
-    "--output", "outputs", multiple=True, metavar="SPEC", help="Of a callable with no reference."
+    "--namespace",
+    metavar="NAME",
+    help="The plugin's namespace, if its name has several. --init is given it too.",
+)
+@click.option(
+    "--init",
+    metavar="FUNCTION",
+    help="A function of the library to call first, such as initTrtLlmPlugins.",
+)
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set a plugin field to numbers, text or a .npy file.",
+)
+@click.option(
+    "--input", "inputs", multiple=True, metavar="SPEC", help=f"One for each input: {inputs.FORMS}."
+)
+@click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    metavar="NAME=N,...",
+    help="The values to try for a named size, such as B in BxH.",
+)
+@click.option(
+    "--reference",
+    metavar="identity|FILE.py:FUNCTION",
+    help="What computes the expected outputs. identity expects a copy of the inputs.",
+)
+@click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="SPEC",
+    help="An output's type and shape, for a callable that has no reference.",
 )
 @click.option("--rtol", multiple=True, metavar="[DTYPE=]X", help="The relative tolerance.")
 @click.option("--atol", multiple=True, metavar="[DTYPE=]X", help="The absolute tolerance.")
 @click.option(
-    "--in-place", multiple=True, metavar="OUTPUT=INPUT", help="They share memory, as in 0=x."
+    "--in-place",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="An output that shares an input's memory, as in 0=x.",
 )
-@click.option("--only", metavar="FORM,...", help="One combination, as in fp16.chw2,fp32.")
-@click.option("--skip", multiple=True, metavar="NAME", help=f"Any of: {' '.join(SKIPPABLE)}.")
-@click.option("--host", metavar="plugin|engine", help="[default: plugin, if there are headers]")
 @click.option(
-    "--device", metavar="cpu|N", help="[default: GPU 0 for a plugin, if there is one; else cpu]"
+    "--only",
+    metavar="FORMAT,...",
+    help="Run only these types and formats, inputs first, as in fp16.chw2,fp32.",
 )
-@click.option("--seed", metavar="N", help="Of the inputs. [default: 0]")
 @click.option(
-    "--timeout", metavar="SECONDS", help="After this a case counts as hung. [default: 30]"
+    "--skip", multiple=True, metavar="NAME", help=f"Leave out any of: {' '.join(SKIPPABLE)}."
 )
-@click.option("--max-mib", metavar="N", help="Of one tensor. [default: 1024, and 32 at an edge]")
-@click.option("--junit", metavar="FILE", help="Also write JUnit XML; - prints that alone.")
+@click.option(
+    "--host",
+    metavar="plugin|engine",
+    help="Call the plugin's methods directly, or build engines around it. "
+    "[default: plugin, if plugbench was built with TensorRT's headers]",
+)
+@click.option(
+    "--device",
+    metavar="cpu|N",
+    help="Where to run. [default: GPU 0 for a plugin, if there is one; else cpu]",
+)
+@click.option("--seed", metavar="N", help="The seed of the random inputs. [default: 0]")
+@click.option(
+    "--timeout", metavar="SECONDS", help="After this long, a case counts as hung. [default: 30]"
+)
+@click.option(
+    "--max-mib",
+    metavar="N",
+    help="The largest tensor to run, in MiB. [default: 1024, and 32 for shapes that check adds]",
+)
+@click.option(
+    "--junit", metavar="FILE", help="Also write JUnit XML to FILE. With -, print only that."
+)
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report.")
 @click.option("-v", "--verbose", is_flag=True, help="List every case.")
 @options.as_json
@@ -79,10 +135,10 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Find the faults in your own plugin or kernel, and time what passes.
+    """Check and time your own plugin or kernel.
 
-    It runs the code that it is given, and is no sandbox. Exit status: 0 no finding, 1 a finding,
-    2 bad usage or set-up.
+    It runs the code that you give it, and is not a sandbox. The exit status is 0 if no fault is
+    found, 1 if one is, and 2 for bad usage or set-up.
 
     \b
     Examples:

@@ -15,7 +15,12 @@ from plugbench.report.progress import busy
 
 
 @click.command("diagnose")
-@click.option("--variant", default="as_reported", show_default=True, help="Of update_inputs.")
+@click.option(
+    "--variant",
+    default="as_reported",
+    show_default=True,
+    help="The variant of update_inputs to examine.",
+)
 @click.option(
     "--output",
     type=click.Choice(list(OUTPUTS), case_sensitive=False),
@@ -24,13 +29,19 @@ from plugbench.report.progress import busy
     help="The output that the verdicts are about.",
 )
 @click.option(
-    "--shape", default="1x128x4096", show_default=True, metavar="S", help="Of the hidden states."
+    "--shape",
+    default="1x128x4096",
+    show_default=True,
+    metavar="S",
+    help="The hidden states' shape.",
 )
-@click.option("--device", metavar="cpu|N", help="[default: GPU 0, or cpu if there is none]")
+@click.option(
+    "--device", metavar="cpu|N", help="Where to run. [default: GPU 0, or cpu if there is none]"
+)
 @click.option(
     "--host",
     type=click.Choice(["engine", "direct"], case_sensitive=False),
-    help="[default: engine, or direct if TensorRT cannot build one]",
+    help="What calls the variant. [default: engine, or direct if TensorRT cannot build one]",
 )
 @options.seed
 @options.max_mib
@@ -47,7 +58,9 @@ def command(
     markdown: bool,
     as_json: bool,
 ) -> None:
-    """Find by experiment whether formats, dimensions, buffer sizing or the copy is at fault.
+    """Find the reported fault's cause by experiment.
+
+    It tests four suspects: formats, dimensions, buffer sizing, and the copy itself.
 
     \b
     Examples:

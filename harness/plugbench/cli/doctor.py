@@ -144,7 +144,7 @@ def _checkout() -> str:
 @click.command("doctor")
 @options.as_json
 def command(as_json: bool) -> None:
-    """Show what this machine has and lacks, and try each device.
+    """Show what this machine has and lacks, and test it.
 
     \b
     Examples:

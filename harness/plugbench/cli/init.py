@@ -10,7 +10,9 @@ from plugbench.checking import scaffold
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def command(folder: Path) -> None:
-    """Write the files with which your checks join `asv run`, `profile` and the dashboard.
+    """Set up your repository to track its own ops.
+
+    It writes the files that `asv run`, `profile` and `publish` need, and an example check.
 
     \b
     Examples:

@@ -15,7 +15,9 @@ from plugbench.report import tables
 @options.dtype
 @options.as_json
 def command(pattern: str, only_dtypes: tuple[str, ...], as_json: bool) -> None:
-    """List the cases.
+    """List the suite's cases.
+
+    PATTERN is a regular expression, searched for in each id: family/variant/host/dtype/shape.
 
     \b
     Examples:

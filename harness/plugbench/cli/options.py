@@ -29,27 +29,29 @@ dtype = click.option(
     help="Only cases of this dtype, such as fp16.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
-seed = click.option("--seed", default=_DEFAULTS.seed, show_default=True, help="Of the inputs.")
+seed = click.option(
+    "--seed", default=_DEFAULTS.seed, show_default=True, help="The seed of the random inputs."
+)
 max_mib = click.option(
     "--max-mib",
     type=click.IntRange(1),
     metavar="N",
-    help=f"Skip cases with a larger tensor. [default: {CPU_MAX_TENSOR_BYTES >> 20} on cpu]",
+    help=f"Skip cases with a tensor of more MiB. [default: {CPU_MAX_TENSOR_BYTES >> 20} on cpu]",
 )
-verbose = click.option("-v", "--verbose", is_flag=True, help="Spell out every finding.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Print every finding in full.")
 timeout = click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
     default=_DEFAULTS.timeout_seconds,
     metavar="SECONDS",
     show_default=True,
-    help="After this a case counts as hung; large ones get longer on cpu.",
+    help="After this long, a case counts as hung. Large cases get longer.",
 )
 results = click.option(
     "--results",
     "folder",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="[default: results/ here or in a folder above]",
+    help="The folder of stored results. [default: results/ here or in a folder above]",
 )
 DEVICES = "cpu|cpu:N|N,...|all"
 

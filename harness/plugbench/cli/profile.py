@@ -33,7 +33,11 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
 
 @click.command("profile")
 @options.pattern
-@click.option("--device", metavar=options.DEVICES, help="[default: all, or cpu if there is no GPU]")
+@click.option(
+    "--device",
+    metavar=options.DEVICES,
+    help="Where to run. [default: all, or cpu if there is no GPU]",
+)
 @options.dtype
 @click.option(
     "--out",
@@ -42,9 +46,18 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     show_default=True,
     help="The folder for the files, which are numbered so that none is replaced.",
 )
-@click.option("--nsys", "named_nsys", metavar="PATH", help="[default: the first that is found]")
+@click.option(
+    "--nsys",
+    "named_nsys",
+    metavar="PATH",
+    help="The nsys program to use. [default: the first that is found]",
+)
 @click.option("--save", is_flag=True, help="Also store the summary in results/, under HEAD.")
-@click.option("--machine", metavar="PREFIX", help="For --save, as `asv run --machine`.")
+@click.option(
+    "--machine",
+    metavar="PREFIX",
+    help="With --save: put this before the machine's name, as `asv run --machine` does.",
+)
 @options.seed
 @options.timeout
 @options.max_mib
@@ -62,9 +75,9 @@ def command(
     max_mib: int | None,
     as_json: bool,
 ) -> None:
-    """Run under Nsight Systems, and show from its trace what each launch copied.
+    """Trace cases with Nsight Systems, and show what they copy.
 
-    With no PATTERN: the reported fault, beside its fixes.
+    With no PATTERN, it traces the reported fault and its fixes.
 
     \b
     Examples:

@@ -25,10 +25,10 @@ from plugbench.storage import paths
 )
 @options.results
 def command(out: Path, folder: Path | None) -> None:
-    """Write the dashboard: one page, which opens from a file with no network.
+    """Write the stored results as one web page.
 
-    A damaged file is named and left out. So is one from a later release, and the exit status is
-    then 2.
+    The page opens from a file, with no network. A damaged results file is named and left out. So is
+    one from a later release, and the exit status is then 2.
 
     \b
     Examples:

@@ -27,7 +27,7 @@ def command(
     verbose: bool,
     as_json: bool,
 ) -> None:
-    """Show each case's latest stored result, for every machine.
+    """Show the latest results that `asv run` has stored.
 
     \b
     Examples:

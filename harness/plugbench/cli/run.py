@@ -13,9 +13,15 @@ from plugbench.report.progress import run_with_progress
 
 @click.command("run")
 @options.pattern
-@click.option("--device", metavar=options.DEVICES, help="[default: GPU 0, or cpu if there is none]")
+@click.option(
+    "--device",
+    metavar=options.DEVICES,
+    help="Where to run. [default: GPU 0, or cpu if there is none]",
+)
 @options.dtype
-@click.option("--quick", is_flag=True, help="Verify in full, but take one sample a figure.")
+@click.option(
+    "--quick", is_flag=True, help="Verify in full, but take only one sample of each time."
+)
 @options.seed
 @options.timeout
 @options.max_mib
@@ -32,7 +38,9 @@ def command(
     verbose: bool,
     as_json: bool,
 ) -> None:
-    """Verify, time and print. Nothing is saved; `asv run` saves.
+    """Verify and time the suite's cases.
+
+    PATTERN selects cases by id, as in `plugbench list`. Nothing is saved; `asv run` saves.
 
     \b
     Examples:

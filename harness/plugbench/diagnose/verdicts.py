@@ -133,7 +133,7 @@ def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> Diagnos
 def _by_size(control: Observation) -> DiagnosedSuspect:
     if control.asked and control.size:
         guilty = control.size != "right"
-        evidence = f"As the author meant it, it asks for {control.asked_text()}."
+        evidence = f"In the control, it asks for {control.asked_text()}."
         if (control.asked.bytes_asked or 0) < 0:
             evidence += " A count below zero has overflowed."
         evidence += "".join(f" CUDA returns {failure}." for failure in control.asked.failures)
@@ -142,7 +142,7 @@ def _by_size(control: Observation) -> DiagnosedSuspect:
         expected = control.arrived.bytes_expected
         written = format_share(expected - control.arrived.bytes_unwritten, expected)
         beyond = ", and more beyond them" * ("out-of-bounds" in control.kinds)
-        evidence = f"It makes no copy call. As the author meant it, it writes {written}{beyond}."
+        evidence = f"It makes no copy call. In the control, it writes {written}{beyond}."
     else:
         return DiagnosedSuspect(
             guilty=None, reason=f"The control did not run. {why_not_run(control)}"
@@ -164,7 +164,7 @@ def _by_arrival(control: Observation, *, on_gpu: bool) -> DiagnosedSuspect:
         return DiagnosedSuspect(guilty=True, evidence=tuple(evidence), shown_by=(control,))
     if not on_gpu:
         return DiagnosedSuspect(
-            guilty=None, reason="Only a GPU has streams, and so a copy that comes early."
+            guilty=None, reason="A copy on the wrong stream can be seen only on a GPU."
         )
     if not is_sized_right:
         return DiagnosedSuspect(

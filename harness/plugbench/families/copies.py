@@ -19,7 +19,9 @@ def predict_flat(plan: Plan, source_name: str, output_name: str, nbytes: int) ->
     output, is_staged = plan.tensor(output_name), plan.is_staged(output_name)
     overrun = max(nbytes - target.nbytes, 0)
     if overrun and is_staged:
-        raise CannotRun("It overruns a buffer inside the engine, which has no one outcome.")
+        raise CannotRun(
+            "It overruns a buffer inside the engine, so its outcome cannot be predicted."
+        )
 
     if not is_staged and source.type_and_format == target.type_and_format:
         right, misplaced, is_short = nbytes - overrun, 0, nbytes < target.nbytes

@@ -134,7 +134,9 @@ def predict(variant: str, plan: Plan) -> Prediction:
         raise CannotRun("The builder gave it vectorised ids, for which there is no prediction.")
     if variant == "wrong_stream":
         if any(map(plan.is_staged, ("ids", "hidden", "ids_out", "hidden_out"))):
-            raise CannotRun("It races with the builder's reformats, which has no one outcome.")
+            raise CannotRun(
+                "It races with the builder's reformats, so its outcome cannot be predicted."
+            )
         # All of its work runs ahead of a late producer, and is then overwritten.
         return Prediction(kinds=frozenset({"stream-order"}), bytes_correct=0)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from plugbench.checking.cases import CheckResult
 from plugbench.checking.results import Failure, ReportData
+from plugbench.checking.sweep import describe_edge
 from plugbench.core.finding import CHECKS
 from plugbench.core.units import format_seconds
 from plugbench.report import tables
@@ -80,7 +81,7 @@ def _row(case: CheckResult) -> list[str]:
     return [
         case.types,
         case.shape,
-        "" if case.swept.after else case.swept.point.edge or "",
+        "" if case.swept.after else describe_edge(case.swept.point.edge or ""),
         _VERDICTS[outcome.verdict],
         *(format_seconds(timing.median) if timing else "" for timing in times),
         *(
@@ -106,7 +107,7 @@ def _not_run(report: ReportData) -> Iterator[str]:
             by_reason.setdefault(reason, []).append(name)
     for case in report.cases:
         if case.outcome.verdict == "skipped":
-            edge = case.swept.point.edge
+            edge = describe_edge(case.swept.point.edge or "")
             by_reason.setdefault(str(case.outcome.reason), []).append(
                 f"{case.id}{f' ({edge})' * bool(edge)}"
             )

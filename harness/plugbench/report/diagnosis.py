@@ -30,7 +30,7 @@ def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
         yield Bullets(verdict.evidence or [verdict.reason or ""], f"{name}: {word}", style)
 
     if len(diagnosis.lookalikes) > 1:
-        yield Heading("Two causes leave the head right and the tail zeros")
+        yield Heading("Two causes leave the output's start right and its end zeros")
         yield Bullets([f"{name}. {o.sentence()}" for name, o in diagnosis.lookalikes.items()])
         yield Paragraph("To tell which is yours, put this line in enqueue:")
         yield Code([ONE_LINE], "cpp")

@@ -105,7 +105,7 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
             f"{family}: BROKEN, so {count} of its cases did not run. {reason}", style="bold red"
         )
     if not everything:
-        out.print("`plugbench report -v` and `plugbench run -v` spell out the predicted findings.")
+        out.print("`plugbench report -v` and `plugbench run -v` print the predicted findings too.")
 
     outcomes = [result.outcome for result in results]
     reasons = Counter(
