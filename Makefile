@@ -21,7 +21,7 @@ bench: $(environment)
 
 test: $(environment)
 	@$(install) --extra test
-	$(python) -m pytest $(ARGS)
+	$(python) -m pytest --numprocesses auto --dist worksteal $(ARGS)
 
 lint: $(environment)
 	@$(install) --extra test --extra lint

@@ -73,13 +73,16 @@ def _headers() -> list[object]:
     return [chosen, *(path.read_bytes() for path in found)]
 
 
-def _stamp(wanted: list[str]) -> Path:
-    """A file named for all that went into the present install, and for the install itself."""
+def _stamp(choices: object) -> Path:
+    """A file named for all that went into the present install, and for the install itself.
+
+    It lists the extras that were asked for, so that asking for fewer builds nothing.
+    """
     importlib.invalidate_caches()
     installs = metadata.distributions(name="plugbench")
     records = [install.read_text("RECORD") for install in installs]
     compilers = shutil.which("nvcc"), os.environ.get("CUDACXX"), Path("/usr/local/cuda").resolve()
-    digest = hashlib.sha256(repr((sys.prefix, wanted, records, compilers, _headers())).encode())
+    digest = hashlib.sha256(repr((sys.prefix, choices, records, compilers, _headers())).encode())
     sources = [*(ROOT / "harness").rglob("*"), *(ROOT / "plugin_src").rglob("*")]
     for path in [ROOT / "pyproject.toml", *sorted(sources)]:
         if path.is_file() and path.parent.name != "__pycache__":
@@ -112,7 +115,9 @@ def main() -> None:
     except ValueError as error:
         sys.exit(str(error))
 
-    if _stamp(wanted).exists():
+    choices = driver, arguments.existing, arguments.tensorrt
+    stamp = _stamp(choices)
+    if stamp.exists() and set(arguments.extra) <= set(stamp.read_text().split()):
         return
     print(f"Building and installing {' '.join(wanted)}", flush=True)
     # With the build backend at hand, this also works on a machine with no network.
@@ -121,9 +126,9 @@ def main() -> None:
     if subprocess.run(pip, cwd=ROOT, check=False).returncode:
         lighter = f" PYTHON={sys.executable} leaves out TensorRT and torch." * ("cu1" in wanted[0])
         sys.exit(f"The install failed; pip's message is above.{lighter}")
-    stamp = _stamp(wanted)
+    stamp = _stamp(choices)
     stamp.parent.mkdir(parents=True, exist_ok=True)
-    stamp.touch()
+    stamp.write_text(" ".join(arguments.extra))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="Fail, and do not skip, without nsys, Chromium or torch.",
     )
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests that share a GPU would see each other's work and memory."""
+    has_gpu = discovery.gpus_or_cpu()[0][0].is_gpu
+    return 0 if has_gpu else min(len(os.sched_getaffinity(0)), 8)
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,16 @@
-"""The package's own rules, and the examples in its documents."""
+"""The package's own rules, and the examples in its docstrings."""
 
 import ast
 import doctest
 import importlib
 import pkgutil
 import re
-import shlex
 import subprocess
 import sys
-
-import pytest
+from collections import Counter
 
 import plugbench
 from commands import ROOT
-from commands import plugbench as run_plugbench
 
 PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
@@ -61,21 +58,9 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0
 
 
-def documented_commands():
-    texts = [path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
-    found = re.findall(
-        r"^(?:\$ )?plugbench ((?:list|run|report|doctor|diagnose|profile|publish)\b.*)",
-        "\n".join(texts),
-        re.M,
-    )
-    return list(dict.fromkeys(" ".join(map(shlex.quote, shlex.split(c, True))) for c in found))
-
-
-@pytest.mark.parametrize("command", documented_commands())
-def test_documented_commands_run(command, request, tmp_path):
-    words = shlex.split(command)
-    if words[0] == "profile":
-        request.getfixturevalue("real_nsys")
-    if words[0] in ("profile", "publish"):
-        words += ["--out", tmp_path]
-    assert run_plugbench(*words, cwd=ROOT).returncode == 0
+def test_no_two_classes_share_a_name():
+    """But for those that are only used with their module's name: the mirrors of native structures,
+    and the asv classes' base, `benchmark.Family`."""
+    paths = (path for path in PACKAGE.rglob("*.py") if path.name not in ("abi.py", "benchmark.py"))
+    names = Counter(n for p in paths for n in re.findall(r"^class ([A-Z]\w*)", p.read_text(), re.M))
+    assert {name for name, count in names.items() if count > 1} == set()

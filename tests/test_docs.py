@@ -1,0 +1,78 @@
+"""The commands that the documents show run as they are shown, and their links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+from typing import NamedTuple
+
+import pytest
+
+from commands import ROOT, plugbench
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+LIBRARY = "libpass_through.so"
+
+
+class Shown(NamedTuple):
+    words: tuple[str, ...]
+    output: str
+    """What follows it in its block, up to the next command."""
+
+
+def commands_in(page):
+    for block in re.findall(r"^```\w*\n(.*?)^```", page.read_text(), re.M | re.S):
+        for text in re.split(r"^(?:\$ )?plugbench ", block.replace("\\\n", " "), flags=re.M)[1:]:
+            line, _, output = text.partition("\n")
+            yield Shown(tuple(shlex.split(line, comments=True)), output)
+
+
+ALL = [shown for page in PAGES for shown in commands_in(page)]
+OF_A_USER = [shown for shown in ALL if shown.words[0] in ("check", "init")]
+
+
+@pytest.mark.parametrize(
+    "words", dict.fromkeys(shown.words for shown in ALL if shown not in OF_A_USER), ids=" ".join
+)
+def test_a_command_of_the_suite_runs(words, request, tmp_path):
+    if words[0] == "profile":
+        request.getfixturevalue("real_nsys")
+    out = ("--out", tmp_path) if words[0] in ("profile", "publish") else ()
+    assert plugbench(*words, *out, cwd=ROOT).returncode == 0
+
+
+def assert_as_shown(commands, folder):
+    for words, output in commands:
+        done = plugbench(*words, cwd=folder)
+        assert done.returncode == ("FAULTY" in output), (words, done.stderr)
+        for summary in re.findall(r"^\w+: (?:FAULTY|no finding).*", output, re.M):
+            assert summary in done.stdout
+
+
+def test_init_and_the_checks_that_it_writes_run(tmp_path):
+    commands = [shown for shown in OF_A_USER if LIBRARY not in shown.words]
+    assert {shown.words[0] for shown in commands} == {"init", "check"}
+    assert_as_shown(commands, tmp_path)
+
+
+def test_the_tutorial_and_the_other_checks_of_its_plugin_run(header_flags, tmp_path):
+    build = re.search(r"^c\+\+ (?:.*\\\n)*.*", (ROOT / "docs/tutorial.md").read_text(), re.M)[0]
+    words = shlex.split(build.replace("\\\n", "").replace(LIBRARY, "-"))
+    subprocess.run([*words[:-1], tmp_path / LIBRARY, *header_flags], cwd=ROOT, check=True)
+    commands = [shown for shown in OF_A_USER if LIBRARY in shown.words]
+    assert {"FAULTY" in shown.output for shown in commands} == {True, False}
+    assert_as_shown(commands, tmp_path)
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_within_the_repository_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_in(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
