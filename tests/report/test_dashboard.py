@@ -200,7 +200,7 @@ def test_it_fits_a_phone_and_can_be_read_in_light_and_dark(visit, site, scheme):
 def test_a_new_family_appears_and_its_text_stays_text(visit, tmp_path):
     def renamed(result):
         names = dict.fromkeys(("family", "host", "dtype", "shape"), HOSTILE)
-        findings = tuple(replace(f, kind=HOSTILE, message=HOSTILE) for f in result.outcome.findings)
+        findings = tuple(replace(f, kind=HOSTILE, symptom=HOSTILE) for f in result.outcome.findings)
         return replace(
             result,
             case=replace(result.case, variant=f"<i>{result.case.variant}", **names),

@@ -39,10 +39,10 @@ class FromCreator(NamedTuple):
 class _Draft(NamedTuple):
     """A network whose outputs are not marked yet."""
 
+    plugins: list[Any]
+    """They must outlive the network, and a tuple frees its first item last."""
     network: trt.INetworkDefinition
     ends: list[trt.ITensor]
-    plugins: list[Any]
-    """They must outlive the build."""
     is_strong: bool
 
 
@@ -112,7 +112,7 @@ class Builder:
             layer.name = PLUGIN_LAYER + f" {number + 1}" * (wanted.layers > 1)
             plugins.append(plugin)
             ends = [self._made(layer.get_output(i)) for i in range(layer.num_outputs)]
-        return _Draft(network, ends, plugins, strong)
+        return _Draft(plugins, network, ends, strong)
 
     def _add_input(self, network: trt.INetworkDefinition, port: Port) -> trt.ITensor:
         assert port.profile
