@@ -92,6 +92,18 @@ def test_torch_ops_run_in_the_forked_copy_after_torch_has_used_its_threads(torch
     assert check(op, [(torch.rand(600, 600),)], torch.neg).ok
 
 
+def test_an_op_that_refuses_to_run_in_a_fork_is_not_accused():
+    own = os.getpid()
+
+    def op(inputs, outputs, stream):
+        assert os.getpid() == own
+        double(inputs, outputs, stream)
+
+    report = check(op, [(X,), (X[:3],)])
+    assert (report.ok, report.cases[0].checks["fences"]) == (True, "not run")
+    assert report.tally("reshape")["passed"] == 2
+
+
 def test_half_a_copy_is_named_shrunk_and_repeatable():
     def op(inputs, outputs, stream):
         ctypes.memmove(outputs[0].ctypes.data, inputs[0].ctypes.data, inputs[0].size * 2)

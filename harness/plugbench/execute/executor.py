@@ -39,14 +39,8 @@ def execute(job: Job, worker: Worker) -> Result:
 def _attempt(job: Job, worker: Worker) -> Outcome:
     strays, not_run = None, {}
     if "fences" not in job.skip:
-        earlier = _earlier(job, worker)
         try:
-            risk = partial(_call, job=job, worker=worker, risky=True)
-            strays = fences.stray_accesses(job, risk, on_gpu=worker.device.is_gpu)
-        except NotRepeated as fault:
-            raise _replay(
-                fault.finding, partial(fences.launch, job), job, worker, earlier
-            ) from None
+            strays = _stray_accesses(job, worker)
         except CannotRun as error:
             not_run["fences"] = str(error).rstrip(".")
     if strays:
@@ -62,6 +56,19 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
     elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
         worker.control = worker.control or job
     return replace(outcome, not_run={**outcome.not_run, **not_run})
+
+
+def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
+    earlier, risk = _earlier(job, worker), partial(_call, job=job, worker=worker, risky=True)
+    try:
+        return fences.stray_accesses(job, risk, on_gpu=worker.device.is_gpu)
+    except NotRepeated as fault:
+        raise _replay(fault.finding, partial(fences.launch, job), job, worker, earlier) from None
+    except Fault as fault:
+        if worker.can_restart or fault.finding.kind != "error":
+            raise
+        # The fork may be to blame. If the op is, it will fail in the caller's process too.
+        raise CannotRun(f"they need a fork of this process. {fault.finding.message}") from None
 
 
 def seconds_allowed(job: Job, worker: Worker) -> float:
@@ -92,8 +99,9 @@ def call(work: Work[Answer], job: Job, worker: Worker) -> Answer:
 
 def _call(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = False) -> Answer:
     _remember(job, worker)
+    risky = risky or (job.wide_guards and not job.before)  # it has failed, or has never run
     try:
-        return worker.call(work, seconds_allowed(job, worker), risky=risky or job.wide_guards)
+        return worker.call(work, seconds_allowed(job, worker), risky=risky)
     except Fault as fault:
         if fault.finding.kind == "error":
             _recover(worker)

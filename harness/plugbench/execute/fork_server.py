@@ -22,6 +22,7 @@ from pathlib import Path
 from plugbench.execute import serving
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _NEEDLESS_THREADS = re.compile("jemalloc_bg_thd|cuda[0-9a-f]+")
 """A fork works without these. pyarrow starts the first, and NVML the second."""
 
@@ -94,8 +95,11 @@ def _serve(parent: Connection) -> int:
     os.chdir(folder)
     may_fork = may_fork and _can_fork()
     # With this, torch.cuda.is_available(), which many libraries call on import, leaves CUDA alone.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    is_ours = _ASK_NVML not in os.environ
+    os.environ.setdefault(_ASK_NVML, "1")
     parent.send(all(may_fork and _take(step) for step in steps))
+    if is_ours:
+        os.environ.pop(_ASK_NVML, None)
     while True:
         if ending := parent.recv():
             parent.send(_end(*ending))

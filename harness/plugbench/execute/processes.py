@@ -86,7 +86,8 @@ class ForkServer:
         self._connection.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0 if self.took_every_step is None else 1)
-        self._process.kill()  # and the kernel then kills its children
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # with whatever an op has left running
         self._process.wait()
 
 
