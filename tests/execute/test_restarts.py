@@ -82,6 +82,17 @@ def test_an_op_that_starts_a_thread_is_imported_by_each_worker_and_its_libraries
     assert len(check.lines("library imports")) == 1
 
 
+def test_an_op_that_only_one_process_can_load_is_not_accused_of_that(check):
+    holds_a_lock = """
+import fcntl
+lock = open(__file__)
+fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+"""
+    report = check(NEEDS_ITS_THREAD + holds_a_lock, timeout=10, skip=["shrinking"])
+    assert kinds_by_shape(report) == {"3": "crash", "1025": "crash"}
+    assert not any("loaded" in finding.message for finding in report.findings)
+
+
 def test_imports_keep_their_place_after_other_statements(check):
     source = """
 import os

@@ -3,6 +3,7 @@
 A worker keeps a crash from the caller where it can. It is no guard against hostile code.
 """
 
+import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -83,6 +84,7 @@ class ProcessWorker(Worker):
         self._spare: WorkerProcess | None = None
         self._starting: set[WorkerProcess] = set()
         self._has_restarted = False
+        self._may_have_spare = True
 
     def call(
         self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
@@ -99,21 +101,36 @@ class ProcessWorker(Worker):
 
     def start(self) -> WorkerProcess:
         """Waits until a process has the op loaded. Raises Fault, UsageError or CannotRun."""
-        if self._process is None:
-            try:
-                self._process, self._spare = self._spare or self._launch(), None
-                self._wait_for(self._process)
-            except Fault as fault:
-                self._end_all(gently=False)
-                symptom = f"While it was loaded: {fault.finding.symptom}"
-                raise Fault(replace(fault.finding, symptom=symptom)) from None
-            except BaseException:
-                self._drop(gently=False)
-                raise
-            # Where each process must import the op for itself, the next one does so meanwhile.
-            if self._has_restarted and not (self._server.took_every_step or self.settings.traced):
+        if self._process:
+            return self._process
+        # Where each process must import the op for itself, the next one does so meanwhile.
+        is_slow = not (self._server.took_every_step or self.settings.traced)
+        if self._has_restarted and is_slow and self._may_have_spare:
+            with contextlib.suppress(Fault, UsageError):
+                return self._start(with_spare=True)
+            self._give_up_spares()
+        return self._start(with_spare=False)
+
+    def _start(self, *, with_spare: bool) -> WorkerProcess:
+        try:
+            self._process, self._spare = self._spare or self._launch(), None
+            if with_spare:
                 self._spare = self._launch()
+            self._wait_for(self._process)
+        except Fault as fault:
+            self._end_all(gently=False)
+            symptom = f"While it was loaded: {fault.finding.symptom}"
+            raise Fault(replace(fault.finding, symptom=symptom)) from None
+        except BaseException:
+            self._drop(gently=False)
+            raise
         return self._process
+
+    def _give_up_spares(self) -> None:
+        """The op may need what only one process can have, such as most of the GPU's memory."""
+        spare, self._spare, self._may_have_spare = self._spare, None, False
+        if spare:
+            spare.stop(gently=False)
 
     def _launch(self) -> WorkerProcess:
         if not self._server.is_alive:
@@ -142,9 +159,8 @@ class ProcessWorker(Worker):
         if spare := self._spare:
             try:
                 self._wait_for(spare)
-            except (Fault, UsageError):  # as when the GPU has no room for two
-                self._spare = None
-                spare.stop(gently=False)
+            except (Fault, UsageError):
+                self._give_up_spares()
 
     def restart(self) -> None:
         self._drop(gently=self.settings.traced)
