@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 if not importlib.util.find_spec("tensorrt"):
-    sys.path.append(str(Path(__file__).parent.parent / "scripts"))
+    sys.path.append(str(Path(__file__).parents[2] / "scripts"))
     importlib.import_module("tensorrt_lean_bindings")
     importlib.import_module("bare_bindings").import_as_tensorrt()
 trt = importlib.import_module("tensorrt")

@@ -93,7 +93,7 @@ def test_it_moves_bf16_and_int64_and_raises_a_refusal(create, describe):
 
 def test_version_differences_are_read_from_the_real_bindings(python_plugin, bindings):
     versions, is_11 = python_plugin.versions, int(bindings.__version__.split(".")[0]) >= 11
-    assert set(versions.TYPES) == set(dtypes.NATIVE)
+    assert set(versions.TYPES) == {*dtypes.NATIVE, dtypes.BOOL, dtypes.UINT8}
     assert versions.has_strong_typing()
     assert versions.has_weak_typing() != is_11
     assert versions.network_flags(strong=True) == (1 if is_11 else 2)
@@ -133,14 +133,11 @@ for factor in (2, 3):
 def test_a_trial_build_creates_a_users_plugin_with_typed_fields(runtime, bindings):
     script = """
 import python_scale
-from plugbench.trt import creators
-from plugbench.trt import fields
 from plugbench.core.ops import Plugin
 from plugbench.device.cpu import Cpu
-from plugbench.trt import foreign
-from plugbench.trt import versions
+from plugbench.trt import builder, creators, fields, versions
 creator = creators.find(Plugin(None, "Scale"), Cpu(), through_bindings=True)
-plugin = foreign.create_plugin(creator.handle, list(fields.typed({"factor": "2.5"}, creator)))
+plugin = builder.FromCreator(creator, fields.typed({"factor": "2.5"}, creator)).create()
 print(creator.interface, versions.interface_of(plugin), plugin.factor[0])
 """
     assert _output_of(script) == ["V3", "IPluginV3", "2.5"]

@@ -42,7 +42,7 @@ class _Draft(NamedTuple):
     plugins: list[Any]
     """They must outlive the network, and a tuple frees its first item last."""
     network: trt.INetworkDefinition
-    ends: list[trt.ITensor]
+    ends: list[Any]
     is_strong: bool
 
 
