@@ -93,6 +93,32 @@ fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     assert not any("loaded" in finding.message for finding in report.findings)
 
 
+def test_an_op_can_watch_a_process_that_its_import_started(check):
+    source = """
+import subprocess
+helper = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+
+def op(inputs, outputs, stream):
+    assert helper.poll() is None
+    outputs[0][...] = inputs[0]
+"""
+    check(source, "4").assert_ok()
+
+
+def test_each_worker_reads_a_file_that_the_import_opened_from_its_start(check):
+    source = """
+import functools, os
+weights = open(__file__, "rb")
+load = functools.cache(weights.read)
+
+def op(inputs, outputs, stream):
+    if inputs[0].size == 3:
+        os.abort()
+    outputs[0][...] = inputs[0] * bool(load())
+"""
+    assert kinds_by_shape(check(source, "4/3/8")) == {"3": "crash"}
+
+
 def test_imports_keep_their_place_after_other_statements(check):
     source = """
 import os

@@ -1,12 +1,13 @@
 """A process that imports an op once, and forks a new worker for it whenever one is needed.
 
-A fork is sound only while CUDA has not been started and no thread of the op's runs. So the
-server takes the import step by step, and keeps a step only if it leaves that so. Each worker does
-the rest.
+A fork is sound only while the op has not started CUDA, a thread or a process, and has no file open
+for reading. So the server takes the import step by step, and keeps a step only if it leaves that
+so. Each worker does the rest.
 """
 
 import contextlib
 import ctypes
+import fcntl
 import mmap
 import os
 import re
@@ -49,6 +50,8 @@ def _can_fork() -> bool:
     context = ctypes.byref(ctypes.c_void_p())
     if _cuda_status("cuCtxGetCurrent", context) not in (None, _CUDA_ERROR_NOT_INITIALIZED):
         return False
+    if any(_children()) or any(_files_being_read()):
+        return False
     # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
     has_nvml = any(name.startswith("cuda") for name in _other_threads())
     if not (child := fork()):
@@ -64,6 +67,23 @@ def _other_threads() -> Iterator[str]:
                 yield (task / "comm").read_text().strip()
 
 
+def _children() -> Iterator[int]:
+    """A fork could not wait for them, and would take them for ended."""
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # it has just ended
+            state, parent = file.read_bytes().rpartition(b")")[2].split()[:2]
+            if int(parent) == os.getpid() and state != b"Z":
+                yield int(file.parent.name)
+
+
+def _files_being_read() -> Iterator[Path]:
+    """Forks share a file's position, so each would start where the last one stopped."""
+    for link in Path("/proc/self/fd").iterdir():
+        is_own = int(link.name) > 2 and link.is_file()
+        if is_own and fcntl.fcntl(int(link.name), fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY:
+            yield link
+
+
 def _take(step: Callable[[], object]) -> bool:
     """Tries the step in a fork. Returns True there if it can fork on, and else False here."""
     taken = mmap.mmap(-1, 1)  # shared with the fork
@@ -73,6 +93,9 @@ def _take(step: Callable[[], object]) -> bool:
             if _can_fork():
                 taken[0] = True
                 return True
+        with contextlib.suppress(OSError):
+            for pid in _children():  # they may hold what a worker's own will need
+                os.kill(pid, signal.SIGKILL)
         os._exit(0)
     os.waitpid(child, 0)
     if taken[0]:
