@@ -17,7 +17,7 @@ LAYERS = (
     "__main__ api cli asv_glue",
     "report profile",
     "checking diagnose",
-    "families",
+    "families numerics",
     "execute",
     "verify measure",
     "hosts",

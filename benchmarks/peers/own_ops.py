@@ -41,8 +41,7 @@ def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bo
 
 def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
     report = plugbench.check(**fault.arguments(built, device, fixed=fixed))
-    kinds = {failure.finding.kind for failure in report.failures}
-    return not report.ok if fixed else bool(kinds) and kinds <= set(fault.kinds)
+    return not report.ok if fixed else fault.is_shown_by(report)
 
 
 def _launched(
@@ -96,6 +95,8 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             found, of = len(faults) - len(missed), f"of {len(faults)}"
             detail = f"missed: {', '.join(missed) or 'none'}"
             if way == "check":
+                noted = [f.name for f in faults if not f.kinds and f.name not in missed]
+                detail += f"; as a note: {', '.join(noted) or 'none'}"
                 yield at_least(len(faults), f"faults found by {way}", found, of, detail)
             else:
                 yield Figure(name=f"faults found by {way}", value=found, unit=of, detail=detail)

@@ -18,7 +18,7 @@ __all__ = ["Input", "Plugin", "Report", "check"]
 
 
 class Report(ReportData):
-    """`ok`, `findings`, `failures`, `cases` and `suspects`. It prints as a table."""
+    """`status`, `ok`, `findings`, `notes`, `failures`, `cases` and `suspects`. It prints itself."""
 
     def assert_ok(self) -> None:
         __tracebackhide__ = True  # pytest then points at the caller
@@ -67,8 +67,13 @@ def check(
     rtol: float | Mapping[Any, float] | None = None,
     atol: float | Mapping[Any, float] | None = None,
     in_place: bool | Mapping[int, int | str] = False,
-    sizes: Mapping[str, int | Iterable[int]] | None = None,
+    sizes: Mapping[str, int | str | Iterable[int]] | None = None,
     outputs: Sequence[Input | str] = (),
+    returns: bool | None = None,
+    canonical: Callable[..., Any] | str | None = None,
+    precision: str | None = None,
+    values: str | None = None,
+    strict: bool = False,
     only: str | None = None,
     skip: Iterable[str] = (),
     host: str | None = None,
@@ -78,19 +83,25 @@ def check(
 ) -> Report:
     """Verifies an op byte by byte, shrinks what fails, and times what passes. It is no sandbox.
 
-    op: a Plugin; a callable `op(inputs, outputs, stream)` that fills the outputs; or
-        "file.py:function", which runs in a worker as a plugin does.
+    op: a Plugin; a callable `op(inputs, outputs, stream)` that fills the outputs, or one
+        that returns them; or "file.py:function", which runs in a worker as a plugin does.
     examples: a tuple of inputs each: numpy or torch arrays, Inputs, or text as "x:fp16,fp32:BxH".
     reference: gives the expected array or tuple of them; or "identity". With None, other types
         and formats are held against the op's own result in linear fp32.
     device: "cpu" or a GPU's number. By default a plugin runs on GPU 0 if there is one, and a
         callable where its examples are.
-    rtol, atol: one number, or one for each dtype.
+    rtol, atol: one number, or one for each dtype, in place of the measured tolerance.
     in_place: True if output 0 is input 0; or {output: input}.
-    sizes: values for names in shapes, in place of the edges.
-    outputs: those of a callable with no reference; by default, one like the first input.
+    sizes: values for names in shapes, in place of the edges; or limits, as "8..4096/8".
+    outputs: those of a callable; by default the reference's, or one like the first input.
+    returns: True if the op is `op(*inputs)`, and returns its results. Plain cases need not say.
+    canonical: `fn(outputs, inputs)`, which gives the arrays to compare: cut, sorted or looked up.
+    precision: the coarsest arithmetic that the op is meant to use, as "tf32".
+    values: the one kind of values to draw, as "tiny".
+    strict: whether notes fail too.
     only: one combination for a plugin, as "fp16.chw2,fp32".
-    skip: any of fences, repeats, late-inputs, graph, reshape, shrinking and timing.
+    skip: any of fences, repeats, late-inputs, graph, reshape, inputs, other-values, shrinking
+        and timing.
     host: "plugin" or "engine"; by default "plugin" if plugbench has TensorRT's headers.
     timeout: the seconds after which a case counts as hung.
     max_mib: the size of the largest tensor.
@@ -112,6 +123,11 @@ def check(
             in_place=in_place,
             sizes=sizes,
             outputs=outputs,
+            returns=returns,
+            canonical=canonical,
+            precision=precision,
+            values=values,
+            strict=strict,
             only=only,
             skip=skip,
             host=host,

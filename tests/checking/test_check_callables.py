@@ -68,7 +68,7 @@ def test_an_array_arrives_with_its_own_strides_and_is_left_as_it_was(x):
         seen.append(inputs[0])  # and stays readable after the check
         double(inputs, outputs, stream)
 
-    assert check(op, [(x,)]).ok
+    assert check(op, [(x,)]).status == ("passed" if x.size else "incomplete")
     np.testing.assert_array_equal(seen[-1], x)
     np.testing.assert_array_equal(x, before)
     if x.size and not x.flags.c_contiguous:

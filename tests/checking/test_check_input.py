@@ -163,9 +163,7 @@ def test_a_format_is_packed_as_its_offsets_say_and_its_writes_leave_out_the_padd
     ).all()
     assert (formats.unpack(form.format, shape, stored) == array).all()
     tensor = Tensor(name="y", dtype=INT32, shape=shape, format=form.format, direction="out")
-    arrays = CaseArrays(
-        inputs=(), outputs=(tensor,), values=(), expected=(array,), tolerances=((0, 0),)
-    )
+    arrays = CaseArrays(inputs=(), outputs=(tensor,), values=(), expected=(array,))
     covered = np.zeros(stored.size, int)
     for region in (write.region for write in arrays.plan().writes):
         for index in np.ndindex(region.counts):

@@ -38,12 +38,11 @@ def test_each_fault_is_found_and_its_twin_is_not_accused(request, built, fault):
         pytest.skip("needs a GPU")
     if fault.form == "plugin":
         request.getfixturevalue("headers")
-    options = {"skip": QUICK}
+    options = {"skip": QUICK[: 2 if "nondeterministic" in fault.kinds else 3]}
     if device == "cpu" and fault.name != "capped_grid":
         options["max_mib"] = 1  # the large edges are slow there
     report = plugbench.check(**fault.arguments(folder, device, fixed=False), **options)
-    assert {failure.finding.kind for failure in report.failures} & set(fault.kinds)
-    assert {failure.finding.kind for failure in report.failures} <= set(fault.kinds)
+    assert fault.is_shown_by(report), report
     plugbench.check(**fault.arguments(folder, device, fixed=True), **options).assert_ok()
 
 
@@ -99,7 +98,7 @@ def check_foreign(
         library, "Foreign", namespace=interface, init=init, fields={"fault": fault}
     )
     options = {"reference": "identity", "device": "cpu", "skip": QUICK, **options}
-    return plugbench.check(plugin, [(f"x:fp16:{shape}",)], **options)
+    return plugbench.check(plugin, [(f"x:fp32:{shape}",)], **options)
 
 
 @pytest.mark.parametrize("interface", INTERFACES)

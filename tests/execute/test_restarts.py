@@ -51,13 +51,14 @@ def kinds_by_shape(report):
 
 def test_an_exception_costs_no_restart(check):
     report = check(FAILS_AND_CRASHES + "CRASHES_AT = ()", skip=["shrinking"])
-    assert kinds_by_shape(report) == {"0": "error", "1025": "error"}
+    assert kinds_by_shape(report) == {}
+    assert report.notes[0].cases == ("fp32 at 0", "fp32 at 1025")
     assert len(set(check.lines("calls"))) == 1
 
 
 def test_a_crash_costs_no_import(check):
     report = check(FAILS_AND_CRASHES + "CRASHES_AT = 3, 65537\nlibrary.log('op imports')", skip=[])
-    assert kinds_by_shape(report) == {"0": "error", "1025": "error", "3": "crash", "65537": "crash"}
+    assert kinds_by_shape(report) == {"3": "crash", "65537": "crash"}
     assert len(set(check.lines("calls"))) > 4
     assert len(check.lines("op imports")) == len(check.lines("library imports")) == 1
 

@@ -125,7 +125,7 @@ def test_a_workspace_may_be_used_but_not_trusted(device):
 def test_damage_that_appears_during_timing_costs_the_time(device):
     outcome = run(device, lambda v: v.copy(v.y, v.x, SIZE, flip=int(v.launches > 8)), quick=False)
     assert kinds(outcome) == {"nondeterministic"}
-    assert "after the timed launches" in outcome.findings[0].message
+    assert "the timed launches" in outcome.findings[0].message
     assert (outcome.as_predicted, outcome.timings, outcome.metrics) == (False, {}, {})
 
 

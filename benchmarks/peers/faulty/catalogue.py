@@ -38,10 +38,15 @@ class FaultyOp:
     form: Literal["plugin", "kernel", "numpy"]
     name: str
     kinds: tuple[Kind, ...]
-    """One of these must be the most telling finding of a failure."""
+    """One of these must be the most telling finding of a failure. With none, it gets a note."""
     reference: Any = "identity"
     input: Any = "x:fp32:RxC"
     needs_gpu: bool = False
+
+    def is_shown_by(self, report: plugbench.Report) -> bool:
+        kinds = {failure.finding.kind for failure in report.failures}
+        is_noted = any(note.kind == "declined" for note in report.notes)
+        return kinds <= set(self.kinds) and (bool(kinds) if self.kinds else is_noted)
 
     def arguments(self, built: Path, device: str, *, fixed: bool) -> dict[str, Any]:
         """For plugbench.check. Nothing in them tells of the fault."""
@@ -73,7 +78,7 @@ FAULTS = (
     FaultyOp("plugin", "LostInClone", ("state-lost",), _DOUBLED),
     FaultyOp("plugin", "LostInSerialization", ("state-lost",), _DOUBLED),
     FaultyOp("plugin", "DefaultStream", ("stream-order",), needs_gpu=True),
-    FaultyOp("plugin", "EmptyTensor", ("error",), _DOUBLED),
+    FaultyOp("plugin", "EmptyTensor", (), _DOUBLED),
     FaultyOp("kernel", "pointer_by_bytes", ("unwritten",)),
     FaultyOp("kernel", "capped_grid", ("unwritten",)),
     FaultyOp("kernel", "offsets_of_32_bits", ("unwritten",), needs_gpu=True),

@@ -9,11 +9,13 @@ from typing import Any, cast
 from plugbench.checking import combinations, request, sweep
 from plugbench.checking.inputs import Input, InputSpec, spec_of
 from plugbench.checking.request import IDENTITY, HostName, Request
-from plugbench.core import arrays, functions
+from plugbench.core import array_library, arrays, functions
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Function, Op, Plugin
 from plugbench.device import abi, discovery
 from plugbench.device.discovery import DeviceInfo
+from plugbench.numerics import precision as precisions
+from plugbench.numerics import values as value_kinds
 from plugbench.trt import adapter, libraries
 
 _EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
@@ -28,7 +30,7 @@ def op_of(op: Any, *, must_exist: bool = True) -> Op:
     if not isinstance(op, Plugin):
         raise UsageError(
             f"The op is a {type(op).__name__}. Give a plugbench.Plugin, a callable "
-            "op(inputs, outputs, stream), or 'file.py:function'."
+            "such as op(inputs, outputs, stream), or 'file.py:function'."
         )
     if op.fields is not None and not isinstance(op.fields, Mapping):
         raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
@@ -104,6 +106,14 @@ def _reference(reference: Any, must_exist: bool) -> Any:
     return reference
 
 
+def _canonical(given: Any, must_exist: bool) -> Any:
+    if isinstance(given, str):
+        return functions.parse(given, "The canonical function", must_exist=must_exist)
+    if given is not None and not callable(given):
+        raise UsageError(f"canonical is a {type(given).__name__}. Give fn(outputs, inputs).")
+    return given
+
+
 def _outputs(outputs: Any, examples: Sequence[Sequence[InputSpec]]) -> tuple[InputSpec, ...]:
     each = [outputs] if isinstance(outputs, (str, Input)) else outputs or ()
     found = tuple(spec_of(one, position) for position, one in enumerate(each))
@@ -127,6 +137,11 @@ def request_of(
     in_place: Any = None,
     sizes: Any = None,
     outputs: Any = None,
+    returns: Any = None,
+    canonical: Any = None,
+    precision: Any = None,
+    values: Any = None,
+    strict: Any = False,
     only: str | None = None,
     skip: Any = (),
     host: str | None = None,
@@ -138,8 +153,12 @@ def request_of(
     specs = _examples(examples)
     op = op_of(op, must_exist=must_exist)
     chosen = host_of(op, host)
-    if outputs and (reference is not None or chosen != "callable"):
-        raise UsageError("A reference, or a plugin itself, fixes the outputs. Name none.")
+    if outputs and chosen != "callable":
+        raise UsageError("A plugin declares its own outputs. Name none.")
+    if returns and chosen != "callable":
+        raise UsageError("--returns is for a callable. A plugin fills its outputs, so drop it.")
+    if returns and outputs:
+        raise UsageError("With --returns, the outputs are what the op returns. Name none.")
     if only and chosen == "callable":
         raise UsageError(
             "--only is for a plugin. Give a callable's inputs the dtypes that you want."
@@ -152,6 +171,12 @@ def request_of(
         examples=specs,
         reference=_reference(reference, must_exist),
         outputs=_outputs(outputs, specs),
+        returns=request.flag("returns", returns),
+        canonical=_canonical(canonical, must_exist),
+        precision=None if precision is None else precisions.parse(precision),
+        values=() if values is None else value_kinds.parse(values),
+        strict=bool(request.flag("strict", strict)),
+        limits=request.limits_of(sizes),
         sizes=request.sizes_of({} if sizes is None else sizes),
         rtol=request.tolerances("rtol", rtol),
         atol=request.tolerances("atol", atol),
@@ -170,6 +195,8 @@ def device_for(asked: Request, choice: Any) -> DeviceInfo:
     """By default, a plugin runs on GPU 0 if there is one, and a callable where its examples are."""
     if choice is None:
         places = {spec.torch_device for example in asked.examples for spec in example}
+        if array_library.is_torch_module(module := cast(Any, asked.op)):
+            places |= {str(weight.device) for weight in module.parameters()}
         choice = max(places - {None, "cpu"}, default=None)  # type: ignore[type-var]
         if choice is None and asked.host != "callable":
             return replace(discovery.gpus_or_cpu()[0][0], peer=None)

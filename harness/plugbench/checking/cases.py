@@ -1,13 +1,17 @@
 """One case of a sweep, and its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from plugbench.checking.combinations import Combination, TensorFormat
 from plugbench.checking.sweep import Point
-from plugbench.core.finding import Finding
+from plugbench.core.dtypes import DType
+from plugbench.core.finding import Finding, Note
+from plugbench.core.plan import Tensor
 from plugbench.core.result import Result
+from plugbench.numerics.comparison import Accuracy
+from plugbench.numerics.values import Mix
 
 State = Literal["passed", "failed", "not run"]
 
@@ -21,6 +25,32 @@ class SweepCase:
     """What the same plugin object is launched at first."""
     is_dense: bool = False
     """Whether strided arrays are made contiguous."""
+    values: Mix = ()
+    """The kinds of its values, if they are not ordinary ones."""
+    has_plain_decoys: bool = False
+    """Whether the real inputs serve as decoys too, since the op takes no others."""
+    has_wide_outputs: bool = False
+    """Whether a callable's outputs have the very types that numpy widened the reference's to."""
+
+    def input_tensors(self, *, keeps_strides: bool = False, may_flip: bool = False) -> list[Tensor]:
+        tensors = []
+        for spec, own, shape in zip(
+            self.point.inputs, self.formats, self.point.shapes, strict=False
+        ):
+            tensor = Tensor(
+                name=spec.name, dtype=own.dtype, format=own.format, shape=shape, direction="in"
+            )
+            array = spec.array if keeps_strides and not self.is_dense and tensor.elements else None
+            if array is not None and not array.flags.c_contiguous:
+                strides = tuple(abs(step) // array.itemsize for step in array.strides)
+                flipped = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
+                tensor = replace(tensor, strides=strides, flipped=flipped * may_flip)
+            tensors.append(tensor)
+        return tensors
+
+    @property
+    def input_types(self) -> tuple[DType, ...]:
+        return tuple(one.dtype for one in self.formats[: len(self.point.inputs)])
 
     @property
     def formats(self) -> Combination:
@@ -44,6 +74,15 @@ class CheckResult(Result):
     swept: SweepCase = field(repr=False)
     checks: Mapping[str, State] = field(default_factory=dict)
     """Without those that do not apply."""
+    notes: tuple[Note, ...] = ()
+    accuracy: Accuracy | None = None
+    """None where bytes are only moved, or there is no reference."""
+    other_values: tuple[str, ...] = ()
+    """The kinds of values that it passed on, besides ordinary ones."""
+    left_out_by: Literal["op", "reference"] | None = None
+    """Of an edge that was not run, because one of these failed there."""
+    is_unjudged: bool = False
+    """Whether it ran, and the reference gave nothing to judge it by."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -81,6 +120,9 @@ class CheckResult(Result):
             "findings": [finding.to_json() for finding in self.findings],
             "checks": dict(self.checks),
             "not_run": self.reasons,
+            "notes": [note.message for note in self.notes],
+            "accuracy": self.accuracy and self.accuracy.to_json(),
+            "other_values": list(self.other_values),
             "bytes_expected": outcome.bytes_expected,
             "bytes_correct": outcome.bytes_correct,
             "cold_seconds": outcome.seconds("cold"),

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 
 from plugbench.checking.inputs import Input
-from plugbench.core import functions
+from plugbench.core import array_files, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
 
@@ -29,7 +29,8 @@ _OF_PLUGIN = {
 }
 _KEYS: dict[str, Any] = {
     **_OF_PLUGIN,
-    **dict.fromkeys(("op", "reference", "only", "host"), _TEXT),
+    **dict.fromkeys(("op", "reference", "canonical", "precision", "values", "only", "host"), _TEXT),
+    **dict.fromkeys(("returns", "strict"), Annotated[bool, "true or false"]),
     **dict.fromkeys(("inputs", "outputs", "skip"), _LIST),
     **dict.fromkeys(("rtol", "atol"), _TOLERANCE),
     **dict.fromkeys(("seed", "max_mib"), _WHOLE),
@@ -85,7 +86,7 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchored(text: str) -> Path:
         return folder / Path(text).expanduser()
 
-    for key in {"op", "reference"} & settings.keys():
+    for key in {"op", "reference", "canonical"} & settings.keys():
         if settings[key].rpartition(":")[0].endswith(".py"):
             settings[key] = str(anchored(settings[key]))
     if library := settings.get("library"):
@@ -111,8 +112,8 @@ def _input(given: object, folder: Path) -> Input:
     if not isinstance(given, dict) or "name" not in given:
         raise UsageError(f'The input {given!r:.60} has no name. Write "x:fp16:8x64", or a table.')
     _require_known(given, ("name", "dtype", "shape", "values"), f" in input {given['name']!r}")
-    if is_npy(given.get("values")):
-        given["values"] = folder / Path(given["values"]).expanduser()
+    if file := array_files.named_by(given.get("values"), folder):
+        given["values"] = file
     return Input(**given)
 
 

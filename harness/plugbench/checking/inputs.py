@@ -12,7 +12,8 @@ import numpy as np
 
 from plugbench.checking import shapes
 from plugbench.checking.shapes import Term, Terms
-from plugbench.core import arrays, dtypes
+from plugbench.core import array_files, arrays, dtypes
+from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array
@@ -20,6 +21,8 @@ from plugbench.core.plan import Array
 FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
 
 Bound = float | Term
+
+_DISTINCT = re.compile(r"[\s:,]*\bdistinct\b[\s:,]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Input:
     shape: str | int | Sequence[int | str] | None = None
     """Names are swept. `8x16/3x5` is two shapes."""
     values: Any = None
-    """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a .npy file."""
+    """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a file of arrays.
+    `"distinct"`, alone or after a range and a colon, draws integers that all differ."""
 
     @classmethod
     def parse(cls, text: str, folder: Path = Path()) -> "Input":
@@ -41,12 +45,14 @@ class Input:
         Input(name='ids', dtype='int32', shape='[B, 8]', values='0..99')
         """
         name, *rest = (part.strip() for part in text.split(":", 3))
-        if rest and rest[-1].lower().endswith(".npy"):
-            whole = folder / text.partition(":")[2].strip()
-            if os.path.isfile(whole):  # noqa: PTH113, since a name that is too long is no error
-                return cls(name, values=whole)
-            path = folder / rest.pop()
-            return cls(name, *rest, values=path)  # type: ignore[misc]
+        if whole := array_files.named_by(text.partition(":")[2], folder):
+            # A path may hold colons, and so may look like a dtype and a shape.
+            parts, own = str(whole.path if whole.key else text.partition(":")[2]).count(":"), whole
+            if parts and not os.path.isfile(whole.path):  # noqa: PTH113, since a name that is too long is no error
+                *rest, last = (part.strip() for part in text.split(":", min(parts, 2) + 1)[1:])
+                own = array_files.named_by(last, folder) or whole
+                return cls(name, *rest, values=own)  # type: ignore[misc]
+            return cls(name, values=own)
         if len(rest) < 2:
             raise UsageError(f"The input {text!r} is malformed. Write {FORMS}.")
         return cls(name, *rest)
@@ -62,7 +68,8 @@ class InputSpec:
     bounds: tuple[Bound, Bound] | None = None
     array: Array | None = None
     """A smaller shape takes its leading corner."""
-    file: Path | None = None
+    file: ArrayFile | None = None
+    is_distinct: bool = False
     torch_device: str | None = None
     expression: str = ""
     """Names the array in the caller's Python."""
@@ -89,16 +96,31 @@ def spec_of(given: object, position: int) -> InputSpec:
             f"{name!r} cannot name an input. Use letters, digits, '_', '.' and '-', and not "
             "'workspace'."
         )
-    is_path = isinstance(given.values, os.PathLike)
-    if is_path or (isinstance(given.values, str) and given.values.lower().endswith(".npy")):
-        path = Path(given.values).expanduser()
-        return _of_array(given, arrays.load(path), path)
+    file = given.values
+    if not isinstance(file, ArrayFile):
+        is_path = isinstance(file, os.PathLike)
+        file = array_files.named_by(os.fspath(file) if is_path else file) or (
+            ArrayFile(Path(file).expanduser()) if is_path else None
+        )
+    if file:
+        return _of_array(given, array_files.load(file, name), file)
     if arrays.is_array(given.values):
         return _of_array(given, arrays.to_numpy(given.values, f"Input '{name}'"), None)
     if given.dtype is None or given.shape is None:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
-    bounds = None if given.values is None else _bounds(given.values, name)
-    return InputSpec(name=name, dtypes=_dtypes(given), shapes=_shapes(given.shape), bounds=bounds)
+    values, types, distinct = given.values, _dtypes(given), 0
+    if isinstance(values, str):
+        values, distinct = _DISTINCT.subn("", values)
+    if distinct and any(dtype.numpy.kind not in "iu" for dtype in types):
+        raise UsageError(f"Input '{name}' is not of integers, so it cannot be distinct. Drop that.")
+    bounds = None if values is None or (distinct and not values) else _bounds(values, name)
+    return InputSpec(
+        name=name,
+        dtypes=types,
+        shapes=_shapes(given.shape),
+        bounds=bounds,
+        is_distinct=bool(distinct),
+    )
 
 
 def _dtypes(given: Input) -> tuple[DType, ...]:
@@ -113,7 +135,7 @@ def _shapes(shape: str | int | Sequence[int | str]) -> tuple[Terms, ...]:
     return tuple(map(shapes.parse, shape.split("/") if isinstance(shape, str) else [shape]))
 
 
-def _of_array(given: Input, array: Array, file: Path | None) -> InputSpec:
+def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
     own, whole = arrays.dtype_of(array, given.name), shapes.parse(array.shape)
     spec = InputSpec(
         name=given.name,
@@ -145,8 +167,8 @@ def _bounds(values: object, name: str) -> tuple[Bound, Bound]:
     found = [_bound(str(end)) for end in ends] if isinstance(ends, (list, tuple)) else []
     if len(found) != 2 or found[0] is None or found[1] is None:
         raise UsageError(
-            f"The values {values!r} of input '{name}' are neither a range nor a .npy file. Write "
-            "a range as -1..1 or 0..N-1; both ends are included."
+            f"The values {values!r} of input '{name}' are neither a range nor a file of arrays. "
+            "Write a range as -1..1 or 0..N-1; both ends are included."
         )
     return found[0], found[1]
 

@@ -1,113 +1,198 @@
-"""A case's input values, what its reference makes of them, and how close is close enough."""
+"""Calls a user's reference: with the kind of arrays that it takes, in the widest type it can."""
 
-import zlib
+import copy
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.sweep import Point
-from plugbench.core import arrays, dtypes, functions
-from plugbench.core.dtypes import INT8, DType
+from plugbench.core import array_library, arrays, functions
+from plugbench.core.dtypes import FP32, FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
-from plugbench.core.ops import Function
 from plugbench.core.plan import Array
-
-_FLOATS, _FLOATS_AS_INT8, _INTEGERS = (-1, 1), (-10, 10), (0, 100)
-_MOST_SAMPLED = 1 << 14
-_LARGEST = 1e38
-"""A scan holds its tolerances in fp32."""
+from plugbench.numerics.expectation import is_float, sample
 
 
-def values_of(point: Point, position: int, dtype: DType, seed: int) -> Array:
-    spec, shape = point.inputs[position], point.shapes[position]
-    if spec.array is not None:
-        corner: Any = (*map(slice, shape), ...)
-        return arrays.convert(spec.array[corner], dtype)
-    if 0 in shape:
-        return np.empty(shape, dtype.numpy)
-    generator = np.random.default_rng([seed % 2**64, zlib.crc32(spec.name.encode())])
-    bounds = point.bounds(position)
-    if point.dtypes[position].is_float:
-        low, high = bounds or (_FLOATS_AS_INT8 if dtype == INT8 else _FLOATS)
-        precision: Any = np.float64 if dtype == dtypes.FP64 else np.float32
-        drawn: Array = np.asarray(generator.random(shape, precision))
-        drawn *= high - low
-        drawn += low
-        return arrays.convert(drawn, dtype)
-    low, high = bounds or ((0, 1) if dtype == dtypes.BOOL else _INTEGERS)
-    try:
-        if low % 1 or high % 1:
-            raise ValueError("its ends are not whole numbers")
-        return np.asarray(
-            generator.integers(int(low), int(high), shape, dtype.numpy, endpoint=True)
-        )
-    except ValueError as error:
-        raise UsageError(
-            f"The range {low}..{high} does not suit {dtype.name} input '{spec.name}': {error}."
-        ) from error
+class Way(NamedTuple):
+    torch_device: str | None
+    """None for numpy."""
+    types: tuple[DType, ...]
+    """Of the inputs, as it is given them."""
 
 
-def callable_of(request: Request) -> Callable[..., Any] | None:
-    reference = request.reference
-    if isinstance(reference, Function):
-        return functions.load(reference)
-    return (lambda *inputs: inputs) if reference == IDENTITY else reference  # type: ignore[return-value]
+class Settled(NamedTuple):
+    widest: Way
+    own: Way
+    own_results: tuple[DType, ...] | None
+    """The types of its results on the op's own types, if that was tried and works."""
 
 
-def results_of(reference: Callable[..., Any], point: Point, values: Sequence[Array]) -> list[Array]:
-    """It gets copies, so that it may change them."""
-    copies = [arrays.copy_for(v, s.torch_device) for v, s in zip(values, point.inputs, strict=True)]
-    try:
-        with np.errstate(all="ignore"):
-            returned = reference(*copies)
-    except (Exception, SystemExit) as error:
-        raise ReferenceFailed(
-            f"The reference, not the op, failed at {point}: it raised {functions.describe(error)}."
-        ) from error
-    results = list(returned) if isinstance(returned, (list, tuple)) else [returned]
-    if not results or not all(
-        arrays.is_array(one) or isinstance(one, (int, float)) for one in results
-    ):
-        raise ReferenceFailed(
-            f"The reference returned {returned!r:.60}. It must return an array, or a tuple of them."
-        )
-    return [arrays.to_numpy(one, "The reference's result") for one in results]
+def places_for(function: Any, point: Point, gpu: int | None, op_is_torch: bool) -> list[str | None]:
+    """The torch devices to try, and None for numpy."""
+    given = max(filter(None, (spec.torch_device for spec in point.inputs)), default=None)
+    device, used = (
+        given or ("cpu" if gpu is None else f"cuda:{gpu}"),
+        array_library.used_by(function),
+    )
+    if "torch" not in sys.modules:
+        return [None]
+    is_first = (
+        given
+        or array_library.own_library(function) == "torch"
+        or (op_is_torch and "numpy" not in used)
+    )
+    on_torch = list(dict.fromkeys([device, "cpu"]))
+    return [*on_torch, None] if is_first and used != {"numpy"} else [None, *on_torch]
 
 
-def tolerance(
-    request: Request, exact: Array, output: DType, values: Sequence[Array], *, is_move: bool
-) -> tuple[float, float]:
-    """Relative and absolute: those of the coarsest float that the numbers pass through."""
-    own = arrays.dtype_of(exact)
-    if not output.is_float:
-        is_rounded = output == INT8 and own.is_float and bool((exact != np.rint(exact)).any())
-        return 0.0, float(is_rounded)
-    floats = [output, own, *(arrays.dtype_of(array) for array in values)]
-    floats = [dtype for dtype in floats if dtype.is_float]
-    relative = max(request.rtol.get(d, 0.0 if is_move else d.rtol) for d in floats)
-    if given := [request.atol[dtype] for dtype in floats if dtype in request.atol]:
-        return relative, max(given)
-    # A sum that cancels is off by a share of the usual result, not of its own.
-    usual = _usual_size(exact) or max(map(_usual_size, values))
-    step = float(ml_dtypes.finfo(output.numpy).smallest_subnormal)  # type: ignore[no-untyped-call]
-    return relative, relative and min(max(relative * usual, step), _LARGEST)
+class Reference:
+    def __init__(
+        self, function: Callable[..., Any], gpu: int | None, *, op_is_torch: bool, widens_own: bool
+    ) -> None:
+        """With `widens_own`, the op's own floats count as fp32."""
+        self._function, self._gpu = function, gpu
+        self._op_is_torch, self._widens_own = op_is_torch, widens_own
+        self._settled: dict[object, Settled] = {}
+        self._copies: dict[object, Any] = {}
+        self._on_host: dict[object, Way] = {}
+        self.returned_from_gpu = False
+        """Whether its latest results were in a GPU's memory."""
+
+    def settled(self, point: Point, types: Sequence[DType]) -> Settled:
+        return self._settled[point.example, tuple(types)]
+
+    def results(self, point: Point, values: Sequence[Array], *, needs_types: bool) -> list[Array]:
+        """The first call for some types finds out how to call it. Raises ReferenceFailed."""
+        key = point.example, tuple(map(arrays.dtype_of, values))
+        if key in self._settled:
+            return self.call(point, self._settled[key].widest, values)
+        failures: dict[bool, ReferenceFailed] = {}
+        for place in self._places(point):
+            try:
+                self._settled[key], results = self._settle(point, place, values, needs_types)
+            except ReferenceFailed as error:
+                failures.setdefault(place is not None, error)
+            else:
+                return results
+        is_torch = array_library.used_by(self._function) == {"torch"}
+        raise failures[True] if is_torch and True in failures else next(iter(failures.values()))
+
+    def _places(self, point: Point) -> list[str | None]:
+        return places_for(self._function, point, self._gpu, self._op_is_torch)
+
+    def _ways(
+        self, point: Point, place: str | None, values: Sequence[Array]
+    ) -> tuple[Way, Way, Way]:
+        def way(width: DType | None) -> Way:
+            pairs = zip(map(arrays.dtype_of, values), point.dtypes, strict=True)
+            return Way(
+                place,
+                tuple(
+                    max(width, own, key=lambda t: t.itemsize) if width and asked.is_float else own
+                    for own, asked in pairs
+                ),
+            )
+
+        return way(FP64), way(FP32), way(FP32 if self._widens_own else None)
+
+    def _settle(
+        self, point: Point, place: str | None, values: Sequence[Array], needs_types: bool
+    ) -> tuple[Settled, list[Array]]:
+        """A wider type will do if it gives much the same as a narrower one. Code that reads its
+        input's bits does not."""
+        wide, middle, own = self._ways(point, place, values)
+        tried: dict[Way, list[Array] | ReferenceFailed] = {}
+
+        def of(way: Way) -> list[Array] | None:
+            if way not in tried:
+                try:
+                    tried[way] = self.call(point, way, values)
+                except ReferenceFailed as error:
+                    tried[way] = error
+            return found if isinstance(found := tried[way], list) else None
+
+        def agree(one: Way, other: Way) -> bool:
+            return one != other and bool((first := of(one)) and _are_alike(first, of(other)))
+
+        if (needs_types and agree(wide, own)) or agree(wide, middle) or agree(wide, own):
+            best = wide
+        elif agree(middle, own):
+            best = middle
+        else:
+            best = next((way for way in (own, middle, wide) if of(way)), own)
+        if isinstance(results := tried[best], ReferenceFailed):
+            raise results
+        in_own = of(own) if needs_types else None
+        return Settled(best, own, tuple(map(arrays.dtype_of, in_own)) if in_own else None), results
+
+    def on_host(self, point: Point, values: Sequence[Array]) -> list[Array] | None:
+        """For inputs that it may not accept: on a GPU, a bad index would cost the CUDA context."""
+        key = point.example, tuple(map(arrays.dtype_of, values))
+        places = dict.fromkeys(place and "cpu" for place in self._places(point))
+        every = dict.fromkeys(way for place in places for way in self._ways(point, place, values))
+        for way in [self._on_host[key]] if key in self._on_host else every:
+            if results := self.attempt(point, way, values):
+                self._on_host[key] = way
+                return results
+        return None
+
+    def attempt(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array] | None:
+        try:
+            return self.call(point, way, values)
+        except ReferenceFailed:
+            return None
+
+    def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
+        """It gets copies, so that it may change them."""
+        try:
+            copies = [
+                arrays.copy_for(x, way.torch_device, dtype if dtype.is_float else None)
+                for x, dtype in zip(values, way.types, strict=True)
+            ]
+            with np.errstate(all="ignore"):
+                returned = self._function_for(way)(*copies)
+        except (Exception, SystemExit) as error:
+            raise ReferenceFailed(
+                f"The reference, not the op, failed at {point}: it raised "
+                f"{functions.describe(error)}."
+            ) from error
+        if (results := arrays.flattened(returned)) is None:
+            raise ReferenceFailed(
+                f"The reference returned {returned!r:.60}. It must return an array, or a tuple "
+                "of them."
+            )
+        self.returned_from_gpu = any(getattr(one, "is_cuda", False) for one in results)
+        try:
+            return [
+                np.asarray(arrays.to_numpy(one, "The reference's result"), order="C")
+                for one in results
+            ]
+        except UsageError as error:
+            raise ReferenceFailed(str(error)) from error
+
+    def _function_for(self, way: Way) -> Callable[..., Any]:
+        """A torch module's weights are widened and moved with its inputs."""
+        if not (way.torch_device and array_library.is_torch_module(self._function)):
+            return self._function
+        torch, floats = sys.modules["torch"], {one for one in way.types if one.is_float} or {FP64}
+        if (key := (way.torch_device, frozenset(floats))) not in self._copies:
+            module: Any = copy.deepcopy(self._function)
+            if floats in ({FP64}, {FP32}):
+                module = module.to(getattr(torch, floats.pop().numpy.name))
+            self._copies[key] = torch.no_grad()(module.to(way.torch_device))
+        return self._copies[key]  # type: ignore[no-any-return]
 
 
-def is_far(result: Array, expected: Array, within: tuple[float, float]) -> bool:
-    """So far that no output could be within the tolerance of both."""
-    if result.size != expected.size:
+def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None) -> bool:
+    if not narrow or [one.shape for one in wide] != [one.shape for one in narrow]:
         return False
-    with np.errstate(all="ignore"):
-        rounded = arrays.convert(result, arrays.dtype_of(expected)).ravel()
-        one, other = (array.astype(np.float64) for array in (rounded, expected.ravel()))
-        return not np.allclose(one, other, 3 * within[0], 3 * within[1], equal_nan=True)
-
-
-def _usual_size(array: Array) -> float:
-    """The median of a sample's distinct values, so that padding or a mask counts once."""
-    sizes = np.abs(array.flat[:: array.size // _MOST_SAMPLED | 1].astype(np.float64))
-    sizes = np.unique(sizes[(sizes > 0) & np.isfinite(sizes)])
-    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+    for ours, theirs in zip(wide, narrow, strict=True):
+        with np.errstate(all="ignore"):
+            a, b = sample(ours), sample(theirs)
+            shares = abs(a - b) / (abs(a) + abs(b))
+        shares = shares[np.isfinite(shares)]
+        if is_float(ours) and shares.size > 1 and np.median(shares) > 0.25:
+            return False
+    return True

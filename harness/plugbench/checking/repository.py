@@ -113,13 +113,15 @@ class _CheckFile:
         )
 
     def code_files(self) -> Iterator[Path]:
-        for code in (self._request.op, self._request.reference):
+        for code in (self._request.op, self._request.reference, self._request.canonical):
             place = code.place if isinstance(code, Function) else getattr(code, "library", "")
             if str(place).endswith(".py"):
                 yield Path(str(place))
 
     def array_files(self) -> Iterator[Path]:
-        yield from (one.file for example in self._request.examples for one in example if one.file)
+        yield from (
+            one.file.path for example in self._request.examples for one in example if one.file
+        )
         fields = getattr(self._request.op, "fields", None) or {}
         yield from (value for value in fields.values() if isinstance(value, Path))
 
@@ -155,7 +157,7 @@ class _CheckFile:
         return examiner
 
     def run(self, case: Case, examiner: Examiner) -> Outcome:
-        swept = SweepCase(point=self.points[case])
+        swept = SweepCase(point=self.points[case], values=self._request.values)
         try:
             if reason := sweep.why_left_out(examiner.request, swept.point):
                 raise CannotRun(reason)
@@ -168,16 +170,23 @@ class _CheckFile:
             return _not_run(CannotRun(error) if swept.point.edge else error)
         except (CannotRun, UsageError) as error:
             return _not_run(error)
+        outcome = result.outcome
+        if result.findings:
+            return replace(outcome, reason="It has findings.")
+        if self._request.strict and (result.notes or result.left_out_by == "op"):
+            told = " ".join(map(str, result.notes)) or f"{outcome.reason}."
+            reason = f"It has notes, and its check is strict. {told}"
+            return replace(outcome, as_predicted=False, reason=reason, timings={}, metrics={})
         return (
-            replace(result.outcome, reason="It has findings.")
-            if result.findings
-            else result.outcome
+            replace(outcome, as_predicted=False)
+            if result.is_unjudged and not swept.point.edge
+            else outcome
         )
 
 
 def _as_asked(examiner: Examiner, case: SweepCase) -> SweepCase:
     only = examiner.request.only
-    for combination in examiner.jobs.plugin_info(case.point, only).accepted:
+    for combination in examiner.jobs.plugin.info(case.point, only).accepted:
         if only or combination[: len(case.formats)] == case.formats:
             return replace(case, forced=combination)
     raise CannotRun("The plugin does not accept these types in the linear format.")

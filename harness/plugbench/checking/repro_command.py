@@ -11,6 +11,7 @@ from plugbench.checking import shapes
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.request import Request
 from plugbench.core.ops import Function, Plugin
+from plugbench.numerics import values as value_kinds
 
 
 class _Nameless(Exception):
@@ -25,6 +26,7 @@ def command(request: Request, case: SweepCase, device: str) -> str:
         points = filter(None, (case.after, case.point))  # each may be another example's
         examples = ", ".join(f"({', '.join(_python_inputs(SweepCase(point=p)))},)" for p in points)
         named = "".join(f", {name}={value!r}" for name, value in options.items())
+        named += ", canonical=canonical" * bool(request.canonical)
         reference = "reference" if request.reference else "None"
         return f"plugbench.check(op, [{examples}], {reference}{named})"
 
@@ -40,7 +42,8 @@ def _parts(case: SweepCase, position: int) -> tuple[str, str, str]:
 def _range(case: SweepCase, position: int) -> list[str]:
     points = [point for point in (case.after, case.point) if point]
     ends = [bounds for point in points if (bounds := point.bounds(position))]
-    return [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
+    stated = [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
+    return stated + ["distinct"] * case.point.inputs[position].is_distinct
 
 
 def _python_inputs(case: SweepCase) -> Iterator[str]:
@@ -56,7 +59,10 @@ def _text(case: SweepCase, position: int, folder: Path | None) -> str:
     spec = case.point.inputs[position]
     if spec.array is not None and not spec.file:
         raise _Nameless
-    values = [_path(spec.file, folder)] if spec.file else _range(case, position)
+    file = spec.file
+    values = (
+        [_path(file.path, folder), *filter(None, [file.key])] if file else _range(case, position)
+    )
     return ":".join([*_parts(case, position), *values])
 
 
@@ -76,6 +82,12 @@ def _options(request: Request, case: SweepCase, device: str) -> Iterator[tuple[s
     for name, given in (("rtol", request.rtol), ("atol", request.atol)):
         if given:
             yield name, {dtype.name: value for dtype, value in given.items()}
+    if request.returns:
+        yield "returns", True
+    if request.precision:
+        yield "precision", request.precision.name
+    if case.values:
+        yield "values", value_kinds.name_of(case.values)
     if request.in_place:
         yield "in_place", dict(request.in_place)
     if request.outputs:
@@ -141,8 +153,13 @@ def _words(request: Request, case: SweepCase, options: dict[str, Any]) -> Iterat
         yield from ("--input", _text(case, position, folder))
     if request.reference:
         yield from ("--reference", _function(request.reference, folder))
+    if request.canonical:
+        yield from ("--canonical", _function(request.canonical, folder))
     for name, value in options.items():
         flag = "--output" if name == "outputs" else f"--{name.replace('_', '-')}"
+        if value is True:
+            yield flag
+            continue
         each = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
         yield from (
             word

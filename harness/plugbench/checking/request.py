@@ -1,4 +1,4 @@
-"""What is to be report, and how."""
+"""What is to be checked, and how."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,12 +9,29 @@ from typing import Any, Literal
 from plugbench.checking import shapes
 from plugbench.checking.combinations import TensorFormat
 from plugbench.checking.inputs import InputSpec
+from plugbench.checking.shapes import Limits
 from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
+from plugbench.core.finding import CHECKS
 from plugbench.core.ops import Function, Op
+from plugbench.numerics.precision import Precision
+from plugbench.numerics.values import Mix
 
-SKIPPABLE = ("fences", "repeats", "late-inputs", "graph", "reshape", "shrinking", "timing")
+SKIPPABLE = (
+    "fences",
+    "repeats",
+    "late-inputs",
+    "graph",
+    "reshape",
+    "inputs",
+    "other-values",
+    "shrinking",
+    "timing",
+)
+_SKIPPED_BY_FINDING = {
+    kind: name for name, check in CHECKS.items() for kind in check.kinds if name in SKIPPABLE
+}
 IDENTITY = "identity"
 
 HostName = Literal["plugin", "engine", "callable"]
@@ -29,7 +46,15 @@ class Request:
     examples: tuple[tuple[InputSpec, ...], ...]
     reference: Function | Callable[..., Any] | Literal["identity"] | None
     outputs: tuple[InputSpec, ...] = ()
-    """Of a callable that has no reference."""
+    """Of a callable, where no reference gives them."""
+    returns: bool | None = None
+    """Whether a callable returns its results; None to tell from its signature."""
+    canonical: Function | Callable[..., Any] | None = None
+    precision: Precision | None = None
+    values: Mix = ()
+    """The kinds of values to draw, in place of ordinary ones and then all others."""
+    strict: bool = False
+    limits: Mapping[str, Limits] = field(default_factory=dict)
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     rtol: Mapping[DType, float] = field(default_factory=dict)
     atol: Mapping[DType, float] = field(default_factory=dict)
@@ -47,9 +72,10 @@ class Request:
         """Whether a case can do without arrays on the host, so that its size costs little."""
         specs = [spec for example in self.examples for spec in example]
         is_drawn = not any(
-            one.array is not None or one.bounds or dtypes.BOOL in one.dtypes for one in specs
+            one.array is not None or one.bounds or one.is_distinct or dtypes.BOOL in one.dtypes
+            for one in specs
         )
-        is_exact = not (self.in_place or self.rtol or self.atol)
+        is_exact = not (self.in_place or self.rtol or self.atol or self.canonical or self.values)
         return self.reference == IDENTITY and is_drawn and is_exact
 
 
@@ -80,11 +106,33 @@ def tolerances(name: str, given: Any) -> dict[DType, float]:
     return found
 
 
+def limits_of(given: Any) -> dict[str, Limits]:
+    found = {}
+    for name, text in given.items() if isinstance(given, Mapping) else ():
+        if isinstance(text, str) and ".." in text:
+            limits = Limits.parse(text)
+            if not (limits and limits.multiple and limits.nearest(limits.least) >= limits.least):
+                raise UsageError(
+                    f"The limits {text!r} of {name} allow no size. Write them as 1..4096, as 1.. "
+                    "for no largest, or as 8..4096/8 for multiples of 8."
+                )
+            found[name] = limits
+    return found
+
+
+def flag(name: str, given: Any) -> bool | None:
+    if given not in (None, True, False):
+        raise UsageError(f"{name} is {given!r:.60}. Give True or False.")
+    return None if given is None else bool(given)
+
+
 def sizes_of(given: Any) -> dict[str, tuple[int, ...]]:
     if not isinstance(given, Mapping):
         raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
     found = {}
     for name, values in given.items():
+        if isinstance(values, str) and ".." in values:
+            continue
         if isinstance(values, range) and len(values) > 10**6:
             raise UsageError(f"The size {name} has {len(values):,} values. Give fewer.")
         each = [number(f"A value of {name}", v, "8", whole=True) for v in _listed(values)]
@@ -114,6 +162,7 @@ def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
 
 def skipped(given: Any) -> frozenset[str]:
     names = [str(name).lower() for one in _listed(given or ()) for name in _listed(one)]
+    names = [_SKIPPED_BY_FINDING.get(name, name) for name in names]  # type: ignore[call-overload]
     if unknown := [name for name in names if name not in SKIPPABLE]:
         raise UsageError(f"{unknown[0]!r} cannot be skipped. Use any of: {' '.join(SKIPPABLE)}.")
     return frozenset(names)

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from plugbench.checking.cases import CheckResult, State
-from plugbench.core.finding import CHECKS, Finding, Suspect, SuspectVerdict
+from plugbench.core.finding import CHECKS, Finding, Note, Suspect, SuspectVerdict
 from plugbench.core.records import set_fields
 from plugbench.core.result import Environment
 
@@ -49,14 +49,24 @@ class ReportData:
     not_run: Mapping[str, str]
     """The checks and combinations that were left out of every case, each with the reason."""
     seconds: float
+    notes: Sequence[Note] = ()
+    incomplete: Sequence[str] = ()
+    """What was asked for, and did not run or could not be judged."""
+    strict: bool = False
 
     @property
     def findings(self) -> list[Finding]:
         return [finding for case in self.cases for finding in case.findings]
 
     @property
+    def status(self) -> Literal["passed", "faulty", "incomplete"]:
+        if self.findings or (self.strict and self.notes):
+            return "faulty"
+        return "incomplete" if self.incomplete else "passed"
+
+    @property
     def ok(self) -> bool:
-        return not self.findings and any(c.outcome.verdict == "correct" for c in self.cases)
+        return self.status == "passed"
 
     def tally(self, check: str) -> Counter[State]:
         return Counter(case.checks[check] for case in self.cases if check in case.checks)
@@ -69,6 +79,9 @@ class ReportData:
         states: tuple[State, ...] = ("passed", "failed", "not run")
         return {
             "ok": self.ok,
+            "status": self.status,
+            "incomplete": list(self.incomplete),
+            "notes": [{**asdict(note), "cases": list(note.cases)} for note in self.notes],
             "op": self.op,
             "host": self.host,
             "interface": self.interface,

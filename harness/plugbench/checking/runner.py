@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.checking import repro_command, shrinking, suspects, sweep
+from plugbench.checking import limits, repro_command, shrinking, status, suspects, sweep
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.combinations import Combination
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.plugin_info import PluginInfo
 from plugbench.checking.request import Request
 from plugbench.checking.results import Failure, ReportData
+from plugbench.checking.shapes import Limits
 from plugbench.checking.sweep import Point
 from plugbench.core import formats
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
@@ -23,6 +24,7 @@ from plugbench.core.job import Settings
 from plugbench.core.ops import Function, Plugin, name_of
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
+from plugbench.execute import executor
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
@@ -42,9 +44,7 @@ def run(request: Request, device: DeviceInfo) -> ReportData:
     with examiner_for(request, device, Settings()) as examiner:
         check = _Sweep(examiner)
         cases = suspects.explained(check.cases(points))
-        if all(case.outcome.verdict == "skipped" for case in cases):
-            reasons = dict.fromkeys(str(case.outcome.reason) for case in cases)
-            raise UsageError(f"No case could run: {'; '.join(list(reasons)[:3])}.")
+        notes = status.notes(cases, check.limits(cases))
         name = str(device.ordinal) if device.is_gpu else "cpu"
         failures = [
             check.failure(group, name, n < _MOST_SHRUNK) for n, group in enumerate(_grouped(cases))
@@ -58,6 +58,9 @@ def run(request: Request, device: DeviceInfo) -> ReportData:
         failures=failures,
         suspects=suspects.verdicts(cases),
         not_run=check.not_run,
+        notes=notes,
+        incomplete=status.gaps(request, points, cases),
+        strict=request.strict,
         seconds=round(time.monotonic() - began, 3),
     )
 
@@ -91,7 +94,9 @@ def _grouped(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
     for case in cases:
         if case.findings:
             first = case.findings[0]
-            groups[first.kind, first.tensor, bool(case.swept.after)].append(case)
+            groups[first.kind, first.tensor, bool(case.swept.after), bool(first.values)].append(
+                case
+            )
     return list(groups.values())
 
 
@@ -110,7 +115,12 @@ class _Sweep:
         sweep.require_light(
             self._request, sum(v.point.nbytes for v in swept_cases if not v.point.edge)
         )
-        cases = [self._examine(one) if isinstance(one, SweepCase) else one for one in planned]
+        # Formats of the same input types run in a row, and so share the reference's results.
+        groups = defaultdict(list)
+        for one in swept_cases:
+            groups[one.point, one.input_types].append(one)
+        results = {one: self._examine(one) for group in groups.values() for one in group}
+        cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
         cases += [self._examine(swept) for swept in self._reshaped(cases)]
         for swept, finding in self._examiner.jobs.side_findings:
             alike = self._history[swept.formats]
@@ -122,7 +132,7 @@ class _Sweep:
     def _planned(self, points: Sequence[Point]) -> Iterator[SweepCase | CheckResult]:
         seen, losses = set(), 0
         for point in points:
-            plain = SweepCase(point=point)
+            plain = SweepCase(point=point, values=self._request.values)
             if reason := sweep.why_left_out(self._request, point):
                 yield self._examiner.skipped(plain, reason)
             elif self._request.host == "callable":
@@ -134,7 +144,7 @@ class _Sweep:
                 )
             else:
                 try:
-                    info, losses = self._examiner.jobs.plugin_info(point, self._request.only), 0
+                    info, losses = self._examiner.jobs.plugin.info(point, self._request.only), 0
                 except Fault as fault:
                     losses += 1
                     yield self._examiner.stopped(plain, fault.finding)
@@ -190,7 +200,7 @@ class _Sweep:
         except ReferenceFailed as error:
             if not point.edge:
                 raise
-            return self._examiner.skipped(swept, str(error))
+            return replace(self._examiner.skipped(swept, str(error)), left_out_by="reference")
         history.append(case)
         return case
 
@@ -222,6 +232,20 @@ class _Sweep:
             )
         return [] if "reshape" in self.not_run else pairs
 
+    def limits(self, cases: Sequence[CheckResult]) -> dict[str, Limits]:
+        def accepts(swept: SweepCase) -> bool:
+            if sweep.why_left_out(self._request, swept.point):
+                return False
+            with contextlib.suppress(UsageError):
+                quick = dict.fromkeys(executor.SLOW_CHECKS, "")
+                return self._examiner.examine(swept, quick, explain=False).left_out_by is None
+            return False
+
+        names = dict.fromkeys(name for case in cases for name in case.swept.point.sizes)
+        return limits.of(
+            cases, [name for name in names if name not in self._request.sizes], accepts
+        )
+
     def failure(self, cases: Sequence[CheckResult], device: str, may_shrink: bool) -> Failure:
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
         if may_shrink and "shrinking" not in self._request.skip:
@@ -239,7 +263,7 @@ class _Sweep:
         if swept.after or not (is_alike and is_cheap and self._worker.can_restart):
             return swept
         self._worker.restart()
-        again = self._examiner.examine(swept, {"timing": ""}, explain=False)
+        again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
         return swept if again.findings else replace(swept, after=first)
 
 

@@ -71,6 +71,37 @@ def _split(text: str) -> list[str]:
     return text.split(",") if "," in text else re.split("[xX×]", text)
 
 
+class Limits(NamedTuple):
+    """The sizes that an op takes for one name."""
+
+    least: int = 0
+    most: int | None = None
+    multiple: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Limits | None":
+        """
+        >>> Limits.parse("8..4096 / 8"), str(Limits.parse("1..")), Limits.parse("1,8")
+        (Limits(least=8, most=4096, multiple=8), '1..', None)
+        """
+        found = re.fullmatch(
+            r"([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?", "".join(text.split())
+        )
+        return found and cls(
+            int(found[1] or 0), int(found[2]) if found[2] else None, int(found[3] or 1)
+        )
+
+    def nearest(self, size: int) -> int:
+        size = max(size, self.least)
+        size += -size % self.multiple
+        return size if self.most is None else min(size, self.most - self.most % self.multiple)
+
+    def __str__(self) -> str:
+        return f"{self.least}..{'' if self.most is None else self.most}" + f"/{self.multiple}" * (
+            self.multiple > 1
+        )
+
+
 def text_of(shape: Shape) -> str:
     """
     >>> text_of((1, 128, 4096)), text_of(())

@@ -29,7 +29,9 @@ def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[Che
     needless = [
         name for name in ("repeats", "late-inputs", "graph") if kind not in CHECKS[name].kinds
     ]
-    skip = dict.fromkeys(["timing", *needless], "it is not needed to show this fault")
+    skip = dict.fromkeys(
+        ["timing", "other-values", *needless], "it is not needed to show this fault"
+    )
 
     hints = sorted((index + 1 for index in case.findings[0].first_index or ()), reverse=True)
 
@@ -114,7 +116,12 @@ def _descend(
     def attempt(**sizes: int) -> bool:
         nonlocal point
         smaller = replace(point, sizes={**point.sizes, **sizes})
-        if smaller.shapes == point.shapes or not smaller.is_valid or not shows(smaller):
+        is_allowed = all(
+            own.nearest(sizes[n]) == sizes[n] for n, own in request.limits.items() if n in sizes
+        )
+        if smaller.shapes == point.shapes or not (
+            smaller.is_valid and is_allowed and shows(smaller)
+        ):
             return False
         point = smaller
         return True

@@ -66,7 +66,7 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
     of_axes = _of_axes(cases)
 
     def explain(case: CheckResult, finding: Finding) -> Finding:
-        if finding.kind not in _DAMAGE:
+        if finding.kind not in _DAMAGE or finding.is_numeric:
             return finding
         if after := case.swept.after:
             why = f"it keeps a size from {after} or the profile, since this shape passes on its own"
@@ -97,7 +97,11 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
 
 
 def verdicts(cases: Sequence[CheckResult]) -> dict[Suspect, SuspectVerdict]:
-    failing = [c for c in cases if any(f.cause or f.kind in _DAMAGE for f in c.findings)]
+    failing = [
+        c
+        for c in cases
+        if any(f.cause or (f.kind in _DAMAGE and not f.is_numeric) for f in c.findings)
+    ]
     if not failing:
         return {}
     ran = [case for case in cases if case.outcome.verdict != "skipped"]

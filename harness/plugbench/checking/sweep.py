@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from plugbench.checking import shapes
 from plugbench.checking.inputs import InputSpec
 from plugbench.checking.request import Request
-from plugbench.checking.shapes import Shape, Term, Terms
+from plugbench.checking.shapes import Limits, Shape, Term, Terms
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.units import format_bytes
@@ -22,8 +22,10 @@ _TENSORS_IN_A_SWEEP = 64
 
 ODD, PAST_THREADS = "odd", "past 2²¹ elements"
 PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
+_BY_AMOUNT = (PAST_THREADS, PAST_BYTES, PAST_ELEMENTS)
 
 _EDGE_WORDS = {
+    "limit": "near a stated limit",
     "one": "all sizes are 1",
     ODD: "odd sizes",
     "empty": "{} is 0",
@@ -69,10 +71,13 @@ class Point:
 
     @property
     def is_valid(self) -> bool:
-        """Not if a size is negative, or there are indices to draw into an empty axis."""
+        """Not if a size is negative, or there are indices to draw into too short an axis."""
         for position, shape in enumerate(self.shapes):
             low, high = self.bounds(position) or (0, 0)
             if min(shape, default=0) < 0 or (low > high and 0 not in shape):
+                return False
+            is_counted = self.inputs[position].is_distinct and self.bounds(position) and all(shape)
+            if is_counted and math.prod(shape[-1:]) > high - low + 1:
                 return False
         return True
 
@@ -97,7 +102,7 @@ def points(request: Request) -> list[Point]:
         for point in _of_example(request, number, specs):
             found.append(point)
             require_few(len(found))
-    if unused := set(request.sizes).difference(*(point.sizes for point in found)):
+    if unused := {*request.sizes, *request.limits}.difference(*(point.sizes for point in found)):
         raise UsageError(f"No shape has the size {min(unused)}. Use it in one, or drop it.")
     limit = request.max_tensor_bytes or MOST_TENSOR_BYTES
     for point in found:
@@ -107,7 +112,10 @@ def points(request: Request) -> list[Point]:
                 f"{format_bytes(limit)}. Use a smaller shape, or raise --max-mib (max_mib)."
             )
         if not point.edge and not point.is_valid:
-            raise UsageError(f"At {point}, a size is negative or a range is empty. Correct it.")
+            raise UsageError(
+                f"At {point}, a size is negative, or a range is empty or has too few distinct "
+                "values. Correct it."
+            )
     require_light(request, sum(point.nbytes for point in found if not point.edge))
     return [point for point in found if point.is_valid]
 
@@ -158,21 +166,30 @@ def _of_example(request: Request, number: int, specs: Sequence[InputSpec]) -> It
                     example=number, inputs=tuple(specs), dtypes=dtypes, terms=terms, sizes=sizes
                 )
                 unique: dict[tuple[Shape, ...], Point] = {}
-                for point in _with_edges(base, [name for name in names if name not in listed]):
+                for point in _with_edges(
+                    base, [name for name in names if name not in listed], request.limits
+                ):
                     unique.setdefault(point.shapes, point)
                 yield from unique.values()
 
 
-def _with_edges(base: Point, free: Sequence[str]) -> Iterator[Point]:
+def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) -> Iterator[Point]:
     def at(edge: str | None, values: Sequence[int], **more: int) -> Point:
-        sizes = dict(zip(free, itertools.cycle(values)))
-        return replace(base, edge=edge, sizes={**base.sizes, **sizes, **more})
+        wanted = {**dict(zip(free, itertools.cycle(values))), **more}
+        sizes = {name: limits.get(name, Limits()).nearest(n) for name, n in wanted.items()}
+        named = more or wanted
+        if edge not in (None, ODD, *_BY_AMOUNT) and any(
+            sizes[name] != named[name] for name in named
+        ):
+            edge = "limit"
+        return replace(base, edge=edge, sizes={**base.sizes, **sizes})
 
     def just_past(edge: str, limit: int, measure: Callable[[Point], int]) -> Point:
         def grown(size: int) -> Point:
             return at(edge, _ODD, **{free[-1]: size})
 
-        return grown(bisect.bisect(range(limit + 1), limit, key=lambda n: measure(grown(n))))
+        found = grown(bisect.bisect(range(limit + 1), limit, key=lambda n: measure(grown(n))))
+        return found if measure(found) > limit else replace(found, edge="limit")
 
     if not free:
         yield base

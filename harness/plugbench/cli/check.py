@@ -15,6 +15,7 @@ from plugbench.cli import options, outputs
 from plugbench.core import dtypes
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.ops import Plugin
+from plugbench.numerics import precision, values
 from plugbench.report import check_report, document, tables
 from plugbench.report.progress import busy
 from plugbench.trt import fields
@@ -71,7 +72,7 @@ class _Command(click.Command):
     "sizes",
     multiple=True,
     metavar="NAME=N,...",
-    help="The values to try for a named size, such as B in BxH.",
+    help="The values to try for a named size, such as B in BxH; or its limits, as in H=8..4096/8.",
 )
 @click.option(
     "--reference",
@@ -83,8 +84,23 @@ class _Command(click.Command):
     "outputs",
     multiple=True,
     metavar="SPEC",
-    help="An output's type and shape, for a callable that has no reference.",
+    help="An output's type and shape, for a callable, where no reference gives them.",
 )
+@click.option(
+    "--returns", is_flag=True, default=None, help="The op is op(*inputs), and returns its results."
+)
+@click.option(
+    "--canonical",
+    metavar="FILE.py:FUNCTION",
+    help="fn(outputs, inputs) gives the arrays to compare: cut to a count, sorted or looked up.",
+)
+@click.option(
+    "--precision",
+    metavar="NAME",
+    help=f"The coarsest arithmetic that the op is meant to use: {precision.NAMES}.",
+)
+@click.option("--values", metavar="KIND", help=f"Draw only this kind of values: {values.NAMES}.")
+@click.option("--strict", is_flag=True, default=None, help="Fail on notes too.")
 @click.option("--rtol", multiple=True, metavar="[DTYPE=]X", help="The relative tolerance.")
 @click.option("--atol", multiple=True, metavar="[DTYPE=]X", help="The absolute tolerance.")
 @click.option(
@@ -137,8 +153,8 @@ def command(
 ) -> None:
     """Check and time your own plugin or kernel.
 
-    It runs the code that you give it, and is not a sandbox. The exit status is 0 if no fault is
-    found, 1 if one is, and 2 for bad usage or set-up.
+    It runs the code that you give it, and is not a sandbox. The exit status is 0 if it
+    passes, 1 if a fault is found, and 2 if the check is incomplete or its usage or set-up is bad.
 
     \b
     Examples:
@@ -176,7 +192,9 @@ def command(
         _print(check_report.write_up(report, verbose=verbose), markdown)
     if file:
         outputs.write_junit(file, report.to_junit())
-    sys.exit(0 if report.ok else 1)
+    if report.status == "incomplete":
+        click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
+    sys.exit({"passed": 0, "faulty": 1, "incomplete": 2}[report.status])
 
 
 def _print(blocks: Any, markdown: bool) -> None:
@@ -215,7 +233,7 @@ def _settings(target: str | None, given: dict[str, Any]) -> dict[str, Any]:
         plain = [text for text in given[name] if "=" not in text]
         each = _pairs(f"--{name}", [text for text in given[name] if "=" in text], "fp16=1e-2")
         given[name] = {**dict.fromkeys(dtypes.FLOATS, plain[-1]), **each} if plain else each
-    return {**settings, **{k: v for k, v in given.items() if v not in (None, (), {})}}
+    return {**settings, **{k: v for k, v in given.items() if v not in (None, False, (), {})}}
 
 
 def _list(plugin: Plugin, asked: dict[str, Any], *, as_json: bool, markdown: bool) -> None:

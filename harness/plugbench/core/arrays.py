@@ -1,12 +1,12 @@
 """Between a user's numpy or torch arrays and the harness's own."""
 
 import sys
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from plugbench.core import dtypes
+from plugbench.core import blocks, dtypes
 from plugbench.core.dtypes import BF16, FP8, INT8, DType
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array
@@ -29,14 +29,17 @@ def convert(array: Array, dtype: DType) -> Array:
     """
     if array.dtype == dtype.numpy:
         return array
-    with np.errstate(all="ignore"):
-        if dtype == INT8 and dtype_of(array).is_float:
-            array = np.clip(np.rint(array.astype(np.float32)), -128, 127)
-        elif dtype == FP8:
-            array = np.clip(array.astype(np.float32), -_FP8_LARGEST, _FP8_LARGEST)
-        elif array.dtype in (BF16.numpy, FP8.numpy):
-            array = array.astype(np.float32)  # ml_dtypes lacks some casts between its types
-        return np.asarray(array).astype(dtype.numpy)
+    is_quantized = dtype == INT8 and dtype_of(array).is_float
+
+    def castable(part: Array) -> Array:
+        if is_quantized:
+            return np.asarray(np.clip(np.rint(part.astype(np.float32)), -128, 127))
+        if dtype == FP8:
+            return np.asarray(np.clip(part.astype(np.float32), -_FP8_LARGEST, _FP8_LARGEST))
+        is_narrow = part.dtype in (BF16.numpy, FP8.numpy)  # ml_dtypes lacks some casts from these
+        return part.astype(np.float32) if is_narrow else part
+
+    return blocks.mapped(castable, array, dtype.numpy)
 
 
 def is_torch(value: object) -> bool:
@@ -46,6 +49,17 @@ def is_torch(value: object) -> bool:
 
 def is_array(value: object) -> bool:
     return isinstance(value, (np.ndarray, np.generic)) or hasattr(value, "__dlpack__")
+
+
+def flattened(returned: object) -> list[Any] | None:
+    """What a function returned, as a list of arrays and numbers; None if it is anything else."""
+    if is_array(returned) or isinstance(returned, (int, float)):
+        return [returned]
+    parts = list(returned.values()) if isinstance(returned, Mapping) else returned
+    if not isinstance(parts, (list, tuple)):
+        return None
+    each = [flattened(part) for part in parts if part is not None]
+    return [one for own in each for one in own or ()] if each and all(each) else None
 
 
 def to_numpy(value: Any, what: str) -> Array:
@@ -77,27 +91,16 @@ def _from_torch(tensor: Any, what: str) -> Array:
     return np.ndarray(tuple(tensor.shape), dtype.numpy, stored, 0, strides)
 
 
-def copy_for(array: Array, torch_device: str | None) -> Any:
-    """A copy of the kind that the user gave: torch's on that device, or else numpy's."""
-    copy = np.array(array, order="C")
+def copy_for(array: Array, torch_device: str | None, dtype: DType | None = None) -> Any:
+    """A row-major copy, perhaps in another dtype: torch's on that device, or else numpy's."""
+    dtype = dtype or dtype_of(array)
     if torch_device is None:
-        return copy
+        converted = convert(array, dtype)
+        return blocks.mapped(np.asarray, array, array.dtype) if converted is array else converted
     torch = sys.modules["torch"]
-    dtype = getattr(torch, copy.dtype.name)
-    if not copy.size:
-        return torch.empty(copy.shape, dtype=dtype, device=torch_device)
-    raw = torch.from_numpy(copy.reshape(-1).view(np.uint8))
-    return raw.view(dtype).reshape(copy.shape).to(torch_device)
-
-
-def load(path: Path) -> Array:
-    try:
-        with path.open("rb") as file:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (EOFError, MemoryError, ValueError) as error:
-        raise UsageError(
-            f"{path} is not a plain .npy array ({error}). Write it with numpy.save."
-        ) from error
-    return to_numpy(array, str(path))
+    own, wanted = (getattr(torch, one.name) for one in (array.dtype, dtype.numpy))
+    if not array.size:
+        return torch.empty(array.shape, dtype=wanted, device=torch_device)
+    flat = np.require(array.reshape(-1), requirements=["C", "W"])
+    shared = torch.from_numpy(flat.view(np.uint8)).view(own).reshape(array.shape)
+    return shared.to(torch_device).to(wanted, copy=torch_device == "cpu")

@@ -26,6 +26,10 @@ class OpError(RuntimeError):
     """The op returned a failure, or raised an exception."""
 
 
+class WrongResult(OpError):
+    """The op did not fail. What it returned or declared is not what the case needs."""
+
+
 class BuildError(OpError):
     """No engine could be built around the plugin. It carries TensorRT's own message."""
 

@@ -22,6 +22,7 @@ Kind = Words[
     "crash",
     "timeout",
 ]
+NoteKind = Words["declined", "rounding", "special-values", "overflow", "ties", "remembers"]
 Suspect = Words["formats", "dimensions", "buffer-sizing", "cuda-copy"]
 
 
@@ -40,6 +41,12 @@ class Finding:
     """Whether only a launch between unmapped pages showed it."""
     needs_earlier: Case | None = None
     """A case that must run first, in the same process, for it to show."""
+    is_refusal: bool = False
+    """Whether the op itself reported the failure, before it gave any result."""
+    is_numeric: bool = False
+    """Whether it lies in the arithmetic: a near miss, or one that needs a kind of values."""
+    values: str | None = None
+    """The kind of values that shows it, if ordinary ones do not."""
 
     @property
     def message(self) -> str:
@@ -50,8 +57,21 @@ class Finding:
         return replace(self, cause=cause, explanation=explanation)
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("kind", "message", "cause", "tensor", "first_index", "bytes_affected")
+        keys = ("kind", "message", "cause", "tensor", "first_index", "bytes_affected", "values")
         return {key: value for key in keys if (value := getattr(self, key)) is not None}
+
+
+@dataclass(frozen=True)
+class Note:
+    """Worth knowing, and no evidence against the op."""
+
+    kind: NoteKind
+    message: str
+    cases: tuple[str, ...] = ()
+    """The ids of those that it holds for."""
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class Fault(Exception):
@@ -84,6 +104,7 @@ CHECKS = {
     "repeats": Check("launches on the same inputs agree", ("nondeterministic",)),
     "written": Check("every output byte is written", ("unwritten",)),
     "values": Check("the values are right", ("wrong-values",)),
+    "other-values": Check("they are right on large, tiny, zero and other kinds of values too"),
     "graph": Check(
         "it can be captured, and replayed on new inputs", ("not-capturable", "stale-capture")
     ),

@@ -52,6 +52,10 @@ def load(function: Function) -> Callable[..., Any]:
     return found  # type: ignore[no-any-return]
 
 
+def resolved(function: Function | Callable[..., Any]) -> Callable[..., Any]:
+    return load(function) if isinstance(function, Function) else function
+
+
 def module_at(place: str) -> ModuleType:
     try:
         if not place.endswith(".py"):

@@ -12,6 +12,7 @@ from typing import Literal
 from plugbench.core import setups
 from plugbench.core.case import Case
 from plugbench.core.finding import Kind
+from plugbench.core.judge import LENIENT, Judge
 from plugbench.core.ops import Op
 from plugbench.core.plan import Plan, Terms
 
@@ -83,6 +84,8 @@ class Job:
     """With a larger tensor it is skipped."""
     inspect: Callable[..., object] | None = None
     """Is given the verifier once its checks are done. Its answer is the outcome's `inspected`."""
+    judge: Judge = LENIENT
+    """Of a plan that `is_judged`. It stays in the process that made the job."""
 
     @property
     def setup(self) -> setups.Setup:
@@ -99,7 +102,7 @@ class Job:
 
     def __getstate__(self) -> dict[str, object]:
         """Without what is cached, since a plan may hold functions that pickle cannot name."""
-        return {one.name: getattr(self, one.name) for one in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name != "judge"}
 
     def without(self, *checks: str, reason: str = "it is not needed here") -> "Job":
         return replace(self, skip={**dict.fromkeys(checks, reason), **self.skip})

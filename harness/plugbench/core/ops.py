@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from plugbench.core.array_library import Library
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -41,10 +43,20 @@ class Function:
     name: str
 
 
-Op = Variant | Plugin | Function | Callable[..., object]
+@dataclass(frozen=True)
+class Returning:
+    """A callable that takes one library's arrays, and returns its results."""
+
+    function: Function | Callable[..., object]
+    library: Library
+
+
+Op = Variant | Plugin | Function | Returning | Callable[..., object]
 
 
 def name_of(op: Op) -> str:
+    if isinstance(op, Returning):
+        return name_of(op.function)
     if isinstance(op, (Variant, Plugin, Function)):
         return op.name
     return getattr(op, "__name__", type(op).__name__)

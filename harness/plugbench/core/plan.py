@@ -17,6 +17,9 @@ from plugbench.core.dtypes import INT64, DType, Noise
 
 Array = NDArray[Any]
 
+_GAP = 77
+"""Between the elements of a strided tensor."""
+
 
 class Profile(NamedTuple):
     """The shapes that one engine serves; its builder tunes for `opt`."""
@@ -111,10 +114,18 @@ class Tensor:
             return formats.unpack(self.format, self.shape, storage)
         if not self.elements:
             return storage.reshape(self.shape)
-        size, raw = self.dtype.itemsize, storage.view(np.uint8)
+        size, raw = storage.itemsize, storage.view(np.uint8)
         strides = [step * size for step in self.element_strides]
         view: Array = np.ndarray(self.shape, storage.dtype, raw, self.offset * size, strides)
         return np.flip(view, self.flipped) if self.flipped else view
+
+    def stored(self, elements: Array, gap: int = _GAP) -> Array:
+        """The flat storage that holds these."""
+        if self.strides is None:
+            return formats.pack(self.format, np.asarray(elements))
+        storage = np.full(self.nbytes // self.dtype.itemsize, gap).astype(elements.dtype)
+        self.elements_in(storage)[...] = elements
+        return storage
 
     @property
     def type_and_format(self) -> str:
@@ -214,6 +225,12 @@ class Plan:
     """A lower limit than the usual, for an operation that is slow on cpu."""
     invalid: str | None = None
     """What is wrong with the inputs. The variant must then fail, and change nothing."""
+    redraws: bool = False
+    """Whether a launch on decoys, or on inputs that are drawn later, can be verified too."""
+    is_judged: bool = False
+    """Whether the job's judge gives those inputs, and says which values are right."""
+    may_leave_unwritten: bool = False
+    """Whether an element that the judge accepts need not have been written."""
 
     def tensor(self, name: str) -> Tensor:
         return self._by_name[name]

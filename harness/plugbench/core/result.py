@@ -152,8 +152,8 @@ class Outcome:
     """The checks that were left out, each with the reason."""
     is_complete: bool = field(default=True, compare=False)
     """False if a finding ended the case early."""
-    ignores_inputs: bool = field(default=False, compare=False)
-    """Whether other inputs gave the same result, which only a reference can call wrong."""
+    remembers: bool = field(default=False, compare=False)
+    """Whether it has no time because it is faster on inputs that it has seen."""
     inspected: Any = field(default=None, compare=False)
     """What the job's `inspect` gave."""
 

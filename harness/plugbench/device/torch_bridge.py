@@ -10,6 +10,7 @@ from typing import Any
 from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.core.plan import Tensor
 from plugbench.device.base import Device, DeviceAllocator, Gpu
+from plugbench.device.cpu import Cpu
 
 
 def load(device: Device) -> Any:
@@ -46,6 +47,8 @@ def view(device: Device, tensor: Tensor, address: int) -> Any:
     if on_gpu:
         described = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 2}
         raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=described), device=where)
+    elif isinstance(device, Cpu) and not tensor.host_values:
+        raw = torch.from_numpy(device.view(address, nbytes))  # an op may keep it
     else:
         raw = torch.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype=torch.uint8)
     return raw.view(dtype).as_strided(tensor.shape, tensor.element_strides, tensor.offset)

@@ -8,6 +8,7 @@ from functools import partial
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
+from plugbench.core.judge import LENIENT
 from plugbench.core.result import Outcome, Result
 from plugbench.execute import fences, judging, pipeline
 from plugbench.execute.fences import NotRepeated
@@ -43,6 +44,9 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
             strays = _stray_accesses(job, worker)
         except CannotRun as error:
             not_run["fences"] = str(error).rstrip(".")
+    if strays == [fences.WRONG_AT_FIRST]:
+        outcome = _attempt(job.without("fences", "timing", reason=""), worker)
+        return outcome if outcome.findings else judging.cut_short(job, job.nominal_plan, *strays)
     if strays:
         job = replace(job, wide_guards=True)
     if "timing" not in job.skip:
@@ -54,14 +58,16 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
     elif "error" in kinds:
         _recover(worker)
     elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
-        worker.control = worker.control or job
+        worker.control = worker.control or _unjudged(job)
     return replace(outcome, not_run={**outcome.not_run, **not_run})
 
 
 def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
-    earlier, risk = _earlier(job, worker), partial(_call, job=job, worker=worker, risky=True)
+    earlier, risk = _earlier(job, worker), partial(call_once, job=job, worker=worker, risky=True)
+    # In the caller's process these are a fork's launches, and the op's first is still to come.
+    verifies = worker.can_restart and job.nominal_plan.redraws and "repeats" not in job.skip
     try:
-        return fences.stray_accesses(job, risk, on_gpu=worker.device.is_gpu)
+        return fences.stray_accesses(job, risk, on_gpu=worker.device.is_gpu, verifies=verifies)
     except NotRepeated as fault:
         raise _replay(fault.finding, partial(fences.launch, job), job, worker, earlier) from None
     except Fault as fault:
@@ -84,7 +90,7 @@ def call(work: Work[Answer], job: Job, worker: Worker) -> Answer:
     """
     earlier = _earlier(job, worker)
     try:
-        return _call(work, job, worker)
+        return call_once(work, job, worker)
     except Fault as fault:
         is_surprise = (
             fault.finding.kind == "crash" and "crash" not in job.predict(job.nominal_plan).kinds
@@ -93,24 +99,30 @@ def call(work: Work[Answer], job: Job, worker: Worker) -> Answer:
             raise
         crash = fault.finding
     with contextlib.suppress(CannotRun):
-        _call(work, job, worker)
+        call_once(work, job, worker)
     raise _replay(crash, work, job, worker, earlier)
 
 
-def _call(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = False) -> Answer:
+def call_once(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = False) -> Answer:
+    """As `call`, but a failure is not tried again."""
     _remember(job, worker)
     risky = risky or (job.wide_guards and not job.before)  # it has failed, or has never run
     try:
-        return worker.call(work, seconds_allowed(job, worker), risky=risky)
+        return worker.call(work, seconds_allowed(job, worker), risky=risky, judge=job.judge)
     except Fault as fault:
         if fault.finding.kind == "error":
             _recover(worker)
         raise
 
 
+def _unjudged(job: Job) -> Job:
+    """To be kept, and run again for its effects. A judge holds large arrays."""
+    return replace(job, judge=LENIENT)
+
+
 def _run_briefly(job: Job, worker: Worker) -> Outcome:
     brief = replace(job.without(*SLOW_CHECKS), inspect=None, wide_guards=True)
-    return _call(partial(pipeline.run, brief, None), brief, worker)
+    return call_once(partial(pipeline.run, brief, None), brief, worker)
 
 
 def _recover(worker: Worker) -> None:
@@ -131,7 +143,7 @@ def _remember(job: Job, worker: Worker) -> None:
     history = worker.history
     is_new = job.case.role != "baseline" and all(one.case != job.case for one in history)
     if is_new and worker.can_restart:
-        history.append(job)
+        history.append(_unjudged(job))
         while len(history) > 2 and sum(one.nbytes for one in history[1:]) > _MOST_HISTORY_BYTES:
             history.remove(max(history[1:-1], key=lambda one: one.nbytes))
 
@@ -146,7 +158,7 @@ def _replay(
         try:
             for one in jobs:
                 _run_briefly(one, worker)
-            _call(work, job, worker)
+            call_once(work, job, worker)
         except (CannotRun, Fault) as error:
             return isinstance(error, Fault)
         return False

@@ -17,11 +17,16 @@ from plugbench.device.fenced import FencedMemory
 from plugbench.device.memory import Side
 from plugbench.execute import pipeline
 from plugbench.execute.serving import Work
+from plugbench.verify.verifier import Verifier
 
 _TENSORRT_ALIGNMENT_BYTES, _NUMPY_ALIGNMENT_BYTES = 256, 16
 _SIDES: dict[Side, str] = {"after": "past its end", "before": "before its start"}
 _OTHER_BUFFERS = {"workspace": "The workspace", "allocation": "Memory that it allocated"}
 _NO_BUFFER = "(none)"
+
+WRONG_AT_FIRST = Finding(
+    kind="nondeterministic", symptom="It is wrong in its first launch, and right later."
+)
 
 
 class NotRepeated(Fault):
@@ -29,34 +34,53 @@ class NotRepeated(Fault):
 
 
 def launch(
-    job: Job, device: Device, settings: Settings, sides: Sequence[Side] = (*_SIDES,), only: str = ""
-) -> None:
-    """On decoys, so that an op that keeps a result keeps a wrong one."""
+    job: Job,
+    device: Device,
+    settings: Settings,
+    sides: Sequence[Side] = (*_SIDES,),
+    only: str = "",
+    *,
+    verifies: bool = False,
+) -> bool:
+    """On decoys, so that an op that keeps a result keeps a wrong one.
+
+    The first of these may be the op's very first launch. False if that `verifies` as wrong.
+    """
     is_numpy = job.setup.host == "callable" and not isinstance(device, Gpu)
     alignment = _NUMPY_ALIGNMENT_BYTES if is_numpy else _TENSORRT_ALIGNMENT_BYTES
+    is_right = True
     for side in sides:
         memory = partial(FencedMemory, side=side, only=only, alignment_bytes=alignment)
         with (
             ranges.nvtx_range(f"fenced {job.case.id}"),
             pipeline.prepared(job, device, settings, memory) as op,
         ):
-            op.launch("decoy")
+            if verifies and side == sides[0]:
+                verifier = Verifier(op.buffers, op.host)
+                verifier.launch(draw="decoy")
+                is_right = not verifier.scan().bad_output_bytes
+            else:
+                op.launch("decoy")
+    return is_right
 
 
-def stray_accesses(job: Job, call: Callable[[Work[None]], None], *, on_gpu: bool) -> list[Finding]:
+def stray_accesses(
+    job: Job, call: Callable[[Work[bool]], bool], *, on_gpu: bool, verifies: bool
+) -> list[Finding]:
     """`call` does work in the worker. Raises Fault if the op fails for another reason."""
+    answers = []
 
-    def failure(work: Work[None]) -> Finding | None:
+    def failure(work: Work[bool]) -> Finding | None:
         try:
-            call(work)
+            answers.append(call(work))
         except Fault as fault:
             if fault.finding.kind == "timeout":
                 raise
             return fault.finding
         return None
 
-    if not (first := failure(partial(launch, job))):
-        return []
+    if not (first := failure(partial(launch, job, verifies=verifies))):
+        return [] if answers[0] else [WRONG_AT_FIRST]
     roomy = partial(launch, replace(job, wide_guards=True))
     call(partial(roomy, sides=["after"], only=_NO_BUFFER))
     # A fault does not say where it was, so one buffer is fenced at a time. CUDA refuses a copy that

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from plugbench.core.errors import OpError, WrongResult
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction
 from plugbench.core.plan import Plan
@@ -15,7 +16,9 @@ TIMED_KINDS: frozenset[Kind] = frozenset({"unwritten", "wrong-values"})
 
 
 def error_finding(error: Exception) -> Finding:
-    return Finding(kind="error", symptom=f"The op failed: {str(error).rstrip('.')}.")
+    is_refusal = isinstance(error, OpError) and not isinstance(error, WrongResult)
+    symptom = f"The op failed: {str(error).rstrip('.')}."
+    return Finding(kind="error", symptom=symptom, is_refusal=is_refusal)
 
 
 def skipped(reason: str, bytes_expected: int = 0) -> Outcome:
@@ -39,7 +42,6 @@ def of_verifier(verifier: Verifier, prediction: Prediction) -> Outcome:
         reason=outcome.reason or refusal,
         strips=verifier.strips(),
         not_run=verifier.not_run,
-        ignores_inputs=verifier.ignores_inputs,
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from plugbench.core.errors import CannotRun, DeviceLost, HarnessError, OpError, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
+from plugbench.core.judge import LENIENT, Judge, presiding
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import fork_server, judging, processes, serving
@@ -39,7 +40,12 @@ class LocalWorker(Worker):
             raise UsageError(f"Cannot open {device.name}: {error}. Start Python again.") from error
 
     def call(
-        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+        self,
+        work: Work[Answer],
+        seconds: float | None = None,
+        *,
+        risky: bool = False,
+        judge: Judge = LENIENT,
     ) -> Answer:
         if self._is_lost:
             raise CannotRun(
@@ -47,20 +53,22 @@ class LocalWorker(Worker):
             )
         call = functools.partial(serving.do, work, self._opened, self.settings)
         if risky and self.survives_crashes:
-            answer: Answer = _in_a_copy(call, seconds or self.settings.timeout_seconds)
+            answer: Answer = _in_a_copy(call, seconds or self.settings.timeout_seconds, judge)
             return answer
         try:
-            return call()
+            with presiding(judge):
+                return call()
         except Fault as fault:
             self._is_lost = fault.finding.kind == "crash"
             raise
 
 
-def _in_a_copy(call: Callable[[], Any], seconds: float) -> Any:
-    ours, theirs = multiprocessing.Pipe(duplex=False)
+def _in_a_copy(call: Callable[[], Any], seconds: float, judge: Judge) -> Any:
+    ours, theirs = multiprocessing.Pipe()
     if not (child := fork_server.fork()):
         try:
-            theirs.send(_answer_in_copy(call))
+            with presiding(serving.ParentsJudge(theirs)):
+                theirs.send(_answer_in_copy(call))
         finally:
             os._exit(0)
     theirs.close()
@@ -71,7 +79,7 @@ def _in_a_copy(call: Callable[[], Any], seconds: float) -> Any:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     try:
-        return processes.receive(ours, seconds, status)
+        return processes.receive(ours, seconds, status, judge)
     except Fault as fault:
         if fault.finding.kind != "timeout":
             raise

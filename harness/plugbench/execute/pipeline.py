@@ -17,10 +17,10 @@ from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
 from plugbench.device.metered import MeteredMemory, Usage
 from plugbench.device.pair import pair_of
-from plugbench.execute import judging
+from plugbench.execute import judging, warm
 from plugbench.hosts.base import Host
 from plugbench.measure.timer import Timer
-from plugbench.verify import mismatches
+from plugbench.verify import findings
 from plugbench.verify.buffers import Buffers, Draw, memory_needed
 from plugbench.verify.verifier import Verifier
 
@@ -111,16 +111,36 @@ def create_only(job: Job, device: Device, _settings: Settings) -> None:
         _create(job, job.nominal_plan, memory, life)
 
 
-def outputs_of(job: Job, device: Device, settings: Settings) -> list[Array]:
-    """What one launch leaves in them."""
+def outputs_of(
+    job: Job, draws: Sequence[Draw], device: Device, settings: Settings
+) -> list[list[Array]]:
+    """What a launch on each draw returns, or leaves in the outputs."""
     with prepared(job, device, settings) as op:
-        op.launch("real")
-        return [op.buffers.read(name) for name in op.buffers.plan.steps[-1].outputs]
+        found = []
+        for draw in draws:
+            op.launch(draw)
+            names = op.buffers.plan.steps[-1].outputs
+            found.append(op.host.results() or list(map(op.buffers.read, names)))
+        return found
+
+
+def on_other_values(
+    job: Job, draws: Sequence[str], device: Device, settings: Settings
+) -> list[Finding]:
+    """Launches on each draw of the judge's, until one has findings."""
+    with prepared(job, device, settings) as op:
+        verifier = Verifier(op.buffers, op.host)
+        for draw in draws:
+            if op.buffers.redraw(draw):
+                verifier.launch(draw="decoy")
+                if found := findings.describe(op.buffers.plan, verifier.scan()):
+                    return found
+    return []
 
 
 def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Settings) -> Outcome:
     """`fenced` is what the fences showed, if they were run."""
-    plan, found = job.nominal_plan, list[Finding]()
+    plan, found, verifier = job.nominal_plan, list[Finding](), None
     try:
         with (
             ranges.case_range(job.case, plan.bytes_written()),
@@ -134,7 +154,10 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
                 ranges.mark(text, one.bytes_affected, ranges.COLOURS["faulty"])
             return replace(outcome, hosting=verifier.host.hosting(), fenced=fenced is not None)
     except (CaptureError, OpError) as error:
-        return judging.cut_short(job, plan, *found, judging.error_finding(error))
+        failure = judging.error_finding(error)
+        if verifier and verifier.has_launched:
+            failure = replace(failure, is_refusal=False)
+        return judging.cut_short(job, plan, *found, failure)
     except CannotRun as error:
         return judging.skipped(str(error), plan.bytes_written())
 
@@ -151,9 +174,6 @@ def _verify_and_time(
     found += [finding for finding in fenced or () if finding.tensor not in overrun]
     if fenced is not None and prediction.reads_outside:
         prediction = replace(prediction, kinds=prediction.kinds | {"out-of-bounds"})
-    if "wrong-values" in {finding.kind for finding in found} - prediction.kinds:
-        verifier.launch()
-        found[:] = [mismatches.with_values(finding, buffers) for finding in found]
 
     outcome = judging.of_verifier(verifier, prediction)
     if job.inspect:
@@ -167,11 +187,18 @@ def _verify_and_time(
         plan.traffic_bytes,
         quick=settings.quick,
         traced=settings.traced,
+        audit=verifier.audit,
     )
     timings = _time(verifier, timer)
+    untimed = None
+    if plan.redraws and not found and not settings.traced:
+        untimed = warm.why_untimed(verifier, timer, timings["cold"])
+        buffers.load("real")  # an op may have kept its inputs, and their owner may look
     outcome = judging.of_verifier(verifier, prediction)  # the timed launches were checked too
     if outcome.reason:
         return outcome
+    if untimed:
+        return replace(outcome, reason=untimed, remembers=True)
     return judging.with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings, usage)
 
 
@@ -192,7 +219,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
         return usage
 
     with nvtx_range("meter"):
-        return judging.memory_metrics(first=launch(), warm=launch())
+        return judging.memory_metrics(launch(), launch())
 
 
 def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:

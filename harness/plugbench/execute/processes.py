@@ -13,22 +13,32 @@ from pathlib import Path
 from typing import Any
 
 from plugbench.core.finding import Fault, Finding
+from plugbench.core.judge import LENIENT, Judge, JudgeCall
 
 _EXIT_SECONDS = 10
 
 
-def receive(connection: Connection, seconds: float, status: Callable[[], int | None]) -> Any:
+def receive(
+    connection: Connection, seconds: float, status: Callable[[], int | None], judge: Judge = LENIENT
+) -> Any:
     """Raises what the other process raised; or Fault, if that hangs or ends with this `status`."""
+    while isinstance(answer := _next_message(connection, seconds, status), JudgeCall):
+        reply = answer.put_to(judge)
+        with contextlib.suppress(ConnectionError):  # the next message will say how it ended
+            connection.send(reply)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _next_message(connection: Connection, seconds: float, status: Callable[[], int | None]) -> Any:
     try:
         if not connection.poll(seconds):
             symptom = f"No answer in {seconds:g} s: it hangs, or needs a longer `--timeout`."
             raise Fault(Finding(kind="timeout", symptom=symptom))
-        answer = connection.recv()
+        return connection.recv()
     except (EOFError, OSError):
         raise Fault(Finding(kind="crash", symptom=f"The process {_ending(status())}.")) from None
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
 
 
 def _ending(status: int | None) -> str:
@@ -99,8 +109,8 @@ class WorkerProcess:
         with contextlib.suppress(ConnectionError):  # `receive` will say how it ended
             self._connection.send(message)
 
-    def receive(self, seconds: float) -> Any:
-        return receive(self._connection, seconds, lambda: self.stop(gently=True))
+    def receive(self, seconds: float, judge: Judge = LENIENT) -> Any:
+        return receive(self._connection, seconds, lambda: self.stop(gently=True), judge)
 
     def stop(self, *, gently: bool) -> int | None:
         """Closing the channel lets an idle worker exit by itself, and a profiler save its trace."""

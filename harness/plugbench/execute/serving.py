@@ -10,10 +10,10 @@ import resource
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from plugbench.core import ranges
 from plugbench.core.errors import (
@@ -26,6 +26,8 @@ from plugbench.core.errors import (
 )
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Settings
+from plugbench.core.judge import Judge, JudgeCall, presiding
+from plugbench.core.plan import Array
 from plugbench.device.base import Device
 from plugbench.execute.judging import error_finding
 
@@ -41,6 +43,23 @@ def die_with(parent_pid: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     if os.getppid() != parent_pid:
         os._exit(1)
+
+
+class ParentsJudge(Judge):
+    """Passes each question on to the process at the other end."""
+
+    def __init__(self, parent: Connection) -> None:
+        self._parent = parent
+
+    def inputs(self, draw: str) -> Any:
+        return self._ask("inputs", draw)
+
+    def rule(self, draw: str, outputs: Sequence[Array]) -> Any:
+        return self._ask("rule", draw, outputs)
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        self._parent.send(JudgeCall(method, arguments))
+        return self._parent.recv()
 
 
 def do(work: Work[Answer], device: Device, settings: Settings) -> Answer:
@@ -82,7 +101,8 @@ def serve(parent: Connection) -> None:
         device.is_traced = settings.traced
         parent.send(None)
         while True:
-            answer = answer_of(partial(do, parent.recv(), device, settings))
+            with presiding(ParentsJudge(parent)):
+                answer = answer_of(partial(do, parent.recv(), device, settings))
             if settings.traced:
                 device.flush_trace()
             parent.send(answer)

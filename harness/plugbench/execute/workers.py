@@ -13,6 +13,7 @@ from typing import TypeVar
 from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job, Settings
+from plugbench.core.judge import LENIENT, Judge
 from plugbench.core.result import Environment
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.processes import ForkServer, WorkerProcess
@@ -44,11 +45,17 @@ class Worker(ABC):
 
     @abstractmethod
     def call(
-        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+        self,
+        work: Work[Answer],
+        seconds: float | None = None,
+        *,
+        risky: bool = False,
+        judge: Judge = LENIENT,
     ) -> Answer:
         """Does `work(device, settings)` where the op is, by default within the settings' timeout.
 
         Raises Fault if the op fails, crashes or hangs, and passes on CannotRun and UsageError.
+        The work may put questions to the judge, whose answers take none of its time.
         """
 
     def restart(self) -> None:  # noqa: B027
@@ -87,12 +94,17 @@ class ProcessWorker(Worker):
         self._may_have_spare = True
 
     def call(
-        self, work: Work[Answer], seconds: float | None = None, *, risky: bool = False
+        self,
+        work: Work[Answer],
+        seconds: float | None = None,
+        *,
+        risky: bool = False,
+        judge: Judge = LENIENT,
     ) -> Answer:
         process = self.start()
         process.send(work)
         try:
-            answer: Answer = process.receive(seconds or self.settings.timeout_seconds)
+            answer: Answer = process.receive(seconds or self.settings.timeout_seconds, judge)
         except Fault as fault:
             if fault.finding.kind in ("crash", "timeout"):
                 self._drop(gently=self.settings.traced and fault.finding.kind == "crash")

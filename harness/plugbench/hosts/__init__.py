@@ -5,7 +5,7 @@ from dataclasses import replace
 from plugbench.core import functions
 from plugbench.core.dtypes import INT32, INT64
 from plugbench.core.job import Job
-from plugbench.core.ops import Function, Plugin, Variant
+from plugbench.core.ops import Plugin, Returning, Variant
 from plugbench.core.plan import Plan, Terms
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
@@ -14,6 +14,7 @@ from plugbench.hosts.base import Host
 from plugbench.hosts.callables import CallableHost
 from plugbench.hosts.direct import DirectHost
 from plugbench.hosts.plugin import PluginHost
+from plugbench.hosts.returning import ReturningHost
 from plugbench.trt import creators, fields
 
 
@@ -27,10 +28,10 @@ def create(job: Job, plan: Plan, memory: Memory) -> Host:
         if setup.host == "direct":
             return DirectHost(op.name, plan, device, memory, peer_is_current=setup.peer_is_current)
         return adapter.AdapterHost(op.name, job, plan, memory)
+    if isinstance(op, Returning):
+        return ReturningHost(functions.resolved(op.function), op.library, job, plan, device)
     if not isinstance(op, Plugin):
-        return CallableHost(
-            functions.load(op) if isinstance(op, Function) else op, job, plan, device
-        )
+        return CallableHost(functions.resolved(op), job, plan, device)
     creator = creators.find(op, device, through_bindings=setup.host == "engine")
     given = fields.typed(op.fields, creator)
     if setup.host == "engine":

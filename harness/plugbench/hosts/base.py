@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from plugbench.core import ranges
 from plugbench.core.errors import CannotRun, OpError
 from plugbench.core.job import Job
-from plugbench.core.plan import Plan, Tensor
+from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.core.result import Hosting
 from plugbench.device.base import Device, Gpu
 
@@ -27,6 +27,16 @@ class Host(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def before_verified_launch(self) -> None:  # noqa: B027
+        """The outputs have just been poisoned."""
+
+    def deliver(self) -> None:  # noqa: B027
+        """Puts the latest launch's results into the outputs, if the launch does not."""
+
+    def results(self) -> list[Array] | None:
+        """What the latest launch returned, of an op that returns its results."""
+        return None
 
     def reshape(self, plan: Plan) -> None:
         """To another plan within the same profile. It must then be bound again."""

@@ -34,12 +34,15 @@ class CallableHost(OneStepHost):
             return dlpack.DeviceArray(tensor, address, (dlpack.CUDA, device.ordinal))
         return tensor.elements_in(device.view(address, tensor.nbytes).view(tensor.dtype.numpy))
 
-    def launch(self) -> None:
+    def _call(self) -> None:
         inputs = [self._arrays[tensor.name] for tensor in self._inputs]
         outputs = [self._arrays[tensor.name] for tensor in self._outputs]
+        self._op(inputs, outputs, self._stream)
+
+    def launch(self) -> None:
         with np.errstate(all="ignore"), self._on_stream():  # numpy would warn of the poison
             try:
-                self._op(inputs, outputs, self._stream)
+                self._call()
             except (Exception, SystemExit) as error:
                 raise OpError(f"it raised {functions.describe(error)}") from error
 

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 from collections.abc import Mapping, Sequence
 
-from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.errors import CannotRun, WrongResult
 from plugbench.core.job import Job
 from plugbench.core.plan import Plan, Tensor
 from plugbench.device.base import Device
@@ -36,14 +36,14 @@ class PluginHost(OneStepHost):
         """The outputs in the shapes that the plugin declares, which must fit their buffers."""
         driver, inputs, outputs = self._driver, self._inputs, self._outputs
         if (count := driver.output_count()) != len(outputs):
-            raise OpError(f"it declares {count} outputs, and the case has {len(outputs)}")
+            raise WrongResult(f"it declares {count} outputs, and the case has {len(outputs)}")
         for position, tensor in enumerate(inputs + outputs):
             if not driver.accepts(inputs, outputs, position):
                 raise refusal_of(tensor)
         declared = driver.with_declared_shapes(inputs, outputs)
         for own, planned in zip(declared, outputs, strict=True):
             if own.elements != planned.elements:
-                raise OpError(f"it declares the shape {list(own.shape)} for {planned}")
+                raise WrongResult(f"it declares the shape {list(own.shape)} for {planned}")
         return declared
 
     def reshape(self, plan: Plan) -> None:

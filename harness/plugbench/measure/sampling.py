@@ -10,6 +10,7 @@ import numpy as np
 from plugbench.core.result import Timing
 
 _FEWEST = 3
+_AUDITED = (2, 5, 16, 64, 256, 1024)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +71,12 @@ def collect(
     budget: Budget,
     throttle_reasons: Callable[[], list[str] | None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
+    audit: Callable[[], None] | None = None,
 ) -> Samples:
-    """Samples until the median is steady or time is up. `take` gives None for no sample."""
+    """Samples until the median is steady or time is up. `take` gives None for no sample.
+
+    `audit` is called between some of the samples, and its time does not count.
+    """
     samples, start = Samples(), clock()
     before = throttle_reasons() or []
     while True:
@@ -84,6 +89,10 @@ def collect(
             after = throttle_reasons() or []
         elif seconds is not None:
             samples.kept.append(seconds)
+            if audit and len(samples.kept) in _AUDITED:
+                began = clock()
+                audit()
+                start += clock() - began
         before = after
         samples.steady = is_steady(samples.kept, budget)
         cap_seconds = budget.cap_seconds * (1 if len(samples.kept) >= _FEWEST else 10)

@@ -1,8 +1,9 @@
 """The two figures of a case: cold, and replayed in a graph."""
 
 import contextlib
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -38,7 +39,10 @@ class Timer:
         *,
         quick: bool = False,
         traced: bool = False,
+        audit: Callable[[Enqueue, int], None] | None = None,
     ) -> None:
+        """`audit` is given what is being timed, and how many launches that is, to verify it."""
+        self._audit = None if traced else audit
         self._device, self._enqueue = device, enqueue
         usual = sampling.GPU if isinstance(device, Gpu) else sampling.CPU
         self._budget = sampling.QUICK if quick else sampling.TRACED if traced else usual
@@ -57,8 +61,18 @@ class Timer:
         """One launch on a flushed L2 cache. On cpu: one call by the host's clock, with no flush."""
         gpu = self._device
         if not isinstance(gpu, Gpu):
-            return sampling.collect(self._host_call, self._budget).timing(gated=False, launches=1)
+            audit = self._audit and partial(self._audit, self._enqueue, 1)
+            samples = sampling.collect(self._host_call, self._budget, audit=audit)
+            return samples.timing(gated=False, launches=1)
         return self._sample(gpu, [self._enqueue] * self._round, gate=gate, flush=True, launches=1)
+
+    def once(self, *, gated: bool) -> float:
+        """The seconds of one cold launch."""
+        gpu = self._device
+        if not isinstance(gpu, Gpu):
+            return self._host_call()
+        gpu.flush_cache()
+        return gpu.time(self._enqueue, gated=gated) or math.ulp(0)
 
     def graph(self) -> Timing | None:
         """A launch's share of a graph of several, with whatever the cache holds."""
@@ -117,7 +131,8 @@ class Timer:
                 total += seconds
             return total
 
-        samples = sampling.collect(take, self._budget, gpu.throttle_reasons)
+        audit = self._audit and partial(self._audit, spans[-1], launches)
+        samples = sampling.collect(take, self._budget, gpu.throttle_reasons, audit=audit)
         self._throttle_reasons |= samples.throttle_reasons
         return samples.timing(gated=gated, launches=launches * len(spans)) if samples.kept else None
 

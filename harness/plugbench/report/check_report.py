@@ -1,12 +1,13 @@
 """A check of a user's op as people read it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from plugbench.checking.cases import CheckResult
 from plugbench.checking.results import Failure, ReportData
 from plugbench.checking.sweep import describe_edge
-from plugbench.core.finding import CHECKS
+from plugbench.core.finding import CHECKS, Note
 from plugbench.core.units import format_seconds
 from plugbench.report import tables
 from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table
@@ -26,7 +27,11 @@ def summary(report: ReportData) -> str:
     found = (
         f"FAULTY in {counts['faulty']} of {cases} ({kinds})" if kinds else f"no finding in {cases}"
     )
-    return f"{report.op}: {found}{f'; {left} more not run' * bool(left)}."
+    if not kinds and report.status != "passed":
+        why = "INCOMPLETE" if report.status == "incomplete" else "FAULTY, since notes are strict"
+        found = f"{why}; {found}"
+    notes = f"; {len(report.notes)} note{'s' * (len(report.notes) > 1)}" * bool(report.notes)
+    return f"{report.op}: {found}{f'; {left} more not run' * bool(left)}{notes}."
 
 
 def write_up(report: ReportData, *, verbose: bool = False) -> Iterator[Block]:
@@ -44,6 +49,12 @@ def write_up(report: ReportData, *, verbose: bool = False) -> Iterator[Block]:
 
 
 def failures(report: ReportData) -> Iterator[Block]:
+    if report.incomplete:
+        yield Heading("Incomplete")
+        yield Bullets(list(report.incomplete[:_MOST_ROWS_UNASKED]))
+    if report.notes:
+        yield Heading("Notes")
+        yield Bullets(list(map(_note, report.notes)))
     for failure in report.failures:
         yield from _failure(failure)
     if report.suspects:
@@ -53,15 +64,44 @@ def failures(report: ReportData) -> Iterator[Block]:
         )
 
 
+def _note(note: Note) -> str:
+    more = f" and {len(note.cases) - 1} more" * (len(note.cases) > 1)
+    return f"{note.kind}: {note.message} ({note.cases[0]}{more})"
+
+
+def _error(case: CheckResult) -> str:
+    """As a share of what is allowed."""
+    if not case.accuracy:
+        return ""
+    share = case.accuracy.share
+    if share > 1:
+        return "not finite" if math.isinf(share) else f"{max(share, 1.01):.3g}×"
+    return f"{math.floor(100 * share)}%"
+
+
 def _cases(cases: Sequence[CheckResult], verbose: bool) -> Iterator[Block]:
     shown = [case for case in cases if verbose or case.outcome.verdict != "skipped"]
     if len(shown) > _MOST_ROWS_UNASKED and not verbose:
         shown = [case for case in shown if case.outcome.timings or not _is_added(case)]
         shown = shown[: 4 * _MOST_ROWS_UNASKED]
-    headers = ("types", "shape", "edge", "verdict", "cold", "graph", "GB/s", "memcpy", "findings")
+    headers = (
+        "types",
+        "shape",
+        "edge",
+        "verdict",
+        "error",
+        "cold",
+        "graph",
+        "GB/s",
+        "memcpy",
+        "findings",
+    )
     rows = [_row(case) for case in shown]
     used = [n for n in range(len(headers)) if any(row[n] for row in rows)]
-    yield Table([headers[n] for n in used], [[row[n] for n in used] for row in rows])
+    if rows:
+        yield Table([headers[n] for n in used], [[row[n] for n in used] for row in rows])
+    if headers.index("error") in used:
+        yield Paragraph("`error` is the worst error, as a share of what is allowed.")
     if (
         hidden := sum(case.outcome.verdict != "skipped" for case in cases) - len(shown)
         if not verbose
@@ -83,6 +123,7 @@ def _row(case: CheckResult) -> list[str]:
         case.shape,
         "" if case.swept.after else describe_edge(case.swept.point.edge or ""),
         _VERDICTS[outcome.verdict],
+        _error(case),
         *(format_seconds(timing.median) if timing else "" for timing in times),
         *(
             "" if speed is None else f"{speed:.0f}" if speed >= 100 else f"{speed:.3g}"
@@ -106,7 +147,7 @@ def _not_run(report: ReportData) -> Iterator[str]:
         for reason in report.why_not_run(name):
             by_reason.setdefault(reason, []).append(name)
     for case in report.cases:
-        if case.outcome.verdict == "skipped":
+        if case.outcome.verdict == "skipped" and case.left_out_by != "op":
             edge = describe_edge(case.swept.point.edge or "")
             by_reason.setdefault(str(case.outcome.reason), []).append(
                 f"{case.id}{f' ({edge})' * bool(edge)}"

@@ -35,6 +35,13 @@ def as_junit(report: ReportData) -> str:
     for name in dict.fromkeys([*CHECKS, *report.not_run]):
         if reasons := report.why_not_run(name):
             ElementTree.SubElement(add(f"check {name}"), "skipped", message="; ".join(reasons))
+    for number, gap in enumerate(report.incomplete if not report.findings else (), 1):
+        ElementTree.SubElement(add(f"incomplete {number}"), "error", message=gap)
+    if report.notes:
+        text = "\n".join(f"{note.kind}: {note.message}" for note in report.notes)
+        if report.strict:
+            ElementTree.SubElement(add("notes"), "failure", type="note", message=text)
+        ElementTree.SubElement(suite, "system-out").text = text
     return _document(suite, report.seconds)
 
 

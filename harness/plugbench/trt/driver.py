@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from plugbench.core import dtypes, formats
-from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.errors import CannotRun, OpError, WrongResult
 from plugbench.core.job import Lifecycle
 from plugbench.core.plan import Tensor
 from plugbench.device import abi
@@ -93,7 +93,7 @@ class Driver:
             desc = descs.all[len(inputs) + number]
             shape = tuple(desc.dims[: max(desc.rank, 0)])
             if desc.rank < 0 or min(shape, default=0) < 0:
-                raise OpError(f"it declares no valid dimensions for output {number}")
+                raise WrongResult(f"it declares no valid dimensions for output {number}")
             shaped.append(replace(tensor, shape=shape))
         return shaped
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plugbench.core import arrays, dtypes
+from plugbench.core import array_files, arrays, dtypes
+from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError
 from plugbench.trt.creators import Creator
 
@@ -44,7 +45,7 @@ def _field(name: str, value: Any, number: int) -> Field:
     if kind == "char" and isinstance(value, (str, int, float)):
         value = str(value).encode()
     elif isinstance(value, os.PathLike):
-        value = arrays.load(Path(value))
+        value = array_files.load(ArrayFile(Path(value)))
     if kind in _RAW:
         if not isinstance(value, bytes) and not arrays.is_array(value):
             raise UsageError(f"The field {name!r} is of type {kind}. Give bytes or a .npy file.")

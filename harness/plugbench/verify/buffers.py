@@ -9,13 +9,15 @@ from typing import Literal
 
 import numpy as np
 
+from plugbench.core import judge
 from plugbench.core.errors import HarnessError
 from plugbench.core.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
 from plugbench.device import abi, tasks
 from plugbench.device.base import Device
 from plugbench.device.memory import GUARD_BYTES, Memory, Release, Side
 from plugbench.device.tasks import Count, Tally
-from plugbench.verify import strips
+from plugbench.verify import rulings, strips
+from plugbench.verify.rulings import Rulings
 
 # Poison is the expected value XOR one of these, so no byte of it can pass for right.
 FIRST_POISON = 0x5A
@@ -106,6 +108,9 @@ class Buffers:
                 self.addresses[tensor.name] = memory.on_host(table.reshape(tensor.shape))
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
+        self._loaded: Draw = "real"
+        self._decoy_name = judge.DECOY
+        self._rulings = Rulings()
         self._earlier: dict[str, int] = {}
         self._located: dict[tuple[str, Tally], str] = {}
 
@@ -140,15 +145,20 @@ class Buffers:
         stored = self.device.download(self.addresses[name], tensor.nbytes)
         return tensor.elements_in(stored.view(tensor.dtype.numpy))
 
-    def expected(self, name: str) -> Array | None:
-        """The whole of an output, if a reference computes it."""
-        tensor, computed = self.plan.tensor(name), _computed(self.plan).get(name)
-        if not computed or self.plan.bytes_written(name) < tensor.elements * tensor.dtype.itemsize:
-            return None
-        stored = self.device.download(self._references[name].value, tensor.nbytes)
-        return tensor.elements_in(stored.view(tensor.dtype.numpy))
+    def redraw(self, name: str) -> bool:
+        """Replaces the decoys with the draw of this name. False if there is none."""
+        tensors, decoys = self.plan.tensors, self._contents["decoy"]
+        if not self.plan.is_judged:
+            decoys.update({tensor.name: self._draw(tensor, name) for tensor in tensors})
+        elif (inputs := judge.current().inputs(name)) is not None:
+            for tensor, storage in inputs.items():
+                self.device.upload(decoys[tensor].value, np.ascontiguousarray(storage))
+        else:
+            return False
+        self._decoy_name = name
+        return True
 
-    def _draw(self, tensor: Tensor, draw: Draw) -> abi.Content:
+    def _draw(self, tensor: Tensor, draw: str) -> abi.Content:
         digest = hashlib.sha256(f"{self._seed}/{tensor.name}/{draw}".encode()).digest()
         seed = int.from_bytes(digest[:8], "little")
         if not tensor.values:
@@ -174,7 +184,8 @@ class Buffers:
         source, content, tolerance = None, tasks.constant(0), None
         dtype = self.plan.tensor(write.tensor).dtype
         if isinstance(write.source, Moved):
-            source, content = write.source.layout, self._contents["real"][write.source.tensor]
+            draw = self._loaded if self.plan.redraws else "real"
+            source, content = write.source.layout, self._contents[draw][write.source.tensor]
         elif isinstance(write.source, Computed):
             content = self._references[write.tensor]
             tolerance = write.source.tolerance or (dtype.rtol, 1e-5)
@@ -184,7 +195,9 @@ class Buffers:
             content,
             source=source,
             mask=0 if self.plan.is_in_place(write) else self._mask,
-            earlier=self._earlier.get(write.tensor) if self._mask else None,
+            earlier=self._earlier.get(write.tensor)
+            if self._mask and self._loaded == "real"
+            else None,
             earlier_mask=FIRST_POISON,
             dtype=dtype,
             tolerance=tolerance,
@@ -204,6 +217,7 @@ class Buffers:
 
     def load(self, draw: Draw) -> None:
         """Enqueues the inputs alone."""
+        self._loaded = draw
         self.device.fill([self._initial_task(t.name, Region(t.nbytes), draw) for t in self._kept])
 
     def prepare(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
@@ -211,7 +225,7 @@ class Buffers:
 
         With a mask of 0 the outputs get what belongs in them, as a reused buffer may.
         """
-        self._mask = mask
+        self._mask, self._loaded = mask, draw
         written = [(write, self._write_task(write)) for write in self.plan.writes]
         self.load(draw)  # after the references are made, which may load the real inputs
         poison = [task for write, task in written if not self.plan.is_in_place(write)]
@@ -221,6 +235,43 @@ class Buffers:
 
     def _scan_outputs(self) -> dict[str, Tally]:
         self.device.synchronize()
+        if not self.plan.is_judged:
+            return self._tally_outputs()
+        tensors = [self.plan.tensor(name) for name in self.plan.steps[-1].outputs]
+        if self._loaded == "decoy":
+            ruling = self._rulings.on(self._decoy_name, [self.read(t.name) for t in tensors])
+            return {
+                t.name: rulings.tally_of(t, own) for t, own in zip(tensors, ruling, strict=True)
+            }
+        tallies = self._tally_outputs()
+        if self._rulings.has_seen_real and not any(tally.bad.bytes for tally in tallies.values()):
+            return tallies
+        outputs = [self.read(tensor.name) for tensor in tensors]
+        ruling = self._rulings.on(judge.REAL, outputs)
+        for tensor, got, accepted in zip(tensors, outputs, ruling, strict=True):
+            if tallies[tensor.name].bad.bytes:
+                self._amend(tensor, got, accepted, tallies[tensor.name])
+        tallies = self._tally_outputs()
+        for tensor, accepted in zip(tensors, ruling, strict=True):
+            if not tallies[tensor.name].bad.bytes:  # the judge may reject what was expected
+                tallies[tensor.name] = rulings.tally_of(tensor, accepted)
+        return tallies
+
+    def _amend(self, tensor: Tensor, got: Array, accepted: Array | bool, tally: Tally) -> None:
+        # A written element may equal one poison by chance, but not both.
+        is_remembered = self._mask == FIRST_POISON or tensor.name in self._earlier
+        must_write = tally.unwritten.bytes and not self.plan.may_leave_unwritten
+        rulings.amend(
+            self.device,
+            tensor,
+            got,
+            accepted,
+            address=self.addresses[tensor.name],
+            expected_address=self._references[tensor.name].value,
+            poison_mask=self._mask if must_write and is_remembered else 0,
+        )
+
+    def _tally_outputs(self) -> dict[str, Tally]:
         outputs: dict[str, Tally] = {}
         tallies = self.device.scan([self._write_task(write) for write in self.plan.writes])
         for write, tally in zip(self.plan.writes, tallies, strict=True):
@@ -256,7 +307,8 @@ class Buffers:
         Only then is a byte known to be unwritten, and not just wrong in the way of the poison.
         """
         outputs, cells = self._scan_outputs(), {}
-        for name, tally in outputs.items():
+        draw = self._loaded
+        for name, tally in outputs.items() if draw == "real" else ():
             if tally.bad.bytes and not remember:
                 cells[name] = self._locate(name, tally)
             elif tally.bad.bytes:
@@ -270,12 +322,14 @@ class Buffers:
         # With its writes undone, a tensor must be just as it was loaded.
         kept = [tensor.name for tensor in self._kept]
         undo = [
-            self._initial_task(w.tensor, w.region) for w in self.plan.writes if w.tensor in kept
+            self._initial_task(w.tensor, w.region, draw)
+            for w in self.plan.writes
+            if w.tensor in kept
         ]
         self.device.fill(undo)
         buffers = self.memory.buffers
         tallies = self.device.scan(
-            [self._initial_task(tensor.name, Region(tensor.nbytes)) for tensor in self._kept]
+            [self._initial_task(t.name, Region(t.nbytes), draw) for t in self._kept]
             + [task for buffer in buffers for task in buffer.guard_tasks(self._mask)]
         )
         counts = [tally.wrong for tally in tallies]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.result import Strip
-from plugbench.device.base import Gpu
+from plugbench.device.base import Enqueue, Gpu
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
 from plugbench.verify import findings, misreads
@@ -34,8 +34,8 @@ class Verifier:
         """The fewest that any launch got right."""
         self.allocates = False
         """Whether a launch still asks for memory once the op is warm."""
-        self.ignores_inputs = False
-        """Whether the outputs were as expected on other inputs too."""
+        self.has_launched = False
+        """Whether any launch has succeeded."""
         self.usual = Scan(outputs={}, guards={}, modified={})
         """What the op does when nothing is changed."""
         self.refusal: str | None = None
@@ -51,16 +51,21 @@ class Verifier:
 
     def verify(self, skip: Collection[str] = ()) -> None:
         """Raises OpError if the op reports a failure."""
-        if self.buffers.plan.invalid:
+        plan = self.buffers.plan
+        if plan.invalid:
             self._expect_refusal()
             return
-        first = None if "repeats" in skip else self._first_launch()
-        # This gives an op that keeps old inputs some wrong ones to keep.
-        self._launch_and_learn("decoy")
-        if first and self.bytes_correct:
-            self.ignores_inputs = self.buffers.holds(*self.buffers.plan.writes)
+        # Decoys give an op that keeps old inputs some wrong ones to keep.
+        first_draw: Draw = "decoy" if plan.redraws else "real"
+        first = (
+            self._scanned_launch(first_draw) if "repeats" not in skip or plan.is_judged else None
+        )
+        if plan.is_judged:
+            self._scanned_launch("decoy")  # the judge learns from these two whether launches differ
+        else:
+            self._launch_and_learn("decoy")
         self._establish()
-        if first:
+        if "repeats" not in skip:
             self._repeat()
         device = self.buffers.device
         for name, check in (("late-inputs", self._with_late_inputs), ("graph", self._in_a_graph)):
@@ -71,29 +76,52 @@ class Verifier:
             elif name not in skip:
                 check(device)
         if first and not self.findings:
-            self._require_same(
-                first, "nondeterministic", "in its first launch, and all of it later"
-            )
+            self.require_same("nondeterministic", "in its first launch, and all of it later", first)
 
     def _has(self, *kinds: Kind) -> bool:
         return any(finding.kind in kinds for finding in self.findings)
 
-    def launch(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
+    def arm(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
+        """Makes all ready for a launch that will be verified."""
         self.buffers.prepare(mask, draw)
+        self.host.before_verified_launch()
         self.buffers.device.synchronize()  # work on another stream must not overtake the poison
+
+    def launch(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
+        self.arm(mask, draw)
         self.host.enqueue()
         self.buffers.device.synchronize()
+        self.has_launched = True
+
+    def scan(self, *, remember: bool = False) -> Scan:
+        self.buffers.device.synchronize()
+        self.host.deliver()
+        return self.buffers.scan(remember=remember)
 
     def before_timing(self) -> None:
         self.buffers.prepare()
 
+    def audit(self, span: Enqueue, launches: int) -> None:
+        """Runs what is being timed on fresh poison, which an op that has stopped working leaves."""
+        if (launches > 1 and self._builds_on_itself) or self._has("nondeterministic"):
+            return
+        if launches > 1:
+            self.buffers.prepare()  # a graph keeps the memory of its results
+        else:
+            self.arm()
+        span()
+        self.require_same("nondeterministic", "in one of the timed launches")
+
     def after_timing(self) -> None:
         """Checks what the timed launches left."""
-        plan = self.buffers.plan
-        if any(plan.is_in_place(write) for write in plan.writes):
-            self.buffers.prepare()  # each launch has built on the last one's result
-            self.host.enqueue()
-        self._require_same(self.buffers.scan(), "nondeterministic", "after the timed launches")
+        if self._builds_on_itself:
+            self.launch()
+        if not self._has("nondeterministic"):
+            self.require_same("nondeterministic", "after the timed launches")
+
+    @property
+    def _builds_on_itself(self) -> bool:
+        return any(map(self.buffers.plan.is_in_place, self.buffers.plan.writes))
 
     def strips(self) -> tuple[Strip, ...]:
         """Of every output, if anything was found."""
@@ -125,9 +153,9 @@ class Verifier:
             symptom = f"It reported no failure, though {buffers.plan.invalid}."
             self.findings.append(Finding(kind="error", symptom=symptom))
 
-    def _first_launch(self) -> Scan:
-        self._launch_and_learn("real")
-        return self.buffers.scan()
+    def _scanned_launch(self, draw: Draw) -> Scan:
+        self._launch_and_learn(draw)
+        return self.scan()
 
     def _launch_and_learn(self, draw: Draw) -> None:
         """Loads the op's kernels, and shows which tensors an engine hands it in its own buffers."""
@@ -139,10 +167,10 @@ class Verifier:
         buffers = self.buffers
         loans = buffers.memory.loans
         self.launch(FIRST_POISON)
-        first = buffers.scan(remember=True)
+        first = self.scan(remember=True)
         ignored_failure = self.host.take_ignored_failure()
         self.launch(SECOND_POISON)
-        second = buffers.scan()
+        second = self.scan()
         self.allocates = buffers.memory.loans > loans
         # A stray byte can equal one pass's guard pattern, but not both.
         guards = {
@@ -179,8 +207,8 @@ class Verifier:
             if self._has("nondeterministic"):
                 return
             self.launch()
-            scan = self.buffers.scan()
-            self._require_same(scan, "nondeterministic", "in a later launch on the same inputs")
+            scan = self.scan()
+            self.require_same("nondeterministic", "in a later launch on the same inputs", scan)
             guards, modified = self.usual.guards, self.usual.modified  # each is reported once
             self.usual = replace(
                 self.usual, guards={**scan.guards, **guards}, modified={**scan.modified, **modified}
@@ -193,7 +221,7 @@ class Verifier:
             self.buffers.prepare()
             self.host.enqueue()
             gpu.let_other_streams_run()
-        return self.buffers.scan(), not gate.timed_out
+        return self.scan(), not gate.timed_out
 
     def _with_late_inputs(self, gpu: Gpu) -> None:
         scan, were_late = self.launch_on_late_inputs(gpu)
@@ -202,7 +230,7 @@ class Verifier:
         if not were_late:
             self.not_run["late-inputs"] = "it waits for the stream, so its inputs cannot be delayed"
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
-        self._require_same(scan, "stream-order", "when the inputs arrive late", cause)
+        self.require_same("stream-order", "when the inputs arrive late", scan, cause)
 
     def _in_a_graph(self, gpu: Gpu) -> None:
         if not self.host.is_capturable:
@@ -226,11 +254,13 @@ class Verifier:
             gpu.synchronize()  # work that escaped the capture must not land after the poison
             self.buffers.prepare()
             graph.replay()
-            scan = self.buffers.scan()
-        self._require_same(scan, "stale-capture", "when its graph is replayed on new inputs")
+            self.require_same("stale-capture", "when its graph is replayed on new inputs")
 
-    def _require_same(self, scan: Scan, kind: Kind, when: str, cause: Cause | None = None) -> None:
-        plan = self.buffers.plan
+    def require_same(
+        self, kind: Kind, when: str, scan: Scan | None = None, cause: Cause | None = None
+    ) -> None:
+        """Of that scan, or of what the latest launch left."""
+        plan, scan = self.buffers.plan, scan or self.scan()
         self.findings += findings.describe_change(plan, self.usual, scan, kind, when, cause)
         if scan.bad_output_bytes > self._worst.bad_output_bytes:
             self._worst, self.bytes_correct = scan, plan.bytes_written() - scan.bad_output_bytes

@@ -1,0 +1,265 @@
+"""Rules on each launch of one case, and keeps what it saw for the report."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plugbench.checking.draws import ORDINARY, Values
+from plugbench.checking.expectations import Expectations, Expected
+from plugbench.checking.request import Request
+from plugbench.checking.tolerance import Tolerance
+from plugbench.core import judge
+from plugbench.core.errors import ReferenceFailed
+from plugbench.core.judge import DECOY, FRESH, REAL, Ruling
+from plugbench.core.plan import Array, Tensor
+from plugbench.numerics import comparison, layouts, values
+from plugbench.numerics.comparison import Accuracy, Comparison, Mismatch
+from plugbench.numerics.expectation import is_float, sample
+from plugbench.numerics.rule import Rule
+
+_MOST_DECOY_LAUNCHES = 3
+_SCATTER_A_TERM = 0.15
+"""Two sums of n terms in different orders differ by over this many roundings, times root n."""
+_MOST_SCATTER = 64
+
+
+class CaseJudge(judge.Judge):
+    def __init__(
+        self,
+        request: Request,
+        expectations: Expectations,
+        tensors: tuple[Sequence[Tensor], Sequence[Tensor]],
+        *,
+        real: str = ORDINARY,
+        own: Expected | None = None,
+        has_plain_decoys: bool = False,
+    ) -> None:
+        """`real` names the case's draw. With no reference, the op's `own` results are expected."""
+        self.expectations, self.draws = expectations, expectations.draws
+        self.input_tensors, self.output_tensors = tensors
+        self._request, self._real, self._own = request, real, own
+        self._has_plain_decoys = has_plain_decoys
+        self.expected = own or expectations.of(real)
+        self.tolerance = Tolerance(
+            request=request,
+            draws=self.draws,
+            ordinary=(own or expectations.of(ORDINARY)).to_compare,
+            output_types=[tensor.dtype for tensor in self.output_tensors],
+        )
+        self.comparisons: dict[str, Comparison] = {}
+        """For each draw that was judged: the first that failed, or else the least accurate."""
+        self.latest_draw = ""
+        """The last one that inputs were asked for."""
+        self.advice = ""
+        """On layouts, from the first launch that was wrong."""
+        self.real_verdicts: list[bool] = []
+        """One for each different result on the real inputs."""
+        self._decoy_results: list[Sequence[Array]] = []
+        self._ignores_inputs = False
+
+    @property
+    def has_reference(self) -> bool:
+        return self._own is None
+
+    @property
+    def is_own_result(self) -> bool:
+        """Whether launches are held against an earlier one, which may be the wrong one."""
+        return self._own is not None and not self._own.to_compare.was_probed
+
+    def decoys(self) -> Values:
+        return (
+            tuple(self.expected.to_compare.inputs)
+            if self._has_plain_decoys
+            else self.draws.of(DECOY)
+        )
+
+    def inputs(self, draw: str) -> Mapping[str, Array] | None:
+        self.latest_draw = draw
+        if draw.startswith(FRESH) and self._has_plain_decoys:
+            return None
+        if self._is_judged(draw):
+            if not (expected := self._fitting(draw)):
+                return None
+            inputs = expected.to_compare.inputs
+        else:
+            inputs = self.draws.of(draw)
+        return {t.name: t.stored(x) for t, x in zip(self.input_tensors, inputs, strict=True)}
+
+    def _is_judged(self, draw: str) -> bool:
+        return self.has_reference and not draw.startswith(f"{FRESH} ")
+
+    def _fitting(self, draw: str) -> Expected | None:
+        """None if the reference fails on it, or its results would not fit the outputs."""
+        with contextlib.suppress(ReferenceFailed):
+            found = self.expectations.of(draw)
+            shapes = ([one.shape for one in e.outputs] for e in (found, self.expected))
+            is_cut = self._request.canonical and (
+                self._request.outputs or self._request.host != "callable"
+            )
+            return found if next(shapes) == next(shapes) or is_cut else None
+        return None
+
+    @property
+    def takes_decoys(self) -> bool:
+        """Whether they are known to be as valid as the real inputs."""
+        return not self.has_reference or self._fitting(DECOY) is not None
+
+    def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
+        all_right = [True] * len(outputs)
+        if draw == DECOY:
+            self.see_decoys(outputs)
+            return all_right
+        if draw != REAL and not self._is_judged(draw):
+            return all_right
+        if self.is_own_result and "repeats" in self._request.skip:
+            return all_right
+        found = self._compare(draw, outputs)
+        if (
+            draw == FRESH
+            and found.mismatches
+            and self.draws.alters_given
+            and not self._was_right_on_decoys()
+        ):
+            return all_right  # it may rightly need just the arrays that were given
+        self._record(draw, found, outputs)
+        if draw != REAL and self._rule_for(draw).role == "note":
+            return all_right
+        return [not found.mismatches] * len(outputs) if self._request.canonical else found.accepted
+
+    def see_decoys(self, outputs: Sequence[Array]) -> None:
+        known = self._decoy_results
+        if len(known) < _MOST_DECOY_LAUNCHES and not any(_are_same(outputs, one) for one in known):
+            known.append(outputs)
+
+    def _record(self, draw: str, found: Comparison, outputs: Sequence[Array]) -> None:
+        before = self.comparisons.get(draw)
+        if not before or (
+            not before.mismatches and (found.mismatches or _share(found) > _share(before))
+        ):
+            self.comparisons[draw] = found
+            if found.mismatches and draw == REAL and not self._request.canonical:
+                self.advice = layouts.advice(outputs, self.expected.outputs, list(found.mismatches))
+        if draw == REAL:
+            self.real_verdicts.append(not found.mismatches)
+            self._ignores_inputs |= any(_are_same(outputs, one) for one in self._decoy_results)
+
+    def _rule_for(self, draw: str) -> Rule:
+        name = self._real if draw == REAL else draw
+        mix = () if name in (ORDINARY, DECOY, FRESH) else values.parse(name)
+        scatter = self._scatter() / self.tolerance.precision.rounding
+        rule = self.tolerance.rule(
+            mix, (scatter / _SCATTER_A_TERM) ** 2 if scatter < _MOST_SCATTER else 0
+        )
+        seeks_bias = rule.seeks_bias and draw not in (DECOY, FRESH) and not self.is_own_result
+        return replace(rule, seeks_bias=seeks_bias, is_strict=not self.has_reference)
+
+    def _scatter(self) -> float:
+        """How far two launches on the same inputs are apart, as a share of the usual result."""
+        shares = [0.0]
+        pairs = zip(*self._decoy_results[-2:], strict=True) if self._decoy_results[1:] else ()
+        for one, other in ((sample(a), sample(b)) for a, b in pairs if is_float(a)):
+            is_used = np.isfinite(one) & np.isfinite(other) & (one != other)
+            if is_used.any():
+                size = float(np.abs(one[is_used]).mean())
+                shares.append(
+                    float(np.abs(one - other, where=is_used, out=np.zeros(one.shape)).sum())
+                    / is_used.sum()
+                    / size
+                    if size
+                    else math.inf
+                )
+        return max(shares)
+
+    @property
+    def scatters_by_rounding(self) -> bool:
+        return 0 < self._scatter() < _MOST_SCATTER * self.tolerance.precision.rounding
+
+    def _compare(
+        self, draw: str, outputs: Sequence[Array], expected: Expected | None = None
+    ) -> Comparison:
+        expected = expected or (self.expected if draw == REAL else self.expectations.of(draw))
+        expectation, got = expected.to_compare, outputs
+        if canonical := self.expectations.canonical:
+            try:
+                got = canonical(outputs, expectation.inputs)
+            except ReferenceFailed as error:
+                return Comparison(mismatches={0: Mismatch(str(error), is_of_whole=True)})
+            if len(got) != len(expectation.results):
+                told = (
+                    f"It has {len(got)} arrays, and the reference's has {len(expectation.results)}."
+                )
+                return Comparison(mismatches={0: Mismatch(told, is_of_whole=True)})
+            expectation = expectation.shaped_as(got)
+        else:
+            got = [
+                one.reshape(exact.shape)
+                for one, exact in zip(got, expectation.results, strict=True)
+            ]
+        names = [tensor.name for tensor in self.input_tensors]
+        return comparison.compare(
+            got, expectation, self.tolerance.types, self._rule_for(draw), names
+        )
+
+    def _on_decoys(self) -> Iterator[Comparison]:
+        if expected := self._fitting(DECOY) if self.has_reference else None:
+            expected = self.expected if self._has_plain_decoys else expected
+            yield from (self._compare(DECOY, one, expected) for one in self._decoy_results)
+
+    def _was_right_on_decoys(self) -> bool:
+        return any(not one.mismatches for one in self._on_decoys())
+
+    def keeps_a_result(self) -> bool:
+        """Whether it gave the real result for decoys too, where the reference does not."""
+        return self._ignores_inputs and any(one.mismatches for one in self._on_decoys())
+
+    def is_unsteady_on_decoys(self) -> bool:
+        """The very first launch was one of these."""
+        if len(self._decoy_results) < 2:
+            return False
+        verdicts = [not one.mismatches for one in self._on_decoys()]
+        if any(verdicts):
+            return not all(verdicts)
+        *earlier, last = self._decoy_results
+        with contextlib.suppress(ReferenceFailed):
+            expected = self.expectations.expecting(list(last), self.decoys(), None)
+            return any(self._compare(DECOY, one, expected).mismatches for one in earlier)
+        return False
+
+    @property
+    def launches_differ(self) -> bool:
+        return len(self.real_verdicts) > 1 or len(self._decoy_results) > 1
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        """On the real inputs."""
+        found = self.comparisons.get(REAL)
+        return found.accuracy if found and not self.is_own_result else None
+
+    @property
+    def judged_nothing(self) -> bool:
+        """Whether no result that was expected is a finite number."""
+        found, results = self.comparisons.get(REAL), self.expected.to_compare.results
+        is_excused = self.expectations.is_identity or self.is_own_result
+        return bool(
+            found
+            and found.unjudged
+            and len(found.unjudged) == sum(bool(r.size) for r in results)
+            and not is_excused
+        )
+
+
+def _share(found: Comparison) -> float:
+    return found.accuracy.share if found.accuracy else 0
+
+
+def _are_same(one: Sequence[Array], other: Sequence[Array]) -> bool:
+    def bits(array: Array) -> Array:
+        return array.view(f"u{array.itemsize}")
+
+    pairs = list(zip(map(bits, one), map(bits, other), strict=False))
+    return all(np.array_equal(a.flat[:64], b.flat[:64]) for a, b in pairs) and all(
+        np.array_equal(a, b) for a, b in pairs
+    )

@@ -1,0 +1,83 @@
+"""How a callable is to be called: to fill its outputs, or to return them."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from plugbench.core import array_library, functions
+from plugbench.core.array_library import Library
+from plugbench.core.job import Settings
+from plugbench.core.ops import Function
+from plugbench.device.base import Device, Gpu
+
+ADVICE = "If the op is `op(*inputs)` and returns its results, give `--returns`."
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Convention(NamedTuple):
+    returns: bool | None
+    """None if it could be called either way."""
+    libraries: list[Library]
+    """Whose arrays to try on it, if it returns its results."""
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def required_names(function: Any) -> list[str]:
+    own = signature.parameters.values() if (signature := _signature(function)) else ()
+    return [one.name for one in own if one.kind in _POSITIONAL and one.default is one.empty]
+
+
+def _takes(function: Any, count: int) -> bool:
+    try:
+        return bool(
+            (signature := _signature(function)) is None or signature.bind(*range(count)) or True
+        )
+    except TypeError:
+        return False
+
+
+def _returns(function: Any, count: int, known_names: Sequence[Sequence[str]]) -> bool | None:
+    names = required_names(function)
+    if array_library.own_library(function):
+        return True
+    if not _takes(function, count) or re.match(
+        r"_?in\w* _?out\w*s\b|\w+ \w+ _?stream$", " ".join(names)
+    ):
+        return False
+    if not _takes(function, 3) or len(names) == 1 or (names and names in map(list, known_names)):
+        return True
+    return None
+
+
+def _imported_beside(function: Any) -> Library | None:
+    own = getattr(function, "__globals__", {}).values()
+    return "torch" if any(array_library.own_library(one) == "torch" for one in own) else None
+
+
+def of(
+    op: Function | Callable[..., object],
+    count: int,
+    known_names: Sequence[Sequence[str]],
+    hint: Library | None,
+    device: Device,
+    _settings: Settings,
+) -> Convention:
+    """`known_names` are those of the inputs, and of the reference's parameters. `hint` is the
+    library of the examples or of the reference, for a function that names none itself."""
+    function = functions.resolved(op)
+    used = array_library.used_by(function)
+    libraries: list[Library] = ["numpy", "torch"] if "torch" in sys.modules else ["numpy"]
+    if isinstance(device, Gpu):
+        libraries = ["cupy" if "cupy" in used and "torch" not in used else "torch"]
+    elif "torch" in used or (not used and (hint or _imported_beside(function)) == "torch"):
+        libraries = ["torch", "numpy"]
+    return Convention(_returns(function, count, known_names), libraries)

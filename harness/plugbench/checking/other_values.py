@@ -1,0 +1,122 @@
+"""Runs a case that has passed on other kinds of values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from plugbench.checking import explanations, tolerance
+from plugbench.checking.case_judge import CaseJudge
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding, Note, NoteKind
+from plugbench.core.job import Job
+from plugbench.execute import executor, pipeline
+from plugbench.execute.workers import Worker
+from plugbench.numerics import values
+from plugbench.numerics.expectation import is_float
+from plugbench.numerics.values import Mix, ValueKind
+
+_SMALL_ELEMENTS = 1 << 16
+"""A larger case gives its rows different kinds, and so needs few draws."""
+_STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
+
+
+@dataclass
+class OtherValues:
+    job: Job
+    judge: CaseJudge
+    worker: Worker
+    may_fork: bool
+    notes: list[Note] = field(default_factory=list)
+
+    def first_failure(self, *, with_notes: bool) -> tuple[Mix, list[Finding]] | None:
+        """Raises CannotRun if no kind applies."""
+        mixes = list(self._mixes(with_notes))
+        if not mixes:
+            raise CannotRun("every input is given, or has a stated range")
+        for mix, found in self._failures(mixes):
+            if any(kind.role == "note" for kind in mix):
+                self._note("special-values", mix, found[0])
+                continue
+            # Each kind alone names the fault, and may allow what a mix cannot.
+            for single, own in (
+                self._failures([(kind,) for kind in mix]) if mix[1:] else [(mix, found)]
+            ):
+                if own[0].is_refusal:
+                    self._note("declined", single, own[0], _STATE_A_RANGE)
+                elif single == (values.INTEGERS,) and own[0].kind not in (
+                    "wrong-values",
+                    "unwritten",
+                ):
+                    self._note(
+                        "declined",
+                        single,
+                        own[0],
+                        "If they are indices or lengths, state their range.",
+                    )
+                else:
+                    return single, own
+            if mix[1:] and not (
+                found[0].is_refusal
+                or (found[0].kind == "wrong-values" and {values.TINY, values.ZEROS} & set(mix))
+            ):
+                return mix, found
+            self.judge.comparisons.pop(values.name_of(mix), None)
+        return None
+
+    def _note(self, kind: NoteKind, mix: Mix, finding: Finding, advice: str = "") -> None:
+        self.notes.append(
+            Note(kind, f"On {values.words_for(mix)}: {finding.symptom} {advice}".strip())
+        )
+
+    def _mixes(self, with_notes: bool) -> Iterator[Mix]:
+        draws, own = self.judge.draws, self.judge.tolerance.precision
+        kinds = [
+            kind
+            for kind in values.SWEPT
+            if draws.applies(kind) and self._is_of_use(kind, with_notes)
+        ]
+        room = 1
+        if draws.main_floats and draws.point.elements > _SMALL_ELEMENTS:
+            room = values.count_rows(draws.point.shapes[draws.main_floats[0]])
+        for role in ("ordinary", "extreme", "note"):
+            alike = [kind for kind in kinds if tolerance.role_of(kind, own) == role]
+            floats = [kind for kind in alike if kind.rows]
+            yield from (tuple(floats[n : n + room]) for n in range(0, len(floats), room))
+            yield from ((kind,) for kind in alike if not kind.rows)
+
+    def _is_of_use(self, kind: ValueKind, with_notes: bool) -> bool:
+        if kind == values.TIES and all(map(is_float, self.judge.expected.to_compare.results)):
+            return False
+        if kind == values.MINUS_ONE and not (self.worker.can_restart or self.may_fork):
+            return False  # it is likely to crash, and that is worth no more than a note
+        return with_notes or kind.role != "note"
+
+    def _failures(self, mixes: Sequence[Mix]) -> Iterator[tuple[Mix, list[Finding]]]:
+        names = list(map(values.name_of, mixes))
+        job = replace(self.job, wide_guards=False)
+        while names:
+            self.judge.latest_draw = names[0]
+            work = partial(pipeline.on_other_values, job, names)
+            try:
+                found = executor.call_once(work, job, self.worker, risky=self.may_fork)
+            except Fault as fault:
+                found = [fault.finding]
+            if not found:
+                return
+            draw = self.judge.latest_draw
+            names = names[names.index(draw) + 1 :]
+            yield values.parse(draw), explanations.of_judge(self.judge, found, draw)
+
+
+def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:
+    """Each says which values it takes. That others pass clears the sizes and types."""
+    on = f"On {values.words_for(mix)} (`--values {values.name_of(mix)}`)"
+    return tuple(
+        replace(
+            finding.because(None, None),
+            symptom=f"{on}: {finding.symptom}",
+            values=values.name_of(mix),
+            is_numeric=True,
+        )
+        for finding in findings
+    )

@@ -1,0 +1,68 @@
+"""What keeps a check with no finding from being a pass, and its notes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from plugbench.checking.cases import CheckResult
+from plugbench.checking.request import Request
+from plugbench.checking.shapes import Limits
+from plugbench.checking.sweep import Point
+from plugbench.core.finding import Note
+
+
+def gaps(request: Request, points: Sequence[Point], cases: Sequence[CheckResult]) -> list[str]:
+    """What was asked for and not done, in sentences."""
+    ran = [case for case in cases if case.outcome.verdict != "skipped"]
+    found = list(dict.fromkeys(_not_run(request, points, cases)))
+    if ran and not any(case.outcome.bytes_expected and case.swept.point.elements for case in ran):
+        found.append("Only empty tensors ran. Give a shape that has elements.")
+    failed = [case for case in cases if case.left_out_by == "reference"]
+    if len(failed) > len(ran):
+        found.append(
+            f"The reference failed in {len(failed)} of {len(failed) + len(ran)} cases. "
+            f"{failed[0].outcome.reason}. Make it take every shape, or fix the sizes with `--size`."
+        )
+    return found
+
+
+def _not_run(
+    request: Request, points: Sequence[Point], cases: Sequence[CheckResult]
+) -> Iterator[str]:
+    by_shape = defaultdict(list)
+    for case in cases:
+        if not case.swept.after:
+            by_shape[case.swept.point.example, case.swept.point.shapes].append(case)
+    for point in (point for point in points if not point.edge):
+        alike = by_shape[point.example, point.shapes]
+        own = [case for case in alike if request.only or case.swept.input_types == point.dtypes]
+        if any(case.outcome.verdict != "skipped" for case in own):
+            continue
+        others = dict.fromkeys(c.types for c in alike if c.outcome.verdict != "skipped")
+        why = own[0].outcome.reason if own else "the plugin does not accept that"
+        instead = f" It ran as {'; '.join(list(others)[:3])}." if others else ""
+        types = own[0].types if own and request.only else ", ".join(t.name for t in point.dtypes)
+        yield f"{types} at {point} was asked for, and has no verdict: {why}.{instead}"
+
+
+def notes(cases: Sequence[CheckResult], limits: Mapping[str, Limits]) -> list[Note]:
+    """One for each thing that is said, with all of its cases."""
+    ids: dict[Note, list[str]] = defaultdict(list)
+    for case in cases:
+        for note in dict.fromkeys(case.notes):
+            ids[note].append(case.id)
+    found = [replace(note, cases=tuple(own)) for note, own in ids.items()]
+    if declined := [case for case in cases if case.left_out_by == "op"]:
+        options = " ".join(f"--size {name}={own}" for name, own in limits.items())
+        how = (
+            f"`{options}`"
+            if options
+            else "`--size`, as in `--size H=8..4096/8` for multiples of 8 up to 4,096"
+        )
+        message = (
+            f"It declined {len(declined)} of the shapes that check adds, such as "
+            f"{declined[0].shape}. {declined[0].outcome.reason}. To state its limits once, "
+            f"give {how}."
+        )
+        found.insert(0, Note("declined", message, tuple(case.id for case in declined)))
+    return found

@@ -1,0 +1,134 @@
+"""From a request and a case's types to the rule for each of its draws."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plugbench.checking.draws import Draws
+from plugbench.checking.request import IDENTITY, Request
+from plugbench.core import arrays, dtypes
+from plugbench.core.dtypes import DType
+from plugbench.numerics import precision, values
+from plugbench.numerics.expectation import Expectation, is_float, sample, usual_size
+from plugbench.numerics.precision import Precision
+from plugbench.numerics.rule import ROUNDINGS, Rule
+from plugbench.numerics.values import Mix
+
+_FEW_INPUTS = 32
+_USUAL_INPUT = 0.25
+
+
+def role_of(kind: values.ValueKind, own: Precision) -> str:
+    """fp32 holds a large mean and its spread with room to spare, so that needs no more."""
+    is_fine = own in precision.FINE
+    return "ordinary" if kind == values.LARGE_MEAN and is_fine else kind.role
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tolerance:
+    request: Request
+    draws: Draws
+    ordinary: Expectation
+    output_types: Sequence[DType]
+
+    @functools.cached_property
+    def types(self) -> list[DType]:
+        """Of the arrays that are compared."""
+        if not self.request.canonical:
+            return list(self.output_types)
+        floats = {dtype for dtype in self.output_types if dtype.is_float}
+        wide = dtypes.FP8 if floats == {dtypes.FP8} else dtypes.FP64
+        return [wide if is_float(one) else dtypes.INT64 for one in self.ordinary.results]
+
+    @functools.cached_property
+    def implied(self) -> Precision:
+        """By the types. An input's does not count if the results are just its own values."""
+        results = [sample(one) for one in self.ordinary.results]
+        narrowest = min(dtype.itemsize if dtype.is_float else 0 for dtype in self.output_types)
+
+        def is_converted(dtype: DType) -> bool:
+            is_held = (
+                np.array_equal(arrays.convert(r, dtype).astype(float), r, True) for r in results
+            )
+            return (
+                dtype.itemsize < narrowest
+                and all(is_held)
+                and np.unique(np.concatenate(results)).size > 2
+            )
+
+        floats = [dtype for dtype in self.draws.types if dtype.is_float]
+        return precision.implied_by(
+            [*self.output_types, *(() if any(map(is_converted, floats)) else floats)]
+        )
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        """A reference that rounds its results is no more exact than that."""
+        own = self.request.precision or self.implied
+        of_results = [
+            precision.implied_by([arrays.dtype_of(r)]) for r in self.ordinary.results if is_float(r)
+        ]
+        return (
+            own
+            if self.request.reference == IDENTITY
+            else max([own, *of_results], key=precision.ALL.index)
+        )
+
+    def rule(self, mix: Mix = (), coarse_terms: float = 0) -> Rule:
+        """With no mix, for ordinary values."""
+        own, stated = self.precision, self._stated()
+        is_coarse = own in (precision.FP16, precision.BF16)
+        if self.request.precision == self.implied:  # then it can only be about the sums
+            coarse_terms = math.inf
+        rule = Rule(
+            precision=own,
+            ordinary=self.ordinary,
+            floors=self._floors(),
+            coarse_terms=coarse_terms if is_coarse else 0,
+        )
+        if not mix:
+            return replace(rule, stated=stated)
+        # What was stated for ordinary values is carried over as a precision.
+        pairs = zip(stated, self.ordinary.usual_sizes, strict=True)
+        shares = [one[0] + one[1] / (usual or math.inf) for one, usual in pairs if one]
+        if (rounding := max(shares, default=0) / ROUNDINGS) > own.rounding:
+            rule = replace(rule, precision=replace(own, rounding=rounding))
+        roles = {role_of(kind, own) for kind in mix}
+        return replace(
+            rule,
+            role="note" if "note" in roles else "extreme" if "extreme" in roles else "ordinary",
+            seeks_bias=mix == (values.OUTLIERS,) and not shares,
+            has_small_values=values.TINY in mix or values.ZEROS in mix,
+            is_one_kind=len(mix) == 1,
+            has_wide_integers=values.INTEGERS in mix,
+        )
+
+    def _floors(self) -> list[float]:
+        """A kernel may compute tanh from exp, and so have the same absolute error near zero as it
+        has near one. That is no fault, unless small values were asked for."""
+        if not self.draws.free_floats:
+            return []
+        point = self.draws.point
+        least = _USUAL_INPUT if point.edge and point.elements < _FEW_INPUTS else 0
+        return [max(usual, least) for usual in self.ordinary.usual_sizes]
+
+    def _stated(self) -> list[tuple[float, float] | None]:
+        return [self._stated_for(number, dtype) for number, dtype in enumerate(self.types)]
+
+    def _stated_for(self, number: int, output: DType) -> tuple[float, float] | None:
+        """The coarsest float that the numbers pass through chooses among the stated ones."""
+        request, inputs = self.request, self.draws.types
+        is_move = request.reference == IDENTITY and output == inputs[min(number, len(inputs) - 1)]
+        own = self.output_types if request.canonical else [output]
+        floats = [dtype for dtype in (*own, *inputs) if dtype.is_float]
+        if not output.is_float or not any(t in request.rtol or t in request.atol for t in floats):
+            return (0, 0) if is_move else None
+        relative = max(request.rtol.get(dtype, 0.0 if is_move else dtype.rtol) for dtype in floats)
+        if given := [request.atol[dtype] for dtype in floats if dtype in request.atol]:
+            return relative, max(given)
+        # A sum that cancels is off by a share of the usual result, not of its own.
+        usual = self.ordinary.usual_sizes[number] or max(map(usual_size, self.ordinary.inputs))
+        return relative, relative and max(relative * usual, precision.least_step(output))

@@ -1,0 +1,56 @@
+"""Who says whether a user's op computed the right numbers.
+
+The op may run in a worker, while its reference stays with the caller, who alone may have it. So
+the worker asks: for inputs, and for a ruling on what a launch left.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from plugbench.core.plan import Array
+
+REAL, DECOY, FRESH = "real", "decoy", "fresh"
+"""Names of draws. There are further fresh ones, as `fresh 2`, and one for each kind of values."""
+
+Ruling = Sequence[Array | bool]
+"""For each output: which elements are right, or whether all are."""
+
+
+class Judge:
+    """This one has no inputs to give, and accepts anything."""
+
+    def inputs(self, draw: str) -> Mapping[str, Array] | None:
+        """Each input's storage, by name; None if there is no such draw."""
+        return None
+
+    def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
+        return [True] * len(outputs)
+
+
+class JudgeCall(NamedTuple):
+    """A call of a judge's method, on its way from another process."""
+
+    method: str
+    arguments: tuple[object, ...]
+
+    def put_to(self, judge: Judge) -> object:
+        return getattr(judge, self.method)(*self.arguments)
+
+
+LENIENT = Judge()
+_current = ContextVar("judge", default=LENIENT)
+
+
+def current() -> Judge:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def presiding(judge: Judge) -> Iterator[None]:
+    token = _current.set(judge)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,123 @@
+"""Finds errors that are each small enough, and together lean one way.
+
+The errors are fitted, by least squares, to the result itself, and to how the result moves when
+one input is scaled. Rounding has no such direction. A wrong factor has.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from plugbench.core import arrays, blocks
+from plugbench.core.plan import Array
+from plugbench.numerics import precision
+from plugbench.numerics.errors import Leeway
+from plugbench.numerics.expectation import Expectation, sample
+
+_CONSTANTS = 0.5
+"""Every element shares the roundings of an op's constants: one, and so many more."""
+_OF_A_ROW = 2.5
+"""Those of a row's own statistics, which cancel only among rows."""
+_STANDARD_ERRORS = 5
+_FEWEST = 16
+_DISTINCT_A_ROW = 32
+
+
+class Bias(NamedTuple):
+    factor: float
+    """The relative excess, as 0.02 for 2% too large."""
+    allowed: float
+    position: int | None
+    """Of the input that seems to be scaled; None for the result."""
+    explains: float
+    """The share of the squared error that it accounts for."""
+
+    @property
+    def share(self) -> float:
+        return abs(self.factor) / self.allowed
+
+
+class _Fit(NamedTuple):
+    factor: float
+    standard_error: float
+    rows: float
+    """How many rows carry it."""
+    explains: float
+    gain: float
+    """How much the result grows, as a share of itself, for one unit in this direction."""
+    mimicry: float
+    """The factor that a result that is one unit too large would be mistaken for."""
+
+
+def largest(
+    got: Array, expectation: Expectation, number: int, leeway: Leeway, rounding: float
+) -> Bias | None:
+    """`rounding` is the relative error of one step of the op's arithmetic."""
+    exact, step = expectation.results[number], max(rounding, 2**-14)
+    if exact.size < _FEWEST or not (own := _fit(got, exact, None, 1, leeway)):
+        return None
+    most_rows = max(np.unique(sample(exact)).size / _DISTINCT_A_ROW, 1)  # equal values err alike
+
+    def bias(fit: _Fit, position: int | None, room: float) -> Bias:
+        room = max(room, 1)
+        roundings = _CONSTANTS + room + _OF_A_ROW * math.sqrt(room / min(fit.rows, most_rows))
+        allowed = roundings * rounding + 2 * leeway.drift * room
+        return Bias(
+            fit.factor, allowed + _STANDARD_ERRORS * fit.standard_error, position, fit.explains
+        )
+
+    fits = {}
+    # Integers move in whole steps, which show no direction.
+    for position in expectation.floats if arrays.dtype_of(exact).is_float else ():
+        scaled = expectation.scaled(position, step)
+        if scaled and (fit := _fit(got, exact, scaled[number], step, leeway)):
+            fits[position] = fit
+    of_result = bias(own, None, max((abs(fit.gain) for fit in fits.values()), default=1))
+    of_inputs = [bias(fit, position, abs(fit.mimicry)) for position, fit in fits.items()]
+    found = [of_result, *of_inputs]
+    too_large = [one for one in found if one.share > 1]
+    # Where a scaled input is much like a scaled result, the result is the plainer thing to say.
+    best = max(
+        too_large, key=lambda one: one.explains * (1.1 if one is of_result else 1), default=None
+    )
+    return best or max(found, key=lambda one: one.share)
+
+
+def _fit(
+    got: Array, exact: Array, scaled: Array | None, step: float, leeway: Leeway
+) -> _Fit | None:
+    found, wanted = blocks.as_rows(got), blocks.as_rows(exact)
+
+    def sums(block: blocks.Block) -> tuple[slice, Array]:
+        y = wanted[block].astype(np.float64)
+        # From the rounded result, so that an op which rounds as it should has no error at all.
+        rounded = arrays.convert(wanted[block], leeway.dtype).astype(np.float64)
+        error = found[block].astype(np.float64) - rounded
+        move = (
+            y if scaled is None else (blocks.as_rows(scaled)[block].astype(np.float64) - y) / step
+        )
+        room = leeway.at(block, np.abs(y)) + precision.half_step(y, leeway.dtype)
+        # A jump, as at a threshold, is no direction.
+        is_used = np.isfinite(error + move + room) & (
+            np.abs(move) * step < 4 * room * max(1, step / leeway.relative)
+        )
+        e, d, r = (np.where(is_used, one / room, 0) for one in (error, move, y))
+        pairs = ((e, d), (d, d), (r, d), (r, r), (e * d, e * d), (e, e))
+        return block[0], np.stack([np.einsum("ij,ij->i", a, b) for a, b in pairs])
+
+    by_row = np.zeros((6, len(found)))
+    for rows, part in blocks.each(sums, found.shape):
+        by_row[:, rows] += part
+    error_move, move_move, result_move, result_result, spread, squares = by_row.sum(axis=1)
+    if not (move_move > 0 and result_result > 0):
+        return None
+    shares = by_row[1] / move_move
+    return _Fit(
+        factor=error_move / move_move,
+        standard_error=math.sqrt(spread) / move_move,
+        rows=1 / (shares @ shares),
+        explains=error_move**2 / move_move / (squares or 1),
+        gain=result_move / result_result,
+        mimicry=result_move / move_move,
+    )

@@ -1,0 +1,132 @@
+"""Whether rounding explains a result of floats.
+
+It starts from a tolerance that needs no probe, and probes only for as long as that is in doubt. So
+an exact op costs one run of the reference, and no op is accused on the strength of a few probes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plugbench.core import arrays, dtypes
+from plugbench.core.dtypes import DType
+from plugbench.core.plan import Array
+from plugbench.numerics import bias, errors, precision, second_opinions
+from plugbench.numerics.bias import Bias
+from plugbench.numerics.errors import Errors, Leeway
+from plugbench.numerics.expectation import Expectation, Sum, is_float
+from plugbench.numerics.rule import ROUNDINGS, Rule
+
+MOST_RMS_SHARE = 0.25
+"""The tolerance has room for the worst of millions of elements. The usual one is far inside it."""
+
+_PROBES = (1, 2, 4, 8, 16, 32, 64)
+_CLEAR_SHARE, _CLEAR_RMS_SHARE = 0.5, 0.03
+_FEW = 32
+_ENOUGH_FOR_RMS = 256
+_FLOOR_ROUNDINGS = 2
+_HEADROOM = 16
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FloatVerdict:
+    errors: Errors
+    leeway: Leeway
+    bias: Bias | None = None
+    is_noisy: bool = False
+    """No element is wrong alone, but the usual error is too large."""
+
+    @property
+    def is_biased(self) -> bool:
+        return bool(self.bias and self.bias.share > 1)
+
+    @property
+    def is_right(self) -> bool:
+        return not (self.errors.wrong or self.is_noisy or self.is_biased)
+
+
+def is_settled(probes: int, wrong: int, wrong_before: int, patience: int = 16) -> bool:
+    """Whether more probes are unlikely to explain what is still wrong."""
+    has_dropped = wrong <= 0.75 * wrong_before
+    return not has_dropped and probes >= (4 if wrong > _FEW else patience)
+
+
+def judge(
+    got: Array, expectation: Expectation, number: int, dtype: DType, rule: Rule
+) -> FloatVerdict:
+    """`dtype` is the output's, which `got` may have been widened from."""
+    exact = expectation.results[number]
+    if rule.stated and (stated := rule.stated[number]):
+        fixed = Leeway(
+            relative=stated[0], absolute=stated[1], dtype=dtype, is_rounded=False, is_strict=True
+        )
+        return FloatVerdict(
+            errors=errors.measure(got, arrays.convert(exact, dtype), fixed), leeway=fixed
+        )
+    if dtype == dtypes.INT8 and is_float(exact):
+        exact = np.clip(exact, -128, 127)
+    leeway = _unprobed(expectation, number, dtype, rule)
+    found = errors.measure(got, exact, leeway)
+    if not _is_clear(found, rule):
+        leeway, found = _probed(got, exact, expectation, number, leeway, rule)
+    if (found.wrong or _is_noisy(found, rule)) and (
+        excused := second_opinions.widened(expectation, number, leeway, found, rule)
+    ):
+        leeway, found = excused, errors.measure(got, exact, excused)
+    verdict = FloatVerdict(errors=found, leeway=leeway)
+    if not rule.seeks_bias or found.not_finite or _is_clear(found, rule):
+        return verdict
+    leaning = bias.largest(got, expectation, number, leeway, leeway.relative / ROUNDINGS)
+    return replace(verdict, bias=leaning, is_noisy=_is_noisy(found, rule))
+
+
+def _is_clear(found: Errors, rule: Rule) -> bool:
+    is_quiet = found.rms_share <= _CLEAR_RMS_SHARE or not rule.seeks_bias
+    return found.worst.share <= _CLEAR_SHARE and is_quiet
+
+
+def _is_noisy(found: Errors, rule: Rule) -> bool:
+    return rule.seeks_bias and found.judged >= _ENOUGH_FOR_RMS and found.rms_share > MOST_RMS_SHARE
+
+
+def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -> Leeway:
+    own, exact = rule.precision, expectation.results[number]
+    amplitude = rule.amplitude(1)
+    floor = _FLOOR_ROUNDINGS * amplitude / ROUNDINGS * (rule.floors[number] if rule.floors else 0)
+    if not dtype.is_float and bool((exact != np.rint(exact)).any()):
+        floor += 1  # some kernels cut the fraction off
+    usual = rule.ordinary.usual_sizes[number]
+    headroom = 1 if rule.role == "ordinary" and rule.ordinary is expectation else _HEADROOM
+    return Leeway(
+        relative=amplitude,
+        absolute=floor + precision.underflow(own) + 2 * own.approximation * usual,
+        drift=own.approximation,
+        dtype=dtype,
+        is_strict=rule.is_strict,
+        overflow=precision.largest(own.dtype) / headroom,
+    )
+
+
+def _probed(
+    got: Array, exact: Array, expectation: Expectation, number: int, start: Leeway, rule: Rule
+) -> tuple[Leeway, Errors]:
+    own = rule.ordinary.sums[number] if rule.sums_matter else Sum()
+    amplitude = rule.amplitude(rule.ordinary.longest_sum if rule.sums_matter else 1)
+    # A result that is not itself the sum may be divided by one of squares or of exponentials.
+    is_reduction = 2 * exact.size <= max(x.size for x in expectation.inputs)
+    drift = rule.drift(own.terms) if own.has_one_sign or not is_reduction else 0
+    start = replace(start, relative=amplitude, drift=start.drift + drift)
+    wrong_before = exact.size
+    for probes in _PROBES:
+        moves = expectation.moves(amplitude, probes)[number]
+        is_final = not (moves.count and expectation.evaluate)
+        leeway = replace(start, moves=moves, of_row=ROUNDINGS * amplitude * is_final)
+        found = errors.measure(got, exact, leeway)
+        passes = not found.wrong and not (_is_noisy(found, rule) and probes < 4)
+        is_hopeless = found.not_finite and found.not_finite == found.wrong
+        if is_final or is_hopeless or _is_clear(found, rule) or (passes and probes > 1):
+            break
+        if found.wrong and is_settled(probes, found.wrong, wrong_before):
+            break
+        wrong_before = found.wrong
+    return leeway, found

@@ -1,0 +1,74 @@
+"""Recognises outputs that may be right in another layout than the reference's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plugbench.core.plan import Array
+from plugbench.numerics.expectation import is_float
+
+_CLOSE = 0.02
+_OPTION = "`--canonical file.py:fn` names a function that"
+
+
+def advice(got: Sequence[Array], exact: Sequence[Array], wrong: Sequence[int]) -> str:
+    """For the results at the positions `wrong`; empty if they look like nothing that is known."""
+    pairs = [(got[n], exact[n]) for n in wrong if got[n].ndim and got[n].shape == exact[n].shape]
+    counts = [one for n, one in enumerate(got) if n not in wrong and not is_float(one)]
+    if not pairs:
+        return ""
+    if any(all(_is_right_up_to(count, *pair) for pair in pairs) for count in counts):
+        return (
+            "It is right as far as another output counts. If the rest need not be written, "
+            f"{_OPTION} cuts it off."
+        )
+    if all(_is_reordered(*pair) for pair in pairs):
+        return (
+            f"It has the right values in another order. If any order will do, {_OPTION} sorts them."
+        )
+    if all(not is_float(ours) for ours, _ in pairs) and len(pairs) < len(got):
+        return f"If these are indices of tied values, {_OPTION} looks the values up."
+    return ""
+
+
+def _are_close(ours: Array, theirs: Array) -> bool:
+    if not is_float(theirs):
+        return bool(np.array_equal(ours, theirs))
+    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    size = np.abs(theirs[np.isfinite(theirs)])
+    return bool(
+        np.allclose(ours, theirs, _CLOSE, _CLOSE * size.mean() / 4 if size.size else 0, True)
+    )
+
+
+def _is_reordered(ours: Array, theirs: Array) -> bool:
+    ours, theirs = (one.astype(np.float64) if is_float(one) else one for one in (ours, theirs))
+    # Sorted noise looks alike whatever it is, so whole rows must agree more closely than that.
+    step = np.diff(np.sort(theirs, None).astype(np.float64))
+    return not _are_close(ours, theirs) and any(
+        _are_close(a := np.sort(ours, axis), b := np.sort(theirs, axis))
+        and (
+            not is_float(b)
+            or np.abs(a - b).mean() <= max(step.mean() / 4, 2**-8 * np.abs(b).mean())
+        )
+        for axis in range(ours.ndim)
+    )
+
+
+def _is_right_up_to(count: Array, ours: Array, theirs: Array) -> bool:
+    """`count` has one number, or one for each entry of the leading axes."""
+    lead = ours.shape[: count.squeeze().ndim]
+    if (lead != count.squeeze().shape and count.size > 1) or len(lead) >= ours.ndim:
+        return False
+    # A batch of one has a count that looks like a single number.
+    for axis in range(len(lead), ours.ndim if count.size == 1 else len(lead) + 1):
+        length = ours.shape[axis]
+        if not ((count >= 0).all() and (count <= length).all() and (count < length).any()):
+            continue
+        is_kept = np.arange(length).reshape(-1, *[1] * (ours.ndim - axis - 1)) < count.reshape(
+            *lead, *[1] * (ours.ndim - len(lead))
+        )
+        cut = [np.where(is_kept, one.astype(np.float64), 0) for one in (ours, theirs)]
+        if count.any() and (_are_close(*cut) or _is_reordered(*cut)):
+            return True
+    return False
