@@ -14,6 +14,7 @@ from plugbench.core.plan import Array
 from plugbench.numerics import precision
 from plugbench.numerics.errors import Leeway
 from plugbench.numerics.expectation import Expectation, sample
+from plugbench.numerics.rule import ROUNDINGS, Rule
 
 _CONSTANTS = 0.5
 """Every element shares the roundings of an op's constants: one, and so many more."""
@@ -51,18 +52,22 @@ class _Fit(NamedTuple):
 
 
 def largest(
-    got: Array, expectation: Expectation, number: int, leeway: Leeway, rounding: float
+    got: Array, expectation: Expectation, number: int, leeway: Leeway, rule: Rule
 ) -> Bias | None:
-    """`rounding` is the relative error of one step of the op's arithmetic."""
-    exact, step = expectation.results[number], max(rounding, 2**-14)
+    exact, of_sums = expectation.results[number], leeway.relative / ROUNDINGS
+    is_coarse = rule.coarse_terms > 1 and not rule.ordinary.sums[number].has_one_sign
+    rounding = rule.precision.rounding if is_coarse else of_sums
+    step = max(rounding, 2**-14)
     if exact.size < _FEWEST or not (own := _fit(got, exact, None, 1, leeway)):
         return None
     most_rows = max(np.unique(sample(exact)).size / _DISTINCT_A_ROW, 1)  # equal values err alike
+    if is_coarse and rule.ordinary.sums[number].is_running:  # and so do those of one scan
+        most_rows = min(most_rows, max(exact.size / rule.ordinary.sums[number].terms, 1))
 
     def bias(fit: _Fit, position: int | None, room: float) -> Bias:
         room = max(room, 1)
-        roundings = _CONSTANTS + room + _OF_A_ROW * math.sqrt(room / min(fit.rows, most_rows))
-        allowed = roundings * rounding + 2 * leeway.drift * room
+        of_rows = _OF_A_ROW * of_sums * math.sqrt(room / min(fit.rows, most_rows))
+        allowed = (_CONSTANTS + room) * rounding + of_rows + 2 * leeway.drift * room
         return Bias(
             fit.factor, allowed + _STANDARD_ERRORS * fit.standard_error, position, fit.explains
         )

@@ -189,6 +189,12 @@ def _of_bias(bias: Bias, input_names: Sequence[str]) -> str:
     return f"It has a bias: taken together, its results are as if {name} were {size}."
 
 
+def _grows_with(got: Array, exact: Array) -> bool:
+    """Whether larger results have larger errors, as from rounding and not from a missing term."""
+    small, *_, large = np.array_split(np.abs(got - exact)[np.argsort(np.abs(exact))], 4)
+    return bool(small.size > 16 and large.mean() > 1.3 * small.mean())
+
+
 def _coarser_arithmetic(
     got: Array,
     expectation: Expectation,
@@ -218,7 +224,11 @@ def _coarser_arithmetic(
             and floats.judge(got, expectation, number, dtype, trial).is_right
         )
 
-    if own in (precision.FP16, precision.BF16) and is_everywhere:
+    if (
+        own in (precision.FP16, precision.BF16)
+        and is_everywhere
+        and _grows_with(found[is_used], wanted[is_used])
+    ):
         trial, terms = replace(rule, coarse_terms=math.inf), expectation.longest_sum
         if passes(trial, trial.amplitude(terms)):
             return (

@@ -53,6 +53,8 @@ class Sum(NamedTuple):
     terms: float = 1
     """How many input elements go into one of a result's."""
     has_one_sign: bool = False
+    is_running: bool = False
+    """Whether the results are the partial sums along an axis."""
 
 
 @dataclass
@@ -223,6 +225,10 @@ class Expectation:
             return [Sum(self.longest_possible_sum, has_one_sign=True)] * len(self.results)
         return [max(own) for own in zip(*measured, strict=True)]
 
+    @functools.cached_property
+    def may_be_running(self) -> bool:
+        return any(x.size == result.size for x in self.inputs for result in self.results)
+
     @property
     def longest_sum(self) -> float:
         return max(one.terms for one in self.sums)
@@ -248,7 +254,13 @@ class Expectation:
                 has_one_sign = (
                     abs(before).sum() > _ONE_SIGN * terms**0.5 * abs(after - before).sum()
                 )
-            yield Sum(float(terms), bool(has_one_sign))
+                moves = after - before
+            # One term moves about half of its line, and all of that alike.
+            is_half = exact.size == changed.size and any(
+                abs(2 * is_reached.sum() - n) <= 2 for n in changed.shape if n > 8
+            )
+            is_running = is_half and np.allclose(moves, moves[0], 1e-2, 0)
+            yield Sum(float(terms) * (1 + is_running), bool(has_one_sign), bool(is_running))
 
 
 def _changed(exact: Array, moved: Array) -> Array:

@@ -69,6 +69,8 @@ def judge(
     found = errors.measure(got, exact, leeway)
     if not _is_clear(found, rule):
         leeway, found = _probed(got, exact, expectation, number, leeway, rule)
+    if (found.wrong or _is_noisy(found, rule)) and (wider := rule.for_running_sums):
+        return judge(got, expectation, number, dtype, wider)
     if (found.wrong or _is_noisy(found, rule)) and (
         excused := second_opinions.widened(expectation, number, leeway, found, rule)
     ):
@@ -76,7 +78,7 @@ def judge(
     verdict = FloatVerdict(errors=found, leeway=leeway)
     if not rule.seeks_bias or found.not_finite or _is_clear(found, rule):
         return verdict
-    leaning = bias.largest(got, expectation, number, leeway, leeway.relative / ROUNDINGS)
+    leaning = bias.largest(got, expectation, number, leeway, rule)
     return replace(verdict, bias=leaning, is_noisy=_is_noisy(found, rule))
 
 

@@ -12,7 +12,7 @@ from plugbench.numerics import bias, floats, precision
 from plugbench.numerics.bias import Bias
 from plugbench.numerics.errors import Leeway
 from plugbench.numerics.expectation import Expectation, is_float
-from plugbench.numerics.rule import ROUNDINGS, Rule
+from plugbench.numerics.rule import Rule
 
 _PROBES = (2, 4, 8, 16, 32, 64)
 _NEAR_ROUNDINGS = 2
@@ -98,7 +98,7 @@ def _probed(
     is_quantized = dtype.itemsize == 1 and dtype.numpy.kind != "b"
     if is_quantized and rule.seeks_bias and is_right.all() and (~is_same).mean() > _MANY_FLIPS:
         leeway = Leeway(relative=amplitude, absolute=0, dtype=dtype)
-        leaning = bias.largest(got, expectation, number, leeway, amplitude / ROUNDINGS)
+        leaning = bias.largest(got, expectation, number, leeway, rule)
     return IntegerVerdict(is_right=np.asarray(is_right), judged=judged, bias=leaning)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from plugbench.numerics import precision
@@ -16,6 +16,8 @@ _EXTREME_ROOM = 4
 _ACCUMULATOR = 2**-24
 _LONG = 1 << 16
 """A shorter sum in fp32 errs by less than one rounding of any 16-bit type."""
+_UNEVEN = 1.5
+"""Indices give some sums more terms than the mean."""
 _MOST_AMPLITUDE = 1 / 8
 
 
@@ -57,11 +59,23 @@ class Rule:
 
         in_sums = max(
             self._accumulator * growth(terms),
-            self.precision.rounding * growth(min(terms, self.coarse_terms)),
+            _UNEVEN * self.precision.rounding * growth(min(terms, self.coarse_terms)),
         )
         room = 1 if self.role == "ordinary" else _EXTREME_ROOM
         widened = min(room * max(self.least_amplitude, in_sums), _MOST_AMPLITUDE)
         return max(self.least_amplitude, widened)
+
+    @property
+    def for_running_sums(self) -> "Rule | None":
+        """Each result of a scan is stored in the output's type, and may be carried on in it."""
+        is_coarse = self.precision in (precision.FP16, precision.BF16)
+        if is_coarse and self.coarse_terms < math.inf and self.ordinary.may_be_running:
+            return (
+                replace(self, coarse_terms=math.inf)
+                if any(one.is_running for one in self.ordinary.sums)
+                else None
+            )
+        return None
 
     def drift(self, terms: float) -> float:
         """The share of a long sum that is lost because its smallest terms are rounded away."""

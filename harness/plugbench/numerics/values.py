@@ -59,6 +59,13 @@ def _negative(x: Array, row: Array, _dtype: DType) -> Array:
     return np.asarray(x * _in_turn(row, 50, 0.45) - _in_turn(row, 200, 0.55))
 
 
+def _spikes(x: Array, _row: Array, _dtype: DType) -> Array:
+    """However coarse a sum is, it shows a first or a last term that is left out."""
+    rows = x / 16
+    rows[:, [0, -1]] = np.copysign(8 + 8 * abs(x[:, [0, -1]]), x[:, [0, -1]])
+    return rows
+
+
 def _infinities(x: Array, row: Array, _dtype: DType) -> Array:
     return np.where(x < _in_turn(row, -0.5, -0.95), _in_turn(row, -np.inf, np.inf), x)
 
@@ -85,6 +92,7 @@ SWEPT = (
         "equal", "rows that are all equal", lambda x, row, _: 0 * x + _in_turn(row, 3, -0.75, 24, 1)
     ),
     ValueKind("negative", "rows that are all negative", _negative),
+    ValueKind("spikes", "rows whose ends are far larger than the rest", _spikes),
     INTEGERS,
     ValueKind("infinities", "infinities", _infinities, "note"),
     ValueKind(
