@@ -176,3 +176,45 @@ def test_cupy_kernels_on_a_gpu(real_gpu):
 def test_the_cases_go_on_after_a_kernel_faults_or_hangs(real_gpu, name, kind):
     report = check_cupy(name, "3/4", timeout=4)
     assert [[f.kind for f in case.findings] for case in report.cases] == [[kind], []]
+
+
+@pytest.fixture
+def cuda(real_gpu, torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a torch that can use the GPU")
+    return torch
+
+
+def test_a_torch_function_and_its_reference_run_on_the_gpu(cuda):
+    devices = set()
+
+    def reference(table, at):
+        devices.add((table.device.type, table.dtype))
+        return cuda.nn.functional.embedding(at, table).softmax(-1)
+
+    def op(table, at):
+        return table[at].softmax(-1)
+
+    report = check(op, [("table:bf16:50x64", "at:int64:300")], reference, device=0)
+    (case,) = report.cases
+    assert (report.ok, case.checks["graph"], set(case.outcome.timings)) == (
+        True,
+        "passed",
+        {"cold", "graph"},
+    )
+    assert ("cuda", cuda.float64) in devices
+
+
+def test_what_a_torch_function_leaves_unwritten_is_found_on_the_gpu(cuda):
+    def op(x):
+        y = cuda.empty_like(x)
+        y[:-1] = 2 * x[:-1]
+        return y
+
+    assert kinds(check(op, [("x:fp16:1000",)], device=0, skip=["shrinking"])) == ["unwritten"]
+
+
+def test_a_torch_module_runs_where_its_weights_are(cuda):
+    layer = cuda.nn.Linear(64, 32).half().cuda()
+    report = check(layer, [("x:fp16:8x64",)], layer, device=None)
+    assert (report.ok, report.environment.gpu_index) == (True, 0)

@@ -221,3 +221,29 @@ def test_fields_get_the_types_that_the_creator_declares():
     for wrong in ("1.5", "many", 2**40, None, ""):
         with pytest.raises(plugbench.UsageError, match="takes int32 numbers"):
             list(fields.typed({"axes": wrong}, creator))
+
+
+def test_a_dtype_that_was_asked_for_and_is_not_accepted_is_incomplete(foreign):
+    plugin = plugbench.Plugin(foreign, "Foreign", namespace=INTERFACES[3], fields={"fault": "none"})
+    report = plugbench.check(plugin, [("x:fp16:4x6",)], "identity", "cpu", skip=QUICK)
+    assert report.status == "incomplete"
+    assert "fp16 at 4x6 was asked for" in report.incomplete[0]
+
+
+def test_declared_dimensions_must_be_the_references(foreign):
+    (finding,) = check_foreign(foreign, "none", reference=lambda x: x.reshape(6, 4)).findings
+    assert (finding.cause, "gives the shape [6, 4]" in finding.message) == ("dimensions", True)
+
+
+def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(headers, built):
+    folder, device = built
+    plugin = plugbench.Plugin(folder / "libplugins.so", "PaddedLayout", version=2)
+
+    def runs(**options):
+        calls = []
+        examples, reference = [("x:fp16:2x4x3x5",)], lambda x: calls.append(1) or x
+        report = plugbench.check(plugin, examples, reference, device, skip=QUICK, **options)
+        return len(calls), len(report.cases), report.ok
+
+    (in_fp16, *_), (in_fp32, *_) = runs(only="fp16,fp16"), runs(only="fp32,fp32")
+    assert runs() == (in_fp16 + in_fp32, 10, True)

@@ -11,7 +11,7 @@ from plugbench.checking.draws import ORDINARY, Values
 from plugbench.checking.expectations import Expectations, Expected
 from plugbench.checking.request import Request
 from plugbench.checking.tolerance import Tolerance
-from plugbench.core import judge
+from plugbench.core import arrays, judge
 from plugbench.core.errors import ReferenceFailed
 from plugbench.core.judge import DECOY, FRESH, REAL, Ruling
 from plugbench.core.plan import Array, Tensor
@@ -58,7 +58,7 @@ class CaseJudge(judge.Judge):
         self.real_verdicts: list[bool] = []
         """One for each different result on the real inputs."""
         self._decoy_results: list[Sequence[Array]] = []
-        self._ignores_inputs = False
+        self._ignores_inputs, self._decoys_fit = False, True
 
     @property
     def has_reference(self) -> bool:
@@ -105,7 +105,7 @@ class CaseJudge(judge.Judge):
     @property
     def takes_decoys(self) -> bool:
         """Whether they are known to be as valid as the real inputs."""
-        return not self.has_reference or self._fitting(DECOY) is not None
+        return self._decoys_fit and not (self.has_reference and self._fitting(DECOY) is None)
 
     def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
         all_right = [True] * len(outputs)
@@ -131,7 +131,11 @@ class CaseJudge(judge.Judge):
 
     def see_decoys(self, outputs: Sequence[Array]) -> None:
         known = self._decoy_results
-        if len(known) < _MOST_DECOY_LAUNCHES and not any(_are_same(outputs, one) for one in known):
+        if [one.shape for one in outputs] != [tensor.shape for tensor in self.output_tensors]:
+            self._decoys_fit = False
+        elif len(known) < _MOST_DECOY_LAUNCHES and not any(
+            arrays.have_same_bits(outputs, one) for one in known
+        ):
             known.append(outputs)
 
     def _record(self, draw: str, found: Comparison, outputs: Sequence[Array]) -> None:
@@ -144,7 +148,9 @@ class CaseJudge(judge.Judge):
                 self.advice = layouts.advice(outputs, self.expected.outputs, list(found.mismatches))
         if draw == REAL:
             self.real_verdicts.append(not found.mismatches)
-            self._ignores_inputs |= any(_are_same(outputs, one) for one in self._decoy_results)
+            self._ignores_inputs |= any(
+                arrays.have_same_bits(outputs, one) for one in self._decoy_results
+            )
 
     def _rule_for(self, draw: str) -> Rule:
         name = self._real if draw == REAL else draw
@@ -239,6 +245,12 @@ class CaseJudge(judge.Judge):
         return found.accuracy if found and not self.is_own_result else None
 
     @property
+    def kinds_passed(self) -> tuple[str, ...]:
+        own = self.comparisons.items()
+        mixes = (name for name, one in own if name not in (REAL, FRESH) and not one.mismatches)
+        return tuple(dict.fromkeys(kind for mix in mixes for kind in mix.split("+")))
+
+    @property
     def judged_nothing(self) -> bool:
         """Whether no result that was expected is a finite number."""
         found, results = self.comparisons.get(REAL), self.expected.to_compare.results
@@ -253,13 +265,3 @@ class CaseJudge(judge.Judge):
 
 def _share(found: Comparison) -> float:
     return found.accuracy.share if found.accuracy else 0
-
-
-def _are_same(one: Sequence[Array], other: Sequence[Array]) -> bool:
-    def bits(array: Array) -> Array:
-        return array.view(f"u{array.itemsize}")
-
-    pairs = list(zip(map(bits, one), map(bits, other), strict=False))
-    return all(np.array_equal(a.flat[:64], b.flat[:64]) for a, b in pairs) and all(
-        np.array_equal(a, b) for a, b in pairs
-    )

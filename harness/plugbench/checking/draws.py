@@ -126,7 +126,7 @@ class Draws:
         given = [n for n, spec in enumerate(specs) if spec.array is not None and not spec.is_fixed]
         moved = {n: _moved_up(found[n], rows) for n in given}
         is_drawn = any(spec.array is None for spec in specs)
-        if not is_drawn and all(_are_equal(moved[n], found[n]) for n in given):
+        if not is_drawn and arrays.have_same_bits([*moved.values()], [found[n] for n in given]):
             moved = {
                 n: arrays.convert(found[n].astype(np.float64) / 2**rows, self.types[n])
                 for n in given
@@ -204,10 +204,6 @@ def _moved_up(array: Array, rows: int) -> Array:
         return array
     size = array.shape[axis]
     return np.asarray(np.take(array, np.minimum(np.arange(size) + rows, size - 1), axis))
-
-
-def _are_equal(one: Array, other: Array) -> bool:
-    return all(np.array_equal(one.flat[:n], other.flat[:n]) for n in (1024, one.size))
 
 
 def _within(rounded: Array, low: float, high: float) -> Array:

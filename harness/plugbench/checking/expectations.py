@@ -38,6 +38,8 @@ class Expectations:
     """Whether another case will need the draws other than the ordinary one."""
 
     def __post_init__(self) -> None:
+        self.stand_ins: dict[object, Expected] = {}
+        """With no reference: the op's own results in fp32."""
         self._known: dict[str, Expected | ReferenceFailed] = {}
 
     @property

@@ -40,14 +40,18 @@ def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: str = REAL) -> li
     if is_canonical:
         rest = [finding for finding in found if finding.kind not in _DAMAGE]
         return rest + [_of_canonical(failed)] * (len(rest) < len(found))
-    explained = [_with_values(judge, failed, finding) for finding in found]
+    return [_with_values(judge, failed, finding) for finding in found]
+
+
+def with_advice(judge: CaseJudge, found: Sequence[Finding]) -> tuple[Finding, ...]:
+    """The first finding gains an option that may be all that is missing."""
+    failed = judge.comparisons.get(REAL)
+    if not (
+        found and failed and failed.mismatches and found[0].kind in (*_DAMAGE, "nondeterministic")
+    ):
+        return tuple(found)
     advice = judge.advice or _on_repeated_indices(judge, failed)
-    first = next(
-        (n for n, f in enumerate(explained) if f.kind in (*_DAMAGE, "nondeterministic")), None
-    )
-    if advice and first is not None:
-        explained[first] = replace(explained[first], symptom=f"{explained[first].symptom} {advice}")
-    return explained
+    return replace(found[0], symptom=f"{found[0].symptom} {advice}".strip()), *found[1:]
 
 
 def _of_canonical(failed: Comparison) -> Finding:

@@ -1,11 +1,13 @@
 """Runs a case that has passed on other kinds of values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from plugbench.checking import explanations, tolerance
+from plugbench.checking import explanations, tolerance, unsteady
 from plugbench.checking.case_judge import CaseJudge
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.request import IDENTITY, Request
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding, Note, NoteKind
 from plugbench.core.job import Job
@@ -20,19 +22,28 @@ _SMALL_ELEMENTS = 1 << 16
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
 
 
+def apply_to(case: SweepCase, request: Request) -> bool:
+    """Copies are exact whatever the values, and edges are there for their shapes."""
+    is_drawn = any(spec.array is None and not spec.bounds for spec in case.point.inputs)
+    is_plain = not (case.point.edge or case.after or case.values or request.values)
+    return is_drawn and is_plain and request.reference != IDENTITY
+
+
 @dataclass
 class OtherValues:
     job: Job
     judge: CaseJudge
     worker: Worker
     may_fork: bool
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note]
+    """It adds to these."""
 
     def first_failure(self, *, with_notes: bool) -> tuple[Mix, list[Finding]] | None:
         """Raises CannotRun if no kind applies."""
-        mixes = list(self._mixes(with_notes))
-        if not mixes:
-            raise CannotRun("every input is given, or has a stated range")
+        if not self.judge.has_reference:
+            raise CannotRun("there is no reference")
+        if not (mixes := list(self._mixes(with_notes))):
+            raise CannotRun("no input is free to take them")
         for mix, found in self._failures(mixes):
             if any(kind.role == "note" for kind in mix):
                 self._note("special-values", mix, found[0])
@@ -103,9 +114,11 @@ class OtherValues:
                 found = [fault.finding]
             if not found:
                 return
+            found = unsteady.unskipped(found, self.job.skip.keys() & {"inputs"}, has_reference=True)
             draw = self.judge.latest_draw
             names = names[names.index(draw) + 1 :]
-            yield values.parse(draw), explanations.of_judge(self.judge, found, draw)
+            if found:
+                yield values.parse(draw), explanations.of_judge(self.judge, found, draw)
 
 
 def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:

@@ -88,6 +88,7 @@ def require_match(
         shown = coarsest[0] if coarsest and dtype == dtypes.FP64 else dtype
         told = f"It {verb} {tensor}, and the reference gives {shown.name} {list(result.shape)}."
         if tensor.shape != result.shape and (tensor.shape, result.shape) != ((1,), ()):
+            told = f"It {verb} {tensor}, and the reference gives the shape {list(result.shape)}."
             raise mismatch(told, "dimensions", tensor.name)
         is_narrow = coarsest and all(tensor.dtype.itemsize < t.itemsize for t in (dtype, *coarsest))
         if dtype.is_float and (is_narrow if tensor.dtype.is_float else tensor.dtype != dtypes.INT8):

@@ -12,7 +12,12 @@ from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP32, FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.plan import Array
+from plugbench.numerics import precision
 from plugbench.numerics.expectation import is_float, sample
+
+_OF_BITS = {"ctypes", "data_ptr", "frombuffer", "itemsize", "nextafter", "spacing", "tobytes"}
+_INTEGER_TYPES = {"int16", "int32", "uint8", "uint16", "uint32"}
+_ALIKE = 0.25
 
 
 class Way(NamedTuple):
@@ -55,6 +60,8 @@ class Reference:
         self._function, self._gpu = function, gpu
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
         self._settled: dict[object, Settled] = {}
+        names = array_library.names_in(function)
+        self._may_read_bits = bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES))
         self._copies: dict[object, Any] = {}
         self._on_host: dict[object, Way] = {}
         self.returned_from_gpu = False
@@ -114,7 +121,12 @@ class Reference:
             return found if isinstance(found := tried[way], list) else None
 
         def agree(one: Way, other: Way) -> bool:
-            return one != other and bool((first := of(one)) and _are_alike(first, of(other)))
+            within = (
+                precision.implied_by(other.types).rounding * 4 if self._may_read_bits else _ALIKE
+            )
+            return one != other and bool(
+                (first := of(one)) and _are_alike(first, of(other), within)
+            )
 
         if (needs_types and agree(wide, own)) or agree(wide, middle) or agree(wide, own):
             best = wide
@@ -185,7 +197,7 @@ class Reference:
         return self._copies[key]  # type: ignore[no-any-return]
 
 
-def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None) -> bool:
+def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None, within: float) -> bool:
     if not narrow or [one.shape for one in wide] != [one.shape for one in narrow]:
         return False
     for ours, theirs in zip(wide, narrow, strict=True):
@@ -193,6 +205,6 @@ def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None) -> bool:
             a, b = sample(ours), sample(theirs)
             shares = abs(a - b) / (abs(a) + abs(b))
         shares = shares[np.isfinite(shares)]
-        if is_float(ours) and shares.size > 1 and np.median(shares) > 0.25:
+        if is_float(ours) and shares.size > 1 and np.median(shares) > within:
             return False
     return True

@@ -68,6 +68,10 @@ class Request:
     on_gpu: bool = False
 
     @property
+    def has_torch_examples(self) -> bool:
+        return any(spec.torch_device for example in self.examples for spec in example)
+
+    @property
     def moves_noise(self) -> bool:
         """Whether a case can do without arrays on the host, so that its size costs little."""
         specs = [spec for example in self.examples for spec in example]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from plugbench.checking import limits, repro_command, shrinking, status, suspects, sweep
+from plugbench.checking.attempts import BRIEF
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.combinations import Combination
 from plugbench.checking.examiner import Examiner
@@ -24,7 +25,6 @@ from plugbench.core.job import Settings
 from plugbench.core.ops import Function, Plugin, name_of
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
-from plugbench.execute import executor
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
@@ -122,7 +122,7 @@ class _Sweep:
         results = {one: self._examine(one) for group in groups.values() for one in group}
         cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
         cases += [self._examine(swept) for swept in self._reshaped(cases)]
-        for swept, finding in self._examiner.jobs.side_findings:
+        for swept, finding in self._examiner.subject.side_findings:
             alike = self._history[swept.formats]
             if alike and not any(case.findings for case in alike):  # a pass does not undo it
                 alike.append(self._examiner.stopped(swept, finding))
@@ -144,7 +144,7 @@ class _Sweep:
                 )
             else:
                 try:
-                    info, losses = self._examiner.jobs.plugin.info(point, self._request.only), 0
+                    info, losses = self._examiner.subject.plugin.info(point, self._request.only), 0
                 except Fault as fault:
                     losses += 1
                     yield self._examiner.stopped(plain, fault.finding)
@@ -235,10 +235,9 @@ class _Sweep:
     def limits(self, cases: Sequence[CheckResult]) -> dict[str, Limits]:
         def accepts(swept: SweepCase) -> bool:
             if sweep.why_left_out(self._request, swept.point):
-                return False
+                return True
             with contextlib.suppress(UsageError):
-                quick = dict.fromkeys(executor.SLOW_CHECKS, "")
-                return self._examiner.examine(swept, quick, explain=False).left_out_by is None
+                return self._examiner.examine(swept, BRIEF, explain=False).left_out_by is None
             return False
 
         names = dict.fromkeys(name for case in cases for name in case.swept.point.sizes)
@@ -257,7 +256,7 @@ class _Sweep:
         """An op may keep something from its first call, and then needs that call to fail."""
         swept, first = case.swept, self._first
         if earlier := case.findings[0].needs_earlier:
-            first = self._examiner.points.get(earlier, first)
+            first = self._examiner.attempts.points.get(earlier, first)
         is_alike = first and first.inputs == swept.point.inputs
         is_cheap = case.findings[0].kind != "timeout" and "shrinking" not in self._request.skip
         if swept.after or not (is_alike and is_cheap and self._worker.can_restart):

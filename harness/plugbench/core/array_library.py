@@ -1,4 +1,4 @@
-"""Tells from a function's code whether it is written for PyTorch, numpy or CuPy."""
+"""Tells from a function's code what it uses, such as PyTorch, numpy or CuPy."""
 
 import contextlib
 import functools
@@ -37,6 +37,14 @@ def used_by(function: Any, depth: int = _DEPTH) -> set[Library]:
     if library := own_library(function):
         return {library}
     return {one for part in (_parts(function) if depth else ()) for one in used_by(part, depth - 1)}
+
+
+def names_in(function: Any, depth: int = _DEPTH) -> set[str]:
+    """Of the attributes and globals that it uses, itself or through the functions that it calls."""
+    if own_library(function) or not depth:
+        return set()
+    own = set(_names(function.__code__)) if isinstance(function, FunctionType) else set()
+    return own.union(*(names_in(part, depth - 1) for part in _parts(function)))
 
 
 def _parts(function: Any) -> Iterator[object]:

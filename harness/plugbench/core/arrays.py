@@ -1,7 +1,7 @@
 """Between a user's numpy or torch arrays and the harness's own."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,16 @@ def convert(array: Array, dtype: DType) -> Array:
         return part.astype(np.float32) if is_narrow else part
 
     return blocks.mapped(castable, array, dtype.numpy)
+
+
+def bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def have_same_bits(one: Sequence[Array], other: Sequence[Array]) -> bool:
+    pairs = [(bits(a), bits(b)) for a, b in zip(one, other, strict=True)]
+    starts = (np.array_equal(a.flat[:256], b.flat[:256]) for a, b in pairs)  # a quick no
+    return all(starts) and all(np.array_equal(a, b) for a, b in pairs)
 
 
 def is_torch(value: object) -> bool:

@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from plugbench.execute import serving
+from plugbench.execute.channel import Channel
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -148,7 +149,7 @@ def main(descriptor: int, parent_pid: int) -> None:
     except (ConnectionError, EOFError):
         os._exit(0)  # what the op left for exit time is the last worker's to do
     os.set_inheritable(own, False)
-    serving.serve(Connection(own))
+    serving.serve(Channel(own))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import multiprocessing
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ from plugbench.core.judge import LENIENT, Judge, presiding
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import fork_server, judging, processes, serving
+from plugbench.execute.channel import Channel
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import Worker
 
@@ -64,7 +64,7 @@ class LocalWorker(Worker):
 
 
 def _in_a_copy(call: Callable[[], Any], seconds: float, judge: Judge) -> Any:
-    ours, theirs = multiprocessing.Pipe()
+    ours, theirs = Channel.pair()
     if not (child := fork_server.fork()):
         try:
             with presiding(serving.ParentsJudge(theirs)):

@@ -14,6 +14,7 @@ from typing import Any
 
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.judge import LENIENT, Judge, JudgeCall
+from plugbench.execute.channel import Channel
 
 _EXIT_SECONDS = 10
 
@@ -81,7 +82,7 @@ class ForkServer:
         with theirs:
             self._connection.send(None)
             reduction.send_handle(self._connection, theirs.fileno(), self._process.pid)
-        return WorkerProcess(self, self._connection.recv(), Connection(ours.detach()))
+        return WorkerProcess(self, self._connection.recv(), Channel(ours.detach()))
 
     def end_worker(self, pid: int, grace_seconds: float) -> int | None:
         """Its exit status; None if the server has gone, and taken it along."""

@@ -29,6 +29,7 @@ from plugbench.core.job import Settings
 from plugbench.core.judge import Judge, JudgeCall, presiding
 from plugbench.core.plan import Array
 from plugbench.device.base import Device
+from plugbench.execute.channel import Channel
 from plugbench.execute.judging import error_finding
 
 Answer = TypeVar("Answer")
@@ -112,4 +113,4 @@ def serve(parent: Connection) -> None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
-    serve(Connection(int(sys.argv[1])))
+    serve(Channel(int(sys.argv[1])))

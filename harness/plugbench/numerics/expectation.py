@@ -23,6 +23,8 @@ _MOST_SAMPLED = 1 << 14
 _MASK = -1e4
 """An input's least value stands for minus infinity if it is below this, and is never moved."""
 _NEXT_TO_ZERO = 1e-36
+_PERIOD = 262_139
+"""Of the probes' random numbers. It is another prime than that of the values."""
 _ROW_SHARE = 0.4
 _ONE_SIGN = 8
 """Terms of both signs add up to about root n of them, and hardly to this many times that."""
@@ -151,14 +153,14 @@ class Expectation:
 
     def probe(self, amplitude: float, number: int) -> list[Array] | None:
         """Each odd one is the mirror image of the one before, so every input moves both ways."""
-        generator = np.random.default_rng(number // 2)
+        generator = np.random.default_rng([_PERIOD, number // 2])
         step = -amplitude if number % 2 else amplitude
         return self._with({n: self._shaken(n, step, generator) for n in self.floats})
 
     def _shaken(self, position: int, step: float, generator: np.random.Generator) -> Array:
         array = self.inputs[position]
         source, shaken = blocks.as_rows(array), np.empty(array.shape)
-        target, uniform = blocks.as_rows(shaken), values.random_pool(generator, array.size)
+        target, uniform = blocks.as_rows(shaken), values.random_pool(generator, array.size, _PERIOD)
         # A row also moves as a whole, as when its sum or its scale is rounded.
         of_row = 1 + _ROW_SHARE * step * generator.choice((-1.0, 1.0), (len(source), 1))
         mask, bounds = self._masks[position], self._bounds_of(position)

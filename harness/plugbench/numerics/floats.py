@@ -102,7 +102,7 @@ def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -
     return Leeway(
         relative=amplitude,
         absolute=floor + precision.underflow(own) + 2 * own.approximation * usual,
-        drift=own.approximation,
+        drift=own.approximation + own.truncation,
         dtype=dtype,
         is_strict=rule.is_strict,
         overflow=precision.largest(own.dtype) / headroom,

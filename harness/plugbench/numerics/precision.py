@@ -25,6 +25,8 @@ class Precision:
     approximation: float = 0.0
     """What a fast exp, erf or sine may be off by, as a share of its usual result. In the coarse
     types that is lost in one rounding."""
+    truncation: float = 0.0
+    """The share that results may lose because bits are cut off, and not rounded."""
 
 
 # Division and library functions are good to a few units in the last place, not to half of one, so
@@ -32,7 +34,7 @@ class Precision:
 FP64 = Precision("fp64", 2**-36, dtypes.FP64)
 FP32 = Precision("fp32", 2**-22, dtypes.FP32, approximation=2**-18)
 FP16 = Precision("fp16", 2**-11, dtypes.FP16)
-TF32 = Precision("tf32", 2**-10, dtypes.FP32)  # tensor cores may cut the bits off, and not round
+TF32 = Precision("tf32", 2**-11, dtypes.FP32, truncation=2**-11)
 BF16 = Precision("bf16", 2**-8, dtypes.BF16)
 FP8 = Precision("fp8", 2**-4, dtypes.FP8)
 

@@ -53,6 +53,7 @@ def _of_own_types(
     is_inner = rule.precision == precision.FP32 and rule.ordinary.sums[number].terms <= _SHORT_SUM
     if (is_small or is_isolated or is_inner) and (own := expectation.natively):
         error = abs(own[number].astype(np.float64) - exact)
+        error = np.where(np.isfinite(error) & (error > rule.least_amplitude * abs(exact)), error, 0)
         most = _MOST_INNER_ERROR * row_level(blocks.as_rows(abs(exact)))
         inner = np.minimum(2 * blocks.as_rows(error), most).reshape(error.shape)
         yield error if is_small or is_isolated else inner

@@ -142,9 +142,11 @@ def _width(shape: tuple[int, ...]) -> int:
     return max(next((size for size in reversed(shape) if size > 1), 1), 1)
 
 
-def random_pool(generator: np.random.Generator, count: int) -> Callable[[int, int], Array]:
+def random_pool(
+    generator: np.random.Generator, count: int, period: int = _POOL
+) -> Callable[[int, int], Array]:
     """Gives `length` uniform numbers between -1 and 1, from a position among `count`."""
-    period = min(count, _POOL)
+    period = min(count, period)
     pool = generator.random(period, np.float32) * 2 - 1
     pool = np.concatenate((pool, pool))
     return lambda start, length: pool[start % period :][:length]

@@ -16,8 +16,8 @@ from plugbench.device import abi, tasks
 from plugbench.device.base import Device
 from plugbench.device.memory import GUARD_BYTES, Memory, Release, Side
 from plugbench.device.tasks import Count, Tally
-from plugbench.verify import rulings, strips
-from plugbench.verify.rulings import Rulings
+from plugbench.verify import strips
+from plugbench.verify.rulings import JudgedOutput, Rulings
 
 # Poison is the expected value XOR one of these, so no byte of it can pass for right.
 FIRST_POISON = 0x5A
@@ -110,7 +110,7 @@ class Buffers:
         self._mask = FIRST_POISON
         self._loaded: Draw = "real"
         self._decoy_name = judge.DECOY
-        self._rulings = Rulings()
+        self._rulings = Rulings(device)
         self._earlier: dict[str, int] = {}
         self._located: dict[tuple[str, Tally], str] = {}
 
@@ -237,39 +237,17 @@ class Buffers:
         self.device.synchronize()
         if not self.plan.is_judged:
             return self._tally_outputs()
-        tensors = [self.plan.tensor(name) for name in self.plan.steps[-1].outputs]
+        outputs = list(map(self._judged, self.plan.steps[-1].outputs))
         if self._loaded == "decoy":
-            ruling = self._rulings.on(self._decoy_name, [self.read(t.name) for t in tensors])
-            return {
-                t.name: rulings.tally_of(t, own) for t, own in zip(tensors, ruling, strict=True)
-            }
-        tallies = self._tally_outputs()
-        if self._rulings.has_seen_real and not any(tally.bad.bytes for tally in tallies.values()):
-            return tallies
-        outputs = [self.read(tensor.name) for tensor in tensors]
-        ruling = self._rulings.on(judge.REAL, outputs)
-        for tensor, got, accepted in zip(tensors, outputs, ruling, strict=True):
-            if tallies[tensor.name].bad.bytes:
-                self._amend(tensor, got, accepted, tallies[tensor.name])
-        tallies = self._tally_outputs()
-        for tensor, accepted in zip(tensors, ruling, strict=True):
-            if not tallies[tensor.name].bad.bytes:  # the judge may reject what was expected
-                tallies[tensor.name] = rulings.tally_of(tensor, accepted)
-        return tallies
+            return self._rulings.on_other_inputs(self._decoy_name, outputs)
+        return self._rulings.on_real_inputs(outputs, self._tally_outputs)
 
-    def _amend(self, tensor: Tensor, got: Array, accepted: Array | bool, tally: Tally) -> None:
+    def _judged(self, name: str) -> JudgedOutput:
         # A written element may equal one poison by chance, but not both.
-        is_remembered = self._mask == FIRST_POISON or tensor.name in self._earlier
-        must_write = tally.unwritten.bytes and not self.plan.may_leave_unwritten
-        rulings.amend(
-            self.device,
-            tensor,
-            got,
-            accepted,
-            address=self.addresses[tensor.name],
-            expected_address=self._references[tensor.name].value,
-            poison_mask=self._mask if must_write and is_remembered else 0,
-        )
+        is_remembered = self._mask == FIRST_POISON or name in self._earlier
+        poison_mask = self._mask if is_remembered and not self.plan.may_leave_unwritten else 0
+        expected = self._references[name].value
+        return JudgedOutput(self.plan.tensor(name), self.addresses[name], expected, poison_mask)
 
     def _tally_outputs(self) -> dict[str, Tally]:
         outputs: dict[str, Tally] = {}

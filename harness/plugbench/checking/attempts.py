@@ -1,0 +1,138 @@
+"""Runs the job of a case; and again, where check's own guess may be what made it fail."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from plugbench.checking import explanations, unsteady
+from plugbench.checking.case_judge import CaseJudge
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.combinations import TensorFormat
+from plugbench.checking.jobs import JobMaker
+from plugbench.checking.request import Request
+from plugbench.checking.sweep import Point
+from plugbench.core.case import Case
+from plugbench.core.dtypes import FP32
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding, in_order
+from plugbench.core.job import Job
+from plugbench.core.result import Outcome
+from plugbench.execute import judging
+from plugbench.execute.executor import execute
+from plugbench.execute.workers import Worker
+
+BRIEF = dict.fromkeys(("timing", "repeats", "late-inputs", "graph"), "")
+_OF_WRONG_SIZE = ("error", "crash", "out-of-bounds")
+
+
+class Attempt(NamedTuple):
+    case: SweepCase
+    skip: Mapping[str, str]
+    outcome: Outcome
+    findings: tuple[Finding, ...] = ()
+    job: Job | None = None
+    """None if the case ended before there was one."""
+    judge: CaseJudge | None = None
+    may_be_wider: bool = False
+
+    @property
+    def may_have_wrong_sizes(self) -> bool:
+        return any(finding.kind in _OF_WRONG_SIZE for finding in self.findings)
+
+
+class Attempts:
+    def __init__(self, request: Request, worker: Worker) -> None:
+        self.jobs = JobMaker(request, worker)
+        self.points: dict[Case, Point] = {}
+        """Of every job so far."""
+        self._request, self._worker = request, worker
+        self._fp32_is_right: dict[object, bool] = {}
+        self._is_wide: dict[object, bool] = {}
+
+    def run(self, case: SweepCase, skip: Mapping[str, str], name: Case | None = None) -> Attempt:
+        """`skip` has a reason for each check to leave out. Raises ReferenceFailed."""
+        skip = {**dict.fromkeys(self._request.skip, "it was skipped on request"), **skip}
+        is_wide = self._is_wide.get(case.formats, case.has_wide_outputs)
+        tried = self._once(replace(case, has_wide_outputs=is_wide), skip, name)
+        if not tried.may_have_wrong_sizes:
+            return tried
+        return self._with_wide_outputs(tried, name) or self._with_plain_decoys(tried, name) or tried
+
+    def _once(self, case: SweepCase, skip: Mapping[str, str], name: Case | None) -> Attempt:
+        skip, worker = dict(skip), self._worker
+        try:
+            in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
+            job, made = self.jobs.make(case, in_fp32)
+        except Fault as fault:
+            return Attempt(
+                case, skip, Outcome(verdict="faulty", as_predicted=False), (fault.finding,)
+            )
+        except CannotRun as error:
+            return Attempt(case, skip, judging.skipped(str(error)))
+        is_exposed = "fences" in skip and worker.can_restart
+        is_exposed |= made.may_be_wider and not worker.survives_crashes
+        job = replace(job, case=name or job.case, skip={**job.skip, **skip})
+        job = replace(job, wide_guards=job.wide_guards or is_exposed)
+        self.points[job.case] = case.point
+        outcome = execute(job, worker).outcome
+        found = list(outcome.findings)
+        if made.judge and outcome.verdict != "skipped":
+            found = explanations.of_judge(made.judge, found)
+        has_reference = "values" not in skip or bool(case.after)
+        found = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
+        found = unsteady.unskipped(found, self._request.skip, has_reference=has_reference)
+        if outcome.findings and not found:
+            outcome = replace(outcome, verdict="correct", as_predicted=True, findings=(), strips=())
+        ordered = (
+            explanations.with_advice(made.judge, in_order(found)) if made.judge else in_order(found)
+        )
+        return Attempt(case, skip, outcome, ordered, job, made.judge, made.may_be_wider)
+
+    def _with_wide_outputs(self, tried: Attempt, name: Case | None) -> Attempt | None:
+        """A reference's wider result may be meant, and the op may write just that."""
+        case = tried.case
+        if not tried.may_be_wider or case.formats in self._is_wide:
+            return None
+        again = self._once(replace(case, has_wide_outputs=True), tried.skip, name)
+        self._is_wide[case.formats] = not again.may_have_wrong_sizes
+        return again if self._is_wide[case.formats] else None
+
+    def _with_plain_decoys(self, tried: Attempt, name: Case | None) -> Attempt | None:
+        """An op may rightly refuse decoys in place of given arrays, or fail on those that do not
+        suit its reference."""
+        case = tried.case
+        is_given = any(spec.array is not None and not spec.is_fixed for spec in case.point.inputs)
+        is_refused = is_given and tried.findings[0].is_refusal
+        if case.has_plain_decoys or not (
+            is_refused or (tried.judge and not tried.judge.takes_decoys)
+        ):
+            return None
+        skip = {**tried.skip, "late-inputs": "it takes no other inputs than these"}
+        again = self._once(replace(case, has_plain_decoys=True), skip, name)
+        if again.may_have_wrong_sizes:
+            return None
+        # A failure that the decoys do not bring back was not theirs.
+        return again if self._once(case, {**BRIEF, **tried.skip}, name).findings else None
+
+    def _in_fp32(self, case: SweepCase, skip: dict[str, str]) -> SweepCase | None:
+        """With no reference: the same case in linear fp32, if that is another one, and passes."""
+        point, subject = case.point, self.jobs.subject
+        wide = [FP32 if dtype.is_float else dtype for dtype in point.dtypes]
+        plain = SweepCase(point=point)
+        if case.forced:
+            declared = subject.plugin.info(point, case.forced).outputs
+            wide += [FP32 if t.dtype.is_float else t.dtype for t in declared]
+            plain = replace(plain, forced=tuple(map(TensorFormat, wide)))
+        elif all(dtype in one.dtypes for dtype, one in zip(wide, point.inputs, strict=True)):
+            plain = SweepCase(point=replace(point, dtypes=tuple(wide)))
+        if plain.formats == case.formats:
+            skip["values"] = "there is no reference"
+            return None
+        key = point.example, point.shapes, plain.formats
+        if key not in self._fp32_is_right:
+            tried = self.run(plain, BRIEF)
+            self._fp32_is_right[key] = not tried.findings and tried.outcome.verdict == "correct"
+            subject.side_findings += [(plain, finding) for finding in tried.findings[:1]]
+        if not self._fp32_is_right[key]:
+            skip["values"] = "there is no reference, and the op does not pass in linear fp32"
+        return plain if self._fp32_is_right[key] else None

@@ -1,0 +1,39 @@
+"""Says of each check in a case whether it passed, failed or was not run."""
+
+from dataclasses import replace
+
+from plugbench.checking import other_values
+from plugbench.checking.cases import State, SweepCase
+from plugbench.checking.request import Request
+from plugbench.core.finding import CHECKS
+from plugbench.core.result import Outcome
+
+
+def of(request: Request, case: SweepCase, outcome: Outcome) -> tuple[Outcome, dict[str, State]]:
+    """The outcome gains the reasons for those that were not run."""
+    found, reasons = outcome.findings, dict(outcome.not_run)
+    applies = {
+        "round-trip": bool(case.forced),
+        "other-values": other_values.apply_to(replace(case, values=()), request),
+        "reshape": False,
+    }
+    names = ["reshape"] if case.after else [name for name in CHECKS if applies.get(name, True)]
+    kinds = {finding.kind for finding in found if not finding.needs_fences}
+    failed = {name for name in names if kinds & set(CHECKS[name].kinds)}
+    failed |= {"fences" for finding in found if finding.needs_fences}
+    failed |= {"reshape"} if found and case.after else set()
+    if found and case.values and "other-values" in names:
+        failed = {"other-values"}  # the rest passed on ordinary ones
+    elif found:
+        reasons["other-values"] = "it already fails on ordinary values"
+    if request.host == "engine" and (failed or not request.reference):
+        reasons["round-trip"] = "in an engine, only a result that is known to be right shows it"
+    if "guards" in failed:
+        reasons.setdefault("fences", "writes past an end hide reads there")
+    if not outcome.is_complete or "round-trip" in failed:
+        reasons = dict.fromkeys(names, "an earlier finding ended the case")
+    states: dict[str, State] = {
+        name: "failed" if name in failed else "not run" if name in reasons else "passed"
+        for name in names
+    }
+    return replace(outcome, not_run=reasons), states

@@ -1,0 +1,63 @@
+"""With no reference, the op's own results stand in for one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plugbench.checking import outputs
+from plugbench.checking.case_arrays import CaseArrays
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.expectations import Expectations, Expected
+from plugbench.checking.request import Request
+from plugbench.checking.subject import Subject
+from plugbench.core import arrays
+from plugbench.core.plan import Array, Tensor
+from plugbench.numerics import precision
+from plugbench.numerics.rule import ROUNDINGS
+
+_PROBES = 2
+
+
+class StandIn(NamedTuple):
+    outputs: Sequence[Tensor]
+    expected: Expected
+    on_decoys: list[Array] | None
+    """What the launch before gave, which may have been the op's very first."""
+
+
+def for_case(
+    request: Request,
+    subject: Subject,
+    expectations: Expectations,
+    case: SweepCase,
+    bare: CaseArrays,
+    in_fp32: SweepCase | None,
+) -> StandIn:
+    """Its results `in_fp32`, or else in the case's own types. `bare` has the inputs alone."""
+    given = bare.values or ()
+
+    def planned(of: SweepCase) -> Sequence[Tensor]:
+        first = subject.inputs_of(of)[request.in_place.get(0, 0)]
+        return subject.declared(of) or [outputs.like(0, first)]
+
+    def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
+        inputs = subject.inputs_of(of)
+        values, decoys = (
+            tuple(map(arrays.convert, own, (t.dtype for t in inputs)))
+            for own in (real, bare.decoys)
+        )
+        placed = outputs.placed(inputs, planned(of), request.in_place)
+        own = CaseArrays(inputs=inputs, outputs=placed, values=values, decoys=decoys)
+        return subject.results(of, own, ["decoy", "real"])
+
+    tensors, first = planned(case), None
+    if not in_fp32 or subject.convention.returns:
+        first, results = run(case, given)
+        tensors = outputs.of_arrays(results) if subject.convention.returns else tensors
+        if not in_fp32:
+            return StandIn(tensors, expectations.expecting(results, given, None), first)
+    if (key := (case.values, in_fp32.formats)) not in expectations.stand_ins:
+        found = expectations.expecting(run(in_fp32, given)[1], given, lambda x: run(in_fp32, x)[1])
+        own = request.precision or precision.implied_by(t.dtype for t in (*bare.inputs, *tensors))
+        found.to_compare.probe_in_advance(ROUNDINGS * own.rounding, _PROBES)
+        expectations.stand_ins[key] = found
+    return StandIn(tensors, expectations.stand_ins[key], first)

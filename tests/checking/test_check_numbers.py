@@ -1,0 +1,140 @@
+"""The tolerance of plugbench.check comes from the computation, and accuracy is a figure."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from arithmetic import check, f32, filling, in_fp32, rms_norm, softmax
+from doubling import kinds
+
+PRODUCT = "a:fp32:24x200 b:fp32:200x24"
+
+
+def rounded_product(dtype):
+    return lambda a, b: a.astype(dtype).astype(f32) @ b.astype(dtype).astype(f32)
+
+
+def test_a_reference_that_numpy_would_run_in_bf16_is_run_in_fp64():
+    assert check(filling(in_fp32(softmax)), "x:bf16:4x1024", softmax).ok
+    assert not check(filling(softmax), "x:bf16:4x1024", softmax).ok  # its sum stalls at 256
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reference"), [("fp32", lambda x: x / np.sqrt(4)), ("bf16", lambda x: x * f32(0.5))]
+)
+def test_an_output_is_not_widened_because_numpy_widens_the_reference(dtype, reference):
+    def op(inputs, outputs, stream):
+        assert outputs[0].dtype == inputs[0].dtype
+        outputs[0][...] = inputs[0] / 2
+
+    assert check(op, f"x:{dtype}:4x64", reference).ok
+
+
+def test_an_op_that_does_write_the_wider_type_gets_it():
+    def op(inputs, outputs, stream):
+        np.copyto(outputs[0], inputs[0].astype(float), casting="no")
+
+    assert check(op, "x:fp32:4x64/5x8", lambda x: x.astype(float)).ok
+
+
+def of_bits(x):
+    return (x.view(np.uint32) & np.uint32(0xFFFF0000)).view(x.dtype)
+
+
+def only_fp16(x):
+    assert x.dtype == np.float16
+    return x * x
+
+
+@pytest.mark.parametrize(("reference", "dtype"), [(of_bits, "fp32"), (only_fp16, "fp16")])
+def test_a_reference_that_cannot_take_wider_inputs_still_works(reference, dtype):
+    assert check(filling(reference), f"x:{dtype}:4x64", reference).ok
+    assert not check(filling(lambda x: reference(x) * 1.05), f"x:{dtype}:4x64", reference).ok
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("fp8", 1.001), ("bf16", 1.001), ("fp16", 1.0001)])
+def test_a_coarse_input_does_not_loosen_a_conversion(dtype, factor):
+    def widened(x):
+        return x.astype(f32)
+
+    assert check(filling(widened), f"x:{dtype}:4x64", widened).ok
+    assert not check(filling(lambda x: factor * widened(x)), f"x:{dtype}:4x64", widened).ok
+
+
+def test_a_bias_is_found_where_each_element_passes_and_convicts_no_suspect():
+    report = check(in_fp32(lambda x: 1.015 * rms_norm(x)), "x:bf16,fp8:32x256", rms_norm)
+    assert "no element is wrong alone" in report.findings[0].message
+    assert "results are 1.5% too large" in report.findings[0].message
+    assert (report.findings[0].cause, report.suspects) == (None, {})
+
+
+def test_a_scaled_input_is_named():
+    report = check(in_fp32(lambda x: softmax(1.02 * x)), "logits:bf16:32x256", softmax)
+    assert "as if 'logits' were 2% too large" in report.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "said", "accepted"),
+    [(np.float16, "TF32 or fp16", ["tf32", "fp16"]), (ml_dtypes.bfloat16, "bf16", ["bf16"])],
+)
+def test_coarser_arithmetic_is_named_and_precision_accepts_it(dtype, said, accepted):
+    op = rounded_product(dtype)
+    report = check(op, PRODUCT, np.matmul)
+    assert f"error of {said} arithmetic, which `--precision {accepted[0]}`" in str(
+        report.findings[0].message
+    )
+    assert report.suspects == {}
+    for precision in accepted:
+        assert check(op, PRODUCT, np.matmul, precision=precision).ok
+        assert not check(
+            lambda a, b: op(a[:, 1:], b[1:]), PRODUCT, np.matmul, precision=precision
+        ).ok
+
+
+@pytest.mark.parametrize("op", [lambda a, b: a[:, 1:] @ b[1:], lambda a, b: a @ b * f32(1.0005)])
+def test_another_fault_is_not_put_down_to_precision(op):
+    assert "--precision" not in check(op, PRODUCT, np.matmul).findings[0].message
+
+
+def test_a_sum_that_is_kept_in_fp16_is_a_finding_unless_it_is_meant_or_is_a_scan():
+    def op(a, b):
+        return np.cumsum(a[:, None] * b.T, -1)[..., -1]
+
+    inputs = "a:fp16:24x1024 b:fp16:1024x24"
+    assert "`--precision fp16`" in check(op, inputs, np.matmul).findings[0].message
+    assert check(op, inputs, np.matmul, precision="fp16").ok
+    assert check(lambda x: np.cumsum(x, -1), "x:fp16:8x1024", lambda x: np.cumsum(x, -1)).ok
+
+
+def test_each_case_reports_its_worst_error_against_what_was_allowed():
+    def share(factor):
+        report = check(lambda x: x * f32(factor), "x:fp32:4x64", lambda x: x)
+        (case,) = json.loads(json.dumps(report.to_json(), allow_nan=False))["cases"]
+        assert case["accuracy"]["share"] == case["accuracy"]["error"] / case["accuracy"]["allowed"]
+        return case["accuracy"]["share"]
+
+    assert 0 == share(1) < share(1 + 2**-20) < 1 < share(1.001) < share(1.1)
+    report = check(lambda x: x * np.nan, "x:fp32:4", lambda x: x)
+    assert json.dumps(report.to_json(), allow_nan=False)
+
+
+def test_identity_is_exact():
+    x = np.array([1, np.nan, np.inf], f32)
+    assert check(np.copy, (x,), "identity").ok
+    assert not check(np.nan_to_num, (x,), "identity").ok
+    assert kinds(check(lambda x: np.nextafter(x, f32(9)), "x:fp32:64", "identity")) == [
+        "wrong-values"
+    ]
+
+
+def test_a_stated_tolerance_replaces_the_measured_one_and_carries_over_to_other_values():
+    def op(a, b):
+        return rounded_product(ml_dtypes.bfloat16)(a, b)
+
+    report = check(op, PRODUCT, np.matmul, rtol=0, atol=0.1)
+    assert report.ok
+    assert "thousands" in report.cases[0].other_values
+    assert not check(op, PRODUCT, np.matmul, rtol=0, atol=0.01).ok
+    assert not check(np.matmul, PRODUCT, np.matmul, rtol=0, atol=0).ok
