@@ -55,10 +55,12 @@ def _check(file: Path, info: DeviceInfo, *inputs: str) -> tuple[float, str]:
     words = [f"{file}:op", f"--reference={file}:reference", *(f"--input={one}" for one in inputs)]
     device = f"--device={info.ordinal if info.is_gpu else 'cpu'}"
     seconds, text = _seconds("-m", "plugbench", "check", *words, device, "--json")
-    cases = [case for case in json.loads(text)["cases"] if case["verdict"] != "skipped"]
+    report = json.loads(text)
+    cases = [case for case in report["cases"] if case["verdict"] != "skipped"]
     kinds = [case["findings"][0]["kind"] for case in cases if case["findings"]]
     found = "".join(f", {kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
-    return seconds, f"{len(cases)} cases{found}"
+    declined = sum(len(note["cases"]) for note in report["notes"] if note["kind"] == "declined")
+    return seconds, f"{report['status']}: {len(cases)} cases{found}, and {declined} declined"
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:

@@ -37,10 +37,20 @@ PARTS = (
     "own_ops",
     "own_ops.speed",
     "own_ops.engines",
+    "arithmetic_ops",
+    "arithmetic_ops.unseen",
+    "arithmetic_ops.speed",
     "restarts",
     "restarts.liger",
 )
-_ALSO_ON_CPU = ("dashboard", "own_ops", "own_ops.speed", "restarts")
+_ALSO_ON_CPU = (
+    "dashboard",
+    "own_ops",
+    "own_ops.speed",
+    "arithmetic_ops",
+    "arithmetic_ops.unseen",
+    "restarts",
+)
 
 
 def _measure(part: str, gpu: discovery.DeviceInfo) -> list[Figure]:

@@ -32,6 +32,15 @@ def test_work_that_was_not_done_is_incomplete(inputs, reference, said):
         report.assert_ok()
 
 
+def test_results_that_rounding_drowns_are_no_pass():
+    report = check(np.zeros_like, "x:bf16:4x64:500..1000", np.sin)
+    assert (report.status, "larger than what rounding" in report.incomplete[0]) == (
+        "incomplete",
+        True,
+    )
+    assert check(np.sin, "x:bf16:4x64:500..1000", np.sin).ok
+
+
 @pytest.mark.parametrize("variance", ["v:fp32:1", "v:fp32:1:-1..1"])
 def test_another_draw_is_tried_when_all_that_is_expected_is_nan(variance):
     def reference(x, v):

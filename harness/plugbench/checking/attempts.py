@@ -83,6 +83,9 @@ class Attempts:
         found = unsteady.unskipped(found, self._request.skip, has_reference=has_reference)
         if outcome.findings and not found:
             outcome = replace(outcome, verdict="correct", as_predicted=True, findings=(), strips=())
+            outcome = replace(
+                outcome, reason="It gets no time, since it fails a check that was skipped."
+            )
         ordered = (
             explanations.with_advice(made.judge, in_order(found)) if made.judge else in_order(found)
         )

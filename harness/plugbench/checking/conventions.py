@@ -14,6 +14,7 @@ from plugbench.device.base import Device, Gpu
 
 ADVICE = "If the op is `op(*inputs)` and returns its results, give `--returns`."
 
+_FILLING = re.compile(r"_?in\w* _?out\w*s\b|\w+ \w+ _?stream$")
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -38,20 +39,22 @@ def required_names(function: Any) -> list[str]:
 
 def _takes(function: Any, count: int) -> bool:
     try:
-        return bool(
-            (signature := _signature(function)) is None or signature.bind(*range(count)) or True
-        )
+        if signature := _signature(function):
+            signature.bind(*range(count))
     except TypeError:
         return False
+    return True
 
 
 def _returns(function: Any, count: int, known_names: Sequence[Sequence[str]]) -> bool | None:
-    names = required_names(function)
+    names = required_names(
+        function.forward if array_library.is_torch_module(function) else function
+    )
+    if _FILLING.match(" ".join(names)):
+        return False
     if array_library.own_library(function):
         return True
-    if not _takes(function, count) or re.match(
-        r"_?in\w* _?out\w*s\b|\w+ \w+ _?stream$", " ".join(names)
-    ):
+    if not _takes(function, count):
         return False
     if not _takes(function, 3) or len(names) == 1 or (names and names in map(list, known_names)):
         return True

@@ -22,6 +22,8 @@ ORDINARY = values.UNIFORM.name
 
 _FLOATS, _FLOATS_AS_INT8 = (-1, 1), (-10, 10)
 _REDRAWS = 4
+_ENDS = 3
+"""More integers than this include both ends of their range."""
 _DATA_SHARE = 8
 """Wide integers that are fewer than one in so many of the largest input's are parameters."""
 
@@ -175,6 +177,8 @@ class Draws:
             )
             if spec.is_distinct:
                 drawn[...] = int(low) + _distinct(shape, int(high - low) + 1, generator)
+            elif drawn.size > _ENDS:
+                drawn.flat[generator.choice(drawn.size, 2, replace=False)] = low, high
         except ValueError as error:
             raise UsageError(
                 f"The range {low}..{high} does not suit {dtype.name} input '{spec.name}': {error}."

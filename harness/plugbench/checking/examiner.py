@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from plugbench.checking import check_states, conventions, explanations, other_values
 from plugbench.checking.attempts import Attempt, Attempts
 from plugbench.checking.cases import CheckResult, State, SweepCase
@@ -19,8 +21,8 @@ from plugbench.execute.workers import Worker
 from plugbench.families import baseline
 
 _UNJUDGED = (
-    "the reference gives no finite result that the output can hold, on any values that were tried. "
-    "State a range for the inputs, as in `x:fp32:BxH:1..2`"
+    "the reference gives no finite result that the output can hold, or none that is larger than "
+    "what rounding explains. State other values for the inputs, as in `x:fp32:BxH:1..2`"
 )
 
 
@@ -51,6 +53,7 @@ class Examiner:
             case=name, outcome=outcome, environment=environment, swept=case, checks=checks
         )
 
+    @np.errstate(all="ignore")  # infinities and NaN are among the values that are tried
     def examine(
         self,
         case: SweepCase,

@@ -15,13 +15,14 @@ Takes = Callable[[int], bool]
 def of(
     cases: Sequence[CheckResult], free: Sequence[str], accepts: Callable[[SweepCase], bool]
 ) -> dict[str, Limits]:
-    """It tries shapes that differ from one that passed in one size at a time."""
+    """It tries shapes that differ from one that ran in one size at a time."""
     declined = [case.swept for case in cases if case.left_out_by == "op"]
     passed = [
         case.swept
         for case in cases
         if declined
-        and (case.outcome.verdict, case.swept.after) == ("correct", None)
+        and case.outcome.verdict != "skipped"
+        and not case.swept.after
         and (case.swept.formats, case.swept.point.terms)
         == (declined[0].formats, declined[0].point.terms)
     ]

@@ -17,7 +17,7 @@ from plugbench.numerics import values
 from plugbench.numerics.expectation import is_float
 from plugbench.numerics.values import Mix, ValueKind
 
-_SMALL_ELEMENTS = 1 << 16
+_SMALL_ELEMENTS = 1 << 15
 """A larger case gives its rows different kinds, and so needs few draws."""
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
 

@@ -18,9 +18,10 @@ def gaps(request: Request, points: Sequence[Point], cases: Sequence[CheckResult]
     if ran and not any(case.outcome.bytes_expected and case.swept.point.elements for case in ran):
         found.append("Only empty tensors ran. Give a shape that has elements.")
     failed = [case for case in cases if case.left_out_by == "reference"]
-    if len(failed) > len(ran):
+    tried = len(failed) + len(ran) + sum(case.left_out_by == "op" for case in cases)
+    if 2 * len(failed) > tried:
         found.append(
-            f"The reference failed in {len(failed)} of {len(failed) + len(ran)} cases. "
+            f"The reference failed in {len(failed)} of {tried} cases. "
             f"{failed[0].outcome.reason}. Make it take every shape, or fix the sizes with `--size`."
         )
     return found

@@ -14,6 +14,7 @@ from plugbench.numerics import coarser, floats, integers, wording
 from plugbench.numerics.expectation import Expectation, is_float
 from plugbench.numerics.rule import Rule
 
+_MANY, _MOSTLY = 32, 0.75
 _NEAR = 0.1
 """An error beyond this share of the largest expected value is no matter of tolerance."""
 
@@ -49,7 +50,7 @@ class Comparison:
     remarks: set[str] = field(default_factory=set)
     """Any of `specials`, `overflow` and `ties`, none of which is a mismatch."""
     unjudged: list[int] = field(default_factory=list)
-    """The results that have elements, and no finite one that their type can hold."""
+    """The results with no element that is finite, fits its type and exceeds rounding."""
 
 
 def compare(
@@ -90,7 +91,8 @@ def _add_floats(
     worst = Accuracy(share, error, allowed, number, wording.index_at(position, got))
     if errors.judged and (not found.accuracy or share > found.accuracy.share):
         found.accuracy = worst
-    found.unjudged += [number] * (not errors.judged)
+    is_drowned = errors.drowned > _MOSTLY and errors.judged >= _MANY and share > 0
+    found.unjudged += [number] * (not errors.judged or (is_drowned and verdict.leeway.is_rounded))
     found.remarks |= {"specials"} if errors.specials else set()
     found.remarks |= {"overflow"} if errors.overflows else set()
     found.accepted.append(errors.is_right if errors.wrong else verdict.is_right)

@@ -67,6 +67,8 @@ class Errors:
     not_finite: int
     """Among the wrong."""
     judged: int
+    drowned: float
+    """The share, by size, of the results that are smaller than what they are allowed."""
     worst: Worst
     rms_share: float
     """Of the errors, each as a share of what it is allowed."""
@@ -89,7 +91,10 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
         if leeway.is_rounded:
             error -= precision.half_step(y, dtype)
             np.maximum(error, 0, out=error)
-        shares, counts = error / allowed, [0, 0, y.size, 0, 0]
+        shares, counts = (
+            error / allowed,
+            [0, 0, y.size, 0, 0],
+        )
         if not (size.max() <= limit and np.isfinite(error.max())):
             is_lost, is_judged = ~np.isfinite(result), size <= limit
             finite = np.where(np.isfinite(size), size, 0)
@@ -99,6 +104,7 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
             excused = is_lost & is_judged & (near | (np.isinf(result) & (size + allowed > limit)))
             shares[is_lost] = np.inf
             shares[excused | ~is_judged] = 0
+            size = np.where(is_judged, size, 0)
             is_same = (result == y) | (np.isnan(result) & np.isnan(y))
             is_special = ~np.isfinite(y) & ~is_same
             if leeway.is_strict:
@@ -111,16 +117,25 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
             counts[0] = y.size - int(np.count_nonzero(right[block]))
         position = (block[0].start + at[0]) * found.shape[1] + block[1].start + at[1]
         worst = Worst(float(shares[at]), int(position), float(error[at]), float(allowed[at]))
-        return worst, np.array([*counts, np.einsum("ij,ij->", shares, shares)])
+        # Where probes move a result by all of its size, a far smaller error does so too.
+        is_drowned = size <= allowed
+        shares[is_drowned & (shares <= 1)] = 0
+        sums = (
+            size.sum(),
+            np.einsum("ij,ij->", size, is_drowned),
+            np.einsum("ij,ij->", shares, shares),
+        )
+        return worst, np.array([*counts, *sums])
 
     parts = blocks.each(one, found.shape)
-    *counts, squares = sum((part[1] for part in parts), np.zeros(6))
+    *counts, sizes, drowned, squares = sum((part[1] for part in parts), np.zeros(8))
     wrong, not_finite, judged, specials, overflows = map(int, counts)
     return Errors(
         is_right=is_right,
         wrong=wrong,
         not_finite=not_finite,
         judged=judged,
+        drowned=float(drowned / (sizes or 1)),
         worst=max((part[0] for part in parts), key=lambda one: one.share, default=Worst()),
         rms_share=math.sqrt(squares / max(judged, 1)),
         specials=specials,

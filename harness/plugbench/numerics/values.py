@@ -1,5 +1,6 @@
 """The kinds of values that a sweep tries, and how each is drawn."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -105,7 +106,7 @@ _BY_NAME = {kind.name: kind for kind in (UNIFORM, POSITIVE, *SWEPT)}
 NAMES = " ".join(_BY_NAME)
 
 Mix = tuple[ValueKind, ...]
-"""The rows of one draw take these in turn."""
+"""Each gets a run of a draw's rows, so that a head or a group of channels has but one kind."""
 
 
 def parse(text: object) -> Mix:
@@ -158,15 +159,17 @@ def draw(
     rows, width = count_rows(shape), _width(shape)
     result = np.empty((rows, width), dtype.numpy)
     uniform = random_pool(generator, result.size)
+    cuts = [rows * n // len(kinds) for n in range(len(kinds) + 1)]
 
     def fill(block: blocks.Block) -> None:
         target, first = result[block], block[0].start
         x = uniform(first * width + block[1].start, target.size).reshape(target.shape)
-        numbers = np.arange(first, first + len(target))[:, None] // len(kinds)
-        for turn, kind in enumerate(kinds):
-            own = slice((turn - first) % len(kinds), None, len(kinds))
-            assert kind.rows
-            target[own] = arrays.convert(kind.rows(x[own], numbers[own], dtype), dtype)
+        for kind, (start, stop) in zip(kinds, itertools.pairwise(cuts), strict=True):
+            numbers = np.arange(max(start, first), min(stop, first + len(target)))[:, None]
+            if numbers.size:
+                own = slice(numbers[0, 0] - first, numbers[-1, 0] + 1 - first)
+                assert kind.rows
+                target[own] = arrays.convert(kind.rows(x[own], numbers - start, dtype), dtype)
 
     blocks.each(fill, result.shape)
     return result.reshape(-1)[: math.prod(shape)].reshape(shape)

@@ -75,7 +75,7 @@ def _error(case: CheckResult) -> str:
         return ""
     share = case.accuracy.share
     if share > 1:
-        return "not finite" if math.isinf(share) else f"{max(share, 1.01):.3g}×"
+        return "∞" if share > 1e9 else f"{max(share, 1.01):.3g}×"
     return f"{math.floor(100 * share)}%"
 
 
