@@ -56,6 +56,15 @@ def test_a_fault_that_ordinary_values_hide_is_found_and_named(op, reference, dty
     assert report.suspects == {}
 
 
+def test_a_second_input_gets_large_values_but_not_together_with_the_first():
+    def masked(q, k, mask):
+        return softmax(q @ k.T / 8 + np.triu(np.full((len(q), len(k)), mask, q.dtype), 1))
+
+    inputs = "q:fp32:16x64 k:fp32:16x64"
+    assert check(lambda q, k: masked(q, k, -65504), inputs, lambda q, k: masked(q, k, -np.inf)).ok
+    assert check(lambda q, k: q + k.clip(-99, 99), inputs, np.add).findings[0].values == "others"
+
+
 def test_its_command_repeats_the_values(tmp_path):
     source = (
         "import numpy as np\nop = lambda x: np.maximum(x, 0)\nref = lambda x: np.clip(x, 0, 2000)"

@@ -105,9 +105,15 @@ class Draws:
         if any(spec.array is None for spec in self.point.inputs):
             yield from (OrdinaryRecipe(turn=turn) for turn in range(1, _REDRAWS))
 
+    def _takers(self, kind: ValueKind) -> list[int]:
+        main = self.main_floats
+        return {"first": main[:1], "rest": main[1:], "alike": main, "all": self.free_floats}[
+            kind.goes_to
+        ]
+
     def applies(self, kind: ValueKind) -> bool:
         if kind.rows:
-            return bool(self.main_floats)
+            return bool(self._takers(kind))
         return bool(self.data_integers if kind == values.INTEGERS else self.indices)
 
     def of(self, name: str) -> Values:
@@ -187,11 +193,11 @@ class Draws:
 
     def _of_mix(self, position: int, mix: Mix) -> Array:
         shape, dtype, name = self.point.shapes[position], self.types[position], values.name_of(mix)
-        kinds = [kind for kind in mix if kind.rows]
-        if position not in self.main_floats:
-            is_free = position in self.free_floats
-            kinds = [values.OUTLIERS] if is_free and values.OUTLIERS in kinds else []
-        if kinds:
+        own = [kind for kind in mix if kind.rows and position in self._takers(kind)]
+        # Inputs of one shape keep their rows in step. Another has its one kind throughout.
+        kinds = [kind if kind in own else values.UNIFORM for kind in mix if kind.rows]
+        if own:
+            kinds = kinds if position in self.main_floats else own
             drawn = values.draw(kinds, shape, dtype, self._generator(position, name))
             return np.abs(drawn) if position in self.recipe.positions else drawn
         if values.INTEGERS in mix and position in self.data_integers:

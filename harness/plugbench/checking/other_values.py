@@ -91,9 +91,9 @@ class OtherValues:
             room = values.count_rows(draws.point.shapes[draws.main_floats[0]])
         for role in ("ordinary", "extreme", "note"):
             alike = [kind for kind in kinds if tolerance.role_of(kind, own) == role]
-            floats = [kind for kind in alike if kind.rows]
+            floats = [kind for kind in alike if kind.rows and kind.goes_to != "rest"]
             yield from (tuple(floats[n : n + room]) for n in range(0, len(floats), room))
-            yield from ((kind,) for kind in alike if not kind.rows)
+            yield from ((kind,) for kind in alike if kind not in floats)
 
     def _is_of_use(self, kind: ValueKind, with_notes: bool) -> bool:
         if kind == values.TIES and all(map(is_float, self.judge.expected.to_compare.results)):

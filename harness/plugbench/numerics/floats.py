@@ -68,9 +68,9 @@ def judge(
     leeway = _unprobed(expectation, number, dtype, rule)
     found = errors.measure(got, exact, leeway)
     if not _is_clear(found, rule):
+        if wider := rule.for_running_sums:
+            return judge(got, expectation, number, dtype, wider)
         leeway, found = _probed(got, exact, expectation, number, leeway, rule)
-    if (found.wrong or _is_noisy(found, rule)) and (wider := rule.for_running_sums):
-        return judge(got, expectation, number, dtype, wider)
     if (found.wrong or _is_noisy(found, rule)) and (
         excused := second_opinions.widened(expectation, number, leeway, found, rule)
     ):

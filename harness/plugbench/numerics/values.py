@@ -31,6 +31,9 @@ class ValueKind:
     """None for a kind of integers."""
     role: Literal["ordinary", "extreme", "note"] = "extreme"
     """Extreme values are after gross faults, and get more room. The last only give notes."""
+    goes_to: Literal["first", "rest", "alike", "all"] = "first"
+    """Which float inputs: the first activation, the rest of its shape, all of its shape, or all.
+    Two that are large at once would multiply to what no model has."""
 
 
 def _in_turn(row: Array, *values: float) -> Array:
@@ -73,10 +76,12 @@ def _infinities(x: Array, row: Array, _dtype: DType) -> Array:
 
 UNIFORM = ValueKind("uniform", "ordinary values", lambda x, *_: x, "ordinary")
 POSITIVE = ValueKind("positive", "values from 0.1 to 1", lambda x, *_: 0.55 + 0.45 * x, "ordinary")
-OUTLIERS = ValueKind("outliers", "values with outliers", _outliers, "ordinary")
+OUTLIERS = ValueKind("outliers", "values with outliers", _outliers, "ordinary", "all")
 LARGE_MEAN = ValueKind("large-mean", "values with a large mean", _large_mean)
-TINY = ValueKind("tiny", "tiny values", _tiny)
-ZEROS = ValueKind("zeros", "rows that are all zero", lambda x, *_: np.zeros_like(x))
+TINY = ValueKind("tiny", "tiny values", _tiny, goes_to="alike")
+ZEROS = ValueKind(
+    "zeros", "rows that are all zero", lambda x, *_: np.zeros_like(x), goes_to="alike"
+)
 TIES = ValueKind("ties", "exact ties", lambda x, *_: np.rint(3 * x) / 2, "note")
 INTEGERS = ValueKind("integers", "integers over their type's whole range")
 MINUS_ONE = ValueKind("minus-one", "an index of -1", role="note")
@@ -94,6 +99,7 @@ SWEPT = (
     ),
     ValueKind("negative", "rows that are all negative", _negative),
     ValueKind("spikes", "rows whose ends are far larger than the rest", _spikes),
+    ValueKind("others", "large values in its other inputs", lambda x, *_: 400 * x, goes_to="rest"),
     INTEGERS,
     ValueKind("infinities", "infinities", _infinities, "note"),
     ValueKind(
