@@ -65,6 +65,15 @@ def test_a_second_input_gets_large_values_but_not_together_with_the_first():
     assert check(lambda q, k: q + k.clip(-99, 99), inputs, np.add).findings[0].values == "others"
 
 
+def test_a_crash_on_large_values_spares_the_callers_process():
+    def op(x):
+        crashes_unless(abs(x) < 300)
+        return x
+
+    (failure,) = check(op, "x:fp32:2x4", np.copy, skip=["timing"]).failures
+    assert (failure.finding.kind, failure.finding.values) == ("crash", "hundreds")
+
+
 def test_its_command_repeats_the_values(tmp_path):
     source = (
         "import numpy as np\nop = lambda x: np.maximum(x, 0)\nref = lambda x: np.clip(x, 0, 2000)"
@@ -136,6 +145,15 @@ def mean_of_first(x, n):
     return masked_mean(x, n)
 
 
+def least_of_first(x, n):
+    crashes_unless((n >= 0) & (n <= x.shape[1]))
+    return masked_least(x, n)
+
+
+def masked_least(x, n):
+    return np.where(np.arange(x.shape[1]) < n[:, None], x, 2).min(-1)
+
+
 def masked_mean(x, n):
     return (x * (np.arange(x.shape[1]) < n[:, None])).sum(-1) / np.maximum(n, 1).astype(x.dtype)
 
@@ -152,6 +170,7 @@ def masked_mean(x, n):
             "at:int32:30",
             lambda at: np.eye(10, dtype=f32)[at],
         ),
+        (least_of_first, "x:fp32:8x60 n:int32:8", masked_least),
         (mean_of_first, "x:fp32:8x20 n:int32:8", masked_mean),
     ],
 )
@@ -184,6 +203,8 @@ def test_indices_can_be_distinct_and_the_finding_says_so():
     assert "`:distinct`" in check(scatter(-1), inputs.format(""), scatter(1)).findings[0].message
     for values in (":distinct", ":0..11:distinct"):
         assert check(scatter(-1), inputs.format(values), scatter(1)).ok
+    named = "x:fp32:NxH at:int32:M:distinct rows:fp32:MxH"
+    assert check(scatter(-1), named, scatter(1), max_mib=1).ok
     with pytest.raises(plugbench.UsageError, match="too few distinct"):
         check(scatter(1), inputs.format(":0..8:distinct"), scatter(1))
 

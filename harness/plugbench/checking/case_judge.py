@@ -129,8 +129,9 @@ class CaseJudge(judge.Judge):
             return all_right
         return [not found.mismatches] * len(outputs) if self._request.canonical else found.accepted
 
-    def see_decoys(self, outputs: Sequence[Array]) -> None:
-        known = self._decoy_results
+    def see_decoys(self, outputs: Sequence[Array], *, is_from_fork: bool = False) -> None:
+        """A fork has fewer threads, and so may round otherwise. Only its shapes count."""
+        known = [] if is_from_fork else self._decoy_results
         if [one.shape for one in outputs] != [tensor.shape for tensor in self.output_tensors]:
             self._decoys_fit = False
         elif len(known) < _MOST_DECOY_LAUNCHES and not any(

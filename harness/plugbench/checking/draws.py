@@ -13,7 +13,7 @@ from plugbench.checking.integer_roles import IntegerRoles
 from plugbench.checking.sweep import Point
 from plugbench.core import arrays, dtypes, judge
 from plugbench.core.dtypes import INT8, DType
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.plan import Array
 from plugbench.numerics import values
 from plugbench.numerics.values import Mix, ValueKind
@@ -186,6 +186,10 @@ class Draws:
             elif drawn.size > _ENDS:
                 drawn.flat[generator.choice(drawn.size, 2, replace=False)] = low, high
         except ValueError as error:
+            if spec.is_distinct and self.point.edge:
+                raise CannotRun(
+                    f"there are too few indices for '{spec.name}' to be distinct"
+                ) from error
             raise UsageError(
                 f"The range {low}..{high} does not suit {dtype.name} input '{spec.name}': {error}."
             ) from error

@@ -115,7 +115,7 @@ class _Probes:
             return Role("data")
         if axis := self._measured_axis(position, at, beyond):
             return Role("length", axis, least=0 if at(0) else 1)
-        is_index = self._saturation(at, beyond, high) is not None
+        is_index = self._saturation(position, at, beyond, high) is not None
         return Role("index" if is_index else "data")
 
     def _measured_axis(
@@ -141,15 +141,16 @@ class _Probes:
         return None
 
     def _saturation(
-        self, at: Callable[[int], _Results], beyond: int, high: list[Array]
+        self, position: int, at: Callable[[int], _Results], beyond: int, high: list[Array]
     ) -> int | None:
-        """The size of an axis from which on all values give the same, as a clamped index does."""
+        """The size of an axis from which on all values give the same, as with a clamped index."""
         if not _are_same(at(beyond // 2), high):
             return None
+        point = self._point
+        is_small = math.prod(point.shapes[position]) < point.elements
         for size in sorted({*self._axes, *(n for one in high for n in one.shape if n)}):
-            if _are_same(at(size), high):
-                is_edge = size > 2 and not _are_same(at(size - 2), high)
-                return size if is_edge or (self._point.edge and size <= 2) else None
+            if (size > 2 or point.edge) and _are_same(at(size), high):
+                return size if is_small or point.edge or not _are_same(at(size - 2), high) else None
         return None
 
     def largest_index(self, position: int, least: int) -> int:
@@ -159,7 +160,7 @@ class _Probes:
 
         beyond = 2 * max(USUAL[1], *self._axes) + 1
         if high := at(beyond):
-            return (self._saturation(at, beyond, high) or min(self._axes)) - 1
+            return (self._saturation(position, at, beyond, high) or min(self._axes)) - 1
         for size in reversed(self._axes):
             if size > least and at(size - 1) and not at(size):
                 return size - 1

@@ -75,6 +75,8 @@ class OtherValues:
         return None
 
     def _note(self, kind: NoteKind, mix: Mix, finding: Finding, advice: str = "") -> None:
+        if kind == "declined" and any(note.kind == kind for note in self.notes):
+            return  # one range would spare it all of them
         self.notes.append(
             Note(kind, f"On {values.words_for(mix)}: {finding.symptom} {advice}".strip())
         )

@@ -60,6 +60,11 @@ class Subject:
     def is_torch(self) -> bool:
         return bool(self.convention.returns and self.convention.libraries[0] == "torch")
 
+    @property
+    def launches_in_a_fork(self) -> bool:
+        """For `results`."""
+        return self._worker.survives_crashes and not self._worker.can_restart
+
     def name_of(self, case: SweepCase) -> Case:
         names = {"variant": name_of(self._request.op), "dtype": case.types, "shape": case.shape}
         return Case(family="check", host=self._request.host, role="corrected", **names)

@@ -195,15 +195,16 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
         yield base
         return
     # Rows of 256 end right at a fence, whatever their dtype.
-    usual = (at(None, _EVEN, **{free[-1]: 256}), at(None, _EVEN), at(None, [1]))
-    yield next((point for point in usual if point.nbytes <= MOST_EDGE_BYTES), usual[-1])
+    wide = free[0] if any(spec.is_distinct for spec in base.inputs) else free[-1]  # room to index
+    usual = (at(None, _EVEN, **{wide: 256}), at(None, _EVEN), at(None, [1]))
+    yield next((one for one in usual if one.nbytes <= MOST_EDGE_BYTES and one.is_valid), usual[-1])
     yield at("one", [1])
     yield at(ODD, _ODD)
     for name in free:
         yield at(f"empty in {name}", _ODD, **{name: 0})
     for (limit, size), name in itertools.product(_LIMITS.items(), free):
-        wide, narrow = (at(f"past {limit} in {name}", rest, **{name: size}) for rest in (_ODD, [1]))
-        yield wide if wide.nbytes <= MOST_EDGE_BYTES // 8 else narrow
+        full, narrow = (at(f"past {limit} in {name}", rest, **{name: size}) for rest in (_ODD, [1]))
+        yield full if full.nbytes <= MOST_EDGE_BYTES // 8 else narrow
     yield just_past(PAST_THREADS, 2**21, lambda point: point.elements)
     yield just_past(PAST_BYTES, 2**31, lambda point: point.nbytes)
     yield just_past(PAST_ELEMENTS, 2**31, lambda point: point.elements)

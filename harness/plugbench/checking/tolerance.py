@@ -12,7 +12,7 @@ from plugbench.checking.request import IDENTITY, Request
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.numerics import precision, values
-from plugbench.numerics.expectation import Expectation, is_float, sample, usual_size
+from plugbench.numerics.expectation import Expectation, is_float, sample
 from plugbench.numerics.precision import Precision
 from plugbench.numerics.rule import ROUNDINGS, Rule
 from plugbench.numerics.values import Mix
@@ -130,5 +130,5 @@ class Tolerance:
         if given := [request.atol[dtype] for dtype in floats if dtype in request.atol]:
             return relative, max(given)
         # A sum that cancels is off by a share of the usual result, not of its own.
-        usual = self.ordinary.usual_sizes[number] or max(map(usual_size, self.ordinary.inputs))
+        usual = self.ordinary.usual_sizes[number]
         return relative, relative and max(relative * usual, precision.least_step(output))

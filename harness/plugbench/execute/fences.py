@@ -42,7 +42,7 @@ def launch(
     *,
     verifies: bool = False,
 ) -> bool:
-    """On decoys, so that an op that keeps a result keeps a wrong one.
+    """On decoys first, so that an op that keeps a result keeps a wrong one.
 
     The first of these may be the op's very first launch. False if that `verifies` as wrong.
     """
@@ -61,6 +61,8 @@ def launch(
                 is_right = not verifier.scan().bad_output_bytes
             else:
                 op.launch("decoy")
+            if op.buffers.plan.is_judged:  # where it reads may depend on the values
+                op.launch("real")
     return is_right
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plugbench.core import dtypes
+from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
 from plugbench.numerics import floats, precision
@@ -15,6 +15,8 @@ from plugbench.numerics.rule import Rule
 
 _LEAST_SCATTER = 0.02
 """Arithmetic of some precision leaves at least this share of what that precision is allowed."""
+_ONE_WAY = 0.03
+"""If fewer than this share of the errors go the other way, they are no roundings."""
 _COARSER = {
     precision.FP64: (precision.FP32,),
     precision.FP32: (precision.TF32, precision.BF16),
@@ -45,6 +47,9 @@ def explanation(
         gain = 1 + (verdict.bias.factor if verdict.bias and verdict.bias.position is None else 0)
         is_used = np.isfinite(wanted) & (wanted != 0)
         scatters = np.abs(found / (gain * wanted) - 1)[is_used]
+        ratios = (found / wanted)[is_used & (found != arrays.convert(wanted, dtype))]
+    if not ratios.size or not _ONE_WAY < (ratios > 1).mean() < 1 - _ONE_WAY:
+        return ""
     scatter = float(np.median(scatters)) if scatters.size >= 16 else 0.0
     is_everywhere = errors.rms_share > floats.MOST_RMS_SHARE and not verdict.is_biased
 

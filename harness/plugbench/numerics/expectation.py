@@ -22,7 +22,7 @@ Evaluate = Callable[[Sequence[Array]], list[Array] | None]
 _MOST_SAMPLED = 1 << 14
 _MASK = -1e4
 """An input's least value stands for minus infinity if it is below this, and is never moved."""
-_NEXT_TO_ZERO = 1e-36
+_NEXT_TO_ZERO, _BESIDE_ONE = 1e-36, 2**-22
 _PERIOD = 262_139
 """Of the probes' random numbers. It is another prime than that of the values."""
 _ROW_SHARE = 0.4
@@ -103,8 +103,8 @@ class Expectation:
     """The reference as it runs on the op's own types, where `evaluate` widens them."""
     bounds: Sequence[tuple[float, float] | None] = ()
     """The inputs' stated ranges, which no probe leaves."""
-    zeros_are_ties: bool = False
-    """Whether a probe also moves a zero, by next to nothing."""
+    is_swept: bool = False
+    """Whether check chose its zeros and tiny values. Probes then move those too."""
     was_probed: bool = False
     """In advance."""
     _moves: dict[float, list[Moves]] = field(default_factory=dict)
@@ -117,7 +117,10 @@ class Expectation:
 
     @functools.cached_property
     def usual_sizes(self) -> list[float]:
-        return list(map(usual_size, self.results))
+        """Of each result. One that is all zero may have cancelled, and takes the inputs'."""
+        of_inputs = (usual_size(self.inputs[n]) for n in self.floats)
+        sizes = list(map(usual_size, self.results))
+        return sizes if all(sizes) else np.where(sizes, sizes, max(of_inputs, default=0)).tolist()
 
     @functools.cached_property
     def natively(self) -> list[Array] | None:
@@ -155,23 +158,32 @@ class Expectation:
         """Each odd one is the mirror image of the one before, so every input moves both ways."""
         generator = np.random.default_rng([_PERIOD, number // 2])
         step = -amplitude if number % 2 else amplitude
-        return self._with({n: self._shaken(n, step, generator) for n in self.floats})
+        # Roundings at a threshold may all go one way, and add up in a count.
+        is_alike = number // 2 == 1 and not all(map(is_float, self.results))
+        return self._with({n: self._shaken(n, step, generator, is_alike) for n in self.floats})
 
-    def _shaken(self, position: int, step: float, generator: np.random.Generator) -> Array:
+    def _shaken(
+        self, position: int, step: float, generator: np.random.Generator, is_alike: bool
+    ) -> Array:
         array = self.inputs[position]
         source, shaken = blocks.as_rows(array), np.empty(array.shape)
         target, uniform = blocks.as_rows(shaken), values.random_pool(generator, array.size, _PERIOD)
         # A row also moves as a whole, as when its sum or its scale is rounded.
         of_row = 1 + _ROW_SHARE * step * generator.choice((-1.0, 1.0), (len(source), 1))
+        # A bin or a coordinate is a value plus a constant, which rounds a tiny value away.
+        beside = 0.0 if all(map(is_float, self.results)) else _BESIDE_ONE
         mask, bounds = self._masks[position], self._bounds_of(position)
 
         def shake(block: blocks.Block) -> None:
             x, start = source[block].astype(np.float64), block[0].start * source.shape[1]
             draw = uniform(start + block[1].start, x.size).reshape(x.shape)
             shares = draw / 2 + np.copysign(np.float32(0.75), draw)
+            shares = abs(shares) if is_alike else shares
             np.multiply(x, shares.astype(np.float64) * step + of_row[block[0]], out=target[block])
-            if self.zeros_are_ties:
-                target[block] += (x == 0) * shares * math.copysign(_NEXT_TO_ZERO, step)
+            if self.is_swept:
+                target[block] += (
+                    shares * ((x == 0) * _NEXT_TO_ZERO + beside) * math.copysign(1, step)
+                )
             if mask is not None:
                 target[block][x == mask] = mask
             if bounds:
