@@ -71,7 +71,7 @@ def test_a_crash_on_large_values_spares_the_callers_process():
         return x
 
     (failure,) = check(op, "x:fp32:2x4", np.copy, skip=["timing"]).failures
-    assert (failure.finding.kind, failure.finding.values) == ("crash", "hundreds")
+    assert (failure.finding.kind, failure.finding.values) == ("crash", "large-mean")
 
 
 def test_its_command_repeats_the_values(tmp_path):

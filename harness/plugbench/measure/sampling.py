@@ -1,5 +1,6 @@
 """How many samples to take, and which to keep."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -75,11 +76,15 @@ def collect(
 ) -> Samples:
     """Samples until the median is steady or time is up. `take` gives None for no sample.
 
-    `audit` is called between some of the samples, and its time does not count.
+    `audit` is called before some of the samples, and its time does not count.
     """
     samples, start = Samples(), clock()
     before = throttle_reasons() or []
-    while True:
+    for taken in itertools.count():
+        if audit and taken in _AUDITED:
+            began = clock()
+            audit()
+            start += clock() - began
         seconds = take()
         after = throttle_reasons() or []
         if before or after:
@@ -89,13 +94,10 @@ def collect(
             after = throttle_reasons() or []
         elif seconds is not None:
             samples.kept.append(seconds)
-            if audit and len(samples.kept) in _AUDITED:
-                began = clock()
-                audit()
-                start += clock() - began
         before = after
         samples.steady = is_steady(samples.kept, budget)
         cap_seconds = budget.cap_seconds * (1 if len(samples.kept) >= _FEWEST else 10)
         is_full = len(samples.kept) == budget.max_samples
         if samples.steady or is_full or clock() - start >= cap_seconds:
-            return samples
+            break
+    return samples

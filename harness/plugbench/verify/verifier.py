@@ -111,6 +111,7 @@ class Verifier:
             self.arm()
         span()
         self.require_same("nondeterministic", "in one of the timed launches")
+        self.before_timing()  # a scan takes the writes back
 
     def after_timing(self) -> None:
         """Checks what the timed launches left."""
