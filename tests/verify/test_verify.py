@@ -129,6 +129,11 @@ def test_damage_that_appears_during_timing_costs_the_time(device):
     assert (outcome.as_predicted, outcome.timings, outcome.metrics) == (False, {}, {})
 
 
+def test_a_variant_that_stops_working_while_it_is_timed_gets_no_time(device):
+    outcome = run(device, lambda v: v.launches > 8 or v.copy(v.y, v.x, SIZE), quick=False)
+    assert (kinds(outcome), outcome.timings) == ({"nondeterministic"}, {})
+
+
 def test_a_returned_failure_is_a_finding(device):
     def script(v):
         raise OpError("enqueue returned cudaErrorInvalidValue")

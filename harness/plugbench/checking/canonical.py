@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from plugbench.checking.reference import as_arrays
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP64
-from plugbench.core.errors import ReferenceFailed, UsageError
+from plugbench.core.errors import ReferenceFailed
 from plugbench.core.plan import Array
 from plugbench.numerics.expectation import is_float
 
@@ -47,15 +48,4 @@ class Canonical:
             raise ReferenceFailed(
                 f"The canonical function raised {functions.describe(error)}."
             ) from error
-        if (results := arrays.flattened(returned)) is None:
-            raise ReferenceFailed(
-                f"The canonical function returned {returned!r:.60}. It must return an array, or "
-                "a tuple of them."
-            )
-        try:
-            return [
-                np.asarray(arrays.to_numpy(one, "The canonical function's result"), order="C")
-                for one in results
-            ]
-        except UsageError as error:
-            raise ReferenceFailed(str(error)) from error
+        return as_arrays(returned, "The canonical function")

@@ -170,19 +170,10 @@ class Reference:
                 f"The reference, not the op, failed at {point}: it raised "
                 f"{functions.describe(error)}."
             ) from error
-        if (results := arrays.flattened(returned)) is None:
-            raise ReferenceFailed(
-                f"The reference returned {returned!r:.60}. It must return an array, or a tuple "
-                "of them."
-            )
-        self.returned_from_gpu = any(getattr(one, "is_cuda", False) for one in results)
-        try:
-            return [
-                np.asarray(arrays.to_numpy(one, "The reference's result"), order="C")
-                for one in results
-            ]
-        except UsageError as error:
-            raise ReferenceFailed(str(error)) from error
+        self.returned_from_gpu = any(
+            getattr(x, "is_cuda", False) for x in arrays.flattened(returned) or ()
+        )
+        return as_arrays(returned, "The reference")
 
     def _function_for(self, way: Way) -> Callable[..., Any]:
         """A torch module's weights are widened and moved with its inputs."""
@@ -195,6 +186,18 @@ class Reference:
                 module = module.to(getattr(torch, floats.pop().numpy.name))
             self._copies[key] = torch.no_grad()(module.to(way.torch_device))
         return self._copies[key]  # type: ignore[no-any-return]
+
+
+def as_arrays(returned: object, who: str) -> list[Array]:
+    """What a user's function returned. Raises ReferenceFailed."""
+    if (results := arrays.flattened(returned)) is None:
+        raise ReferenceFailed(
+            f"{who} returned {returned!r:.60}. It must return an array, or a tuple of them."
+        )
+    try:
+        return [np.asarray(arrays.to_numpy(one, f"{who}'s result"), order="C") for one in results]
+    except UsageError as error:
+        raise ReferenceFailed(str(error)) from error
 
 
 def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None, within: float) -> bool:

@@ -3,7 +3,6 @@
 A launch is the call alone. Its results are copied into the harness's outputs only to be verified.
 """
 
-import contextlib
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -103,6 +102,5 @@ class ReturningHost(CallableHost):
             target.copy_(arrays.copy_for(arrays.to_numpy(result, "Its result"), "cpu"))
 
     def close(self) -> None:
-        with contextlib.ExitStack() as closing:
-            closing.callback(super().close)
-            self._returned, self._arguments = None, []
+        self._returned, self._arguments = None, []
+        super().close()

@@ -102,16 +102,19 @@ class Verifier:
         self.buffers.prepare()
 
     def audit(self, span: Enqueue, launches: int) -> None:
-        """Runs what is being timed on fresh poison, which an op that has stopped working leaves."""
-        if (launches > 1 and self._builds_on_itself) or self._has("nondeterministic"):
-            return
-        if launches > 1:
-            self.buffers.prepare()  # a graph keeps the memory of its results
-        else:
-            self.arm()
-        span()
-        self.require_same("nondeterministic", "in one of the timed launches")
-        self.before_timing()  # a scan takes the writes back
+        """Renews the poison between timed launches, which an op that has stopped working leaves.
+
+        A user's op is also launched on it at once, in case it works only now and then.
+        """
+        is_verifiable = launches == 1 or not self._builds_on_itself
+        if self.buffers.plan.redraws and is_verifiable and not self._has("nondeterministic"):
+            if launches == 1:
+                self.arm()
+            else:
+                self.buffers.prepare()  # a graph keeps the memory of its results
+            span()
+            self.require_same("nondeterministic", "in one of the timed launches")
+        self.before_timing()
 
     def after_timing(self) -> None:
         """Checks what the timed launches left."""
