@@ -1,26 +1,22 @@
 """Rules on each launch of one case, and keeps what it saw for the report."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from plugbench.checking.decoy_launches import DecoyLaunches
 from plugbench.checking.draws import ORDINARY, Values
 from plugbench.checking.expectations import Expectations, Expected
 from plugbench.checking.request import Request
 from plugbench.checking.tolerance import Tolerance
-from plugbench.core import arrays, judge
+from plugbench.core import judge
 from plugbench.core.errors import ReferenceFailed
 from plugbench.core.judge import DECOY, FRESH, REAL, Ruling
 from plugbench.core.plan import Array, Tensor
 from plugbench.numerics import comparison, layouts, values
 from plugbench.numerics.comparison import Accuracy, Comparison, Mismatch
-from plugbench.numerics.expectation import is_float, sample
 from plugbench.numerics.rule import Rule
 
-_MOST_DECOY_LAUNCHES = 3
 _SCATTER_A_TERM = 0.15
 """Two sums of n terms in different orders differ by over this many roundings, times root n."""
 _MOST_SCATTER = 64
@@ -57,8 +53,8 @@ class CaseJudge(judge.Judge):
         """On layouts, from the first launch that was wrong."""
         self.real_verdicts: list[bool] = []
         """One for each different result on the real inputs."""
-        self._decoy_results: list[Sequence[Array]] = []
-        self._ignores_inputs, self._decoys_fit = False, True
+        self.on_decoys = DecoyLaunches([tensor.shape for tensor in self.output_tensors])
+        self._ignores_inputs = False
 
     @property
     def has_reference(self) -> bool:
@@ -69,7 +65,7 @@ class CaseJudge(judge.Judge):
         """Whether launches are held against an earlier one, which may be the wrong one."""
         return self._own is not None and not self._own.to_compare.was_probed
 
-    def decoys(self) -> Values:
+    def _decoys(self) -> Values:
         return (
             tuple(self.expected.to_compare.inputs)
             if self._has_plain_decoys
@@ -95,22 +91,22 @@ class CaseJudge(judge.Judge):
         """None if the reference fails on it, or its results would not fit the outputs."""
         with contextlib.suppress(ReferenceFailed):
             found = self.expectations.of(draw)
-            shapes = ([one.shape for one in e.outputs] for e in (found, self.expected))
+            own, usual = ([one.shape for one in e.outputs] for e in (found, self.expected))
             is_cut = self._request.canonical and (
                 self._request.outputs or self._request.host != "callable"
             )
-            return found if next(shapes) == next(shapes) or is_cut else None
+            return found if own == usual or is_cut else None
         return None
 
     @property
     def takes_decoys(self) -> bool:
         """Whether they are known to be as valid as the real inputs."""
-        return self._decoys_fit and not (self.has_reference and self._fitting(DECOY) is None)
+        return self.on_decoys.do_fit and not (self.has_reference and self._fitting(DECOY) is None)
 
     def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
         all_right = [True] * len(outputs)
         if draw == DECOY:
-            self.see_decoys(outputs)
+            self.on_decoys.add(outputs)
             return all_right
         if draw != REAL and not self._is_judged(draw):
             return all_right
@@ -129,16 +125,6 @@ class CaseJudge(judge.Judge):
             return all_right
         return [not found.mismatches] * len(outputs) if self._request.canonical else found.accepted
 
-    def see_decoys(self, outputs: Sequence[Array], *, is_from_fork: bool = False) -> None:
-        """A fork has fewer threads, and so may round otherwise. Only its shapes count."""
-        known = [] if is_from_fork else self._decoy_results
-        if [one.shape for one in outputs] != [tensor.shape for tensor in self.output_tensors]:
-            self._decoys_fit = False
-        elif len(known) < _MOST_DECOY_LAUNCHES and not any(
-            arrays.have_same_bits(outputs, one) for one in known
-        ):
-            known.append(outputs)
-
     def _record(self, draw: str, found: Comparison, outputs: Sequence[Array]) -> None:
         before = self.comparisons.get(draw)
         if not before or (
@@ -149,40 +135,21 @@ class CaseJudge(judge.Judge):
                 self.advice = layouts.advice(outputs, self.expected.outputs, list(found.mismatches))
         if draw == REAL:
             self.real_verdicts.append(not found.mismatches)
-            self._ignores_inputs |= any(
-                arrays.have_same_bits(outputs, one) for one in self._decoy_results
-            )
+            self._ignores_inputs |= self.on_decoys.holds(outputs)
 
     def _rule_for(self, draw: str) -> Rule:
         name = self._real if draw == REAL else draw
         mix = () if name in (ORDINARY, DECOY, FRESH) else values.parse(name)
-        scatter = self._scatter() / self.tolerance.precision.rounding
+        scatter = self.on_decoys.scatter / self.tolerance.precision.rounding
         rule = self.tolerance.rule(
             mix, (scatter / _SCATTER_A_TERM) ** 2 if scatter < _MOST_SCATTER else 0
         )
         seeks_bias = rule.seeks_bias and draw not in (DECOY, FRESH) and not self.is_own_result
         return replace(rule, seeks_bias=seeks_bias, is_strict=not self.has_reference)
 
-    def _scatter(self) -> float:
-        """How far two launches on the same inputs are apart, as a share of the usual result."""
-        shares = [0.0]
-        pairs = zip(*self._decoy_results[-2:], strict=True) if self._decoy_results[1:] else ()
-        for one, other in ((sample(a), sample(b)) for a, b in pairs if is_float(a)):
-            is_used = np.isfinite(one) & np.isfinite(other) & (one != other)
-            if is_used.any():
-                size = float(np.abs(one[is_used]).mean())
-                shares.append(
-                    float(np.abs(one - other, where=is_used, out=np.zeros(one.shape)).sum())
-                    / is_used.sum()
-                    / size
-                    if size
-                    else math.inf
-                )
-        return max(shares)
-
     @property
     def scatters_by_rounding(self) -> bool:
-        return 0 < self._scatter() < _MOST_SCATTER * self.tolerance.precision.rounding
+        return 0 < self.on_decoys.scatter < _MOST_SCATTER * self.tolerance.precision.rounding
 
     def _compare(
         self, draw: str, outputs: Sequence[Array], expected: Expected | None = None
@@ -210,34 +177,34 @@ class CaseJudge(judge.Judge):
             got, expectation, self.tolerance.types, self._rule_for(draw), names
         )
 
-    def _on_decoys(self) -> Iterator[Comparison]:
+    def _judged_decoys(self) -> Iterator[Comparison]:
         if expected := self._fitting(DECOY) if self.has_reference else None:
             expected = self.expected if self._has_plain_decoys else expected
-            yield from (self._compare(DECOY, one, expected) for one in self._decoy_results)
+            yield from (self._compare(DECOY, one, expected) for one in self.on_decoys.results)
 
     def _was_right_on_decoys(self) -> bool:
-        return any(not one.mismatches for one in self._on_decoys())
+        return any(not one.mismatches for one in self._judged_decoys())
 
     def keeps_a_result(self) -> bool:
         """Whether it gave the real result for decoys too, where the reference does not."""
-        return self._ignores_inputs and any(one.mismatches for one in self._on_decoys())
+        return self._ignores_inputs and any(one.mismatches for one in self._judged_decoys())
 
     def is_unsteady_on_decoys(self) -> bool:
         """The very first launch was one of these."""
-        if len(self._decoy_results) < 2:
+        if len(self.on_decoys.results) < 2:
             return False
-        verdicts = [not one.mismatches for one in self._on_decoys()]
+        verdicts = [not one.mismatches for one in self._judged_decoys()]
         if any(verdicts):
             return not all(verdicts)
-        *earlier, last = self._decoy_results
+        *earlier, last = self.on_decoys.results
         with contextlib.suppress(ReferenceFailed):
-            expected = self.expectations.expecting(list(last), self.decoys(), None)
+            expected = self.expectations.expecting(list(last), self._decoys(), None)
             return any(self._compare(DECOY, one, expected).mismatches for one in earlier)
         return False
 
     @property
     def launches_differ(self) -> bool:
-        return len(self.real_verdicts) > 1 or len(self._decoy_results) > 1
+        return len(self.real_verdicts) > 1 or len(self.on_decoys.results) > 1
 
     @property
     def accuracy(self) -> Accuracy | None:
@@ -253,7 +220,7 @@ class CaseJudge(judge.Judge):
 
     @property
     def judged_nothing(self) -> bool:
-        """Whether no result that was expected is a finite number."""
+        """Whether the reference gave nothing to hold any output against."""
         found, results = self.comparisons.get(REAL), self.expected.to_compare.results
         is_excused = self.expectations.is_identity or self.is_own_result
         return bool(

@@ -45,14 +45,17 @@ class Input:
         Input(name='ids', dtype='int32', shape='[B, 8]', values='0..99')
         """
         name, *rest = (part.strip() for part in text.split(":", 3))
-        if whole := array_files.named_by(text.partition(":")[2], folder):
-            # A path may hold colons, and so may look like a dtype and a shape.
-            parts, own = str(whole.path if whole.key else text.partition(":")[2]).count(":"), whole
-            if parts and not os.path.isfile(whole.path):  # noqa: PTH113, since a name that is too long is no error
-                *rest, last = (part.strip() for part in text.split(":", min(parts, 2) + 1)[1:])
-                own = array_files.named_by(last, folder) or whole
-                return cls(name, *rest, values=own)  # type: ignore[misc]
-            return cls(name, values=own)
+        # A path may hold colons, and so may look like a dtype and a shape.
+        parts = [part.strip() for part in text.split(":")[1:]]
+        files = [
+            (n, file)
+            for n in range(3)
+            if (file := array_files.named_by(":".join(parts[n:]), folder))
+        ]
+        if files:
+            there = (one for one in files if os.path.isfile(one[1].path))  # noqa: PTH113, since a name that is too long is no error
+            count, file = next(there, files[-1])
+            return cls(name, *parts[:count], values=file)  # type: ignore[misc]
         if len(rest) < 2:
             raise UsageError(f"The input {text!r} is malformed. Write {FORMS}.")
         return cls(name, *rest)

@@ -126,7 +126,7 @@ class JobMaker:
             has_plain_decoys=case.has_plain_decoys,
         )
         if first:
-            judge.see_decoys(first, is_from_fork=subject.launches_in_a_fork)
+            judge.on_decoys.add(first, is_from_fork=subject.launches_in_a_fork)
         expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(tensors))
         whole = replace(
             bare, outputs=placed, expected=expected, may_leave_unwritten=bool(request.canonical)

@@ -21,6 +21,8 @@ _SMALL_ELEMENTS = 1 << 15
 """A larger case gives its rows different kinds, and so needs few draws."""
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
 
+Failure = tuple[Mix, list[Finding]]
+
 
 def apply_to(case: SweepCase, request: Request) -> bool:
     """Copies are exact whatever the values, and edges are there for their shapes."""
@@ -38,7 +40,7 @@ class OtherValues:
     notes: list[Note]
     """It adds to these."""
 
-    def first_failure(self, *, with_notes: bool) -> tuple[Mix, list[Finding]] | None:
+    def first_failure(self, *, with_notes: bool) -> Failure | None:
         """Raises CannotRun if no kind applies."""
         if not self.judge.has_reference:
             raise CannotRun("there is no reference")
@@ -47,31 +49,33 @@ class OtherValues:
         for mix, found in self._failures(mixes):
             if any(kind.role == "note" for kind in mix):
                 self._note("special-values", mix, found[0])
-                continue
-            # Each kind alone names the fault, and may allow what a mix cannot.
-            for single, own in (
-                self._failures([(kind,) for kind in mix]) if mix[1:] else [(mix, found)]
-            ):
-                if own[0].is_refusal:
-                    self._note("declined", single, own[0], _STATE_A_RANGE)
-                elif single == (values.INTEGERS,) and own[0].kind not in (
-                    "wrong-values",
-                    "unwritten",
-                ):
-                    self._note(
-                        "declined",
-                        single,
-                        own[0],
-                        "If they are indices or lengths, state their range.",
-                    )
-                else:
-                    return single, own
-            if mix[1:] and not (
-                found[0].is_refusal
-                or (found[0].kind == "wrong-values" and {values.TINY, values.ZEROS} & set(mix))
-            ):
-                return mix, found
-            self.judge.comparisons.pop(values.name_of(mix), None)
+            elif failure := self._of_mix(mix, found) if mix[1:] else self._of_kind(mix, found):
+                return failure
+        if not (self.judge.kinds_passed or self.notes):
+            raise CannotRun("the reference fails on all of them, or changes its results' shapes")
+        return None
+
+    def _of_mix(self, mix: Mix, found: list[Finding]) -> Failure | None:
+        """Each kind alone names the fault, and small values alone get a second opinion."""
+        for single, own in self._failures([(kind,) for kind in mix]):
+            if failure := self._of_kind(single, own):
+                return failure
+        is_small = found[0].kind == "wrong-values" and {values.TINY, values.ZEROS} & set(mix)
+        if not (found[0].is_refusal or is_small):
+            return mix, found
+        self.judge.comparisons.pop(values.name_of(mix), None)
+        return None
+
+    def _of_kind(self, kind: Mix, found: list[Finding]) -> Failure | None:
+        first = found[0]
+        if first.is_refusal:
+            self._note("declined", kind, first, _STATE_A_RANGE)
+        elif kind == (values.INTEGERS,) and first.kind not in ("wrong-values", "unwritten"):
+            self._note(
+                "declined", kind, first, "If they are indices or lengths, state their range."
+            )
+        else:
+            return kind, found
         return None
 
     def _note(self, kind: NoteKind, mix: Mix, finding: Finding, advice: str = "") -> None:
@@ -104,7 +108,7 @@ class OtherValues:
             return False  # it is likely to crash, and that is worth no more than a note
         return with_notes or kind.role != "note"
 
-    def _failures(self, mixes: Sequence[Mix]) -> Iterator[tuple[Mix, list[Finding]]]:
+    def _failures(self, mixes: Sequence[Mix]) -> Iterator[Failure]:
         names = list(map(values.name_of, mixes))
         job = replace(self.job, wide_guards=False)
         while names:

@@ -8,6 +8,7 @@ from plugbench.core.plan import Array
 from plugbench.numerics.expectation import is_float
 
 _CLOSE = 0.02
+_MOST_SORTED = 1 << 20
 _OPTION = "`--canonical file.py:fn` names a function that"
 
 
@@ -42,6 +43,8 @@ def _are_close(ours: Array, theirs: Array) -> bool:
 
 
 def _is_reordered(ours: Array, theirs: Array) -> bool:
+    if ours.size > _MOST_SORTED:
+        return False
     ours, theirs = (one.astype(np.float64) if is_float(one) else one for one in (ours, theirs))
     # Sorted noise looks alike whatever it is, so whole rows must agree more closely than that.
     step = np.diff(np.sort(theirs, None).astype(np.float64))
