@@ -158,6 +158,8 @@ class Draws:
             return self._integers(position, generator)
         if position in recipe.positions:
             return values.draw([recipe.kind], shape, dtype, generator)
+        if salt and position in self.free_floats:  # quicker, for it repeats its random numbers
+            return values.draw([values.UNIFORM], shape, dtype, generator)
         stated = point.bounds(position)
         low, high = stated or (_FLOATS_AS_INT8 if dtype == INT8 else _FLOATS)
         drawn: Array = np.asarray(

@@ -84,7 +84,15 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
     dtype = leeway.dtype
     limit = precision.largest(dtype) if dtype.is_float else math.inf
 
+    def is_rounded_right(block: blocks.Block) -> bool:
+        rounded = wanted[block].astype(found.dtype)
+        return bool((rounded == found[block]).all() and np.isfinite(rounded).all())
+
     def one(block: blocks.Block) -> tuple[Worst, Array]:
+        # Most blocks of an exact op have no error. The first still says what was allowed.
+        is_first = not (block[0].start or block[1].start)
+        if found.dtype == np.float32 and not is_first and is_rounded_right(block):
+            return Worst(), np.array([0, 0, found[block].size, 0, 0, 0, 0, 0])
         y, result = wanted[block].astype(np.float64), found[block].astype(np.float64)
         size, error = np.abs(y), np.abs(result - y)
         allowed = leeway.at(block, size)
