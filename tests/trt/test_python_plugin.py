@@ -125,9 +125,9 @@ def test_check_takes_a_users_python_plugin_from_its_file_or_from_the_registry(
     lines = f"""
 for factor in (2, 3):
     plugin = plugbench.Plugin({library!r}, "Scale", fields={{"factor": factor}})
-    print(plugbench.check(plugin, [("x:fp16:3x5/4x8",)], lambda x: 2 * x, "cpu").ok)
+    print(plugbench.check(plugin, [("x:fp32:3x5/4x8",)], lambda x: 2 * x, "cpu").status)
 """
-    assert _output_of(f"import plugbench\n{first}{lines}") == ["True", "False"]
+    assert _output_of(f"import plugbench\n{first}{lines}") == ["passed", "faulty"]
 
 
 def test_a_trial_build_creates_a_users_plugin_with_typed_fields(runtime, bindings):
