@@ -39,6 +39,8 @@ def unit_peak(x, least=1e-30):
     ("op", "reference", "dtype", "kinds"),
     [
         (in_fp32(no_maximum), softmax, "fp16", "scales hundreds"),
+        (in_fp32(no_maximum), no_maximum, "fp16", "scales hundreds"),
+        (no_maximum, no_maximum, "fp32", "scales hundreds"),
         (in_fp32(lambda x: rms_norm(x, 0)), rms_norm, "bf16", "tiny"),
         (one_pass, layer_norm, "fp32", "large-mean"),
         (in_fp32(lambda x: unit_peak(x, 0)), unit_peak, "fp16", "zeros"),
@@ -72,6 +74,23 @@ def test_a_crash_on_large_values_spares_the_callers_process():
 
     (failure,) = check(op, "x:fp32:2x4", np.copy, skip=["timing"]).failures
     assert (failure.finding.kind, failure.finding.values) == ("crash", "large-mean")
+
+
+def test_right_values_do_not_excuse_the_indices_beside_them():
+    def top(x, least=-np.inf):
+        at = np.argsort(-np.maximum(x, least), kind="stable")[:, :4]
+        return -np.sort(-x)[:, :4], at
+
+    (finding,) = check(lambda x: top(x, 0), "x:fp32:8x256", top).findings
+    assert (finding.tensor, bool(finding.values)) == ("output1", True)
+
+
+def test_an_overflow_that_fp32_would_not_have_is_a_note():
+    def reference(x):
+        return x * x / 4096
+
+    report = check(reference, "x:fp16:4x64", reference)
+    assert (report.ok, "overflow" in notes(report)) == (True, True)
 
 
 def test_its_command_repeats_the_values(tmp_path):

@@ -104,6 +104,7 @@ class Expectations:
         can_probe = all(t.itemsize > 1 or not t.is_float for t in settled.widest.types)
         expected = self.expecting(outputs, inputs, attempt(settled.widest) if can_probe else None)
         expected.to_compare.in_own_types = self._canonically(attempt(settled.own))
+        expected.to_compare.in_fp32 = self._canonically(attempt(settled.in_fp32))
         expected.to_compare.is_swept = is_swept
         return expected
 

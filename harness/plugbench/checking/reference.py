@@ -29,6 +29,7 @@ class Way(NamedTuple):
 
 class Settled(NamedTuple):
     widest: Way
+    in_fp32: Way
     own: Way
     own_results: tuple[DType, ...] | None
     """The types of its results on the op's own types, if that was tried and works."""
@@ -137,7 +138,9 @@ class Reference:
         if isinstance(results := tried[best], ReferenceFailed):
             raise results
         in_own = of(own) if needs_types else None
-        return Settled(best, own, tuple(map(arrays.dtype_of, in_own)) if in_own else None), results
+        return Settled(
+            best, middle, own, tuple(map(arrays.dtype_of, in_own)) if in_own else None
+        ), results
 
     def on_host(self, point: Point, values: Sequence[Array]) -> list[Array] | None:
         """For inputs that it may not accept: on a GPU, a bad index would cost the CUDA context."""

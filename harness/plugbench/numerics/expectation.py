@@ -101,6 +101,7 @@ class Expectation:
     """None if it cannot be probed any further."""
     in_own_types: Evaluate | None = None
     """The reference as it runs on the op's own types, where `evaluate` widens them."""
+    in_fp32: Evaluate | None = None
     bounds: Sequence[tuple[float, float] | None] = ()
     """The inputs' stated ranges, which no probe leaves."""
     is_swept: bool = False

@@ -51,7 +51,12 @@ def judge(
             has_ties = bool((is_tie & ~is_right).any())
             return IntegerVerdict(is_right=is_near | is_right, judged=judged, has_ties=has_ties)
     beside = (one for one in expectation.results if is_float(one) and one.shape == exact.shape)
-    if dtype.itemsize > 2 and (chosen := next(beside, None)) is not None:
+    chosen = next(beside, None)
+    if (
+        dtype.itemsize > 2
+        and chosen is not None
+        and not _are_inputs(chosen, expectation, exact, dtype)
+    ):
         # These look like indices and their values. A softmax or a sigmoid before the choice makes
         # ties of extreme inputs, and so does a value that is too small for its type.
         is_tie = abs(chosen) < _NEXT_TO_ZERO * precision.underflow(rule.precision)
@@ -60,6 +65,19 @@ def judge(
         if is_right.all():
             return IntegerVerdict(is_right=is_right, judged=judged)
     return _probed(got, expectation, number, dtype, rule, is_right, judged)
+
+
+def _are_inputs(chosen: Array, expectation: Expectation, indices: Array, dtype: DType) -> bool:
+    """Whether the values are just those that the indices point to, whose ties can be seen."""
+    return any(
+        np.array_equal(_looked_up(source, axis, indices).reshape(chosen.shape), chosen)
+        for source, axis in _indexable(expectation, indices, dtype)
+    )
+
+
+def _looked_up(source: Array, axis: int, indices: Array) -> Array:
+    whole = indices if indices.ndim == source.ndim else np.expand_dims(indices, axis)
+    return np.take_along_axis(source, whole.astype(np.int64), axis).astype(np.float64)
 
 
 def _widened(array: Array) -> Array:
@@ -134,12 +152,7 @@ def _finds_the_same(
     if exact.ndim < source.ndim:
         got, exact = np.expand_dims(got, axis), np.expand_dims(exact, axis)
     is_valid = (got >= 0) & (got < source.shape[axis])
-    ours, theirs = (
-        np.take_along_axis(source, np.where(is_valid, one, 0).astype(np.int64), axis).astype(
-            np.float64
-        )
-        for one in (got, exact)
-    )
+    ours, theirs = (_looked_up(source, axis, np.where(is_valid, one, 0)) for one in (got, exact))
 
     def repeated(indices: Array) -> Array:
         steps = np.diff(np.sort(indices, axis), axis=axis)

@@ -77,9 +77,19 @@ def _of_integers(
 
 
 def _overflowed(expectation: Expectation, number: int, rule: Rule) -> Array | None:
-    """The rows in which large values make the reference overflow too, in the op's own types."""
+    """The rows in which large values make the reference overflow too, in the op's own types.
+
+    Not if it overflows in fp32 as well: then the formula is to blame, and not a narrow type.
+    """
     if rule.ordinary is expectation or rule.has_small_values or not (own := expectation.natively):
         return None
-    rows = blocks.as_rows(own[number].astype(np.float32))
-    is_lost = ~np.isfinite(rows).all(axis=1, keepdims=True)
-    return np.broadcast_to(is_lost, rows.shape).reshape(own[number].shape)
+
+    def lost(result: Array) -> Array:
+        rows = blocks.as_rows(result.astype(np.float32))
+        return np.broadcast_to(~np.isfinite(rows).all(axis=1, keepdims=True), rows.shape)
+
+    is_lost = lost(own[number])
+    wider = expectation.in_fp32(expectation.inputs) if expectation.in_fp32 else None
+    if wider and wider[number].shape == own[number].shape:
+        is_lost = is_lost & ~lost(wider[number])
+    return is_lost.reshape(own[number].shape)
