@@ -40,11 +40,7 @@ __host__ __device__ inline double to_double(uint64_t bits, int width, Tolerance 
 
 __host__ __device__ inline bool is_close(uint64_t found, uint64_t expected, Task const& task) {
   if (found == expected) return true;
-  if (task.tolerance.exponent_bits == 0) {
-    if (task.element_bytes != 1) return false;
-    int const steps = static_cast<int8_t>(found) - static_cast<int8_t>(expected);
-    return (steps < 0 ? -steps : steps) <= task.tolerance.absolute;
-  }
+  if (task.tolerance.exponent_bits == 0) return false;
   double const a = to_double(found, task.element_bytes * 8, task.tolerance);
   double const b = to_double(expected, task.element_bytes * 8, task.tolerance);
   if (a != a && b != b) return true;

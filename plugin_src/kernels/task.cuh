@@ -25,8 +25,7 @@ struct Content {
   uint64_t set;         // and bits that are 1
 };
 
-// A float type, and how close two of its values must be. Without exponent bits, only equal bits do;
-// but int8, which stands for rounded floats, may differ by `absolute`.
+// A float type, and how close two of its values must be. Without exponent bits, only equal bits do.
 struct Tolerance {
   int32_t exponent_bits;
   int32_t has_infinity;

@@ -62,7 +62,7 @@ class Attempts:
         skip, worker = dict(skip), self._worker
         try:
             in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
-            job, made = self.jobs.make(case, in_fp32)
+            job, setup = self.jobs.make(case, in_fp32)
         except Fault as fault:
             return Attempt(
                 case, skip, Outcome(verdict="faulty", as_predicted=False), (fault.finding,)
@@ -70,14 +70,14 @@ class Attempts:
         except CannotRun as error:
             return Attempt(case, skip, judging.skipped(str(error)))
         is_exposed = "fences" in skip and worker.can_restart
-        is_exposed |= made.may_be_wider and not worker.survives_crashes
+        is_exposed |= setup.may_be_wider and not worker.survives_crashes
         job = replace(job, case=name or job.case, skip={**job.skip, **skip})
         job = replace(job, wide_guards=job.wide_guards or is_exposed)
         self.points[job.case] = case.point
         outcome = execute(job, worker).outcome
         found = list(outcome.findings)
-        if made.judge and outcome.verdict != "skipped":
-            found = explanations.of_judge(made.judge, found)
+        if setup.judge and outcome.verdict != "skipped":
+            found = explanations.of_judge(setup.judge, found)
         has_reference = "values" not in skip or bool(case.after)
         found = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
         found = unsteady.unskipped(found, self._request.skip, has_reference=has_reference)
@@ -87,9 +87,11 @@ class Attempts:
                 outcome, reason="It gets no time, since it fails a check that was skipped."
             )
         ordered = (
-            explanations.with_advice(made.judge, in_order(found)) if made.judge else in_order(found)
+            explanations.with_advice(setup.judge, in_order(found))
+            if setup.judge
+            else in_order(found)
         )
-        return Attempt(case, skip, outcome, ordered, job, made.judge, made.may_be_wider)
+        return Attempt(case, skip, outcome, ordered, job, setup.judge, setup.may_be_wider)
 
     def _with_wide_outputs(self, tried: Attempt, name: Case | None) -> Attempt | None:
         """A reference's wider result may be meant, and the op may write just that."""
@@ -119,11 +121,11 @@ class Attempts:
 
     def _in_fp32(self, case: SweepCase, skip: dict[str, str]) -> SweepCase | None:
         """With no reference: the same case in linear fp32, if that is another one, and passes."""
-        point, subject = case.point, self.jobs.subject
+        point, tested = case.point, self.jobs.tested
         wide = [FP32 if dtype.is_float else dtype for dtype in point.dtypes]
         plain = SweepCase(point=point)
         if case.forced:
-            declared = subject.plugin.info(point, case.forced).outputs
+            declared = tested.plugin.info(point, case.forced).outputs
             wide += [FP32 if t.dtype.is_float else t.dtype for t in declared]
             plain = replace(plain, forced=tuple(map(TensorFormat, wide)))
         elif all(dtype in one.dtypes for dtype, one in zip(wide, point.inputs, strict=True)):
@@ -135,7 +137,7 @@ class Attempts:
         if key not in self._fp32_is_right:
             tried = self.run(plain, BRIEF)
             self._fp32_is_right[key] = not tried.findings and tried.outcome.verdict == "correct"
-            subject.side_findings += [(plain, finding) for finding in tried.findings[:1]]
+            tested.side_findings += [(plain, finding) for finding in tried.findings[:1]]
         if not self._fp32_is_right[key]:
             skip["values"] = "there is no reference, and the op does not pass in linear fp32"
         return plain if self._fp32_is_right[key] else None

@@ -30,7 +30,7 @@ class Examiner:
     def __init__(self, request: Request, worker: Worker) -> None:
         self.request, self.worker = request, worker
         self.attempts = Attempts(request, worker)
-        self.subject = self.attempts.jobs.subject
+        self.tested = self.attempts.jobs.tested
         self._experiments = Experiments(worker)
         self._memcpy: dict[int, Outcome] = {}
         self._had_note_values: set[object] = set()
@@ -48,7 +48,7 @@ class Examiner:
     def _result(
         self, case: SweepCase, outcome: Outcome, checks: Mapping[str, State]
     ) -> CheckResult:
-        name, environment = self.subject.name_of(case), self.worker.environment
+        name, environment = self.tested.name_of(case), self.worker.environment
         return CheckResult(
             case=name, outcome=outcome, environment=environment, swept=case, checks=checks
         )
@@ -75,7 +75,7 @@ class Examiner:
         if explain and not found[0].is_numeric:
             found = self._of_strides(case, self._experiments.explain(tried.job, found))
         first, *rest = found
-        if self.subject.convention.returns is None and first.kind in ("error", "unwritten"):
+        if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
             first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
         return self._faulty(tried, [first, *rest])
 
@@ -128,7 +128,7 @@ class Examiner:
         )
 
     def _of_strides(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        inputs = self.subject.inputs_of(case)
+        inputs = self.tested.inputs_of(case)
         strided = [f"'{t.name}' has strides {list(t.strides)}" for t in inputs if t.strides]
         if not strided or self.attempts.run(replace(case, is_dense=True), {"timing": ""}).findings:
             return found

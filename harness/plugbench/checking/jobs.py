@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.checking import outputs, stand_in, sweep
+from plugbench.checking import no_reference, outputs, sweep
 from plugbench.checking.canonical import Canonical
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.case_judge import CaseJudge
@@ -15,9 +15,9 @@ from plugbench.checking.cases import SweepCase
 from plugbench.checking.draws import ORDINARY, Draws
 from plugbench.checking.expectations import Expectations
 from plugbench.checking.integer_roles import IntegerRoles
+from plugbench.checking.op_under_test import OpUnderTest
 from plugbench.checking.reference import Reference
 from plugbench.checking.request import IDENTITY, Request
-from plugbench.checking.subject import Subject
 from plugbench.checking.sweep import Point
 from plugbench.core import arrays, formats, functions
 from plugbench.core.dtypes import DType
@@ -30,7 +30,7 @@ from plugbench.execute.workers import Worker
 from plugbench.numerics import values
 
 
-class Made(NamedTuple):
+class CaseSetup(NamedTuple):
     arrays: CaseArrays
     judge: CaseJudge | None = None
     """None for noise that is only moved."""
@@ -45,7 +45,7 @@ class JobMaker:
             None if one is None or isinstance(one, str) else functions.resolved(one)
             for one in (request.reference, request.canonical)
         )
-        self.subject = Subject(request, worker, self._function)
+        self.tested = OpUnderTest(request, worker, self._function)
         self._returned_types: dict[object, list[DType]] = {}
         self._latest: Expectations | None = None
 
@@ -55,39 +55,39 @@ class JobMaker:
             return None
         is_plugin = self._request.host != "callable"
         return Reference(
-            self._function, self._gpu, op_is_torch=self.subject.is_torch, widens_own=is_plugin
+            self._function, self._gpu, op_is_torch=self.tested.is_torch, widens_own=is_plugin
         )
 
     @functools.cached_property
     def _canonical(self) -> Canonical | None:
         if self._canonical_function is None:
             return None
-        prefers_torch = self.subject.is_torch or self._request.has_torch_examples
+        prefers_torch = self.tested.is_torch or self._request.has_torch_examples
         return Canonical(self._canonical_function, prefers_torch=prefers_torch)
 
     @functools.cached_property
     def _roles(self) -> IntegerRoles:
         return IntegerRoles(self._reference, all_are_data=self._request.reference == IDENTITY)
 
-    def make(self, case: SweepCase, in_fp32: SweepCase | None = None) -> tuple[Job, Made]:
+    def make(self, case: SweepCase, in_fp32: SweepCase | None = None) -> tuple[Job, CaseSetup]:
         """With no reference, the op's result `in_fp32` is expected; or else its own.
 
         Raises Fault, CannotRun or ReferenceFailed.
         """
         earlier = case.after and self._alone(replace(case, point=case.after, after=None), None)
-        made = self._alone(case, in_fp32)
-        job = self.subject.job(case, made.arrays)
+        setup = self._alone(case, in_fp32)
+        job = self.tested.job(case, setup.arrays)
         if earlier:
-            own, before = _in_one_profile(made.arrays, earlier.arrays)
+            own, before = _in_one_profile(setup.arrays, earlier.arrays)
             job = replace(job, plan=own.plan, before=before.plan, wide_guards=True)
-        return replace(job, judge=made.judge or job.judge), made
+        return replace(job, judge=setup.judge or job.judge), setup
 
-    def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> Made:
-        request, subject = self._request, self.subject
-        inputs, declared = subject.inputs_of(case), subject.declared(case)
+    def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> CaseSetup:
+        request, tested = self._request, self.tested
+        inputs, declared = tested.inputs_of(case), tested.declared(case)
         moved = declared or [outputs.like(n, t) for n, t in enumerate(inputs)]
-        if request.moves_noise and not subject.convention.returns and _are_alike(inputs, moved):
-            return Made(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
+        if request.moves_noise and not tested.convention.returns and _are_alike(inputs, moved):
+            return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
         self._require_room(case.point, [*inputs, *declared])
         shared, real = self._expectations(case), values.name_of(case.values) or ORDINARY
         given = (
@@ -97,7 +97,9 @@ class JobMaker:
         bare = CaseArrays(inputs=inputs, outputs=(), values=given, decoys=decoys)
         own, first, natural = None, None, None
         if not request.reference:
-            tensors, own, first = stand_in.for_case(request, subject, shared, case, bare, in_fp32)
+            tensors, own, first = no_reference.for_case(
+                request, tested, shared, case, bare, in_fp32
+            )
         results = (own or shared.of(real)).outputs
         if declared and not own:
             tensors = declared
@@ -105,7 +107,7 @@ class JobMaker:
                 outputs.require_match(
                     declared, results[: len(declared) if shared.is_identity else None], "declares"
                 )
-        elif subject.convention.returns and not own:
+        elif tested.convention.returns and not own:
             tensors, first = self._returned(case, bare, results)
         elif not own:
             natural = shared.own_result_types
@@ -126,12 +128,12 @@ class JobMaker:
             has_plain_decoys=case.has_plain_decoys,
         )
         if first:
-            judge.on_decoys.add(first, is_from_fork=subject.launches_in_a_fork)
+            judge.on_decoys.add(first, is_from_fork=tested.launches_in_a_fork)
         expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(tensors))
         whole = replace(
             bare, outputs=placed, expected=expected, may_leave_unwritten=bool(request.canonical)
         )
-        return Made(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
+        return CaseSetup(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
 
     def _expectations(self, case: SweepCase) -> Expectations:
         """Formats of the same input types share these, and so come one after the other."""
@@ -144,7 +146,7 @@ class JobMaker:
             reference=self._reference,
             canonical=self._canonical,
             is_identity=request.reference == IDENTITY,
-            needs_types=not (case.forced or self.subject.convention.returns or request.outputs),
+            needs_types=not (case.forced or self.tested.convention.returns or request.outputs),
             keeps_all=bool(case.forced),
         )
         return self._latest
@@ -155,7 +157,7 @@ class JobMaker:
         """The reference's shapes in the op's own types; and the launch that showed those."""
         key, first = (case.point.example, case.input_types), None
         if key not in self._returned_types:
-            (first,) = self.subject.results(case, bare, ["decoy"])
+            (first,) = self.tested.results(case, bare, ["decoy"])
             own = outputs.of_arrays(first)
             # Decoys may give other shapes, so those are checked on the real inputs.
             shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]

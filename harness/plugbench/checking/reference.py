@@ -27,7 +27,7 @@ class Way(NamedTuple):
     """Of the inputs, as it is given them."""
 
 
-class Settled(NamedTuple):
+class CallingWays(NamedTuple):
     widest: Way
     in_fp32: Way
     own: Way
@@ -60,7 +60,7 @@ class Reference:
         """With `widens_own`, the op's own floats count as fp32."""
         self._function, self._gpu = function, gpu
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
-        self._settled: dict[object, Settled] = {}
+        self._settled: dict[object, CallingWays] = {}
         names = array_library.names_in(function)
         self._may_read_bits = bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES))
         self._copies: dict[object, Any] = {}
@@ -68,7 +68,7 @@ class Reference:
         self.returned_from_gpu = False
         """Whether its latest results were in a GPU's memory."""
 
-    def settled(self, point: Point, types: Sequence[DType]) -> Settled:
+    def settled(self, point: Point, types: Sequence[DType]) -> CallingWays:
         return self._settled[point.example, tuple(types)]
 
     def results(self, point: Point, values: Sequence[Array], *, needs_types: bool) -> list[Array]:
@@ -107,7 +107,7 @@ class Reference:
 
     def _settle(
         self, point: Point, place: str | None, values: Sequence[Array], needs_types: bool
-    ) -> tuple[Settled, list[Array]]:
+    ) -> tuple[CallingWays, list[Array]]:
         """A wider type will do if it gives much the same as a narrower one. Code that reads its
         input's bits does not."""
         wide, middle, own = self._ways(point, place, values)
@@ -138,7 +138,7 @@ class Reference:
         if isinstance(results := tried[best], ReferenceFailed):
             raise results
         in_own = of(own) if needs_types else None
-        return Settled(
+        return CallingWays(
             best, middle, own, tuple(map(arrays.dtype_of, in_own)) if in_own else None
         ), results
 

@@ -186,7 +186,7 @@ class _CheckFile:
 
 def _as_asked(examiner: Examiner, case: SweepCase) -> SweepCase:
     only = examiner.request.only
-    for combination in examiner.subject.plugin.info(case.point, only).accepted:
+    for combination in examiner.tested.plugin.info(case.point, only).accepted:
         if only or combination[: len(case.formats)] == case.formats:
             return replace(case, forced=combination)
     raise CannotRun("The plugin does not accept these types in the linear format.")

@@ -122,7 +122,7 @@ class _Sweep:
         results = {one: self._examine(one) for group in groups.values() for one in group}
         cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
         cases += [self._examine(swept) for swept in self._reshaped(cases)]
-        for swept, finding in self._examiner.subject.side_findings:
+        for swept, finding in self._examiner.tested.side_findings:
             alike = self._history[swept.formats]
             if alike and not any(case.findings for case in alike):  # a pass does not undo it
                 alike.append(self._examiner.stopped(swept, finding))
@@ -144,7 +144,7 @@ class _Sweep:
                 )
             else:
                 try:
-                    info, losses = self._examiner.subject.plugin.info(point, self._request.only), 0
+                    info, losses = self._examiner.tested.plugin.info(point, self._request.only), 0
                 except Fault as fault:
                     losses += 1
                     yield self._examiner.stopped(plain, fault.finding)

@@ -17,7 +17,7 @@ from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
 from plugbench.device.metered import MeteredMemory, Usage
 from plugbench.device.pair import pair_of
-from plugbench.execute import judging, warm
+from plugbench.execute import judging, remembering
 from plugbench.hosts.base import Host
 from plugbench.measure.timer import Timer
 from plugbench.verify import findings
@@ -192,7 +192,7 @@ def _verify_and_time(
     timings = _time(verifier, timer)
     untimed = None
     if plan.redraws and not found and not settings.traced:
-        untimed = warm.why_untimed(verifier, timer, timings["cold"])
+        untimed = remembering.why_untimed(verifier, timer, timings["cold"])
         buffers.load("real")  # an op may have kept its inputs, and their owner may look
     outcome = judging.of_verifier(verifier, prediction)  # the timed launches were checked too
     if outcome.reason:
@@ -219,7 +219,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
         return usage
 
     with nvtx_range("meter"):
-        return judging.memory_metrics(launch(), launch())
+        return judging.memory_metrics(first=launch(), warm=launch())
 
 
 def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:

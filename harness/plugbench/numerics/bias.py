@@ -12,7 +12,7 @@ import numpy as np
 from plugbench.core import arrays, blocks
 from plugbench.core.plan import Array
 from plugbench.numerics import precision
-from plugbench.numerics.errors import Leeway
+from plugbench.numerics.errors import AllowedError
 from plugbench.numerics.expectation import Expectation, sample
 from plugbench.numerics.rule import ROUNDINGS, Rule
 
@@ -52,13 +52,13 @@ class _Fit(NamedTuple):
 
 
 def largest(
-    got: Array, expectation: Expectation, number: int, leeway: Leeway, rule: Rule
+    got: Array, expectation: Expectation, number: int, allowance: AllowedError, rule: Rule
 ) -> Bias | None:
-    exact, of_sums = expectation.results[number], leeway.relative / ROUNDINGS
+    exact, of_sums = expectation.results[number], allowance.relative / ROUNDINGS
     is_coarse = rule.coarse_terms > 1 and not rule.ordinary.sums[number].has_one_sign
     rounding = rule.precision.rounding if is_coarse else of_sums
     step = max(rounding, 2**-14)
-    if exact.size < _FEWEST or not (own := _fit(got, exact, None, 1, leeway)):
+    if exact.size < _FEWEST or not (own := _fit(got, exact, None, 1, allowance)):
         return None
     most_rows = max(np.unique(sample(exact)).size / _DISTINCT_A_ROW, 1)  # equal values err alike
     if is_coarse and rule.ordinary.sums[number].is_running:  # and so do those of one scan
@@ -67,7 +67,7 @@ def largest(
     def bias(fit: _Fit, position: int | None, room: float) -> Bias:
         room = max(room, 1)
         of_rows = _OF_A_ROW * of_sums * math.sqrt(room / min(fit.rows, most_rows))
-        allowed = (_CONSTANTS + room) * rounding + of_rows + 2 * leeway.drift * room
+        allowed = (_CONSTANTS + room) * rounding + of_rows + 2 * allowance.drift * room
         return Bias(
             fit.factor, allowed + _STANDARD_ERRORS * fit.standard_error, position, fit.explains
         )
@@ -76,7 +76,7 @@ def largest(
     # Integers move in whole steps, which show no direction.
     for position in expectation.floats if arrays.dtype_of(exact).is_float else ():
         scaled = expectation.scaled(position, step)
-        if scaled and (fit := _fit(got, exact, scaled[number], step, leeway)):
+        if scaled and (fit := _fit(got, exact, scaled[number], step, allowance)):
             fits[position] = fit
     of_result = bias(own, None, max((abs(fit.gain) for fit in fits.values()), default=1))
     of_inputs = [bias(fit, position, abs(fit.mimicry)) for position, fit in fits.items()]
@@ -90,22 +90,22 @@ def largest(
 
 
 def _fit(
-    got: Array, exact: Array, scaled: Array | None, step: float, leeway: Leeway
+    got: Array, exact: Array, scaled: Array | None, step: float, allowance: AllowedError
 ) -> _Fit | None:
     found, wanted = blocks.as_rows(got), blocks.as_rows(exact)
 
     def sums(block: blocks.Block) -> tuple[slice, Array]:
         y = wanted[block].astype(np.float64)
         # From the rounded result, so that an op which rounds as it should has no error at all.
-        rounded = arrays.convert(wanted[block], leeway.dtype).astype(np.float64)
+        rounded = arrays.convert(wanted[block], allowance.dtype).astype(np.float64)
         error = found[block].astype(np.float64) - rounded
         move = (
             y if scaled is None else (blocks.as_rows(scaled)[block].astype(np.float64) - y) / step
         )
-        room = leeway.at(block, np.abs(y)) + precision.half_step(y, leeway.dtype)
+        room = allowance.at(block, np.abs(y)) + precision.half_step(y, allowance.dtype)
         # A jump, as at a threshold, is no direction.
         is_used = np.isfinite(error + move + room) & (
-            np.abs(move) * step < 4 * room * max(1, step / leeway.relative)
+            np.abs(move) * step < 4 * room * max(1, step / allowance.relative)
         )
         e, d, r = (np.where(is_used, one / room, 0) for one in (error, move, y))
         pairs = ((e, d), (d, d), (r, d), (r, r), (e * d, e * d), (e, e))

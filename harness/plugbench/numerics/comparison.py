@@ -10,7 +10,7 @@ import numpy as np
 from plugbench.core import arrays
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.numerics import coarser, floats, integers, wording
+from plugbench.numerics import floats, integers, precision_hints, wording
 from plugbench.numerics.expectation import Expectation, is_float
 from plugbench.numerics.rule import Rule
 
@@ -92,7 +92,9 @@ def _add_floats(
     if errors.judged and (not found.accuracy or share > found.accuracy.share):
         found.accuracy = worst
     is_drowned = errors.drowned > _MOSTLY and errors.judged >= _MANY and share > 0
-    found.unjudged += [number] * (not errors.judged or (is_drowned and verdict.leeway.is_rounded))
+    found.unjudged += [number] * (
+        not errors.judged or (is_drowned and verdict.allowance.is_rounded)
+    )
     found.remarks |= {"specials"} if errors.specials else set()
     found.remarks |= {"overflow"} if errors.overflows else set()
     found.accepted.append(errors.is_right if errors.wrong else verdict.is_right)
@@ -108,7 +110,7 @@ def _add_floats(
         if errors.wrong
         else []
     )
-    cause = coarser.explanation(got, expectation, number, dtype, rule, verdict)
+    cause = precision_hints.explanation(got, expectation, number, dtype, rule, verdict)
     if (
         verdict.bias
         and verdict.is_biased

@@ -25,7 +25,7 @@ class Worst(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Leeway:
+class AllowedError:
     relative: float
     absolute: float
     dtype: DType
@@ -77,11 +77,11 @@ class Errors:
     overflows: int
 
 
-def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
+def measure(got: Array, exact: Array, allowance: AllowedError) -> Errors:
     """An element's error is what remains after the output's own rounding."""
     is_right = np.ones(got.shape, bool)
     found, wanted, right = map(blocks.as_rows, (got, exact, is_right))
-    dtype = leeway.dtype
+    dtype = allowance.dtype
     limit = precision.largest(dtype) if dtype.is_float else math.inf
 
     def is_rounded_right(block: blocks.Block) -> bool:
@@ -95,8 +95,8 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
             return Worst(), np.array([0, 0, found[block].size, 0, 0, 0, 0, 0])
         y, result = wanted[block].astype(np.float64), found[block].astype(np.float64)
         size, error = np.abs(y), np.abs(result - y)
-        allowed = leeway.at(block, size)
-        if leeway.is_rounded:
+        allowed = allowance.at(block, size)
+        if allowance.is_rounded:
             error -= precision.half_step(y, dtype)
             np.maximum(error, 0, out=error)
         shares, counts = (
@@ -106,16 +106,16 @@ def measure(got: Array, exact: Array, leeway: Leeway) -> Errors:
         if not (size.max() <= limit and np.isfinite(error.max())):
             is_lost, is_judged = ~np.isfinite(result), size <= limit
             finite = np.where(np.isfinite(size), size, 0)
-            near = finite.max(axis=1, keepdims=True) > min(leeway.overflow, limit)
-            if leeway.overflowed is not None:
-                near = near | blocks.as_rows(leeway.overflowed)[block]
+            near = finite.max(axis=1, keepdims=True) > min(allowance.overflow, limit)
+            if allowance.overflowed is not None:
+                near = near | blocks.as_rows(allowance.overflowed)[block]
             excused = is_lost & is_judged & (near | (np.isinf(result) & (size + allowed > limit)))
             shares[is_lost] = np.inf
             shares[excused | ~is_judged] = 0
             size = np.where(is_judged, size, 0)
             is_same = (result == y) | (np.isnan(result) & np.isnan(y))
             is_special = ~np.isfinite(y) & ~is_same
-            if leeway.is_strict:
+            if allowance.is_strict:
                 shares[is_special] = np.inf
             masks = (np.isinf(shares), is_judged, is_special, excused)
             counts[1:] = map(np.count_nonzero, masks)

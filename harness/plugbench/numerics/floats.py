@@ -13,7 +13,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
 from plugbench.numerics import bias, errors, precision, second_opinions
 from plugbench.numerics.bias import Bias
-from plugbench.numerics.errors import Errors, Leeway
+from plugbench.numerics.errors import AllowedError, Errors
 from plugbench.numerics.expectation import Expectation, Sum, is_float
 from plugbench.numerics.rule import ROUNDINGS, Rule
 
@@ -31,7 +31,7 @@ _HEADROOM = 16
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FloatVerdict:
     errors: Errors
-    leeway: Leeway
+    allowance: AllowedError
     bias: Bias | None = None
     is_noisy: bool = False
     """No element is wrong alone, but the usual error is too large."""
@@ -57,28 +57,28 @@ def judge(
     """`dtype` is the output's, which `got` may have been widened from."""
     exact = expectation.results[number]
     if rule.stated and (stated := rule.stated[number]):
-        fixed = Leeway(
+        fixed = AllowedError(
             relative=stated[0], absolute=stated[1], dtype=dtype, is_rounded=False, is_strict=True
         )
         return FloatVerdict(
-            errors=errors.measure(got, arrays.convert(exact, dtype), fixed), leeway=fixed
+            errors=errors.measure(got, arrays.convert(exact, dtype), fixed), allowance=fixed
         )
     if dtype == dtypes.INT8 and is_float(exact):
         exact = np.clip(exact, -128, 127)
-    leeway = _unprobed(expectation, number, dtype, rule)
-    found = errors.measure(got, exact, leeway)
+    allowance = _unprobed(expectation, number, dtype, rule)
+    found = errors.measure(got, exact, allowance)
     if not _is_clear(found, rule):
         if wider := rule.for_running_sums:
             return judge(got, expectation, number, dtype, wider)
-        leeway, found = _probed(got, exact, expectation, number, leeway, rule)
+        allowance, found = _probed(got, exact, expectation, number, allowance, rule)
     if (found.wrong or _is_noisy(found, rule)) and (
-        excused := second_opinions.widened(expectation, number, leeway, found, rule)
+        excused := second_opinions.widened(expectation, number, allowance, found, rule)
     ):
-        leeway, found = excused, errors.measure(got, exact, excused)
-    verdict = FloatVerdict(errors=found, leeway=leeway)
+        allowance, found = excused, errors.measure(got, exact, excused)
+    verdict = FloatVerdict(errors=found, allowance=allowance)
     if not rule.seeks_bias or found.not_finite or _is_clear(found, rule):
         return verdict
-    leaning = bias.largest(got, expectation, number, leeway, rule)
+    leaning = bias.largest(got, expectation, number, allowance, rule)
     return replace(verdict, bias=leaning, is_noisy=_is_noisy(found, rule))
 
 
@@ -91,7 +91,7 @@ def _is_noisy(found: Errors, rule: Rule) -> bool:
     return rule.seeks_bias and found.judged >= _ENOUGH_FOR_RMS and found.rms_share > MOST_RMS_SHARE
 
 
-def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -> Leeway:
+def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -> AllowedError:
     own, exact = rule.precision, expectation.results[number]
     amplitude = rule.amplitude(1)
     floor = _FLOOR_ROUNDINGS * amplitude / ROUNDINGS * (rule.floors[number] if rule.floors else 0)
@@ -99,7 +99,7 @@ def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -
         floor += 1  # some kernels cut the fraction off
     usual = rule.ordinary.usual_sizes[number]
     headroom = 1 if rule.role == "ordinary" and rule.ordinary is expectation else _HEADROOM
-    return Leeway(
+    return AllowedError(
         relative=amplitude,
         absolute=floor + precision.underflow(own) + 2 * own.approximation * usual,
         drift=own.approximation + own.truncation,
@@ -110,8 +110,8 @@ def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -
 
 
 def _probed(
-    got: Array, exact: Array, expectation: Expectation, number: int, start: Leeway, rule: Rule
-) -> tuple[Leeway, Errors]:
+    got: Array, exact: Array, expectation: Expectation, number: int, start: AllowedError, rule: Rule
+) -> tuple[AllowedError, Errors]:
     own = rule.ordinary.sums[number] if rule.sums_matter else Sum()
     amplitude = rule.amplitude(rule.ordinary.longest_sum if rule.sums_matter else 1)
     # A result that is not itself the sum may be divided by one of squares or of exponentials.
@@ -122,8 +122,8 @@ def _probed(
     for probes in _PROBES:
         moves = expectation.moves(amplitude, probes)[number]
         is_final = not (moves.count and expectation.evaluate)
-        leeway = replace(start, moves=moves, of_row=ROUNDINGS * amplitude * is_final)
-        found = errors.measure(got, exact, leeway)
+        allowance = replace(start, moves=moves, of_row=ROUNDINGS * amplitude * is_final)
+        found = errors.measure(got, exact, allowance)
         passes = not found.wrong and not (_is_noisy(found, rule) and probes < 4)
         is_hopeless = found.not_finite and found.not_finite == found.wrong
         if is_final or is_hopeless or _is_clear(found, rule) or (passes and probes > 1):
@@ -131,4 +131,4 @@ def _probed(
         if found.wrong and is_settled(probes, found.wrong, wrong_before):
             break
         wrong_before = found.wrong
-    return leeway, found
+    return allowance, found

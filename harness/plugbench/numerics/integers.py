@@ -10,7 +10,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
 from plugbench.numerics import bias, floats, precision
 from plugbench.numerics.bias import Bias
-from plugbench.numerics.errors import Leeway
+from plugbench.numerics.errors import AllowedError
 from plugbench.numerics.expectation import Expectation, is_float
 from plugbench.numerics.rule import Rule
 
@@ -115,8 +115,8 @@ def _probed(
     leaning = None
     is_quantized = dtype.itemsize == 1 and dtype.numpy.kind != "b"
     if is_quantized and rule.seeks_bias and is_right.all() and (~is_same).mean() > _MANY_FLIPS:
-        leeway = Leeway(relative=amplitude, absolute=0, dtype=dtype)
-        leaning = bias.largest(got, expectation, number, leeway, rule)
+        allowance = AllowedError(relative=amplitude, absolute=0, dtype=dtype)
+        leaning = bias.largest(got, expectation, number, allowance, rule)
     return IntegerVerdict(is_right=np.asarray(is_right), judged=judged, bias=leaning)
 
 

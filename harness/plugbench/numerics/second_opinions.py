@@ -8,7 +8,7 @@ import numpy as np
 from plugbench.core import blocks
 from plugbench.core.plan import Array
 from plugbench.numerics import precision
-from plugbench.numerics.errors import Errors, Leeway
+from plugbench.numerics.errors import AllowedError, Errors
 from plugbench.numerics.expectation import Expectation, row_level
 from plugbench.numerics.rule import ROUNDINGS, Rule
 
@@ -20,8 +20,8 @@ _SMOOTH = 1 / 16
 
 
 def widened(
-    expectation: Expectation, number: int, leeway: Leeway, found: Errors, rule: Rule
-) -> Leeway | None:
+    expectation: Expectation, number: int, allowance: AllowedError, found: Errors, rule: Rule
+) -> AllowedError | None:
     """None if there is nothing to add."""
     exact = expectation.results[number].astype(np.float64)
     with np.errstate(all="ignore"):
@@ -35,7 +35,7 @@ def widened(
         extra = np.nan_to_num(sum(parts, np.zeros(exact.shape)), posinf=0)
     rows = blocks.as_rows(np.asarray(extra))
     return replace(
-        leeway, extra=(rows + row_level(rows)).reshape(exact.shape), overflowed=overflowed
+        allowance, extra=(rows + row_level(rows)).reshape(exact.shape), overflowed=overflowed
     )
 
 

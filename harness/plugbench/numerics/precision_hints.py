@@ -40,7 +40,7 @@ def explanation(
 ) -> str:
     """Names the finest arithmetic under which it would pass, if its errors look like that one's."""
     own, errors, exact = rule.precision, verdict.errors, expectation.results[number]
-    if not verdict.leeway.is_rounded or errors.not_finite or rule.ordinary is not expectation:
+    if not verdict.allowance.is_rounded or errors.not_finite or rule.ordinary is not expectation:
         return ""
     with np.errstate(all="ignore"):
         wanted, found = sample(exact), sample(got)
@@ -54,7 +54,7 @@ def explanation(
     is_everywhere = errors.rms_share > floats.MOST_RMS_SHARE and not verdict.is_biased
 
     def passes(trial: Rule, amplitude: float) -> bool:
-        is_plausible = errors.worst.share * verdict.leeway.relative < 4 * amplitude
+        is_plausible = errors.worst.share * verdict.allowance.relative < 4 * amplitude
         is_scattered = scatter > _LEAST_SCATTER * amplitude and dtype != dtypes.FP8
         return (
             is_plausible

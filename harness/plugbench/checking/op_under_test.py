@@ -26,7 +26,7 @@ from plugbench.execute.workers import Worker
 from plugbench.verify.buffers import Draw
 
 
-class Subject:
+class OpUnderTest:
     def __init__(
         self, request: Request, worker: Worker, reference: Callable[..., Any] | None
     ) -> None:

@@ -7,8 +7,8 @@ from plugbench.checking import outputs
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.expectations import Expectations, Expected
+from plugbench.checking.op_under_test import OpUnderTest
 from plugbench.checking.request import Request
-from plugbench.checking.subject import Subject
 from plugbench.core import arrays
 from plugbench.core.plan import Array, Tensor
 from plugbench.numerics import precision
@@ -26,7 +26,7 @@ class StandIn(NamedTuple):
 
 def for_case(
     request: Request,
-    subject: Subject,
+    tested: OpUnderTest,
     expectations: Expectations,
     case: SweepCase,
     bare: CaseArrays,
@@ -36,23 +36,23 @@ def for_case(
     given = bare.values or ()
 
     def planned(of: SweepCase) -> Sequence[Tensor]:
-        first = subject.inputs_of(of)[request.in_place.get(0, 0)]
-        return subject.declared(of) or [outputs.like(0, first)]
+        first = tested.inputs_of(of)[request.in_place.get(0, 0)]
+        return tested.declared(of) or [outputs.like(0, first)]
 
     def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
-        inputs = subject.inputs_of(of)
+        inputs = tested.inputs_of(of)
         values, decoys = (
             tuple(map(arrays.convert, own, (t.dtype for t in inputs)))
             for own in (real, bare.decoys)
         )
         placed = outputs.placed(inputs, planned(of), request.in_place)
         own = CaseArrays(inputs=inputs, outputs=placed, values=values, decoys=decoys)
-        return subject.results(of, own, ["decoy", "real"])
+        return tested.results(of, own, ["decoy", "real"])
 
     tensors, first = planned(case), None
-    if not in_fp32 or subject.convention.returns:
+    if not in_fp32 or tested.convention.returns:
         first, results = run(case, given)
-        tensors = outputs.of_arrays(results) if subject.convention.returns else tensors
+        tensors = outputs.of_arrays(results) if tested.convention.returns else tensors
         if not in_fp32:
             return StandIn(tensors, expectations.expecting(results, given, None), first)
     if (key := (case.values, in_fp32.formats)) not in expectations.stand_ins:
