@@ -108,6 +108,22 @@ def test_a_sum_that_is_kept_in_fp16_is_a_finding_unless_it_is_meant_or_is_a_scan
     assert check(lambda x: np.cumsum(x, -1), "x:fp16:8x1024", lambda x: np.cumsum(x, -1)).ok
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_a_scale_that_comes_from_the_largest_value_may_be_rounded_either_way(dtype):
+    def quantizing(rounded):
+        def op(x):
+            scale = (np.maximum(abs(x).max(-1, keepdims=True), 1e-4) / 127).astype(x.dtype)
+            return rounded(x / scale).clip(-127, 127).astype(np.int8), scale
+
+        return op
+
+    right, x = quantizing(np.rint), f"x:{dtype}:16x2048"
+    assert check(right, x, right).ok
+    assert check(lambda x: right(x.astype(f32)), x, right).ok
+    (finding,) = check(quantizing(np.trunc), x, right).findings
+    assert (finding.tensor, "--canonical" in finding.message) == ("output0", False)
+
+
 def test_each_case_reports_its_worst_error_against_what_was_allowed():
     def share(factor):
         report = check(lambda x: x * f32(factor), "x:fp32:4x64", lambda x: x)

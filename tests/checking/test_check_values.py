@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import plugbench
-from arithmetic import check, f32, in_fp32, layer_norm, notes, rms_norm, softmax
+from arithmetic import QUICK, check, f32, in_fp32, layer_norm, notes, rms_norm, softmax
 from commands import plugbench as run
 from plugbench.checking import arguments
 
@@ -56,6 +56,51 @@ def test_a_fault_that_ordinary_values_hide_is_found_and_named(op, reference, dty
     assert f"--values {report.findings[0].values}" in report.findings[0].message
     assert (case.checks["values"], case.checks["other-values"]) == ("passed", "failed")
     assert report.suspects == {}
+
+
+def as_one_row(function):
+    return lambda x: function(x.reshape(1, -1))
+
+
+def by_columns(function):
+    return lambda x: function(x.T)
+
+
+@pytest.mark.parametrize("over", [as_one_row, by_columns])
+@pytest.mark.parametrize(
+    ("op", "reference", "dtype", "kinds"),
+    [
+        (lambda x: rms_norm(x, 0), rms_norm, "bf16", "tiny zeros"),
+        (one_pass, layer_norm, "fp32", "large-mean"),
+        (lambda x: unit_peak(x, 0), unit_peak, "fp16", "zeros"),
+        (maximum_from_zero, lambda x: x.max(-1), "fp32", "negative"),
+    ],
+)
+def test_other_rows_do_not_hide_a_kind_in_a_large_tensor(op, reference, dtype, kinds, over):
+    x = f"x:{dtype}:192x192"
+    assert check(in_fp32(over(reference)), x, over(reference)).ok
+    assert check(in_fp32(over(op)), x, over(reference)).findings[0].values in kinds.split()
+
+
+def test_rows_that_are_kept_apart_share_their_draws():
+    def launches(op):
+        seen = []
+        assert check(
+            lambda x: seen.append(1) or op(x), "x:fp32:192x192", op, skip=[*QUICK, "fences"]
+        ).ok
+        return len(seen)
+
+    assert launches(by_columns(rms_norm)) == launches(rms_norm) + 4
+
+
+def test_weights_and_scales_get_tiny_values_too():
+    def normalized(epsilon):
+        return lambda x, variance: x / np.sqrt(variance + epsilon)
+
+    inputs = "x:fp16:8x64 variance:fp16:64"
+    assert check(in_fp32(normalized(1e-5)), inputs, normalized(1e-5)).ok
+    report = check(in_fp32(normalized(0)), inputs, normalized(1e-5))
+    assert report.findings[0].values == "tiny-weights"
 
 
 def test_a_second_input_gets_large_values_but_not_together_with_the_first():

@@ -65,7 +65,7 @@ class Draws:
 
     @functools.cached_property
     def main_floats(self) -> list[int]:
-        """Those that stand for activations. Weights and scales keep ordinary values."""
+        """Those that stand for activations. The others are taken for weights and scales."""
         shapes = self.point.shapes
         first = max(
             self.free_floats, key=lambda n: (len(shapes[n]), math.prod(shapes[n]) > 1), default=None
@@ -107,9 +107,13 @@ class Draws:
 
     def _takers(self, kind: ValueKind) -> list[int]:
         main = self.main_floats
-        return {"first": main[:1], "rest": main[1:], "alike": main, "all": self.free_floats}[
-            kind.goes_to
-        ]
+        return {
+            "first": main[:1],
+            "rest": main[1:],
+            "alike": main,
+            "weights": [n for n in self.free_floats if n not in main],
+            "all": self.free_floats,
+        }[kind.goes_to]
 
     def applies(self, kind: ValueKind) -> bool:
         if kind.rows:

@@ -13,7 +13,7 @@ from plugbench.core.finding import Fault, Finding, Note, NoteKind
 from plugbench.core.job import Job
 from plugbench.execute import executor, pipeline
 from plugbench.execute.workers import Worker
-from plugbench.numerics import values
+from plugbench.numerics import coupling, values
 from plugbench.numerics.expectation import is_float
 from plugbench.numerics.values import Mix, ValueKind
 
@@ -60,7 +60,7 @@ class OtherValues:
         for single, own in self._failures([(kind,) for kind in mix]):
             if failure := self._of_kind(single, own):
                 return failure
-        is_small = found[0].kind == "wrong-values" and {values.TINY, values.ZEROS} & set(mix)
+        is_small = found[0].kind == "wrong-values" and values.SMALL & set(mix)
         if not (found[0].is_refusal or is_small):
             return mix, found
         self.judge.comparisons.pop(values.name_of(mix), None)
@@ -92,12 +92,16 @@ class OtherValues:
             for kind in values.SWEPT
             if draws.applies(kind) and self._is_of_use(kind, with_notes)
         ]
+        shared = [kind for kind in kinds if kind.rows and kind.goes_to not in ("rest", "weights")]
         room = 1
         if draws.main_floats and draws.point.elements > _SMALL_ELEMENTS:
-            room = values.count_rows(draws.point.shapes[draws.main_floats[0]])
+            first = draws.main_floats[0]
+            room = values.count_rows(draws.point.shapes[first])
+            if not coupling.keeps_rows_apart(self.judge.tolerance.ordinary, first, len(shared)):
+                shared = [kind for kind in shared if not kind.is_easily_hidden]
         for role in ("ordinary", "extreme", "note"):
             alike = [kind for kind in kinds if tolerance.role_of(kind, own) == role]
-            floats = [kind for kind in alike if kind.rows and kind.goes_to != "rest"]
+            floats = [kind for kind in alike if kind in shared]
             yield from (tuple(floats[n : n + room]) for n in range(0, len(floats), room))
             yield from ((kind,) for kind in alike if kind not in floats)
 

@@ -101,7 +101,7 @@ class Tolerance:
             rule,
             role="note" if "note" in roles else "extreme" if "extreme" in roles else "ordinary",
             seeks_bias=mix == (values.OUTLIERS,) and not shares,
-            has_small_values=values.TINY in mix or values.ZEROS in mix,
+            has_small_values=not values.SMALL.isdisjoint(mix),
             is_one_kind=len(mix) == 1,
             has_wide_integers=values.INTEGERS in mix,
         )

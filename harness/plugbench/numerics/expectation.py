@@ -161,10 +161,19 @@ class Expectation:
         step = -amplitude if number % 2 else amplitude
         # Roundings at a threshold may all go one way, and add up in a count.
         is_alike = number // 2 == 1 and not all(map(is_float, self.results))
-        return self._with({n: self._shaken(n, step, generator, is_alike) for n in self.floats})
+        # Among many values, the largest would always grow, and so would a scale taken from it.
+        keeps_peak = number // 2 % 2 == 1
+        return self._with(
+            {n: self._shaken(n, step, generator, is_alike, keeps_peak) for n in self.floats}
+        )
 
     def _shaken(
-        self, position: int, step: float, generator: np.random.Generator, is_alike: bool
+        self,
+        position: int,
+        step: float,
+        generator: np.random.Generator,
+        is_alike: bool,
+        keeps_peak: bool,
     ) -> Array:
         array = self.inputs[position]
         source, shaken = blocks.as_rows(array), np.empty(array.shape)
@@ -181,6 +190,9 @@ class Expectation:
             shares = draw / 2 + np.copysign(np.float32(0.75), draw)
             shares = abs(shares) if is_alike else shares
             np.multiply(x, shares.astype(np.float64) * step + of_row[block[0]], out=target[block])
+            if keeps_peak:
+                least, peak = (pick(abs(x), axis=1, keepdims=True) for pick in (np.min, np.max))
+                np.clip(target[block], -peak, peak, out=target[block], where=least < peak)
             if self.is_swept:
                 target[block] += (
                     shares * ((x == 0) * _NEXT_TO_ZERO + beside) * math.copysign(1, step)
@@ -210,6 +222,10 @@ class Expectation:
         shapes = [result.shape for result in self.results]
         return found if found and [one.shape for one in found] == shapes else None
 
+    def with_inputs(self, changed: dict[int, Array]) -> list[Array] | None:
+        """The results with these in place of some inputs, if they keep their shapes."""
+        return self._alike(self._with(changed))
+
     def scaled(self, position: int, step: float) -> list[Array] | None:
         """The results when one whole input is a little larger."""
         low, high = self._bounds_of(position) or (-np.inf, np.inf)
@@ -218,12 +234,12 @@ class Expectation:
             self.inputs[position],
             np.float64,
         )
-        return self._alike(self._with({position: larger}))
+        return self.with_inputs({position: larger})
 
     def with_integers(self, change: Callable[[Array], Array]) -> list[Array] | None:
         own = enumerate(self.inputs)
         changed = {n: change(x) for n, x in own if x.dtype.kind in "iu"}
-        return self._alike(self._with(changed)) if changed else None
+        return self.with_inputs(changed) if changed else None
 
     @functools.cached_property
     def longest_possible_sum(self) -> float:
@@ -255,7 +271,7 @@ class Expectation:
         others, own = sample(changed), float(changed[middle])
         others = others[np.isfinite(others) & (others > _MASK) & (others != own)]
         changed[middle] = others[np.argmax(abs(others - own))] if others.size else own / 2
-        reached = self._alike(self._with({position: changed})) or ()
+        reached = self.with_inputs({position: changed}) or ()
         # Indices may send everything to a few of the results.
         has_indices = reached and len(self.floats) < len(self.inputs)
         touched = self.scaled(position, 2**-8) if has_indices else None

@@ -11,7 +11,7 @@ import numpy as np
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.numerics import bias, errors, precision, second_opinions
+from plugbench.numerics import bias, errors, positions, precision, second_opinions
 from plugbench.numerics.bias import Bias
 from plugbench.numerics.errors import AllowedError, Errors
 from plugbench.numerics.expectation import Expectation, Sum, is_float
@@ -75,6 +75,10 @@ def judge(
         excused := second_opinions.widened(expectation, number, allowance, found, rule)
     ):
         allowance, found = excused, errors.measure(got, exact, excused)
+    is_off = found.wrong or (_is_noisy(found, rule) and rule.precision == precision.FP32)
+    if is_off and not found.not_finite and rule.precision != precision.FP64:
+        by_positions = positions.excused(got, exact, rule.ordinary, number, allowance, found)
+        allowance, found = by_positions or (allowance, found)
     verdict = FloatVerdict(errors=found, allowance=allowance)
     if not rule.seeks_bias or found.not_finite or _is_clear(found, rule):
         return verdict

@@ -18,6 +18,8 @@ _PROBES = (2, 4, 8, 16, 32, 64)
 _NEAR_ROUNDINGS = 2
 _MANY_FLIPS = 0.05
 _NEXT_TO_ZERO = 64
+_OWN_STEPS = 2
+"""A quantized value may be this far off, if the reference gives the same in the op's own types."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -114,6 +116,11 @@ def _probed(
         wrong_before = wrong
     leaning = None
     is_quantized = dtype.itemsize == 1 and dtype.numpy.kind != "b"
+    if is_quantized and not is_right.all() and (own := expectation.natively):
+        # No probe moves a peak that is divided by its own scale, but that scale's rounding does.
+        is_right = is_right | (
+            (got == own[number]) & (abs(got.astype(np.int16) - exact) <= _OWN_STEPS)
+        )
     if is_quantized and rule.seeks_bias and is_right.all() and (~is_same).mean() > _MANY_FLIPS:
         allowance = AllowedError(relative=amplitude, absolute=0, dtype=dtype)
         leaning = bias.largest(got, expectation, number, allowance, rule)

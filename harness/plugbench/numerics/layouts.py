@@ -27,7 +27,7 @@ def advice(got: Sequence[Array], exact: Sequence[Array], wrong: Sequence[int]) -
         return (
             f"It has the right values in another order. If any order will do, {_OPTION} sorts them."
         )
-    if all(not is_float(ours) for ours, _ in pairs) and len(pairs) < len(got):
+    if all(not is_float(ours) and ours.itemsize > 1 for ours, _ in pairs) and len(pairs) < len(got):
         return f"If these are indices of tied values, {_OPTION} looks the values up."
     return ""
 

@@ -16,7 +16,7 @@ _SHORT_SUM = 16
 _MOST_INNER_ERROR = 2**-8
 _ISOLATED = 0.1
 _INTEGER_STEPS = (1, -1, 0.6, -0.7)
-_SMOOTH = 1 / 16
+_SMOOTH = 1 / 4
 
 
 def widened(
@@ -63,15 +63,14 @@ def _of_integers(
     expectation: Expectation, number: int, exact: Array, rule: Rule
 ) -> Iterator[Array]:
     """An integer is rounded as it becomes fp32, and so is what is computed from it."""
+    usual = expectation.usual_sizes[number]
+    most = _SMOOTH * np.fmax.reduce(blocks.as_rows(abs(exact)), 1, keepdims=True, initial=usual)
     for step in _INTEGER_STEPS:
         factor = 1 + step * ROUNDINGS * precision.FP32.rounding
         if not (moved := expectation.with_integers(lambda x, factor=factor: x * factor)):  # type: ignore[misc]
             return
         error = abs(moved[number] - exact)
-        if (
-            not rule.has_wide_integers
-            and np.nanmax(error) > _SMOOTH * expectation.usual_sizes[number]
-        ):
+        if not rule.has_wide_integers and (blocks.as_rows(error) > most).any():
             continue  # it takes a remainder, or tests for equality
         yield error * (4 if rule.has_wide_integers else 1)
 

@@ -31,9 +31,11 @@ class ValueKind:
     """None for a kind of integers."""
     role: Literal["ordinary", "extreme", "note"] = "extreme"
     """Extreme values are after gross faults, and get more room. The last only give notes."""
-    goes_to: Literal["first", "rest", "alike", "all"] = "first"
-    """Which float inputs: the first activation, the rest of its shape, all of its shape, or all.
-    Two that are large at once would multiply to what no model has."""
+    goes_to: Literal["first", "rest", "alike", "weights", "all"] = "first"
+    """Which float inputs: the first activation, the rest of its shape, all of its shape, those of
+    other shapes, or all. Two that are large at once would multiply to what no model has."""
+    is_easily_hidden: bool = False
+    """Whether it shows nothing in a sum or a maximum that also takes in other kinds."""
 
 
 def _in_turn(row: Array, *values: float) -> Array:
@@ -59,10 +61,6 @@ def _large_mean(x: Array, _row: Array, dtype: DType) -> Array:
     return mean + x * max(1, 16 * mean * precision.implied_by([dtype]).rounding)
 
 
-def _negative(x: Array, row: Array, _dtype: DType) -> Array:
-    return np.asarray(x * _in_turn(row, 50, 0.45) - _in_turn(row, 200, 0.55))
-
-
 def _spikes(x: Array, _row: Array, _dtype: DType) -> Array:
     """However coarse a sum is, it shows a first or a last term that is left out."""
     rows = x / 16
@@ -77,10 +75,15 @@ def _infinities(x: Array, row: Array, _dtype: DType) -> Array:
 UNIFORM = ValueKind("uniform", "ordinary values", lambda x, *_: x, "ordinary")
 POSITIVE = ValueKind("positive", "values from 0.1 to 1", lambda x, *_: 0.55 + 0.45 * x, "ordinary")
 OUTLIERS = ValueKind("outliers", "values with outliers", _outliers, "ordinary", "all")
-LARGE_MEAN = ValueKind("large-mean", "values with a large mean", _large_mean)
-TINY = ValueKind("tiny", "tiny values", _tiny, goes_to="alike")
+LARGE_MEAN = ValueKind("large-mean", "values with a large mean", _large_mean, is_easily_hidden=True)
+TINY = ValueKind("tiny", "tiny values", _tiny, goes_to="alike", is_easily_hidden=True)
+TINY_WEIGHTS = ValueKind("tiny-weights", "tiny weights and scales", _tiny, goes_to="weights")
 ZEROS = ValueKind(
-    "zeros", "rows that are all zero", lambda x, *_: np.zeros_like(x), goes_to="alike"
+    "zeros",
+    "rows that are all zero",
+    lambda x, *_: np.zeros_like(x),
+    goes_to="alike",
+    is_easily_hidden=True,
 )
 TIES = ValueKind("ties", "exact ties", lambda x, *_: np.rint(3 * x) / 2, "note")
 INTEGERS = ValueKind("integers", "integers over their type's whole range")
@@ -97,9 +100,12 @@ SWEPT = (
     ValueKind(
         "equal", "rows that are all equal", lambda x, row, _: 0 * x + _in_turn(row, 3, -0.75, 24, 1)
     ),
-    ValueKind("negative", "rows that are all negative", _negative),
+    ValueKind(
+        "negative", "rows that are all negative", lambda x, *_: 50 * x - 200, is_easily_hidden=True
+    ),
     ValueKind("spikes", "rows whose ends are far larger than the rest", _spikes),
     ValueKind("others", "large values in its other inputs", lambda x, *_: 400 * x, goes_to="rest"),
+    TINY_WEIGHTS,
     INTEGERS,
     ValueKind("infinities", "infinities", _infinities, "note"),
     ValueKind(
@@ -108,6 +114,7 @@ SWEPT = (
     TIES,
     MINUS_ONE,
 )
+SMALL = frozenset({TINY, TINY_WEIGHTS, ZEROS})
 _BY_NAME = {kind.name: kind for kind in (UNIFORM, POSITIVE, *SWEPT)}
 NAMES = " ".join(_BY_NAME)
 
@@ -140,10 +147,10 @@ def words_for(mix: Mix) -> str:
 
 def count_rows(shape: tuple[int, ...]) -> int:
     """That can each have a kind of their own. A long vector is cut into pieces for that."""
-    return -(-math.prod(shape) // _width(shape))
+    return -(-math.prod(shape) // row_width(shape))
 
 
-def _width(shape: tuple[int, ...]) -> int:
+def row_width(shape: tuple[int, ...]) -> int:
     if len(shape) < 2:
         return _SEGMENT
     return max(next((size for size in reversed(shape) if size > 1), 1), 1)
@@ -162,7 +169,7 @@ def random_pool(
 def draw(
     kinds: Sequence[ValueKind], shape: tuple[int, ...], dtype: DType, generator: np.random.Generator
 ) -> Array:
-    rows, width = count_rows(shape), _width(shape)
+    rows, width = count_rows(shape), row_width(shape)
     result = np.empty((rows, width), dtype.numpy)
     uniform = random_pool(generator, result.size)
     cuts = [rows * n // len(kinds) for n in range(len(kinds) + 1)]

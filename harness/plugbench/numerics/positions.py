@@ -1,0 +1,108 @@
+"""The error of an angle or a coordinate that an op computes from an element's position, in fp32.
+
+A position is no input, so no probe moves it. Its rounding grows along the axis, and moves a result
+by that share of the step between neighbours.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plugbench.core import blocks
+from plugbench.core.plan import Array
+from plugbench.numerics import errors, precision
+from plugbench.numerics.errors import AllowedError, Errors
+from plugbench.numerics.expectation import Expectation
+
+_SHORTEST = 32
+_ROUNDING = 2 * precision.FP32.rounding
+_MOST_SHIFT = 1 / 16
+"""Of one step. A position that is further off is too coarse to be of use."""
+_MOST_JUMP = 8
+_CHANGE = 1e-4
+_BORDERS = 1 / 8
+"""Padding alone may make this share of the results depend on where they are."""
+
+
+@np.errstate(all="ignore")
+def excused(
+    got: Array,
+    exact: Array,
+    ordinary: Expectation,
+    number: int,
+    allowance: AllowedError,
+    found: Errors,
+) -> tuple[AllowedError, Errors] | None:
+    """None unless the reference does use positions, and their rounding explains every error."""
+    at = tuple(map(int, np.unravel_index(found.worst.position, exact.shape)))
+    # The experiment costs a run of the reference, so a gross error is turned away first.
+    axes = [axis for axis, length in enumerate(exact.shape) if length >= _SHORTEST]
+    shifts = {axis: _shifts(exact.shape[axis], ordinary) for axis in axes}
+    largest = max(np.fmax.reduce(exact, None), -np.fmin.reduce(exact, None))
+    most = 2 * float(largest) * sum(shifts[axis][at[axis]] for axis in axes)
+    if found.worst.error > found.worst.allowed + most:
+        return None
+    moves = {
+        axis: _moves(exact, axis, shifts[axis])
+        for axis in axes
+        if _uses_positions(ordinary, number, exact.shape[axis])
+    }
+    if not moves:
+        return None
+    # These errors set in gradually, and those of a wrong tail do not.
+    main = max(moves, key=lambda axis: moves[axis][at])
+    earlier = _share_of_earlier(got, exact, main, shifts[main], at[main])
+    if not found.worst.error <= _MOST_JUMP * earlier * moves[main][at]:
+        return None
+    before = 0 if allowance.extra is None else allowance.extra
+    wider = replace(allowance, extra=np.asarray(sum(moves.values(), before)))
+    left = errors.measure(got, exact, wider)
+    return None if left.wrong else (wider, left)
+
+
+def _shifts(length: int, ordinary: Expectation) -> Array:
+    """How far each position may be off. An axis that no input has may have been made shorter."""
+    lengths = [size for array in ordinary.inputs for size in array.shape]
+    last = length if length in lengths else max([length, *lengths])
+    return np.asarray(np.minimum(_ROUNDING * np.linspace(0, last, length), _MOST_SHIFT))
+
+
+def _moves(exact: Array, axis: int, shifts: Array) -> Array:
+    """Each goes by the largest step in its row, since its own may be small by chance."""
+    moves = np.zeros(exact.shape)
+    along = np.moveaxis(moves, axis, -1)
+    steps = np.abs(np.diff(np.moveaxis(exact.astype(np.float64, copy=False), axis, -1)))
+    steps[~np.isfinite(steps)] = 0
+    along[..., 1:] = steps
+    np.maximum(along[..., :-1], steps, out=along[..., :-1])
+    rows = blocks.as_rows(moves)
+    rows[...] = rows.max(axis=1, keepdims=True)
+    along *= shifts
+    return moves
+
+
+def _share_of_earlier(got: Array, exact: Array, axis: int, shifts: Array, last: int) -> float:
+    """The largest error for its move, from a quarter to half of the way to a position."""
+    span = slice(last // 4, last // 2 + 1)
+    where = (*[slice(None)] * axis, span)
+    error = np.abs(got[where].astype(np.float64) - exact[where])
+    shares = error / _moves(exact[where], axis, shifts[span])
+    shares = shares[np.isfinite(shares)]
+    return float(shares.max()) if shares.size else np.inf  # where nothing moves, nothing shows
+
+
+def _uses_positions(ordinary: Expectation, number: int, length: int) -> bool:
+    """Whether moving the inputs along the axes of that length does more than move the results."""
+
+    def rolled(array: Array) -> Array:
+        axes = [axis for axis, size in enumerate(array.shape) if size == length]
+        return np.roll(array, [1] * len(axes), axes) if axes else array
+
+    changed = {n: rolled(x) for n, x in enumerate(ordinary.inputs) if length in x.shape}
+    if not changed:
+        return True
+    if not (found := ordinary.with_inputs(changed)):
+        return False
+    moved = rolled(ordinary.results[number]).astype(np.float64)
+    differs = np.abs(found[number] - moved) > _CHANGE * np.abs(moved)
+    return bool(np.count_nonzero(differs) > _BORDERS * np.count_nonzero(moved))
