@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from arithmetic import check, f32, filling, in_fp32, rms_norm, softmax
+from arithmetic import QUICK, check, f32, filling, in_fp32, rms_norm, softmax
 from doubling import kinds
 
+bf16 = ml_dtypes.bfloat16
 PRODUCT = "a:fp32:24x200 b:fp32:200x24"
 
 
@@ -122,6 +123,59 @@ def test_a_scale_that_comes_from_the_largest_value_may_be_rounded_either_way(dty
     assert check(lambda x: right(x.astype(f32)), x, right).ok
     (finding,) = check(quantizing(np.trunc), x, right).findings
     assert (finding.tensor, "--canonical" in finding.message) == ("output0", False)
+
+
+@pytest.mark.parametrize(
+    ("x", "function", "reference"),
+    [
+        ("x:fp32:8x256", np.copy, lambda x: x.astype(bf16)),
+        ("x:bf16:8x256", rms_norm, rms_norm),
+    ],
+)
+def test_cutting_a_result_off_is_not_rounding_it(x, function, reference):
+    def cutting(x):
+        return of_bits(function(x.astype(f32))).astype(bf16)
+
+    assert check(lambda x: function(x.astype(f32)).astype(bf16), x, reference).ok
+    assert "cuts its results off toward zero" in check(cutting, x, reference).findings[0].message
+
+
+@pytest.mark.parametrize("roundings", [0.5, 0.6, 0.7, 0.8, 1])
+def test_a_constant_that_is_rounded_down_is_not_taken_for_cutting(roundings):
+    op = in_fp32(lambda x: x * f32(0.7 * (1 - roundings * 2**-8)))
+    assert check(op, "x:bf16:8x256", lambda x: x * 0.7, skip=[*QUICK, "other-values"]).ok
+
+
+def test_a_weighted_sum_of_pixels_may_go_either_way_at_a_half():
+    def gray(x, dtype=float, half=0.5):
+        return (x @ np.array([0.299, 0.587, 0.114], dtype) + half).astype(np.uint8)
+
+    x = "x:uint8:128x256x3"
+    assert check(lambda x: gray(x, f32), x, gray).ok
+    assert not check(lambda x: gray(x, f32, 0.49), x, gray).ok
+
+
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        (lambda x: x >= 50, lambda x: x > 50),
+        (lambda x: (np.maximum(x, 1) - 1) // 3, lambda x: x // 3),
+    ],
+)
+def test_arithmetic_on_integers_stays_exact(op, reference):
+    def as_bytes(function):
+        return lambda x: function(x).astype(np.uint8)
+
+    assert not check(as_bytes(op), "x:uint8:64x64:0..255", as_bytes(reference)).ok
+
+
+def test_an_index_may_flip_where_two_distances_round_to_a_tie():
+    def nearest(a, b):
+        return ((a[:, None] - b) ** 2).sum(-1).argmin(-1).astype(np.int32)
+
+    inputs = "a:fp32:256x3:-40000..40000 b:fp32:128x3:-1..1"
+    assert check(nearest, inputs, nearest).ok
+    assert not check(lambda a, b: nearest(a, b[::-1]), inputs, nearest).ok
 
 
 def test_each_case_reports_its_worst_error_against_what_was_allowed():

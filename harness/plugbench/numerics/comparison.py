@@ -111,7 +111,11 @@ def _add_floats(
         else []
     )
     cause = precision_hints.explanation(got, expectation, number, dtype, rule, verdict)
-    if (
+    if verdict.is_truncated:
+        said.append(
+            f"It cuts its results off toward zero, and does not round them to {dtype.name}."
+        )
+    elif (
         verdict.bias
         and verdict.is_biased
         and not cause

@@ -11,7 +11,7 @@ import numpy as np
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.numerics import bias, errors, positions, precision, second_opinions
+from plugbench.numerics import bias, errors, positions, precision, second_opinions, truncation
 from plugbench.numerics.bias import Bias
 from plugbench.numerics.errors import AllowedError, Errors
 from plugbench.numerics.expectation import Expectation, Sum, is_float
@@ -35,6 +35,7 @@ class FloatVerdict:
     bias: Bias | None = None
     is_noisy: bool = False
     """No element is wrong alone, but the usual error is too large."""
+    is_truncated: bool = False
 
     @property
     def is_biased(self) -> bool:
@@ -42,7 +43,7 @@ class FloatVerdict:
 
     @property
     def is_right(self) -> bool:
-        return not (self.errors.wrong or self.is_noisy or self.is_biased)
+        return not (self.errors.wrong or self.is_noisy or self.is_biased or self.is_truncated)
 
 
 def is_settled(probes: int, wrong: int, wrong_before: int, patience: int = 16) -> bool:
@@ -80,6 +81,8 @@ def judge(
         by_positions = positions.excused(got, exact, rule.ordinary, number, allowance, found)
         allowance, found = by_positions or (allowance, found)
     verdict = FloatVerdict(errors=found, allowance=allowance)
+    if rule.seeks_bias and truncation.is_truncated(got, expectation, number, dtype):
+        return replace(verdict, is_truncated=True)
     if not rule.seeks_bias or found.not_finite or _is_clear(found, rule):
         return verdict
     leaning = bias.largest(got, expectation, number, allowance, rule)

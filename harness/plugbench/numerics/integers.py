@@ -8,7 +8,7 @@ import numpy as np
 from plugbench.core import blocks
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.numerics import bias, floats, precision
+from plugbench.numerics import bias, flips, floats, precision
 from plugbench.numerics.bias import Bias
 from plugbench.numerics.errors import AllowedError
 from plugbench.numerics.expectation import Expectation, is_float
@@ -18,8 +18,6 @@ _PROBES = (2, 4, 8, 16, 32, 64)
 _NEAR_ROUNDINGS = 2
 _MANY_FLIPS = 0.05
 _NEXT_TO_ZERO = 64
-_OWN_STEPS = 2
-"""A quantized value may be this far off, if the reference gives the same in the op's own types."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -116,11 +114,11 @@ def _probed(
         wrong_before = wrong
     leaning = None
     is_quantized = dtype.itemsize == 1 and dtype.numpy.kind != "b"
-    if is_quantized and not is_right.all() and (own := expectation.natively):
-        # No probe moves a peak that is divided by its own scale, but that scale's rounding does.
-        is_right = is_right | (
-            (got == own[number]) & (abs(got.astype(np.int16) - exact) <= _OWN_STEPS)
-        )
+    if is_quantized and not is_right.all():
+        is_right = is_right | flips.by_own_scale(got, expectation, number)
+        is_right = is_right | flips.by_integer_inputs(got, expectation, number)
+    if not is_right.all():
+        is_right = is_right | flips.by_own_types(got, expectation, number, ~is_right, amplitude)
     if is_quantized and rule.seeks_bias and is_right.all() and (~is_same).mean() > _MANY_FLIPS:
         allowance = AllowedError(relative=amplitude, absolute=0, dtype=dtype)
         leaning = bias.largest(got, expectation, number, allowance, rule)

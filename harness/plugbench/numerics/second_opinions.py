@@ -67,7 +67,7 @@ def _of_integers(
     most = _SMOOTH * np.fmax.reduce(blocks.as_rows(abs(exact)), 1, keepdims=True, initial=usual)
     for step in _INTEGER_STEPS:
         factor = 1 + step * ROUNDINGS * precision.FP32.rounding
-        if not (moved := expectation.with_integers(lambda x, factor=factor: x * factor)):  # type: ignore[misc]
+        if not (moved := expectation.with_scaled_integers(factor)):
             return
         error = abs(moved[number] - exact)
         if not rule.has_wide_integers and (blocks.as_rows(error) > most).any():

@@ -61,10 +61,11 @@ def _large_mean(x: Array, _row: Array, dtype: DType) -> Array:
     return mean + x * max(1, 16 * mean * precision.implied_by([dtype]).rounding)
 
 
-def _spikes(x: Array, _row: Array, _dtype: DType) -> Array:
-    """However coarse a sum is, it shows a first or a last term that is left out."""
+def _spikes(x: Array, row: Array, _dtype: DType) -> Array:
+    """However coarse a sum or a maximum is, it shows a first or a last term that is left out."""
     rows = x / 16
-    rows[:, [0, -1]] = np.copysign(8 + 8 * abs(x[:, [0, -1]]), x[:, [0, -1]])
+    rows[:, :1] = x[:, :1] + _in_turn(row, -9, 15, 9, -12)
+    rows[:, -1:] = x[:, -1:] + _in_turn(row, 15, -9, 12, -15)
     return rows
 
 
