@@ -190,6 +190,11 @@ def test_each_case_reports_its_worst_error_against_what_was_allowed():
     assert json.dumps(report.to_json(), allow_nan=False)
 
 
+def test_floats_can_be_held_against_a_reference_of_booleans():
+    assert check(lambda x: (x > 0).astype(f32), "x:fp32:4x64", lambda x: x > 0).ok
+    assert not check(lambda x: (x > 0.1).astype(f32), "x:fp32:4x64", lambda x: x > 0).ok
+
+
 def test_identity_is_exact():
     x = np.array([1, np.nan, np.inf], f32)
     assert check(np.copy, (x,), "identity").ok

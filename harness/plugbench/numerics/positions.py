@@ -38,8 +38,8 @@ def excused(
     # The experiment costs a run of the reference, so a gross error is turned away first.
     axes = [axis for axis, length in enumerate(exact.shape) if length >= _SHORTEST]
     shifts = {axis: _shifts(exact.shape[axis], ordinary) for axis in axes}
-    largest = max(np.fmax.reduce(exact, None), -np.fmin.reduce(exact, None))
-    most = 2 * float(largest) * sum(shifts[axis][at[axis]] for axis in axes)
+    largest = float(np.fmax.reduce(np.abs(exact), None))
+    most = 2 * largest * sum(shifts[axis][at[axis]] for axis in axes)
     if found.worst.error > found.worst.allowed + most:
         return None
     moves = {
