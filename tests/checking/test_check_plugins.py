@@ -235,13 +235,15 @@ def test_declared_dimensions_must_be_the_references(foreign):
     assert (finding.cause, "gives the shape [6, 4]" in finding.message) == ("dimensions", True)
 
 
-def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(headers, built):
+@pytest.mark.parametrize(("x", "factor"), [("x:fp16:2x4x3x5", 1), ("x:fp16:2x4x65x65", 1 + 3e-7)])
+def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(headers, built, x, factor):
+    """A large tensor and an inexact result each call for more runs of it."""
     folder, device = built
     plugin = plugbench.Plugin(folder / "libplugins.so", "PaddedLayout", version=2)
 
     def runs(**options):
         calls = []
-        examples, reference = [("x:fp16:2x4x3x5",)], lambda x: calls.append(1) or x
+        examples, reference = [(x,)], lambda x: calls.append(1) or x * factor
         report = plugbench.check(plugin, examples, reference, device, skip=QUICK, **options)
         return len(calls), len(report.cases), report.ok
 

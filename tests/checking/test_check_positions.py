@@ -68,3 +68,26 @@ def test_a_small_error_far_along_an_axis_is_not_put_down_to_positions(reference,
 
     assert check(in_fp32(reference), x, reference).ok
     assert not check(in_fp32(op), x, reference).ok
+
+
+def pooled(x):
+    return x.reshape(-1, 2).mean(-1)
+
+
+@pytest.mark.parametrize(
+    ("reference", "x", "start"),
+    [
+        (pooled, "x:fp32:400000", 4096),
+        (pooled, "x:fp32:400000", 30_000),
+        (lambda x: np.tanh(x).ravel(), "x:fp32:400x500", 5000),
+        (lambda x: x + np.arange(len(x)) % 3, "x:fp32:200000", 10_000),
+    ],
+)
+def test_a_long_tail_that_is_rounded_to_fp16_is_not_put_down_to_positions(reference, x, start):
+    def op(x):
+        y = reference(x)
+        y[start:] = y[start:].astype(np.float16)
+        return y
+
+    assert check(in_fp32(reference), x, reference).ok
+    assert not check(in_fp32(op), x, reference).ok

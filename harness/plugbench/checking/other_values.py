@@ -97,7 +97,9 @@ class OtherValues:
         if draws.main_floats and draws.point.elements > _SMALL_ELEMENTS:
             first = draws.main_floats[0]
             room = values.count_rows(draws.point.shapes[first])
-            if not coupling.keeps_rows_apart(self.judge.tolerance.ordinary, first, len(shared)):
+            if not self.judge.tolerance.ordinary.once(
+                coupling.keeps_rows_apart, first, len(shared)
+            ):
                 shared = [kind for kind in shared if not kind.is_easily_hidden]
         for role in ("ordinary", "extreme", "note"):
             alike = [kind for kind in kinds if tolerance.role_of(kind, own) == role]

@@ -75,7 +75,7 @@ def largest(
     fits = {}
     # Integers move in whole steps, which show no direction.
     for position in expectation.floats if arrays.dtype_of(exact).is_float else ():
-        scaled = expectation.scaled(position, step)
+        scaled = expectation.once(Expectation.scaled, position, step)
         if scaled and (fit := _fit(got, exact, scaled[number], step, allowance)):
             fits[position] = fit
     of_result = bias(own, None, max((abs(fit.gain) for fit in fits.values()), default=1))

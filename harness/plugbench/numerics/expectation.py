@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from plugbench.numerics import values
 
 Evaluate = Callable[[Sequence[Array]], list[Array] | None]
 """The reference's results, or None if it fails on these inputs."""
+
+_Found = TypeVar("_Found")
 
 _MOST_SAMPLED = 1 << 14
 _MASK = -1e4
@@ -108,8 +110,15 @@ class Expectation:
     """Whether check chose its zeros and tiny values. Probes then move those too."""
     was_probed: bool = False
     """In advance."""
-    _moves: dict[float, list[Moves]] = field(default_factory=dict)
-    _probes: dict[float, int] = field(default_factory=dict)
+    _moves: dict[float, list[Moves]] = field(default_factory=dict, init=False)
+    _probes: dict[float, int] = field(default_factory=dict, init=False)
+    _found: dict[object, object] = field(default_factory=dict, init=False)
+
+    def once(self, experiment: Callable[..., _Found], *arguments: Any) -> _Found:
+        """`experiment(self, *arguments)`, kept for the other formats and launches."""
+        if (key := (experiment, arguments)) not in self._found:
+            self._found[key] = experiment(self, *arguments)
+        return cast("_Found", self._found[key])
 
     @functools.cached_property
     def floats(self) -> list[int]:
@@ -238,7 +247,7 @@ class Expectation:
 
     def on_own_types(self) -> "Expectation":
         """To probe the reference as it runs when its inputs are not widened."""
-        return replace(self, evaluate=self.in_own_types, _moves={}, _probes={})
+        return replace(self, evaluate=self.in_own_types)
 
     def with_scaled_integers(self, factor: float) -> list[Array] | None:
         return self.with_integers(lambda x: x * factor)

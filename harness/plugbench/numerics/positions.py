@@ -42,20 +42,17 @@ def excused(
     most = 2 * largest * sum(shifts[axis][at[axis]] for axis in axes)
     if found.worst.error > found.worst.allowed + most:
         return None
-    moves = {
-        axis: _moves(exact, axis, shifts[axis])
-        for axis in axes
-        if _uses_positions(ordinary, number, exact.shape[axis])
+    shifts = {
+        axis: own
+        for axis, own in shifts.items()
+        if ordinary.once(_uses_positions, number, len(own))
     }
-    if not moves:
+    is_wrong = ~found.is_right
+    is_wrong[at] = True  # where only the usual error is too large
+    if not shifts or any(_has_jump(got, exact, is_wrong, shifts, axis) for axis in shifts):
         return None
-    # These errors set in gradually, and those of a wrong tail do not.
-    main = max(moves, key=lambda axis: moves[axis][at])
-    earlier = _share_of_earlier(got, exact, main, shifts[main], at[main])
-    if not found.worst.error <= _MOST_JUMP * earlier * moves[main][at]:
-        return None
-    before = 0 if allowance.extra is None else allowance.extra
-    wider = replace(allowance, extra=np.asarray(sum(moves.values(), before)))
+    extra = _moves(exact, shifts)
+    wider = replace(allowance, extra=extra if allowance.extra is None else extra + allowance.extra)
     left = errors.measure(got, exact, wider)
     return None if left.wrong else (wider, left)
 
@@ -67,7 +64,12 @@ def _shifts(length: int, ordinary: Expectation) -> Array:
     return np.asarray(np.minimum(_ROUNDING * np.linspace(0, last, length), _MOST_SHIFT))
 
 
-def _moves(exact: Array, axis: int, shifts: Array) -> Array:
+def _moves(exact: Array, shifts: dict[int, Array]) -> Array:
+    """How far the shifts along these axes move each result."""
+    return np.asarray(sum(_moves_along(exact, axis, own) for axis, own in shifts.items()))
+
+
+def _moves_along(exact: Array, axis: int, shifts: Array) -> Array:
     """Each goes by the largest step in its row, since its own may be small by chance."""
     moves = np.zeros(exact.shape)
     along = np.moveaxis(moves, axis, -1)
@@ -81,14 +83,27 @@ def _moves(exact: Array, axis: int, shifts: Array) -> Array:
     return moves
 
 
-def _share_of_earlier(got: Array, exact: Array, axis: int, shifts: Array, last: int) -> float:
-    """The largest error for its move, from a quarter to half of the way to a position."""
-    span = slice(last // 4, last // 2 + 1)
-    where = (*[slice(None)] * axis, span)
-    error = np.abs(got[where].astype(np.float64) - exact[where])
-    shares = error / _moves(exact[where], axis, shifts[span])
-    shares = shares[np.isfinite(shares)]
-    return float(shares.max()) if shares.size else np.inf  # where nothing moves, nothing shows
+def _has_jump(
+    got: Array, exact: Array, is_wrong: Array, shifts: dict[int, Array], axis: int
+) -> bool:
+    """Rounded positions err a little more at each doubling. A wrong tail sets in at once."""
+
+    def shares(span: slice) -> Array:
+        """The errors for their moves."""
+        where = (*[slice(None)] * axis, span)
+        moves = _moves(exact[where], {**shifts, axis: shifts[axis][span]})
+        return np.asarray(np.abs(got[where].astype(np.float64) - exact[where]) / moves)
+
+    along = np.moveaxis(is_wrong, axis, 0)
+    for start in 2 ** np.arange(2, (len(along) - 1).bit_length()):
+        if along[start : 2 * start].any():
+            span = slice(start // 4, 2 * start)
+            wrong = np.moveaxis(shares(span), axis, 0)[along[span]]
+            before = shares(slice(start // 4, start))
+            before = before[np.isfinite(before)]  # where nothing moves, nothing shows
+            if before.size and wrong.max() > _MOST_JUMP * before.max():
+                return True
+    return False
 
 
 def _uses_positions(ordinary: Expectation, number: int, length: int) -> bool:
