@@ -32,6 +32,7 @@ def resizing(width):
     ("op", "x"),
     [
         (rope, "x:fp32:1024x32"),
+        (rope, "x:fp32:2048x64"),
         (rope, "x:fp16:40000x4"),
         (resizing(333), "x:fp32:4x1920"),
         (resizing(1920), "x:fp32:4x640"),

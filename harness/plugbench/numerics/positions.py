@@ -49,9 +49,12 @@ def excused(
     }
     is_wrong = ~found.is_right
     is_wrong[at] = True  # where only the usual error is too large
-    if not shifts or any(_has_jump(got, exact, is_wrong, shifts, axis) for axis in shifts):
+    gradual = {
+        n: own for n, own in shifts.items() if not _has_jump(got, exact, is_wrong, shifts, n)
+    }
+    if not gradual:
         return None
-    extra = _moves(exact, shifts)
+    extra = _moves(exact, gradual)
     wider = replace(allowance, extra=extra if allowance.extra is None else extra + allowance.extra)
     left = errors.measure(got, exact, wider)
     return None if left.wrong else (wider, left)
