@@ -36,5 +36,6 @@ targets: $(environment)
 	@$(install) --extra peers
 	$(python) benchmarks/peers/targets.py $(ARGS)
 
+# On a Jetson, TensorRT is among the system's packages.
 .venv/bin/pip:
-	python3 -m venv .venv
+	python3 -m venv $(if $(wildcard /etc/nv_tegra_release),--system-site-packages) .venv

@@ -99,7 +99,7 @@ target_compile_definitions(plugbench_cuda PRIVATE PLUGBENCH_CUDA)
 target_link_libraries(plugbench_cuda PRIVATE CUDA::cudart_static)
 if(NOT DEFINED ENV{CUDAARCHS})
   # Machine code for each generation: a driver older than the toolkit cannot compile its PTX.
-  set(architectures 75-real 80-real 90)
+  set(architectures 75-real 80-real 87-real 90)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
     list(APPEND architectures 100-real 120-real)
   endif()

@@ -18,7 +18,8 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FIRST_TENSORRT_FOR_CUDA_13 = (10, 13)
+FIRST_TENSORRT_FOR_CUDA_13 = (10, 13, 2)
+JETSON_FILE = Path("/etc/nv_tegra_release")
 
 
 def driver_cuda_major() -> int | None:
@@ -36,11 +37,14 @@ def requirements(
     driver: int | None,
     new_environment: bool,
     tensorrt: str,
+    is_jetson: bool = False,
 ) -> list[str]:
     """What to ask pip for. `driver` is the newest major version of CUDA that it runs."""
     if tensorrt and not re.fullmatch(r"[1-9]\d(\.\d+)*", tensorrt):
         raise ValueError(f"TENSORRT={tensorrt} is not a version from 10 on. Write it like 10.3.")
-    if not new_environment:
+    if is_jetson and tensorrt:
+        raise ValueError("pip has no TensorRT for Jetson, so JetPack's is used. Drop TENSORRT=.")
+    if is_jetson or not new_environment:
         if tensorrt:
             raise ValueError(
                 "TENSORRT= is for a new environment, and PYTHON= keeps the TensorRT that it has. "
@@ -55,9 +59,11 @@ def requirements(
     if not tensorrt:
         return [_project([*extras, f"cu{major}"])]
     numbers = tuple(int(number) for number in tensorrt.split("."))
-    if len(numbers) > 1 and numbers < FIRST_TENSORRT_FOR_CUDA_13:
+    if numbers < FIRST_TENSORRT_FOR_CUDA_13[: len(numbers)]:
         major = 12  # a newer driver runs it too
-    return [_project([*extras, f"cu{major}"]), f"tensorrt-cu{major}=={tensorrt}.*"]
+    # An early one installs its parts only while pip builds it, and so not from a cached wheel.
+    parts = (f"tensorrt-cu{major}{part}=={tensorrt}.*" for part in ("", "-libs", "-bindings"))
+    return [_project([*extras, f"cu{major}"]), *parts]
 
 
 def _project(extras: list[str]) -> str:
@@ -111,6 +117,7 @@ def main() -> None:
             driver=driver,
             new_environment=not arguments.existing,
             tensorrt=arguments.tensorrt,
+            is_jetson=JETSON_FILE.exists(),
         )
     except ValueError as error:
         sys.exit(str(error))

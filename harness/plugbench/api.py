@@ -75,6 +75,10 @@ def check(
     values: str | None = None,
     strict: bool = False,
     only: str | None = None,
+    tactic: int | None = None,
+    tensorrt: str | int | None = None,
+    shape_inputs: Mapping[str, Sequence[int] | str] | None = None,
+    host_inputs: Sequence[str] = (),
     skip: Iterable[str] = (),
     host: str | None = None,
     seed: int = 0,
@@ -100,9 +104,13 @@ def check(
     values: the one kind of values to draw, as "tiny".
     strict: whether notes fail too.
     only: one combination for a plugin, as "fp16.chw2,fp32".
+    tactic: the one tactic of a V3 plugin to run.
+    tensorrt: the version that a plugin was built for, as 11, if its library does not say.
+    shape_inputs: the values of each shape input of a V3 plugin, as {"size": [2, 3]}.
+    host_inputs: the names of the inputs that a plugin reads from host memory.
     skip: any of fences, repeats, late-inputs, graph, reshape, inputs, other-values, shrinking
         and timing.
-    host: "plugin" or "engine"; by default "plugin" if plugbench has TensorRT's headers.
+    host: "plugin", the default, or "engine".
     timeout: the seconds after which a case counts as hung.
     max_mib: the size of the largest tensor.
 
@@ -129,6 +137,10 @@ def check(
             values=values,
             strict=strict,
             only=only,
+            tactic=tactic,
+            tensorrt=tensorrt,
+            shape_inputs=shape_inputs,
+            host_inputs=host_inputs,
             skip=skip,
             host=host,
             seed=seed,

@@ -4,7 +4,7 @@
 
 #include "core/watch.h"
 #include "tensorrt/convert.h"
-#include "tensorrt/errors.h"
+#include "core/complaints.h"
 
 namespace plugbench::tensorrt {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "tensorrt/adapter.h"
 #include "tensorrt/convert.h"
-#include "tensorrt/errors.h"
+#include "core/complaints.h"
 
 namespace plugbench::tensorrt {
 namespace {
@@ -86,27 +86,14 @@ using namespace plugbench::tensorrt;
 
 PLUGBENCH_EXPORT void pb_tensorrt_headers(Version* version) { *version = kHeaders; }
 
-// What went wrong since this was last asked; valid until it is asked again.
-PLUGBENCH_EXPORT char const* pb_tensorrt_take_error() {
-  static thread_local std::string taken;
-  is_harness_listening = true;
-  taken = std::exchange(last_error, "");
-  return taken.c_str();
-}
-
 PLUGBENCH_EXPORT AnyCreator* pb_tensorrt_creator() { return &creator(); }
 
-// Whether a registry of this getInferLibVersion() may be handed to the next two.
+// Whether a registry of this getInferLibVersion() may be handed to the next.
 PLUGBENCH_EXPORT bool pb_tensorrt_fits(int32_t library_version) { return fits(library_version); }
 
 PLUGBENCH_EXPORT bool pb_tensorrt_register(nv::IPluginRegistry* registry) {
   AnyCreator* const known = find_creator(*registry, kPluginName, kPluginVersion, "");
   return known ? known == &creator() : registry->registerCreator(*pb_tensorrt_creator(), "");
-}
-
-PLUGBENCH_EXPORT AnyCreator* pb_tensorrt_find(nv::IPluginRegistry* registry, char const* name,
-                                              char const* version, char const* space) {
-  return find_creator(*registry, name, version, space);
 }
 
 // The two functions that loadLibrary looks for.

@@ -6,13 +6,10 @@
 
 #include <NvInferRuntime.h>
 
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
 #include "core/tensor.h"
-
-#define PLUGBENCH_HAS_PLUGIN_V3 (NV_TENSORRT_MAJOR >= 10)
 
 namespace plugbench::tensorrt {
 
@@ -50,29 +47,6 @@ inline AnyCreator* find_creator(nv::IPluginRegistry& registry, char const* name,
   return registry.getCreator(name, version, space);
 }
 
-inline AnyCreator* const* all_creators(nv::IPluginRegistry& registry, int32_t* count) {
-  return registry.getAllCreators(count);
-}
-
-inline bool is_of_kind(AnyCreator const& creator, char const* kind) {
-  return std::strcmp(creator.getInterfaceInfo().kind, kind) == 0;
-}
-
-inline nv::IPluginCreator* as_v2(AnyCreator& creator) {
-  bool const is_v2 = is_of_kind(creator, "PLUGIN CREATOR_V1");
-  return is_v2 ? static_cast<nv::IPluginCreator*>(&creator) : nullptr;
-}
-
-inline nv::IPluginCreatorV3One* as_v3(AnyCreator& creator) {
-  bool const is_v3 = is_of_kind(creator, "PLUGIN CREATOR_V3ONE");
-  return is_v3 ? static_cast<nv::IPluginCreatorV3One*>(&creator) : nullptr;
-}
-
-inline nv::DynamicPluginTensorDesc with_range(nv::PluginTensorDesc const& desc,
-                                              nv::Dims const& least, nv::Dims const& most) {
-  return {desc, least, most, most};
-}
-
 #else
 
 using AnyCreator = nv::IPluginCreator;
@@ -80,17 +54,6 @@ using AnyCreator = nv::IPluginCreator;
 inline AnyCreator* find_creator(nv::IPluginRegistry& registry, char const* name,
                                 char const* version, char const* space) {
   return registry.getPluginCreator(name, version, space);
-}
-
-inline nv::IPluginCreator* as_v2(AnyCreator& creator) { return &creator; }
-
-inline AnyCreator* const* all_creators(nv::IPluginRegistry& registry, int32_t* count) {
-  return registry.getPluginCreatorList(count);
-}
-
-inline nv::DynamicPluginTensorDesc with_range(nv::PluginTensorDesc const& desc,
-                                              nv::Dims const& least, nv::Dims const& most) {
-  return {desc, least, most};
 }
 
 #endif

@@ -6,17 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from plugbench.checking import combinations, request, sweep
 from plugbench.checking.inputs import Input, InputSpec, spec_of
 from plugbench.checking.request import IDENTITY, HostName, Request
 from plugbench.core import array_library, arrays, functions
-from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.errors import UsageError
 from plugbench.core.ops import Function, Op, Plugin
-from plugbench.device import abi, discovery
+from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.numerics import precision as precisions
 from plugbench.numerics import values as value_kinds
-from plugbench.trt import adapter, libraries
+from plugbench.trt import libraries
+from plugbench.trt.release import Release
+
+Examples = tuple[tuple[InputSpec, ...], ...]
 
 _EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
 
@@ -34,33 +39,51 @@ def op_of(op: Any, *, must_exist: bool = True) -> Op:
         )
     if op.fields is not None and not isinstance(op.fields, Mapping):
         raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
-    if op.init and (not op.library or str(op.library).endswith(".py")):
-        raise UsageError(
-            f"init names {op.init}, a function of a shared library. Give that library."
-        )
+    if op.init and not op.library:
+        raise UsageError(f"init names {op.init}, a function of a library or a file. Give that too.")
     library = libraries.locate(op.library) if op.library and must_exist else op.library
     fields = {
-        name: arrays.to_numpy(value, f"The field {name!r}") if arrays.is_array(value) else value
+        name: value
+        if isinstance(value, np.ndarray) or not arrays.is_array(value)
+        else arrays.to_numpy(value, f"The field {name!r}")
         for name, value in (op.fields or {}).items()
     }
     return replace(op, library=library or None, fields=fields)
 
 
 def host_of(op: Op, host: str | None) -> HostName:
-    """Raises CannotRun if this install lacks the one that is asked for."""
     if not isinstance(op, Plugin):
         if host not in (None, "callable"):
             raise UsageError(f"The host {host!r} is for a plugin. A callable needs none.")
         return "callable"
     if host not in (None, "plugin", "engine"):
         raise UsageError(f"Unknown host {host!r}. Use plugin or engine.")
-    has_headers = adapter.headers(abi.library("cpu"))
-    if host == "plugin" and not has_headers:
-        raise CannotRun(f"The plugin host needs TensorRT's headers. {adapter.HOW_TO_GET}")
-    return "plugin" if has_headers and host != "engine" else "engine"
+    return "engine" if host == "engine" else "plugin"
 
 
-def _examples(examples: Any) -> tuple[tuple[InputSpec, ...], ...]:
+def _plugin_with(plugin: Plugin, tensorrt: Any, shape_inputs: Any, host_inputs: Any) -> Plugin:
+    """These may be given to `check`, or to its Plugin."""
+    stated = plugin.tensorrt if tensorrt is None else tensorrt
+    return replace(
+        plugin,
+        tensorrt=None if stated is None else str(Release.parse(stated)),
+        shape_inputs=request.shape_inputs(shape_inputs or plugin.shape_inputs or {}),
+        host_inputs=request.names(host_inputs or plugin.host_inputs),
+    )
+
+
+def _on_host(examples: Examples, names: Sequence[str]) -> Examples:
+    for example in examples:
+        known = [spec.name for spec in example]
+        if unknown := [name for name in names if name not in known]:
+            raise UsageError(
+                f"The host input {unknown[0]!r} is no input. Give it with --input too, or name one "
+                f"of: {' '.join(known)}."
+            )
+    return tuple(tuple(replace(s, on_host=s.name in names) for s in own) for own in examples)
+
+
+def _examples(examples: Any) -> Examples:
     if (
         isinstance(examples, (str, Input))
         or arrays.is_array(examples)
@@ -143,6 +166,10 @@ def request_of(
     values: Any = None,
     strict: Any = False,
     only: str | None = None,
+    tactic: Any = None,
+    tensorrt: Any = None,
+    shape_inputs: Any = None,
+    host_inputs: Any = (),
     skip: Any = (),
     host: str | None = None,
     seed: Any = 0,
@@ -163,6 +190,18 @@ def request_of(
         raise UsageError(
             "--only is for a plugin. Give a callable's inputs the dtypes that you want."
         )
+    if isinstance(op, Plugin):
+        op = _plugin_with(op, tensorrt, shape_inputs, host_inputs)
+        specs = _on_host(specs, op.host_inputs)
+    elif shape_inputs or host_inputs or (tensorrt, tactic) != (None, None):
+        raise UsageError(
+            "--tensorrt, --tactic, --shape-input and --host-input are for a plugin. Drop them."
+        )
+    if chosen == "engine" and (in_place or tactic is not None):
+        raise UsageError(
+            "In an engine, the plugin says what is in place, and the builder chooses the tactic. "
+            "Use --host plugin."
+        )
     shortest = min(specs, key=len)
     return Request(
         op=op,
@@ -182,6 +221,9 @@ def request_of(
         atol=request.tolerances("atol", atol),
         in_place=request.aliases(in_place, [spec.name for spec in shortest]),
         only=combinations.parse(str(only)) if only else None,
+        tactic=None
+        if tactic is None
+        else request.number("The tactic", tactic, "1", whole=True, least=-(2**31)),
         skip=request.skipped(skip),
         seed=request.number("The seed", seed, "0", whole=True),
         timeout_seconds=min(request.number("The timeout", timeout, "30", least=0.001), 1e6),

@@ -4,24 +4,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from plugbench.checking import explanations, unsteady
+from plugbench.checking import explanations, shapes, unsteady
 from plugbench.checking.case_judge import CaseJudge
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.combinations import TensorFormat
 from plugbench.checking.jobs import JobMaker
+from plugbench.checking.profiles import Profiles
 from plugbench.checking.request import Request
 from plugbench.checking.sweep import Point
 from plugbench.core.case import Case
-from plugbench.core.dtypes import FP32
+from plugbench.core.dtypes import FP8, FP32
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding, in_order
 from plugbench.core.job import Job
+from plugbench.core.plan import Profile
 from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.executor import execute
 from plugbench.execute.workers import Worker
 
 BRIEF = dict.fromkeys(("timing", "repeats", "late-inputs", "graph"), "")
+_FEW = 16
+"""So many elements could be right by chance."""
 _OF_WRONG_SIZE = ("error", "crash", "out-of-bounds")
 
 
@@ -48,21 +52,70 @@ class Attempts:
         self._request, self._worker = request, worker
         self._fp32_is_right: dict[object, bool] = {}
         self._is_wide: dict[object, bool] = {}
+        self._ignores_fp8_scales: set[object] = set()
+        self.shared_profiles: Mapping[Point, Profiles] = {}
+        """Within these, an engine that was built for one point serves others."""
+        self._unshared: set[object] = set()
 
     def run(self, case: SweepCase, skip: Mapping[str, str], name: Case | None = None) -> Attempt:
         """`skip` has a reason for each check to leave out. Raises ReferenceFailed."""
         skip = {**dict.fromkeys(self._request.skip, "it was skipped on request"), **skip}
         is_wide = self._is_wide.get(case.formats, case.has_wide_outputs)
-        tried = self._once(replace(case, has_wide_outputs=is_wide), skip, name)
+        is_plain = case.kernel in self._ignores_fp8_scales
+        case = replace(case, has_wide_outputs=is_wide, has_plain_fp8=is_plain)
+        tried = self._in_shared_engine(case, skip, name) or self._once(case, skip, name)
+        tried = self._with_plain_fp8(tried, name) or tried
         if not tried.may_have_wrong_sizes:
             return tried
         return self._with_wide_outputs(tried, name) or self._with_plain_decoys(tried, name) or tried
 
-    def _once(self, case: SweepCase, skip: Mapping[str, str], name: Case | None) -> Attempt:
+    def _in_shared_engine(
+        self, case: SweepCase, skip: Mapping[str, str], name: Case | None
+    ) -> Attempt | None:
+        """A failure there may be the profile's, so it is tried again in an engine of its own."""
+        points = list(filter(None, (case.point, case.after)))
+        within = next(filter(None, map(self.shared_profiles.get, points)), None)
+        if not within or (case.formats, within) in self._unshared:
+            return None
+        if not all(all(map(Profile.holds, within, point.shapes)) for point in points):
+            return None
+        shared = self._once(case, skip, name, within)
+        if shared.outcome.verdict == "correct" and not shared.findings:
+            return shared
+        alone = self._once(case, skip, name)
+        if alone.outcome.verdict == "correct" and not alone.findings:
+            self._unshared.add((case.formats, within))
+            for seen in (one for one in shared.findings[:1] if not one.is_refusal):
+                span = " to ".join(shapes.text_of(one) for one in (within[0].min, within[0].max))
+                told = f"In an engine whose profile spans {span}: {seen.symptom}"
+                self.jobs.tested.side_findings.append((case, replace(seen, symptom=told)))
+        return alone
+
+    def _with_plain_fp8(self, tried: Attempt, name: Case | None) -> Attempt | None:
+        """A plugin may use the scales of fp8 tensors, or ignore them. The better reading counts."""
+        case, is_plugin_host = tried.case, self._request.host == "plugin"
+        is_wrong = any(finding.kind == "wrong-values" for finding in tried.findings)
+        tensors = (*tried.judge.input_tensors, *tried.judge.output_tensors) if tried.judge else ()
+        if not (is_plugin_host and is_wrong and any(t.scale and t.dtype == FP8 for t in tensors)):
+            return None
+        again = self._once(replace(case, has_plain_fp8=True), tried.skip, name)
+        if again.outcome.bytes_correct <= tried.outcome.bytes_correct:
+            return None
+        if not again.findings and case.point.elements > _FEW:
+            self._ignores_fp8_scales.add(case.kernel)
+        return again
+
+    def _once(
+        self,
+        case: SweepCase,
+        skip: Mapping[str, str],
+        name: Case | None,
+        within: Profiles | None = None,
+    ) -> Attempt:
         skip, worker = dict(skip), self._worker
         try:
             in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
-            job, setup = self.jobs.make(case, in_fp32)
+            job, setup = self.jobs.make(case, in_fp32, within)
         except Fault as fault:
             return Attempt(
                 case, skip, Outcome(verdict="faulty", as_predicted=False), (fault.finding,)
@@ -125,12 +178,13 @@ class Attempts:
         wide = [FP32 if dtype.is_float else dtype for dtype in point.dtypes]
         plain = SweepCase(point=point)
         if case.forced:
-            declared = tested.plugin.info(point, case.forced).outputs
-            wide += [FP32 if t.dtype.is_float else t.dtype for t in declared]
+            declared = (t.network_dtype or t.dtype for t in tested.declared(case))
+            wide += [FP32 if dtype.is_float else dtype for dtype in declared]
             plain = replace(plain, forced=tuple(map(TensorFormat, wide)))
+            plain = replace(plain, tactic=tested.plugin.tactics(plain)[0])
         elif all(dtype in one.dtypes for dtype, one in zip(wide, point.inputs, strict=True)):
             plain = SweepCase(point=replace(point, dtypes=tuple(wide)))
-        if plain.formats == case.formats:
+        if plain.kernel == case.kernel:
             skip["values"] = "there is no reference"
             return None
         key = point.example, point.shapes, plain.formats

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from plugbench.core import formats
+from plugbench.core import arrays, formats
 from plugbench.core.plan import (
     Array,
     Computed,
@@ -26,7 +26,7 @@ class CaseArrays:
     outputs: tuple[Tensor, ...]
     """One that is in place has its input's name."""
     values: tuple[Array, ...] | None
-    """None for noise that is made on the device, and that each output must get bit for bit."""
+    """Unscaled. None for noise that is made on the device, and that outputs get bit for bit."""
     decoys: tuple[Array, ...] = ()
     expected: tuple[Array, ...] = ()
     """Until the judge accepts something else."""
@@ -42,13 +42,18 @@ class CaseArrays:
                 values, decoys = (
                     partial(_stored, tensor, own[position]) for own in (self.values, self.decoys)
                 )
-                tensors[tensor.name] = replace(tensors[tensor.name], values=values, decoys=decoys)
+                drawn = (
+                    {"host_values": values}
+                    if tensor.on_host
+                    else {"values": values, "decoys": decoys}
+                )
+                tensors[tensor.name] = replace(tensors[tensor.name], **drawn)  # type: ignore[arg-type]
         names = [tuple(tensor.name for tensor in side) for side in (self.inputs, self.outputs)]
         return Plan(
             tensors=tuple(tensors.values()),
             steps=(Step(inputs=names[0], outputs=names[1]),),
             writes=tuple(self._writes()),
-            bytes_read=sum(tensor.elements * tensor.dtype.itemsize for tensor in self.inputs),
+            bytes_read=sum(t.elements * t.dtype.itemsize for t in self.inputs if not t.on_host),
             redraws=self.values is None or bool(self.expected),
             is_judged=bool(self.expected),
             may_leave_unwritten=self.may_leave_unwritten,
@@ -64,7 +69,7 @@ class CaseArrays:
 
 
 def _stored(tensor: Tensor, array: Array, _: object) -> Array:
-    return tensor.stored(array)
+    return tensor.stored(arrays.stored_as(array, tensor.dtype, tensor.scale))
 
 
 def _regions(tensor: Tensor) -> Iterator[Region]:

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from plugbench.checking import sizes
 from plugbench.checking.decoy_launches import DecoyLaunches
 from plugbench.checking.draws import ORDINARY, Values
 from plugbench.checking.expectations import Expectations, Expected
 from plugbench.checking.request import Request
+from plugbench.checking.sizes import InvalidSize
 from plugbench.checking.tolerance import Tolerance
-from plugbench.core import judge
+from plugbench.core import arrays, judge
 from plugbench.core.errors import ReferenceFailed
 from plugbench.core.judge import DECOY, FRESH, REAL, Ruling
 from plugbench.core.plan import Array, Tensor
@@ -39,11 +41,15 @@ class CaseJudge(judge.Judge):
         self._request, self._real, self._own = request, real, own
         self._has_plain_decoys = has_plain_decoys
         self.expected = own or expectations.of(real)
+        self._has_sizes = bool(sizes.positions(self.output_tensors))
+        self.is_cut = bool(request.canonical) or self._has_sizes
+        """Whether what is compared need not have the outputs' shapes."""
+        compared = sizes.compared(self.output_tensors, len(self.expected.outputs))
         self.tolerance = Tolerance(
             request=request,
             draws=self.draws,
             ordinary=(own or expectations.of(ORDINARY)).to_compare,
-            output_types=[tensor.dtype for tensor in self.output_tensors],
+            outputs=[self.output_tensors[number] for number in compared],
         )
         self.comparisons: dict[str, Comparison] = {}
         """For each draw that was judged: the first that failed, or else the least accurate."""
@@ -82,7 +88,11 @@ class CaseJudge(judge.Judge):
             inputs = expected.to_compare.inputs
         else:
             inputs = self.draws.of(draw)
-        return {t.name: t.stored(x) for t, x in zip(self.input_tensors, inputs, strict=True)}
+        return {
+            t.name: t.stored(arrays.stored_as(x, t.dtype, t.scale))
+            for t, x in zip(self.input_tensors, inputs, strict=True)
+            if not t.on_host
+        }
 
     def _is_judged(self, draw: str) -> bool:
         return self.has_reference and not draw.startswith(f"{FRESH} ")
@@ -92,9 +102,7 @@ class CaseJudge(judge.Judge):
         with contextlib.suppress(ReferenceFailed):
             found = self.expectations.of(draw)
             own, usual = ([one.shape for one in e.outputs] for e in (found, self.expected))
-            is_cut = self._request.canonical and (
-                self._request.outputs or self._request.host != "callable"
-            )
+            is_cut = self.is_cut and (self._request.outputs or self._request.host != "callable")
             return found if own == usual or is_cut else None
         return None
 
@@ -105,6 +113,10 @@ class CaseJudge(judge.Judge):
 
     def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
         all_right = [True] * len(outputs)
+        outputs = [
+            arrays.real_values(x, t.scale)
+            for x, t in zip(outputs, self.output_tensors, strict=True)
+        ]
         if draw == DECOY:
             self.on_decoys.add(outputs)
             return all_right
@@ -123,7 +135,7 @@ class CaseJudge(judge.Judge):
         self._record(draw, found, outputs)
         if draw != REAL and self._rule_for(draw).role == "note":
             return all_right
-        return [not found.mismatches] * len(outputs) if self._request.canonical else found.accepted
+        return [not found.mismatches] * len(outputs) if self.is_cut else found.accepted
 
     def _record(self, draw: str, found: Comparison, outputs: Sequence[Array]) -> None:
         before = self.comparisons.get(draw)
@@ -131,7 +143,7 @@ class CaseJudge(judge.Judge):
             not before.mismatches and (found.mismatches or _share(found) > _share(before))
         ):
             self.comparisons[draw] = found
-            if found.mismatches and draw == REAL and not self._request.canonical:
+            if found.mismatches and draw == REAL and not self.is_cut:
                 self.advice = layouts.advice(outputs, self.expected.outputs, list(found.mismatches))
         if draw == REAL:
             self.real_verdicts.append(not found.mismatches)
@@ -156,10 +168,10 @@ class CaseJudge(judge.Judge):
     ) -> Comparison:
         expected = expected or (self.expected if draw == REAL else self.expectations.of(draw))
         expectation, got = expected.to_compare, outputs
-        if canonical := self.expectations.canonical:
+        if self.is_cut:
             try:
-                got = canonical(outputs, expectation.inputs)
-            except ReferenceFailed as error:
+                got = self._as_compared(outputs, expectation.inputs)
+            except (InvalidSize, ReferenceFailed) as error:
                 return Comparison(mismatches={0: Mismatch(str(error), is_of_whole=True)})
             if len(got) != len(expectation.results):
                 told = (
@@ -176,6 +188,17 @@ class CaseJudge(judge.Judge):
         return comparison.compare(
             got, expectation, self.tolerance.types, self._rule_for(draw), names
         )
+
+    def _as_compared(self, outputs: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        found, canonical = self._sized(outputs), self.expectations.canonical
+        return canonical(found, inputs) if canonical else found
+
+    def _sized(self, outputs: Sequence[Array]) -> list[Array]:
+        if not self._has_sizes:
+            return list(outputs)
+        found = sizes.cut(outputs, self.output_tensors, len(self.expected.outputs))
+        pairs = zip(found, self.expected.outputs, strict=False)
+        return [x.reshape(1) if (x.shape, y.shape) == ((), (1,)) else x for x, y in pairs]
 
     def _judged_decoys(self) -> Iterator[Comparison]:
         if expected := self._fitting(DECOY) if self.has_reference else None:
@@ -197,8 +220,8 @@ class CaseJudge(judge.Judge):
         if any(verdicts):
             return not all(verdicts)
         *earlier, last = self.on_decoys.results
-        with contextlib.suppress(ReferenceFailed):
-            expected = self.expectations.expecting(list(last), self._decoys(), None)
+        with contextlib.suppress(InvalidSize, ReferenceFailed):
+            expected = self.expectations.expecting(self._sized(last), self._decoys(), None)
             return any(self._compare(DECOY, one, expected).mismatches for one in earlier)
         return False
 

@@ -21,6 +21,7 @@ class SweepCase:
     point: Point
     forced: Combination | None = None
     """The types and formats that a plugin is given; None for a callable."""
+    tactic: int = 0
     after: Point | None = None
     """What the same plugin object is launched at first."""
     is_dense: bool = False
@@ -31,6 +32,8 @@ class SweepCase:
     """Whether the real inputs serve as decoys too, since the op takes no others."""
     has_wide_outputs: bool = False
     """Whether a callable's outputs have the very types that numpy widened the reference's to."""
+    has_plain_fp8: bool = False
+    """Whether fp8 tensors hold their values unscaled, whatever scale the plugin is told."""
 
     def input_tensors(self, *, keeps_strides: bool = False, may_flip: bool = False) -> list[Tensor]:
         tensors = []
@@ -38,7 +41,12 @@ class SweepCase:
             self.point.inputs, self.formats, self.point.shapes, strict=False
         ):
             tensor = Tensor(
-                name=spec.name, dtype=own.dtype, format=own.format, shape=shape, direction="in"
+                name=spec.name,
+                dtype=own.dtype,
+                format=own.format,
+                shape=shape,
+                direction="in",
+                on_host=spec.on_host,
             )
             array = spec.array if keeps_strides and not self.is_dense and tensor.elements else None
             if array is not None and not array.flags.c_contiguous:
@@ -57,10 +65,16 @@ class SweepCase:
         return self.forced or tuple(map(TensorFormat, self.point.dtypes))
 
     @property
+    def kernel(self) -> tuple[Combination, int]:
+        """What the cases that run the same code have in common."""
+        return self.formats, self.tactic
+
+    @property
     def types(self) -> str:
         """As `fp16, int32 -> fp16.chw2`."""
         names, count = list(map(str, self.formats)), len(self.point.inputs)
-        return " -> ".join(", ".join(side) for side in (names[:count], names[count:]) if side)
+        sides = " -> ".join(", ".join(side) for side in (names[:count], names[count:]) if side)
+        return sides + f" (tactic {self.tactic})" * bool(self.tactic)
 
     @property
     def shape(self) -> str:
@@ -83,6 +97,8 @@ class CheckResult(Result):
     """Of an edge that was not run, because one of these failed there."""
     is_unjudged: bool = False
     """Whether it ran, and the reference gave nothing to judge it by."""
+    is_excused: bool = False
+    """Whether it failed for what may be no fault of the op's, which leaves a check incomplete."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -113,6 +129,7 @@ class CheckResult(Result):
             "id": self.id,
             "example": self.swept.point.example,
             "types": self.types,
+            "tactic": self.swept.tactic,
             "shape": self.shape,
             "edge": self.swept.point.edge,
             "verdict": outcome.verdict,

@@ -26,6 +26,9 @@ _OF_PLUGIN = {
     **dict.fromkeys(("library", "plugin", "namespace", "init"), _TEXT),
     "version": _NAME,
     "fields": _TABLE,
+    "tensorrt": _NAME,
+    "shape_inputs": _TABLE,
+    "host_inputs": _LIST,
 }
 _KEYS: dict[str, Any] = {
     **_OF_PLUGIN,
@@ -33,7 +36,7 @@ _KEYS: dict[str, Any] = {
     **dict.fromkeys(("returns", "strict"), Annotated[bool, "true or false"]),
     **dict.fromkeys(("inputs", "outputs", "skip"), _LIST),
     **dict.fromkeys(("rtol", "atol"), _TOLERANCE),
-    **dict.fromkeys(("seed", "max_mib"), _WHOLE),
+    **dict.fromkeys(("seed", "max_mib", "tactic"), _WHOLE),
     "sizes": _TABLE,
     "in_place": Annotated[bool | _Table, "true or false, or a table"],
     "device": _NAME,

@@ -1,31 +1,22 @@
 """A tensor's type and format together, and which of them a builder could give a plugin."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from plugbench.core import dtypes, formats
-from plugbench.core.dtypes import BF16, FP8, FP16, FP32, INT8, INT32, DType
+from plugbench.core.dtypes import BF16, FP8, FP16, FP32, INT8, DType
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Tensor
+from plugbench.trt import release
+from plugbench.trt.release import Release
 
 MOST = 128
 _MOST_QUESTIONS = 20_000
 
-# The least rank, and the types, that TensorRT defines each format for.
-_DEFINED = {
-    "chw2": (3, (FP16, BF16)),
-    "hwc8": (3, (FP16, BF16)),
-    "chw4": (3, (FP16, INT8)),
-    "chw16": (3, (FP16, INT8)),
-    "chw32": (3, (FP32, FP16, INT8, INT32)),
-    "dhwc8": (4, (FP16, BF16)),
-    "cdhw32": (4, (FP16, INT8)),
-    "hwc": (3, (FP32, dtypes.UINT8)),
-    "hwc16": (3, (FP16,)),
-    "dhwc": (4, (FP32,)),
-}
+_FLOATS = (FP32, FP16, BF16, FP8, INT8)
+"""What may stand for a float."""
 
 
 class TensorFormat(NamedTuple):
@@ -45,32 +36,66 @@ Choices = Sequence[Sequence[TensorFormat]]
 
 def parse(text: str) -> Combination:
     """
-    >>> [str(option) for option in parse("half.CHW2, fp32")]
-    ['fp16.chw2', 'fp32']
+    >>> [str(option) for option in parse("half.CHW2, torch.float32, kINT8.kCHW4")]
+    ['fp16.chw2', 'fp32', 'int8.chw4']
     """
     found = []
-    for part in text.lower().split(","):
-        dtype, _, name = part.strip().partition(".")
-        if name not in ("", "linear", *_DEFINED):
-            raise UsageError(f"Unknown format {name!r}. Use one of: linear {' '.join(_DEFINED)}.")
-        found.append(TensorFormat(dtypes.parse(dtype), formats.NAMES.index(name or "linear")))
+    for part in text.split(","):
+        dtype, _, name = part.strip().rpartition(".")
+        if dtypes.named(part) or not dtype:
+            dtype, name = part, "linear"
+        if (name := dtypes.bare_name(name)) not in release.FORMATS:
+            raise UsageError(f"Unknown format {name!r}. Use one of: {' '.join(release.FORMATS)}.")
+        found.append(TensorFormat(dtypes.parse(dtype), formats.NAMES.index(name)))
     return tuple(found)
 
 
-def choices_for(tensors: Sequence[Tensor], major_version: int, batch_axes: int = 0) -> Choices:
-    return [choices(t.dtype, len(t.shape) - batch_axes, major_version) for t in tensors]
+class Offered(NamedTuple):
+    """What the builder of any of these releases offers."""
+
+    releases: Sequence[Release]
+    types: Collection[DType]
+    has_batch_axis: bool
+
+    def to(self, tensor: Tensor, converts: bool) -> list[TensorFormat]:
+        """If it `converts`, that is among the floats and int8, and never an integer."""
+        if tensor.on_host or tensor.extents:
+            names: Sequence[str] = ["linear"]
+        else:
+            rank = len(tensor.shape) - self.has_batch_axis
+            names = [name for name in release.FORMATS if formats.least_rank(name) <= max(rank, 0)]
+        others = _FLOATS if converts and tensor.dtype.is_float and not tensor.on_host else ()
+        types = dict.fromkeys((tensor.dtype, *(one for one in others if one in self.types)))
+        every = [(one, names[0]) for one in types] + list(itertools.product(types, names[1:]))
+        return [
+            TensorFormat(dtype, formats.NAMES.index(name))
+            for dtype, name in every
+            if any(own.defines(dtype, name) for own in self.releases)
+        ]
 
 
-def choices(dtype: DType, rank: int, major_version: int) -> list[TensorFormat]:
-    """A builder converts among the floats and int8, and never converts an integer."""
-    others = (FP32, FP16, BF16, FP8, INT8) if dtype.is_float else ()
-    types = [d for d in dict.fromkeys((dtype, *others)) if d in dtypes.in_tensorrt(major_version)]
-    return [TensorFormat(one) for one in types] + [
-        TensorFormat(one, formats.NAMES.index(name))
-        for one in types
-        for name, (least_rank, defined) in _DEFINED.items()
-        if rank >= least_rank and one in defined and (major_version >= 10 or name != "dhwc")
-    ]
+def other_networks(
+    inputs: Sequence[Tensor], known: Collection[DType], converts: bool, only: Combination | None
+) -> list[tuple[DType, ...]]:
+    """Other types for a network's inputs. A plugin may accept only those that it was told of.
+
+    The floats change all together. Where no builder `converts` one alone, so do those of one type,
+    and the first.
+    """
+    asked = tuple(tensor.dtype for tensor in inputs)
+    if only:
+        return [own for own in [tuple(one.dtype for one in only[: len(asked)])] if own != asked]
+    floats = [n for n, dtype in enumerate(asked) if dtype.is_float and not inputs[n].on_host]
+    groups = [floats]
+    if not converts:
+        groups += [*([n for n in floats if asked[n] == asked[one]] for one in floats), floats[:1]]
+    found = (
+        tuple(dtype if n in group else own for n, own in enumerate(asked))
+        for group in groups
+        for dtype in _FLOATS
+        if dtype in known and (dtype.itemsize > 1 or not converts)
+    )
+    return [network for network in dict.fromkeys(found) if network != asked]
 
 
 def in_formats(tensors: Sequence[Tensor], chosen: Combination) -> list[Tensor]:
@@ -115,22 +140,3 @@ def accepted(
                 pinned = [*order[:position], [option], *order[position + 1 :]]
                 cover.update(dict.fromkeys(itertools.islice(_search(pinned, accepts_last), 1)))
     return list(cover), not cover
-
-
-def one_at_a_time(options: Choices, builds: Callable[[Combination], bool]) -> list[Combination]:
-    """For trial builds: each format for all tensors that can have it, then for one tensor alone."""
-
-    def throughout(option: TensorFormat) -> Combination:
-        return tuple(option if option in own else own[0] for own in options)
-
-    # A weakly typed network reports any float output as fp32, so both are a place to start from.
-    floats = [own[0] for own in options if own[0].dtype.is_float]
-    usual = [*map(throughout, floats[:1]), tuple(own[0] for own in options)]
-    every = [*usual, *(throughout(option) for own in options for option in own)]
-    tried = {chosen: builds(chosen) for chosen in dict.fromkeys(every)}
-    found = [chosen for chosen in every if tried[chosen]]
-    for base in [chosen for chosen in usual if tried[chosen]] or found[:1] or usual:
-        for position, own in enumerate(options):
-            varied = ((*base[:position], option, *base[position + 1 :]) for option in own)
-            tried |= {chosen: builds(chosen) for chosen in varied if chosen not in tried}
-    return [chosen for chosen, is_built in tried.items() if is_built]

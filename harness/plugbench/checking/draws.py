@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.checking import integer_roles
+from plugbench.checking import integer_roles, scales
 from plugbench.checking.integer_roles import IntegerRoles
 from plugbench.checking.sweep import Point
 from plugbench.core import arrays, dtypes, judge
-from plugbench.core.dtypes import INT8, DType
+from plugbench.core.dtypes import INT8
 from plugbench.core.errors import CannotRun, UsageError
-from plugbench.core.plan import Array
+from plugbench.core.plan import Array, Tensor
 from plugbench.numerics import values
 from plugbench.numerics.values import Mix, ValueKind
 
 ORDINARY = values.UNIFORM.name
 
-_FLOATS, _FLOATS_AS_INT8 = (-1, 1), (-10, 10)
+_FLOATS = (-1, 1)
 _REDRAWS = 4
 _ENDS = 3
 """More integers than this include both ends of their range."""
@@ -41,10 +41,13 @@ class OrdinaryRecipe(NamedTuple):
 
 class Draws:
     def __init__(
-        self, point: Point, types: Sequence[DType], seed: int, roles: IntegerRoles
+        self, point: Point, inputs: Sequence[Tensor], seed: int, roles: IntegerRoles
     ) -> None:
         """Raises CannotRun or UsageError."""
-        self.point, self.types, self.recipe = point, tuple(types), OrdinaryRecipe()
+        self.point, self.recipe = point, OrdinaryRecipe()
+        self.scaled = {n: tensor for n, tensor in enumerate(inputs) if tensor.scale}
+        """These are drawn as the floats that they stand for."""
+        self.types = types = tuple(dtypes.FP32 if t.scale else t.dtype for t in inputs)
         self._seed, self._roles = seed, roles
         self._ranges: dict[int, tuple[int, int]] = {}
         if open_ := integer_roles.unstated(point):
@@ -59,7 +62,7 @@ class Draws:
             for position, spec in enumerate(self.point.inputs)
             if self.types[position].is_float
             and spec.array is None
-            and not spec.bounds
+            and not (spec.bounds or spec.on_host or position in self.scaled)
             and 0 not in self.point.shapes[position]
         ]
 
@@ -126,8 +129,14 @@ class Draws:
         if name == ORDINARY:
             return tuple(self._ordinary(n, "") for n in positions)
         if name == judge.DECOY or name.startswith(judge.FRESH):
-            return self._others(name)
-        return tuple(self._of_mix(n, values.parse(name)) for n in positions)
+            drawn = self._others(name)
+        else:
+            drawn = tuple(self._of_mix(n, values.parse(name)) for n in positions)
+        # A graph keeps what was read from host memory, so that is the same in every launch.
+        return tuple(
+            self._ordinary(n, "") if spec.on_host else drawn[n]
+            for n, spec in enumerate(self.point.inputs)
+        )
 
     def _others(self, name: str) -> Values:
         """Drawn inputs are drawn anew. Given floats keep their values and their order, and move up
@@ -139,10 +148,7 @@ class Draws:
         moved = {n: _moved_up(found[n], rows) for n in given}
         is_drawn = any(spec.array is None for spec in specs)
         if not is_drawn and arrays.have_same_bits([*moved.values()], [found[n] for n in given]):
-            moved = {
-                n: arrays.convert(found[n].astype(np.float64) / 2**rows, self.types[n])
-                for n in given
-            }
+            moved = {n: self._rounded(n, found[n].astype(np.float64) / 2**rows) for n in given}
         return tuple(moved.get(n, array) for n, array in enumerate(found))
 
     def _generator(self, position: int, *salts: str) -> np.random.Generator:
@@ -154,7 +160,7 @@ class Draws:
         spec, shape = point.inputs[position], point.shapes[position]
         if spec.array is not None:
             corner: Any = (*map(slice, shape), ...)
-            return arrays.convert(spec.array[corner], dtype)
+            return self._rounded(position, spec.array[corner])
         if 0 in shape:
             return np.empty(shape, dtype.numpy)
         generator = self._generator(position, salt, str(recipe.turn or ""))
@@ -165,14 +171,21 @@ class Draws:
         if salt and position in self.free_floats:  # quicker, for it repeats its random numbers
             return values.draw([values.UNIFORM], shape, dtype, generator)
         stated = point.bounds(position)
-        low, high = stated or (_FLOATS_AS_INT8 if dtype == INT8 else _FLOATS)
+        low, high = stated or (
+            scales.USUAL_RANGE if dtype == INT8 or position in self.scaled else _FLOATS
+        )
         drawn: Array = np.asarray(
             generator.random(shape, np.float64 if dtype == dtypes.FP64 else np.float32)
         )
         drawn *= high - low
         drawn += low
-        rounded = arrays.convert(drawn, dtype)
+        rounded = self._rounded(position, drawn)
         return _within(rounded, low, high) if stated else rounded
+
+    def _rounded(self, position: int, array: Array) -> Array:
+        if own := self.scaled.get(position):
+            return arrays.real_values(arrays.stored_as(array, own.dtype, own.scale), own.scale)
+        return arrays.convert(array, self.types[position])
 
     def _integers(self, position: int, generator: np.random.Generator) -> Array:
         spec, shape, dtype = (

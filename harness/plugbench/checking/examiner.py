@@ -1,12 +1,13 @@
 """Runs one case of a sweep, follows up on what it shows, and makes its result."""
 
-from collections.abc import Mapping, Sequence
+import signal
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from plugbench.checking import check_states, conventions, explanations, other_values
-from plugbench.checking.attempts import Attempt, Attempts
+from plugbench.checking.attempts import BRIEF, Attempt, Attempts
 from plugbench.checking.cases import CheckResult, State, SweepCase
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.other_values import OtherValues
@@ -34,6 +35,7 @@ class Examiner:
         self._experiments = Experiments(worker)
         self._memcpy: dict[int, Outcome] = {}
         self._had_note_values: set[object] = set()
+        self._read_on_host: list[str] | None = None
 
     def skipped(self, case: SweepCase, reason: str) -> CheckResult:
         return self._result(case, judging.skipped(reason.rstrip(".")), {})
@@ -71,9 +73,12 @@ class Examiner:
             return self.stopped(case, found[0])
         if not found:
             return self._passed(tried, explain=explain)
+        if case.forced and (excuse := self.tested.plugin.excuse(case, found[0])):
+            return replace(self.skipped(case, excuse), is_excused=True)
         found = tuple(f.because("buffer-sizing", None) if f.needs_fences else f for f in found)
         if explain and not found[0].is_numeric:
             found = self._of_strides(case, self._experiments.explain(tried.job, found))
+            found = self._of_host_inputs(case, found)
         first, *rest = found
         if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
             first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
@@ -101,8 +106,8 @@ class Examiner:
         ):
             may_fork = self.worker.survives_crashes and "fences" not in outcome.not_run
             others = OtherValues(job, judge, self.worker, may_fork, notes)
-            is_first = case.formats not in self._had_note_values
-            self._had_note_values.add(case.formats)
+            is_first = case.kernel not in self._had_note_values
+            self._had_note_values.add(case.kernel)
             try:
                 failure = others.first_failure(with_notes=is_first)
             except CannotRun as error:
@@ -134,6 +139,30 @@ class Examiner:
             return found
         why = f"{' and '.join(strided)}, and it is right on contiguous inputs"
         return tuple(finding.because("dimensions", why) for finding in found)
+
+    def _of_host_inputs(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        """A plugin that reads device memory on the CPU is killed. Pinned memory serves both."""
+        is_killed = found[0].kind == "crash" and f"signal {signal.SIGSEGV:d} " in found[0].symptom
+        if not (is_killed and self.request.host == "plugin" and self.request.on_gpu):
+            return found
+
+        def runs(names: Collection[str]) -> bool:
+            specs = (replace(s, on_host=s.on_host or s.name in names) for s in case.point.inputs)
+            moved = replace(case, point=replace(case.point, inputs=tuple(specs)))
+            tried = self.attempts.run(moved, {**BRIEF, "fences": ""})
+            return tried.outcome.verdict != "skipped" and not tried.may_have_wrong_sizes
+
+        if self._read_on_host is None:
+            every = [spec.name for spec in case.point.inputs if not spec.on_host]
+            needed = (name for name in every if not every[1:] or not runs({*every} - {name}))
+            self._read_on_host = list(needed) if every and runs(every) else []
+        if not (names := self._read_on_host):
+            return found
+        why = (
+            f"it reads {' and '.join(map(repr, names))} on the CPU. If that is meant, give "
+            f"`{' '.join(f'--host-input {name}' for name in names)}`"
+        )
+        return found[0].because(None, why), *found[1:]
 
     def _beside_memcpy(self, outcome: Outcome) -> Outcome:
         if not (traffic := int(outcome.metric("traffic") or 0)):

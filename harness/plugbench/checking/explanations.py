@@ -33,13 +33,13 @@ def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: str = REAL) -> li
     own = (judge.comparisons.get(name) for name in (draw, FRESH))
     if not (failed := next((one for one in own if one and one.mismatches), None)):
         return list(found)
-    is_canonical = bool(judge.expectations.canonical)
+    is_canonical = judge.is_cut
     if not any(judge.real_verdicts) and (is_canonical or judge.scatters_by_rounding):
         is_wrong = any(finding.kind in _DAMAGE for finding in found)
         found = [f for f in found if f.kind != "nondeterministic" or not is_wrong]
     if is_canonical:
         rest = [finding for finding in found if finding.kind not in _DAMAGE]
-        return rest + [_of_canonical(failed)] * (len(rest) < len(found))
+        return rest + [_of_canonical(judge, failed)] * (len(rest) < len(found))
     return [_with_values(judge, failed, finding) for finding in found]
 
 
@@ -54,9 +54,16 @@ def with_advice(judge: CaseJudge, found: Sequence[Finding]) -> tuple[Finding, ..
     return replace(found[0], symptom=f"{found[0].symptom} {advice}".strip()), *found[1:]
 
 
-def _of_canonical(failed: Comparison) -> Finding:
+def _of_canonical(judge: CaseJudge, failed: Comparison) -> Finding:
     number, mismatch = next(iter(failed.mismatches.items()))
-    symptom = f"Array {number} of its canonical form is wrong. {mismatch.words}"
+    if judge.expectations.canonical:
+        symptom = f"Array {number} of its canonical form is wrong. {mismatch.words}"
+    else:
+        symptom = (
+            f"'{judge.tolerance.outputs[number].name}', cut to the size that it gave, is wrong. "
+            f"{mismatch.words}"
+        )
+        symptom += " If any order will do, sort it with `--canonical`." * (not mismatch.is_of_whole)
     return Finding(kind="wrong-values", symptom=symptom, is_numeric=True)
 
 
@@ -96,7 +103,7 @@ def notes(judge: CaseJudge) -> Iterator[Note]:
     """Of a case with no finding."""
     if (
         judge.launches_differ
-        and not judge.expectations.canonical
+        and not judge.is_cut
         and not (judge.is_own_result and not judge.comparisons)
     ):
         yield Note(

@@ -73,6 +73,7 @@ class InputSpec:
     """A smaller shape takes its leading corner."""
     file: ArrayFile | None = None
     is_distinct: bool = False
+    on_host: bool = False
     torch_device: str | None = None
     expression: str = ""
     """Names the array in the caller's Python."""

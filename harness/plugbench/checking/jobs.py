@@ -1,13 +1,14 @@
 """Makes the job for a case of a sweep: its inputs, its outputs, and the judge of its results."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.checking import no_reference, outputs, sweep
+from plugbench.checking import conventions, no_reference, outputs, profiles, scales, sizes, sweep
 from plugbench.checking.canonical import Canonical
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.case_judge import CaseJudge
@@ -16,6 +17,7 @@ from plugbench.checking.draws import ORDINARY, Draws
 from plugbench.checking.expectations import Expectations
 from plugbench.checking.integer_roles import IntegerRoles
 from plugbench.checking.op_under_test import OpUnderTest
+from plugbench.checking.profiles import Profiles
 from plugbench.checking.reference import Reference
 from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.sweep import Point
@@ -24,7 +26,8 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Job
 from plugbench.core.judge import DECOY
-from plugbench.core.plan import Array, Profile, Tensor
+from plugbench.core.ops import Plugin
+from plugbench.core.plan import Array, Tensor
 from plugbench.core.units import format_bytes
 from plugbench.execute.workers import Worker
 from plugbench.numerics import values
@@ -45,9 +48,11 @@ class JobMaker:
             None if one is None or isinstance(one, str) else functions.resolved(one)
             for one in (request.reference, request.canonical)
         )
+        self._function = _with_shape_inputs(self._function, request)
         self.tested = OpUnderTest(request, worker, self._function)
         self._returned_types: dict[object, list[DType]] = {}
         self._latest: Expectations | None = None
+        self._latest_key: object = None
 
     @functools.cached_property
     def _reference(self) -> Reference | None:
@@ -69,7 +74,9 @@ class JobMaker:
     def _roles(self) -> IntegerRoles:
         return IntegerRoles(self._reference, all_are_data=self._request.reference == IDENTITY)
 
-    def make(self, case: SweepCase, in_fp32: SweepCase | None = None) -> tuple[Job, CaseSetup]:
+    def make(
+        self, case: SweepCase, in_fp32: SweepCase | None = None, within: Profiles | None = None
+    ) -> tuple[Job, CaseSetup]:
         """With no reference, the op's result `in_fp32` is expected; or else its own.
 
         Raises Fault, CannotRun or ReferenceFailed.
@@ -77,19 +84,32 @@ class JobMaker:
         earlier = case.after and self._alone(replace(case, point=case.after, after=None), None)
         setup = self._alone(case, in_fp32)
         job = self.tested.job(case, setup.arrays)
-        if earlier:
-            own, before = _in_one_profile(setup.arrays, earlier.arrays)
-            job = replace(job, plan=own.plan, before=before.plan, wide_guards=True)
+        if case.after:
+            larger_first = sorted((case.point, case.after), key=lambda point: -point.elements)
+            within = within or profiles.spanning(larger_first)
+        if within:
+            job = replace(job, plan=_within(setup.arrays, within, setup.arrays).plan)
+        if earlier and within:
+            job = replace(
+                job, before=_within(earlier.arrays, within, setup.arrays).plan, wide_guards=True
+            )
+        if case.has_plain_fp8:
+            plan, before = (
+                own and partial(scales.only_told, own) for own in (job.plan, job.before)
+            )
+            job = replace(job, plan=plan or job.plan, before=before)
         return replace(job, judge=setup.judge or job.judge), setup
 
     def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> CaseSetup:
         request, tested = self._request, self.tested
         inputs, declared = tested.inputs_of(case), tested.declared(case)
         moved = declared or [outputs.like(n, t) for n, t in enumerate(inputs)]
-        if request.moves_noise and not tested.convention.returns and _are_alike(inputs, moved):
+        in_place = tested.in_place(case)
+        is_plain = not (tested.convention.returns or in_place)
+        if request.moves_noise and is_plain and _are_alike(inputs, moved):
             return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
         self._require_room(case.point, [*inputs, *declared])
-        shared, real = self._expectations(case), values.name_of(case.values) or ORDINARY
+        shared, real = self._expectations(case, inputs), values.name_of(case.values) or ORDINARY
         given = (
             tuple(shared.of(real).to_compare.inputs) if request.reference else shared.draws.of(real)
         )
@@ -104,9 +124,9 @@ class JobMaker:
         if declared and not own:
             tensors = declared
             if not request.canonical:
-                outputs.require_match(
-                    declared, results[: len(declared) if shared.is_identity else None], "declares"
-                )
+                given_results = results[: len(declared) if shared.is_identity else None]
+                compared = [declared[n] for n in sizes.compared(declared, len(given_results))]
+                outputs.require_match(compared, given_results, "declares")
         elif tested.convention.returns and not own:
             tensors, first = self._returned(case, bare, results)
         elif not own:
@@ -118,7 +138,9 @@ class JobMaker:
             )
             tensors = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
         self._require_room(case.point, tensors)
-        placed = outputs.placed(inputs, tensors, request.in_place)
+        if case.forced and (request.reference or in_fp32):
+            tensors = scales.of_outputs(tensors, results, tested.scaled_types(case))
+        placed = outputs.placed(inputs, tensors, in_place)
         judge = CaseJudge(
             request,
             shared,
@@ -129,20 +151,18 @@ class JobMaker:
         )
         if first:
             judge.on_decoys.add(first, is_from_fork=tested.launches_in_a_fork)
-        expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(tensors))
-        whole = replace(
-            bare, outputs=placed, expected=expected, may_leave_unwritten=bool(request.canonical)
-        )
+        expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(placed))
+        whole = replace(bare, outputs=placed, expected=expected, may_leave_unwritten=judge.is_cut)
         return CaseSetup(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
 
-    def _expectations(self, case: SweepCase) -> Expectations:
+    def _expectations(self, case: SweepCase, inputs: Sequence[Tensor]) -> Expectations:
         """Formats of the same input types share these, and so come one after the other."""
-        request, latest = self._request, self._latest
-        if latest and (latest.draws.point, latest.draws.types) == (case.point, case.input_types):
-            return latest
-        self._latest = latest = None  # it holds large arrays
+        request, key = self._request, (case.point, [(t.dtype, t.scale) for t in inputs])
+        if self._latest and self._latest_key == key:
+            return self._latest
+        self._latest, self._latest_key = None, key  # it holds large arrays
         self._latest = Expectations(
-            draws=Draws(case.point, case.input_types, request.seed, self._roles),
+            draws=Draws(case.point, inputs, request.seed, self._roles),
             reference=self._reference,
             canonical=self._canonical,
             is_identity=request.reference == IDENTITY,
@@ -178,7 +198,8 @@ class JobMaker:
 def _fitted(results: Sequence[Array], number: int, tensor: Tensor) -> Array:
     """Under a canonical form, a result need not have its buffer's size."""
     if number < len(results) and results[number].size == tensor.elements:
-        return arrays.convert(results[number], tensor.dtype).reshape(tensor.shape)
+        found = results[number] if tensor.scale else arrays.convert(results[number], tensor.dtype)
+        return found.reshape(tensor.shape)
     return np.zeros(tensor.shape, tensor.dtype.numpy)
 
 
@@ -186,22 +207,30 @@ def _are_alike(inputs: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
     def told(tensors: Sequence[Tensor]) -> list[object]:
         return [(tensor.dtype, tensor.format, tensor.shape) for tensor in tensors]
 
-    return told(inputs) == told(others) and all(t.format == formats.LINEAR for t in inputs)
-
-
-def _in_one_profile(one: CaseArrays, other: CaseArrays) -> list[CaseArrays]:
-    both = [own.inputs + own.outputs for own in (one, other)]
-    if len({tuple(len(tensor.shape) for tensor in own) for own in both}) > 1:
-        raise CannotRun("its outputs change their rank with the shape")
-    bounds = (
-        [tuple(map(pick, a.shape, b.shape)) for pick in (min, max)]
-        for a, b in zip(*both, strict=True)
+    is_plain = (
+        t.format == formats.LINEAR and not (t.scale or t.on_host or t.extents)
+        for t in (*inputs, *others)
     )
-    profiles, count = [Profile(least, most, most) for least, most in bounds], len(one.inputs)
-    within = [
-        tuple(replace(t, profile=p) for t, p in zip(own, profiles, strict=True)) for own in both
-    ]
-    return [
-        replace(own, inputs=t[:count], outputs=t[count:])
-        for own, t in zip((one, other), within, strict=True)
-    ]
+    return told(inputs) == told(others) and all(is_plain)
+
+
+def _within(own: CaseArrays, within: Profiles, scaled_as: CaseArrays) -> CaseArrays:
+    """The scales are fixed as an engine is built, whatever shapes it then runs."""
+    if [len(t.shape) for t in own.outputs] != [len(t.shape) for t in scaled_as.outputs]:
+        raise CannotRun("its outputs change their rank with the shape")
+    inputs = zip(own.inputs, within, scaled_as.inputs, strict=True)
+    results = zip(own.outputs, scaled_as.outputs, strict=True)
+    return replace(
+        own,
+        inputs=tuple(replace(t, profile=p, scale=other.scale) for t, p, other in inputs),
+        outputs=tuple(replace(t, scale=other.scale) for t, other in results),
+    )
+
+
+def _with_shape_inputs(reference: Callable[..., Any] | None, request: Request) -> Any:
+    """They follow the inputs, if the reference has parameters for them."""
+    each = request.op.shape_values if isinstance(request.op, Plugin) else ()
+    names = conventions.required_names(reference)[len(request.examples[0]) :]
+    if not (reference and each and len(names) == len(each)):
+        return reference
+    return functools.wraps(reference)(lambda *inputs: reference(*inputs, *each))

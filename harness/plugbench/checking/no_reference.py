@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from plugbench.checking import outputs
+from plugbench.checking import outputs, sizes
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.expectations import Expectations, Expected
 from plugbench.checking.op_under_test import OpUnderTest
 from plugbench.checking.request import Request
+from plugbench.checking.sizes import InvalidSize
 from plugbench.core import arrays
+from plugbench.core.finding import Fault, Finding
 from plugbench.core.plan import Array, Tensor
 from plugbench.numerics import precision
 from plugbench.numerics.rule import ROUNDINGS
@@ -41,13 +43,18 @@ def for_case(
 
     def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
         inputs = tested.inputs_of(of)
-        values, decoys = (
-            tuple(map(arrays.convert, own, (t.dtype for t in inputs)))
-            for own in (real, bare.decoys)
+        placed = outputs.placed(inputs, planned(of), tested.in_place(of))
+        own = CaseArrays(inputs=inputs, outputs=placed, values=tuple(real), decoys=bare.decoys)
+        on_decoys, results = (
+            [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)]
+            if of.forced
+            else one
+            for one in tested.results(of, own, ["decoy", "real"])
         )
-        placed = outputs.placed(inputs, planned(of), request.in_place)
-        own = CaseArrays(inputs=inputs, outputs=placed, values=values, decoys=decoys)
-        return tested.results(of, own, ["decoy", "real"])
+        try:
+            return [on_decoys, sizes.cut(results, placed, len(placed)) if of.forced else results]
+        except InvalidSize as error:
+            raise Fault(Finding(kind="wrong-values", symptom=str(error))) from error
 
     tensors, first = planned(case), None
     if not in_fp32 or tested.convention.returns:

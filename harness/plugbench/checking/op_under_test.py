@@ -1,20 +1,21 @@
 """The op under a check: how it is called, the jobs that run it, and what a launch of it gives."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from plugbench.checking import conventions, outputs
+from plugbench.checking import conventions, outputs, scales, sizes
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.conventions import Convention
-from plugbench.checking.plugin_outputs import PluginOutputs
+from plugbench.checking.plugin_offers import Offer, PluginOffers
 from plugbench.checking.request import Request
 from plugbench.core import array_library
 from plugbench.core.array_library import Library
 from plugbench.core.case import Case
+from plugbench.core.dtypes import FP8, INT8, DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
@@ -37,9 +38,9 @@ class OpUnderTest:
         self._returning: Returning | None = None
 
     @functools.cached_property
-    def plugin(self) -> PluginOutputs:
+    def plugin(self) -> PluginOffers:
         assert isinstance(self._request.op, Plugin)
-        return PluginOutputs(self._request.op, self._request, self._worker, self.side_findings)
+        return PluginOffers(self._request.op, self._request, self._worker)
 
     @functools.cached_property
     def convention(self) -> Convention:
@@ -70,20 +71,44 @@ class OpUnderTest:
         return Case(family="check", host=self._request.host, role="corrected", **names)
 
     def inputs_of(self, case: SweepCase) -> tuple[Tensor, ...]:
+        if case.forced:
+            pairs = zip(case.input_tensors(), self._offer(case).network, strict=True)
+            inputs = [replace(tensor, network_dtype=dtype) for tensor, dtype in pairs]
+            return tuple(scales.of_inputs(inputs, case.point, self.scaled_types(case)))
         may_be_torch = self.convention.returns and "torch" in self.convention.libraries
         may_flip = not (self._request.on_gpu or may_be_torch)
         return tuple(
             case.input_tensors(keeps_strides=self._request.host == "callable", may_flip=may_flip)
         )
 
+    def _offer(self, case: SweepCase) -> Offer:
+        assert case.forced
+        return self.plugin.of(case.point, case.forced)
+
+    def scaled_types(self, case: SweepCase) -> list[DType]:
+        """Only a weakly typed network takes scales for its inputs and outputs, and for int8."""
+        if self._request.host == "engine":
+            return [INT8] * self.plugin.info.converts_types
+        return [INT8] + [FP8] * (not case.has_plain_fp8)
+
+    def in_place(self, case: SweepCase) -> Mapping[int, int]:
+        return self._offer(case).aliases if case.forced else self._request.in_place
+
     def declared(self, case: SweepCase) -> Sequence[Tensor]:
         """Its outputs, as the plugin or `--output` has them; none if neither says."""
         if case.forced:
-            return self.plugin.declared(case.point, case.forced)
+            return self._offer(case).outputs
         return outputs.asked_for(self._request.outputs, case.point, self.inputs_of(case)[0])
 
     def job(self, case: SweepCase, own: CaseArrays) -> Job:
-        job = Job(case=self.name_of(case), op=self._returning or self._request.op, plan=own.plan)
+        job = Job(
+            case=self.name_of(case),
+            op=self._returning or self._request.op,
+            plan=own.plan,
+            tactic=case.tactic,
+        )
+        if sizes.positions(own.outputs):
+            job = job.without("graph", reason="TensorRT captures no layer that has a size tensor")
         return job if any(tensor.elements for tensor in own.outputs) else job.without("timing")
 
     def results(self, case: SweepCase, own: CaseArrays, draws: Sequence[Draw]) -> list[list[Array]]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from plugbench.checking.inputs import InputSpec
 from plugbench.checking.sweep import Point
-from plugbench.core import arrays, dtypes
+from plugbench.core import arrays, dtypes, formats
 from plugbench.core.dtypes import DType
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault, Finding, Suspect
 from plugbench.core.plan import Array, Tensor
 
@@ -65,8 +65,13 @@ def placed(
         if output >= len(outputs):
             raise UsageError(f"in_place names output {output}, and there are {len(outputs)}.")
         shared, own = inputs[position], outputs[output]
-        if (shared.shape, shared.type_and_format) != (own.shape, own.type_and_format):
+        is_view = shared.format == formats.LINEAR and shared.elements == own.elements
+        if shared.type_and_format != own.type_and_format or not (
+            is_view or shared.shape == own.shape
+        ):
             raise UsageError(f"{own} cannot be in place in {shared}. They must be alike.")
+        if own.extents or shared.on_host:
+            raise CannotRun(f"{own} is in place, and is in host memory or has a size tensor")
         found[output] = shared
     return tuple(found)
 
@@ -87,9 +92,19 @@ def require_match(
         dtype = arrays.dtype_of(result)
         shown = coarsest[0] if coarsest and dtype == dtypes.FP64 else dtype
         told = f"It {verb} {tensor}, and the reference gives {shown.name} {list(result.shape)}."
-        if tensor.shape != result.shape and (tensor.shape, result.shape) != ((1,), ()):
+        if not _fits(tensor, result.shape):
             told = f"It {verb} {tensor}, and the reference gives the shape {list(result.shape)}."
             raise mismatch(told, "dimensions", tensor.name)
         is_narrow = coarsest and all(tensor.dtype.itemsize < t.itemsize for t in (dtype, *coarsest))
         if dtype.is_float and (is_narrow if tensor.dtype.is_float else tensor.dtype != dtypes.INT8):
             raise mismatch(told, "formats", tensor.name)
+
+
+def _fits(tensor: Tensor, shape: tuple[int, ...]) -> bool:
+    """One element may be a scalar. Where a size depends on the data, only its bound is known."""
+    if not tensor.extents:
+        return tensor.shape == shape or {tensor.shape, shape} == {(1,), ()}
+    axes = zip(tensor.extents, tensor.shape, shape, strict=False)
+    return len(shape) == len(tensor.shape) and all(
+        size == most if isinstance(extent, int) else size <= most for extent, most, size in axes
+    )

@@ -3,78 +3,114 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from plugbench.checking import combinations
-from plugbench.checking.combinations import Choices, Combination, in_formats
+from plugbench.checking.combinations import Combination, in_formats
 from plugbench.core import dtypes
+from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.job import Settings
 from plugbench.core.ops import Plugin
 from plugbench.core.plan import Tensor
-from plugbench.device.base import Device
-from plugbench.trt import adapter, creators, fields, loading
-from plugbench.trt.driver import DYNAMIC_INTERFACES, Driver
-from plugbench.trt.network import Network, Port
-
-_TOO_MANY = (
-    f"it accepts over {combinations.MOST} combinations, so each type and format was tried on all "
-    "tensors together, and then on one tensor at a time"
-)
+from plugbench.device.base import Device, Gpu
+from plugbench.trt import creators, handles, python_files, release
+from plugbench.trt.driver import opening
+from plugbench.trt.driver.lifecycle import FIXED_INTERFACES, Driver
+from plugbench.trt.release import V3_RELEASES, Release
 
 
 @dataclass(frozen=True, kw_only=True)
 class PluginInfo:
-    """For some inputs."""
+    """What holds whatever its inputs are."""
+
+    interface: str
+    releases: Sequence[Release]
+    """The one that it was built for; or else all that it may be for."""
+    dtypes: frozenset[DType]
+    """Those that a builder has on this device."""
+    needs_builder: bool
+    has_aot_kernel: bool
+    lacks: Sequence[str]
+    """The libraries that it is linked to, and that give no handle here."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.interface not in FIXED_INTERFACES
+
+    @property
+    def converts_types(self) -> bool:
+        return all(one.converts_types for one in self.releases)
+
+
+class Layer(NamedTuple):
+    """The plugin in a network that has some types for its inputs."""
 
     outputs: Sequence[Tensor]
-    interface: str
-    accepted: Sequence[Combination] = ()
-    left_out: str | None = None
-    """Which combinations are not among the accepted, if any."""
-    to_build: Choices = ()
-    """Where only trial builds can tell which are accepted, those to try."""
+    aliases: Mapping[int, int]
+    accepted: Sequence[Combination]
+    are_all: bool
 
 
-def from_driver(
+def advice_on_fields(plugin: Plugin, device: Device, _: Settings) -> str | None:
+    return opening.advice_on_fields(plugin, creators.find(plugin, device))
+
+
+def info(plugin: Plugin, device: Device, _: Settings) -> PluginInfo:
+    with contextlib.closing(opening.driver_of(plugin, device)) as driver:
+        own, creator = opening.release_of(plugin, driver, device.native), driver.creator
+        releases = [own] if own else V3_RELEASES
+        takes_handles = isinstance(device, Gpu) and driver.release and driver.release.major < 11
+        kinds = python_files.implementations(creator.name, creator.namespace) or ()
+        return PluginInfo(
+            interface=driver.interface,
+            releases=releases,
+            dtypes=dtypes.in_tensorrt(releases[0].major) - release.lacking_on(device),
+            needs_builder=driver.needs_builder(),
+            has_aot_kernel="aot_impl" in kinds,
+            lacks=handles.broken(creator.library) if takes_handles else (),
+        )
+
+
+def layer(
     plugin: Plugin,
+    known: PluginInfo,
     inputs: Sequence[Tensor],
     in_place: Mapping[int, int],
     only: Combination | None,
+    converts: bool,
     device: Device,
-    _settings: Settings,
-) -> PluginInfo:
-    major, count = adapter.major_version(device.native), len(inputs)
-    for tensor in inputs:
-        if tensor.dtype not in dtypes.in_tensorrt(major):
-            raise UsageError(f"TensorRT {major} has no type for {tensor}. Convert it.")
-    creator = creators.find(plugin, device, through_bindings=False)
-    given = fields.typed(plugin.fields, creator)
-    with contextlib.closing(Driver(creator, given, device.native)) as driver:
-        outputs = driver.declared(inputs)
+    _: Settings,
+) -> Layer:
+    """With `converts`, as a builder that may choose each float's type."""
+    with contextlib.closing(opening.driver_of(plugin, device)) as driver:
+        outputs, count = _added(driver, plugin, inputs), len(inputs)
+        tensors, aliases = [*inputs, *outputs], {**driver.aliases(count), **in_place}
+        if only and len(only) != len(tensors):
+            raise UsageError(
+                f"--only needs {len(tensors)} entries: one for each input, then each output."
+            )
 
         def accepts_last(chosen: Combination) -> bool:
-            position, tensors = len(chosen) - 1, in_formats([*inputs, *outputs], chosen)
-            is_alike = chosen[in_place.get(position - count, position)] == chosen[-1]
-            return is_alike and driver.accepts(tensors[:count], tensors[count:], position)
+            position, own = len(chosen) - 1, in_formats(tensors, chosen)
+            is_alike = chosen[aliases.get(position - count, position)] == chosen[-1]
+            return is_alike and driver.accepts(own[:count], own[count:], position)
 
-        batch_axes = driver.interface not in DYNAMIC_INTERFACES
-        options = combinations.choices_for([*inputs, *outputs], major, batch_axes)
-        accepted, are_all = ([only], True) if only else combinations.accepted(options, accepts_last)
-    left_out = None if are_all else _TOO_MANY
-    return PluginInfo(
-        outputs=outputs, interface=driver.interface, accepted=accepted, left_out=left_out
-    )
+        offered = combinations.Offered(known.releases, known.dtypes, not known.is_dynamic)
+        options = [[one] for one in only] if only else [offered.to(t, converts) for t in tensors]
+        return Layer(outputs, aliases, *combinations.accepted(options, accepts_last))
 
 
-def from_builder(
-    plugin: Plugin, inputs: Sequence[Tensor], device: Device, _settings: Settings
-) -> PluginInfo:
-    engines = loading.engines(device)
-    from plugbench.trt.builder import FromCreator
+def tactics(
+    plugin: Plugin, inputs: Sequence[Tensor], outputs: Sequence[Tensor], device: Device, _: Settings
+) -> list[int]:
+    with contextlib.closing(opening.driver_of(plugin, device)) as driver:
+        _added(driver, plugin, inputs)
+        for position in range(len(inputs) + len(outputs)):
+            if not driver.accepts(inputs, outputs, position):
+                return []
+        return driver.configure(inputs, outputs)
 
-    creator = creators.find(plugin, device, through_bindings=True)
-    recipe = FromCreator(creator, fields.typed(plugin.fields, creator))
-    network = Network(plugin=recipe, inputs=[*map(Port.of_input, inputs)], typing="exact")
-    outputs, interface = engines.builder.declared(network)
-    options = combinations.choices_for([*inputs, *outputs], int(engines.version.partition(".")[0]))
-    return PluginInfo(outputs=outputs, interface=interface, to_build=options)
+
+def _added(driver: Driver, plugin: Plugin, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return driver.add_to_network(inputs, plugin.shape_values)

@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from plugbench.checking import arguments, check_file, runner, shapes, suspects, sweep
-from plugbench.checking.cases import SweepCase
+from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.sweep import Point
 from plugbench.core import functions
@@ -140,6 +141,8 @@ class _CheckFile:
         chosen = arguments.host_of(op, host)
         if chosen == "engine" and not device.is_gpu:
             raise CannotRun("Only a GPU runs a TensorRT engine.")
+        if chosen == "engine" and (self._request.in_place or self._request.tactic is not None):
+            raise CannotRun("An engine takes no in_place and no tactic.")
         request = replace(self._request, op=op, host=chosen, on_gpu=device.is_gpu)
         # What the file leaves unsaid is the command's.
         if "seed" not in self._stated:
@@ -161,9 +164,9 @@ class _CheckFile:
         try:
             if reason := sweep.why_left_out(examiner.request, swept.point):
                 raise CannotRun(reason)
-            if case.host != "callable":
-                swept = _as_asked(examiner, swept)
-            (result,) = suspects.explained([examiner.examine(swept, {}, name=case)])
+            each = [swept] if case.host == "callable" else _as_asked(examiner, swept)
+            results = [examiner.examine(one, {}, name=case) for one in each]
+            result = _worst_or_fastest(suspects.explained(results))
         except Fault as fault:
             result = examiner.stopped(swept, fault.finding)
         except ReferenceFailed as error:
@@ -179,14 +182,24 @@ class _CheckFile:
             return replace(outcome, as_predicted=False, reason=reason, timings={}, metrics={})
         return (
             replace(outcome, as_predicted=False)
-            if result.is_unjudged and not swept.point.edge
+            if (result.is_unjudged or result.is_excused) and not swept.point.edge
             else outcome
         )
 
 
-def _as_asked(examiner: Examiner, case: SweepCase) -> SweepCase:
-    only = examiner.request.only
-    for combination in examiner.tested.plugin.info(case.point, only).accepted:
+def _as_asked(examiner: Examiner, case: SweepCase) -> list[SweepCase]:
+    """One for each tactic."""
+    only, plugin = examiner.request.only, examiner.tested.plugin
+    for combination in plugin.accepted(case.point, only):
         if only or combination[: len(case.formats)] == case.formats:
-            return replace(case, forced=combination)
+            forced = replace(case, forced=combination)
+            return [replace(forced, tactic=tactic) for tactic in plugin.tactics(forced)]
     raise CannotRun("The plugin does not accept these types in the linear format.")
+
+
+def _worst_or_fastest(results: Sequence[CheckResult]) -> CheckResult:
+    """A builder may choose any tactic, and tries for the fastest."""
+    failed = (one for one in results if one.findings or one.is_excused)
+    return next(failed, None) or min(
+        results, key=lambda one: one.outcome.seconds("cold") or math.inf
+    )

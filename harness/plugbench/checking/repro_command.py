@@ -79,6 +79,15 @@ def _options(request: Request, case: SweepCase, device: str) -> Iterator[tuple[s
         yield "host", "engine"
     if case.forced:
         yield "only", ",".join(map(str, case.forced))
+    if case.tactic:
+        yield "tactic", case.tactic
+    if isinstance(op := request.op, Plugin):
+        if op.tensorrt:
+            yield "tensorrt", op.tensorrt
+        if op.shape_inputs:
+            yield "shape_inputs", {n: ",".join(map(str, v)) for n, v in op.shape_inputs.items()}
+        if op.host_inputs:
+            yield "host_inputs", list(op.host_inputs)
     for name, given in (("rtol", request.rtol), ("atol", request.atol)):
         if given:
             yield name, {dtype.name: value for dtype, value in given.items()}
@@ -156,7 +165,8 @@ def _words(request: Request, case: SweepCase, options: dict[str, Any]) -> Iterat
     if request.canonical:
         yield from ("--canonical", _function(request.canonical, folder))
     for name, value in options.items():
-        flag = "--output" if name == "outputs" else f"--{name.replace('_', '-')}"
+        flag = f"--{name.replace('_', '-')}"
+        flag = flag.removesuffix("s") if name.endswith("puts") else flag
         if value is True:
             yield flag
             continue

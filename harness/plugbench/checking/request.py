@@ -1,6 +1,7 @@
 """What is to be checked, and how."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import CHECKS
 from plugbench.core.ops import Function, Op
+from plugbench.device.abi import MAX_RANK
 from plugbench.numerics.precision import Precision
 from plugbench.numerics.values import Mix
 
@@ -61,6 +63,7 @@ class Request:
     in_place: Mapping[int, int] = field(default_factory=dict)
     """From an output's position to that of the input whose memory it is."""
     only: tuple[TensorFormat, ...] | None = None
+    tactic: int | None = None
     skip: frozenset[str] = frozenset()
     seed: int = 0
     timeout_seconds: float = 30.0
@@ -96,7 +99,8 @@ def number(name: str, value: Any, example: str, *, whole: bool = False, least: f
         found = math.nan
     if isinstance(value, bool) or not least <= found < 1e30:
         kind = "a whole number" if whole else "a number"
-        raise UsageError(f"{name} is {value!r}. Give {kind} from {least:g} up, such as {example}.")
+        kind += f" from {least:g} up" * (least >= 0)
+        raise UsageError(f"{name} is {value!r}. Give {kind}, such as {example}.")
     return found
 
 
@@ -146,6 +150,31 @@ def sizes_of(given: Any) -> dict[str, tuple[int, ...]]:
     return found
 
 
+def names(given: Any) -> tuple[str, ...]:
+    return tuple(str(name) for one in _listed(given or ()) for name in _listed(one))
+
+
+def shape_inputs(given: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(given, Mapping):
+        raise UsageError(
+            f"shape_inputs is {given!r:.60}. Give each its values, as in size = [2, 3]."
+        )
+    found = {}
+    for name, values in given.items():
+        each = (
+            re.split("[,xX×]", values.strip("[]() "))
+            if isinstance(values, str)
+            else _listed(values)
+        )
+        what = f"A value of the shape input {name}"
+        found[str(name)] = tuple(number(what, v, "8", whole=True, least=-(2**63)) for v in each)
+        if len(each) > MAX_RANK or max(found[str(name)], default=0) >= 2**63:
+            raise UsageError(
+                f"The shape input {name} is too large. Give up to {MAX_RANK} int64 values."
+            )
+    return found
+
+
 def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
     """From True, which stands for output 0 in input 0, or a mapping to positions or names."""
     if not isinstance(given, Mapping):
@@ -165,8 +194,8 @@ def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
 
 
 def skipped(given: Any) -> frozenset[str]:
-    names = [str(name).lower() for one in _listed(given or ()) for name in _listed(one)]
-    names = [_SKIPPED_BY_FINDING.get(name, name) for name in names]  # type: ignore[call-overload]
-    if unknown := [name for name in names if name not in SKIPPABLE]:
+    lowered = map(str.lower, names(given))
+    checks = [_SKIPPED_BY_FINDING.get(name, name) for name in lowered]  # type: ignore[call-overload]
+    if unknown := [name for name in checks if name not in SKIPPABLE]:
         raise UsageError(f"{unknown[0]!r} cannot be skipped. Use any of: {' '.join(SKIPPABLE)}.")
-    return frozenset(names)
+    return frozenset(checks)

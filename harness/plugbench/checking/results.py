@@ -41,6 +41,8 @@ class ReportData:
     op: str
     host: str
     interface: str | None
+    tensorrt: str | None = None
+    """The release that a plugin was checked for, as `10.3` or `10 or 11`."""
     environment: Environment
     cases: Sequence[CheckResult]
     failures: Sequence[Failure]
@@ -85,6 +87,7 @@ class ReportData:
             "op": self.op,
             "host": self.host,
             "interface": self.interface,
+            "tensorrt": self.tensorrt,
             "device": self.environment.device,
             "findings": [{**f.to_json(), "case": c.id} for c in self.cases for f in c.findings],
             "failures": [failure.to_json() for failure in self.failures],

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.checking import limits, repro_command, shrinking, status, suspects, sweep
+from plugbench.checking import limits, profiles, repro_command, shrinking, status, suspects, sweep
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.combinations import Combination
@@ -28,11 +28,13 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
+from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
-from plugbench.trt.driver import DYNAMIC_INTERFACES
 
 _LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
 """After these, the other shapes of the same types and formats are not run."""
+_FORMATS_LOST = 2
+"""After so many formats of the same input types are lost alike, only the first goes on."""
 _MOST_SHRUNK = 8
 _LIST_SECONDS = 90
 _HUGE = (sweep.PAST_BYTES, sweep.PAST_ELEMENTS)
@@ -52,7 +54,8 @@ def run(request: Request, device: DeviceInfo) -> ReportData:
     return ReportData(
         op=name_of(request.op),
         host=request.host,
-        interface=check.interface,
+        interface=check.info.interface if check.info else None,
+        tensorrt=" or ".join(map(str, check.info.releases[-2:])) if check.info else None,
         environment=examiner.worker.environment,
         cases=cases,
         failures=failures,
@@ -75,8 +78,7 @@ def examiner_for(request: Request, device: DeviceInfo, settings: Settings) -> It
         with ProcessWorker(device, settings, load, steps) as worker:
             examiner = Examiner(request, worker)  # imports the reference, while the op is imported
             try:
-                with contextlib.suppress(Fault):  # each case will report it
-                    worker.start()
+                _start(worker, op)
             except UnknownCreator:
                 # The caller may have registered it, in this process alone.
                 if isinstance(op, Plugin) and (op.library or "tensorrt" not in sys.modules):
@@ -87,6 +89,15 @@ def examiner_for(request: Request, device: DeviceInfo, settings: Settings) -> It
     local = LocalWorker(device, settings, forks="fences" not in request.skip)
     local.call(load)
     yield Examiner(request, local)
+
+
+def _start(worker: ProcessWorker, op: Plugin | Function) -> None:
+    """Each case will report a crash, unless the wrong TensorRT may be to blame."""
+    try:
+        worker.start()
+    except Fault as fault:
+        if isinstance(op, Plugin) and libraries.why_version_is_unknown(str(op.library)):
+            raise _not_loaded(op, fault) from fault
 
 
 def _grouped(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
@@ -102,10 +113,10 @@ def _grouped(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
 
 class _Sweep:
     def __init__(self, examiner: Examiner) -> None:
-        self.interface: str | None = None
+        self.info: PluginInfo | None = None
         self.not_run: dict[str, str] = {}
         self._examiner, self._request, self._worker = examiner, examiner.request, examiner.worker
-        self._history: dict[Combination, list[CheckResult]] = defaultdict(list)
+        self._history: dict[object, list[CheckResult]] = defaultdict(list)
         self._first: Point | None = None
 
     def cases(self, points: Sequence[Point]) -> list[CheckResult]:
@@ -115,6 +126,10 @@ class _Sweep:
         sweep.require_light(
             self._request, sum(v.point.nbytes for v in swept_cases if not v.point.edge)
         )
+        is_open = self.info and self.info.is_dynamic and "reshape" not in self._request.skip
+        if is_open and self._request.host == "engine":
+            ran = dict.fromkeys(one.point for one in swept_cases)
+            self._examiner.attempts.shared_profiles = profiles.shared(ran)
         # Formats of the same input types run in a row, and so share the reference's results.
         groups = defaultdict(list)
         for one in swept_cases:
@@ -123,7 +138,7 @@ class _Sweep:
         cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
         cases += [self._examine(swept) for swept in self._reshaped(cases)]
         for swept, finding in self._examiner.tested.side_findings:
-            alike = self._history[swept.formats]
+            alike = self._history[swept.kernel]
             if alike and not any(case.findings for case in alike):  # a pass does not undo it
                 alike.append(self._examiner.stopped(swept, finding))
                 cases.append(alike[-1])
@@ -144,43 +159,55 @@ class _Sweep:
                 )
             else:
                 try:
-                    info, losses = self._examiner.tested.plugin.info(point, self._request.only), 0
+                    accepted, losses = self._combinations(point), 0
                 except Fault as fault:
                     losses += 1
                     yield self._examiner.stopped(plain, fault.finding)
                 except CannotRun as error:
                     yield self._examiner.skipped(plain, str(error))
                 else:
-                    if not info.accepted:
-                        yield self._examiner.skipped(
-                            plain, "the plugin accepts no type and format for these inputs"
-                        )
-                    for forced in self._combinations(point, info):
+                    for forced in accepted:
                         if (key := (point.example, point.shapes, forced)) not in seen:
                             seen.add(key)
-                            yield replace(plain, forced=forced)
+                            own = replace(plain, forced=forced)
+                            tactics = self._examiner.tested.plugin.tactics(own)
+                            yield from (replace(own, tactic=tactic) for tactic in tactics)
 
-    def _combinations(self, point: Point, info: PluginInfo) -> Sequence[Combination]:
-        self.interface = info.interface
-        if info.left_out and not self._request.only:
-            self.not_run["other combinations"] = info.left_out
+    def _combinations(self, point: Point) -> Sequence[Combination]:
+        plugin = self._examiner.tested.plugin
+        self.info = plugin.info
+        if not (accepted := plugin.accepted(point, self._request.only)):
+            raise CannotRun("the plugin accepts no type and format for these inputs")
+        self.not_run |= plugin.not_run
         if point.edge not in _HUGE:
-            return info.accepted
-        return [f for f in info.accepted if all(one.format == formats.LINEAR for one in f)][:1]
+            return accepted
+        return [f for f in accepted if all(one.format == formats.LINEAR for one in f)][:1]
 
-    def _examine(self, swept: SweepCase) -> CheckResult:
-        history, point = self._history[swept.formats], swept.point
+    def _why_spared(self, swept: SweepCase) -> str | None:
+        """Each crash or timeout costs a worker."""
+        history = self._history[swept.kernel]
         for kind, most in _LOSSES_IN_A_ROW.items():
             latest = [case.findings[0].kind for case in history[-most:] if case.findings]
             if latest == [kind] * most:
-                return self._examiner.skipped(
-                    swept,
-                    f"the {most} cases before it in these types and formats each had a {kind}",
-                )
-        if point.edge in _HUGE and any(case.findings for case in history):
-            return self._examiner.skipped(
-                swept, "a smaller shape in these types and formats already failed"
-            )
+                return f"the {most} cases before it in these types and formats each had a {kind}"
+        if swept.point.edge in _HUGE and any(case.findings for case in history):
+            return "a smaller shape in these types and formats already failed"
+        key = _type_of(swept)
+        alike = [own for own in self._history.values() if own and _type_of(own[0].swept) == key]
+        losses = {_loss(case) for own in alike for case in own}
+        if (
+            len(alike) >= _FORMATS_LOST
+            and history is not alike[0]
+            and len(losses) == 1
+            and None not in losses
+        ):
+            return f"the first {len(alike)} formats of these types were all lost in the same way"
+        return None
+
+    def _examine(self, swept: SweepCase) -> CheckResult:
+        history, point = self._history[swept.kernel], swept.point
+        if reason := self._why_spared(swept):
+            return self._examiner.skipped(swept, reason)
         skip = {}
         if swept.after or point.edge not in (None, sweep.PAST_THREADS):
             skip["timing"] = "it is an edge"
@@ -215,7 +242,7 @@ class _Sweep:
                 and point.elements
             ):
                 names = tuple(spec.name for spec in point.inputs)
-                alike[case.swept.formats, names, tuple(map(len, point.shapes))].append(case.swept)
+                alike[case.swept.kernel, names, tuple(map(len, point.shapes))].append(case.swept)
         pairs = []
         for swept_cases in alike.values():
             ordered = sorted(swept_cases, key=lambda swept: swept.point.elements)
@@ -224,8 +251,8 @@ class _Sweep:
                 pairs += [replace(large, after=small.point), replace(small, after=large.point)]
         if "reshape" in self._request.skip:
             self.not_run["reshape"] = "it was skipped on request"
-        elif self.interface not in (None, *DYNAMIC_INTERFACES):
-            self.not_run["reshape"] = f"an {self.interface} is built for one shape"
+        elif self.info and not self.info.is_dynamic:
+            self.not_run["reshape"] = f"an {self.info.interface} is built for one shape"
         elif not pairs:
             self.not_run["reshape"] = (
                 "it needs two shapes that have the same rank and pass on their own"
@@ -266,16 +293,27 @@ class _Sweep:
         return swept if again.findings else replace(swept, after=first)
 
 
-def creators_of(plugin: Plugin, host: str) -> list[Creator]:
+def _type_of(swept: SweepCase) -> object:
+    return swept.input_types, swept.tactic
+
+
+def _loss(case: CheckResult) -> str | None:
+    """What was seen, if it cost a worker."""
+    if case.is_excused:
+        return case.outcome.reason
+    first = case.findings[0] if case.findings else None
+    return first.symptom if first and first.kind in _LOSSES_IN_A_ROW else None
+
+
+def creators_of(plugin: Plugin) -> list[Creator]:
     """Loads the library in a worker, which needs no GPU for this."""
     try:
         with ProcessWorker(discovery.CPU, Settings()) as worker:
-            found = worker.call(partial(loading.list_creators, plugin, host), _LIST_SECONDS)
+            return worker.call(partial(loading.list_creators, plugin), _LIST_SECONDS)
     except Fault as fault:
-        raise UsageError(f"{plugin.library} cannot be loaded. {fault.finding.message}") from fault
-    if not found:
-        raise UsageError(
-            f"{plugin.library} registers no plugin as it is loaded. If it has a function that "
-            "does, name that with --init."
-        )
-    return found
+        raise _not_loaded(plugin, fault) from fault
+
+
+def _not_loaded(plugin: Plugin, fault: Fault) -> UsageError:
+    why = libraries.why_version_is_unknown(str(plugin.library)) or ""
+    return UsageError(f"{plugin.library} cannot be loaded. {fault.finding.message} {why}".strip())

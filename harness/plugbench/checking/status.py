@@ -15,6 +15,9 @@ def gaps(request: Request, points: Sequence[Point], cases: Sequence[CheckResult]
     """What was asked for and not done, in sentences."""
     ran = [case for case in cases if case.outcome.verdict != "skipped"]
     found = list(dict.fromkeys(_not_run(request, points, cases)))
+    found += [f"{c.id} has no verdict. {c.outcome.reason}." for c in cases if c.is_excused][:1] * (
+        not found
+    )
     if ran and not any(case.outcome.bytes_expected and case.swept.point.elements for case in ran):
         found.append("Only empty tensors ran. Give a shape that has elements.")
     failed = [case for case in cases if case.left_out_by == "reference"]

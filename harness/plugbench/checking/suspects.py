@@ -7,6 +7,7 @@ from dataclasses import replace
 from plugbench.checking.cases import CheckResult
 from plugbench.core import formats
 from plugbench.core.finding import Finding, Suspect, SuspectVerdict
+from plugbench.verify import findings
 
 _SUSPECTS: tuple[Suspect, ...] = ("formats", "dimensions", "buffer-sizing", "cuda-copy")
 _DAMAGE = ("unwritten", "wrong-values", "out-of-bounds")
@@ -23,7 +24,12 @@ def _same_shape(one: CheckResult, other: CheckResult) -> bool:
 
 def _same_types(one: CheckResult, other: CheckResult) -> bool:
     is_plain = other.swept.point.elements and not other.swept.after
-    return bool(is_plain) and one.swept.formats == other.swept.formats
+    return bool(is_plain) and one.swept.kernel == other.swept.kernel
+
+
+def _is_other_tactic(one: CheckResult, other: CheckResult) -> bool:
+    is_alike = _same_shape(one, other) and one.swept.formats == other.swept.formats
+    return is_alike and one.swept.tactic != other.swept.tactic and not one.swept.after
 
 
 def _is_unusual(case: CheckResult) -> bool:
@@ -68,6 +74,10 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
     def explain(case: CheckResult, finding: Finding) -> Finding:
         if finding.kind not in _DAMAGE or finding.is_numeric:
             return finding
+        if finding.explanation and finding.explanation.startswith(findings.REFUSED):
+            return finding
+        if rival := next((one for one in passed if _is_other_tactic(case, one)), None):
+            return finding.because(None, f"this tactic, since tactic {rival.swept.tactic} passes")
         if after := case.swept.after:
             why = f"it keeps a size from {after} or the profile, since this shape passes on its own"
             return finding.because("dimensions", why)

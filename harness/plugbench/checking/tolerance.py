@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from plugbench.checking import scales
 from plugbench.checking.draws import Draws
 from plugbench.checking.request import IDENTITY, Request
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
+from plugbench.core.plan import Tensor
 from plugbench.numerics import precision, values
 from plugbench.numerics.expectation import Expectation, is_float, sample
 from plugbench.numerics.precision import Precision
-from plugbench.numerics.rule import ROUNDINGS, Rule
+from plugbench.numerics.rule import ROUNDINGS, Rule, Steps
 from plugbench.numerics.values import Mix
 
 _FEW_INPUTS = 32
@@ -32,7 +34,22 @@ class Tolerance:
     request: Request
     draws: Draws
     ordinary: Expectation
-    output_types: Sequence[DType]
+    outputs: Sequence[Tensor]
+    """Those that are compared."""
+
+    @functools.cached_property
+    def output_types(self) -> list[DType]:
+        """A scaled one is compared as the floats that it stands for."""
+        return [dtypes.FP32 if tensor.scale else tensor.dtype for tensor in self.outputs]
+
+    @functools.cached_property
+    def _steps(self) -> list[Steps | None]:
+        each = list(map(scales.steps_of, self.outputs))
+        if not self.request.canonical:
+            return each
+        losses = [own[:2] for own in each if own]
+        coarsest = Steps(*map(max, zip(*losses, strict=True))) if losses else None
+        return [coarsest] * len(self.ordinary.results)
 
     @functools.cached_property
     def types(self) -> list[DType]:
@@ -60,8 +77,10 @@ class Tolerance:
             )
 
         floats = [dtype for dtype in self.draws.types if dtype.is_float]
+        # A kernel for 8-bit tensors may well compute in fp16.
+        least = [dtypes.FP16] * bool(self.draws.scaled or any(self._steps))
         return precision.implied_by(
-            [*self.output_types, *(() if any(map(is_converted, floats)) else floats)]
+            [*self.output_types, *least, *(() if any(map(is_converted, floats)) else floats)]
         )
 
     @functools.cached_property
@@ -87,6 +106,7 @@ class Tolerance:
             precision=own,
             ordinary=self.ordinary,
             floors=self._floors(),
+            steps=self._steps,
             coarse_terms=coarse_terms if is_coarse else 0,
         )
         if not mix:
@@ -109,7 +129,7 @@ class Tolerance:
     def _floors(self) -> list[float]:
         """A kernel may compute tanh from exp, and so have the same absolute error near zero as it
         has near one. That is no fault, unless small values were asked for."""
-        if not self.draws.free_floats:
+        if not (self.draws.free_floats or self.draws.scaled):
             return []
         point = self.draws.point
         least = _USUAL_INPUT if point.edge and point.elements < _FEW_INPUTS else 0
@@ -122,6 +142,7 @@ class Tolerance:
         """The coarsest float that the numbers pass through chooses among the stated ones."""
         request, inputs = self.request, self.draws.types
         is_move = request.reference == IDENTITY and output == inputs[min(number, len(inputs) - 1)]
+        is_move &= not (self.draws.scaled or self._steps[number])
         own = self.output_types if request.canonical else [output]
         floats = [dtype for dtype in (*own, *inputs) if dtype.is_float]
         if not output.is_float or not any(t in request.rtol or t in request.atol for t in floats):

@@ -55,17 +55,37 @@ class _Command(click.Command):
 @click.option(
     "--init",
     metavar="FUNCTION",
-    help="A function of the library to call first, such as initTrtLlmPlugins.",
+    help="A function of the library or the Python file to call first, such as initTrtLlmPlugins.",
+)
+@click.option(
+    "--tensorrt",
+    metavar="VERSION",
+    help="The TensorRT that the library was built for, such as 11, if that cannot be read from it.",
 )
 @click.option(
     "--field",
     "fields",
     multiple=True,
-    metavar="NAME=VALUE",
-    help="Set a plugin field to numbers, text or a .npy file.",
+    metavar="NAME[:TYPE]=VALUE",
+    help="Set a plugin field to numbers, text or a .npy file. With a type, as in axes:int32=1,2, "
+    "the plugin need not declare it.",
 )
 @click.option(
     "--input", "inputs", multiple=True, metavar="SPEC", help=f"One for each input: {inputs.FORMS}."
+)
+@click.option(
+    "--host-input",
+    "host_inputs",
+    multiple=True,
+    metavar="NAME",
+    help="An input that the plugin reads from host memory.",
+)
+@click.option(
+    "--shape-input",
+    "shape_inputs",
+    multiple=True,
+    metavar="NAME=N,...",
+    help="The values of a V3 plugin's shape input, as in size=2,3.",
 )
 @click.option(
     "--size",
@@ -114,14 +134,14 @@ class _Command(click.Command):
     metavar="FORMAT,...",
     help="Run only these types and formats, inputs first, as in fp16.chw2,fp32.",
 )
+@click.option("--tactic", metavar="N", help="Run only this tactic of a V3 plugin.")
 @click.option(
     "--skip", multiple=True, metavar="NAME", help=f"Leave out any of: {' '.join(SKIPPABLE)}."
 )
 @click.option(
     "--host",
     metavar="plugin|engine",
-    help="Call the plugin's methods directly, or build engines around it. "
-    "[default: plugin, if plugbench was built with TensorRT's headers]",
+    help="Call the plugin's methods directly, or build engines around it. [default: plugin]",
 )
 @click.option(
     "--device",
@@ -228,6 +248,10 @@ def _settings(target: str | None, given: dict[str, Any]) -> dict[str, Any]:
     paths = {name: Path(text).absolute() for name, text in named.items() if check_file.is_npy(text)}
     given["fields"] = {**settings.get("fields", {}), **named, **paths}
     given["sizes"] = {**settings.get("sizes", {}), **_pairs("--size", given["sizes"], "B=1,8")}
+    given["shape_inputs"] = {
+        **settings.get("shape_inputs", {}),
+        **_pairs("--shape-input", given["shape_inputs"], "size=2,3"),
+    }
     given["in_place"] = _pairs("--in-place", given["in_place"], "0=x")
     for name in ("rtol", "atol"):
         plain = [text for text in given[name] if "=" not in text]
@@ -239,9 +263,10 @@ def _settings(target: str | None, given: dict[str, Any]) -> dict[str, Any]:
 def _list(plugin: Plugin, asked: dict[str, Any], *, as_json: bool, markdown: bool) -> None:
     located = arguments.op_of(plugin)
     assert isinstance(located, Plugin)
-    found = runner.creators_of(located, arguments.host_of(located, asked.get("host")))
+    arguments.host_of(located, asked.get("host"))
+    found = runner.creators_of(located)
     names = list(dict.fromkeys(creator.name for creator in found))
-    if plugin.name in names:
+    if plugin.name.rpartition("::")[2] in names:
         raise UsageError(f"There is no input. Give one with --input, as {inputs.FORMS}.")
     if plugin.name or asked["examples"]:
         what = f"There is no creator {plugin.name!r}" if plugin.name else "No plugin is named"
@@ -250,7 +275,10 @@ def _list(plugin: Plugin, asked: dict[str, Any], *, as_json: bool, markdown: boo
         options.print_json(
             [
                 {
-                    **{key: value for key, value in vars(creator).items() if key != "handle"},
+                    **{
+                        key: getattr(creator, key)
+                        for key in ("name", "version", "namespace", "interface")
+                    },
                     "fields": {name: fields.type_name(n) for name, n in creator.fields.items()},
                 }
                 for creator in found

@@ -95,7 +95,8 @@ def _cpp_plugin() -> str:
         )
     raise UsageError(
         f"The build found no headers of TensorRT 8.5 or later. {adapter.HOW_TO_GET} Without them "
-        "the `plugin` cases are skipped, and engines use a Python plugin, which needs TensorRT 10."
+        "the suite's `plugin` cases are skipped, and its engines use a Python plugin, which needs "
+        "TensorRT 10. `check` needs no headers."
     )
 
 

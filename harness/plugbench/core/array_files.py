@@ -39,8 +39,11 @@ def named_by(text: object, folder: Path = Path()) -> ArrayFile | None:
     return ArrayFile(folder / Path(found[1]).expanduser(), found[2]) if found else None
 
 
-def load(file: ArrayFile, name: str = "") -> Array:
-    """With no key, a file of several gives the array called `name`, or its only one."""
+def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
+    """With no key, a file of several gives the array called `name`, or its only one.
+
+    With `records`, it may be an array of structures.
+    """
     path, suffix = file.path, file.path.suffix.lower()
     with _explained(path), path.open("rb") as opened:
         if suffix == ".safetensors":
@@ -52,6 +55,8 @@ def load(file: ArrayFile, name: str = "") -> Array:
             raise UsageError(f"{path} holds one array, with no name. Drop ':{file.key}'.")
         else:
             array = np.lib.format.read_array(opened, allow_pickle=False)
+    if records and array.dtype.names:
+        return array
     is_unnamed = array.dtype.str in _UNNAMED_TYPES and not array.dtype.names
     return arrays.to_numpy(
         array.view(_UNNAMED_TYPES[array.dtype.str]) if is_unnamed else array, str(file)

@@ -42,6 +42,18 @@ def convert(array: Array, dtype: DType) -> Array:
     return blocks.mapped(castable, array, dtype.numpy)
 
 
+def stored_as(array: Array, dtype: DType, scale: float | None) -> Array:
+    """
+    >>> real_values(stored_as(np.array([0.26, 99.0]), INT8, 0.25), 0.25).tolist()
+    [0.25, 31.75]
+    """
+    return convert(np.asarray(array.astype(np.float64) / scale) if scale else array, dtype)
+
+
+def real_values(stored: Array, scale: float | None) -> Array:
+    return np.asarray(stored.astype(np.float32) * np.float32(scale)) if scale else stored
+
+
 def bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 

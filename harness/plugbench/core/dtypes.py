@@ -90,15 +90,28 @@ _BY_SPELLING = {spelling: d for d in ALL for spelling in (d.name, *d.aliases)}
 
 
 def parse(given: Any) -> DType:
-    """From a name, or from numpy's or torch's own object.
+    """From a name, or from numpy's, torch's or TensorRT's own object.
 
     >>> parse("Half").name, parse("torch.bfloat16").name, parse(np.float64).name
     ('fp16', 'bf16', 'fp64')
     """
     spelling = given.__name__ if isinstance(given, type) else str(given)
-    if dtype := _BY_SPELLING.get(spelling.strip().lower().rpartition(".")[2]):
+    if dtype := named(spelling):
         return dtype
     raise UsageError(f"Unknown dtype {spelling!r}. Use one of: {NAMES}.")
+
+
+def named(spelling: str) -> DType | None:
+    return _BY_SPELLING.get(bare_name(spelling))
+
+
+def bare_name(spelling: str) -> str:
+    """Without a module or a C++ scope, and without the k of TensorRT's constants.
+
+    >>> bare_name("nvinfer1::DataType::kHALF"), bare_name("torch.float16"), bare_name("kchw2")
+    ('half', 'float16', 'chw2')
+    """
+    return re.split("[.:]", spelling.strip().lower())[-1].removeprefix("k")
 
 
 def in_tensorrt(major_version: int) -> frozenset[DType]:

@@ -22,6 +22,10 @@ class CannotRun(RuntimeError):
     """The case cannot run here. It is reported as skipped, with this reason."""
 
 
+class Declined(CannotRun):
+    """A plugin could not be created with the fields that it was given."""
+
+
 class OpError(RuntimeError):
     """The op returned a failure, or raised an exception."""
 

@@ -66,6 +66,27 @@ def stored_elements(format_: int, shape: tuple[int, ...]) -> int:
     return math.prod(shape if format_ == LINEAR else storage_of(format_, shape)[:4])
 
 
+def least_rank(name: str) -> int:
+    return _VECTORS[name][0] if name in _VECTORS else 0
+
+
+def strides(format_: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """As TensorRT counts them: in vectors, for a format that has those.
+
+    >>> [strides(NAMES.index(name), (2, 3, 4, 5)) for name in ("linear", "hwc", "chw2")]
+    [(60, 20, 5, 1), (60, 1, 15, 3), (40, 20, 5, 1)]
+    """
+    sizes, order = list(shape), list(range(len(shape)))
+    if format_ != LINEAR:
+        axis, width, channels_last = _VECTORS[NAMES[format_]]
+        sizes[-axis] = -(-sizes[-axis] // width)
+        order += [order.pop(-axis)] if channels_last else []
+    return tuple(
+        math.prod(sizes[later] for later in order[order.index(axis) + 1 :])
+        for axis in range(len(shape))
+    )
+
+
 def offsets(format_: int, shape: tuple[int, ...], flat: NDArray[np.int64]) -> NDArray[np.int64]:
     """Where elements are stored, from their row-major positions. Both count elements."""
     if format_ == LINEAR:

@@ -74,6 +74,8 @@ class Job:
     before: Callable[[Terms], Plan] | None = None
     """Another plan, which the same plugin object or context runs first."""
     lifecycle: Lifecycle = "reloaded"
+    tactic: int = 0
+    """Of a V3 plugin; 0 is the default one."""
     on_default_stream: bool = False
     """There, work that strays onto the default stream is in order."""
     wide_guards: bool = False

@@ -1,7 +1,7 @@
 """What can be run: one of the suite's variants, a user's plugin, or a user's callable."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -29,9 +29,20 @@ class Plugin:
     """This and the namespace are needed only to choose among creators of one name."""
     namespace: str | None = None
     init: str | None = None
-    """A function of the library to call first, with a logger and the namespace."""
+    """A function to call first: of a library, with a logger and the namespace; or of the file."""
     fields: Mapping[str, Any] | None = None
-    """Numbers, lists, arrays, text or bytes. Each is given the type that the creator declares."""
+    """Numbers, lists, arrays, text or bytes. Each gets the type that the creator declares, or the
+    one after its name, as in `"axes:int32"`."""
+    tensorrt: str | int | None = None
+    """The version that it was built for, if its library does not say."""
+    shape_inputs: Mapping[str, Any] | None = None
+    """The values of each shape input of a V3 plugin, in order."""
+    host_inputs: Sequence[str] = ()
+    """The names of the inputs that it reads from host memory."""
+
+    @property
+    def shape_values(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(map(tuple, (self.shape_inputs or {}).values()))
 
 
 @dataclass(frozen=True)

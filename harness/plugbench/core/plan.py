@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from plugbench.core import formats
 from plugbench.core.dtypes import INT64, DType, Noise
+from plugbench.core.extents import Extent
 
 Array = NDArray[Any]
 
@@ -69,6 +70,14 @@ class Tensor:
     """None for an engine that takes this shape alone."""
     on_peer: bool = False
     """On the second device, in a family that has one."""
+    on_host: bool = False
+    """Of a plugin's input: whether it is in host memory."""
+    scale: float | None = None
+    """Of an int8 or fp8 tensor that stands for floats: what a stored 1 is worth."""
+    network_dtype: DType | None = None
+    """Of a plugin's input: its type in the network, if a builder would convert it from that."""
+    extents: tuple[Extent, ...] | None = None
+    """Of an output whose size depends on the data. `shape` is then its upper bound."""
     offset: int = 0
     """Of a view's first element in its storage, in elements."""
     host_values: Callable[[Mapping[str, int]], Array] | None = None
@@ -78,6 +87,10 @@ class Tensor:
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> Profile:
+        return self.profile or Profile(self.shape, self.shape, self.shape)
 
     @property
     def element_strides(self) -> tuple[int, ...]:

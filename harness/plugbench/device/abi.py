@@ -86,47 +86,6 @@ class Watch(c.Structure):
     )
 
 
-class PluginField(c.Structure):
-    """TensorRT's own."""
-
-    _fields_ = (
-        ("name", c.c_char_p),
-        ("data", c.c_char_p),
-        ("type", c.c_int32),
-        ("length", c.c_int32),
-    )
-
-
-class TensorDesc(c.Structure):
-    _fields_ = (
-        ("type", c.c_int32),
-        ("format", c.c_int32),
-        ("rank", c.c_int32),
-        ("dims", c.c_int64 * MAX_RANK),
-        ("min", c.c_int64 * MAX_RANK),
-        ("max", c.c_int64 * MAX_RANK),
-    )
-
-
-class TensorDescs(c.Structure):
-    _fields_ = (
-        ("all", c.POINTER(TensorDesc)),
-        ("input_count", c.c_int32),
-        ("output_count", c.c_int32),
-    )
-
-
-class CreatorInfo(c.Structure):
-    _fields_ = (
-        ("name", c.c_char_p),
-        ("version", c.c_char_p),
-        ("space", c.c_char_p),
-        ("interface_name", c.c_char_p),
-        ("fields", c.POINTER(PluginField)),
-        ("field_count", c.c_int32),
-    )
-
-
 class Layout(c.Structure):
     _fields_ = (("offset", c.c_uint64), ("strides", c.c_uint64 * 4))
 
@@ -175,8 +134,6 @@ class GateFlags(c.Structure):
 
 _Signatures = dict[str, tuple[type | None, list[type]]]
 
-_DESCS = c.POINTER(TensorDescs)
-
 _FUNCTIONS: _Signatures = {
     "pb_source_digest": (c.c_char_p, []),
     "pb_commit": (c.c_char_p, []),
@@ -205,6 +162,8 @@ _FUNCTIONS: _Signatures = {
     "pb_output_shape": (None, [c.c_void_p, c.c_int32, c.POINTER(c.c_int32), c.POINTER(Shape)]),
     "pb_accepts": (c.c_bool, [c.c_void_p, c.c_int32, c.POINTER(Tensor), c.c_int32]),
     "pb_enqueue_as_plugin": (c.c_int, [c.c_void_p, c.POINTER(Call)]),
+    "pb_provided_type": (c.c_void_p, []),
+    "pb_take_complaints": (c.c_char_p, []),
 }
 
 # In one of the two builds, or in a build with TensorRT's headers.
@@ -216,26 +175,9 @@ _OPTIONAL_FUNCTIONS: _Signatures = {
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
     "pb_longest_pause": (c.c_int, [c.c_uint64, c.c_void_p, c.c_void_p]),
     "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),
-    "pb_tensorrt_take_error": (c.c_char_p, []),
     "pb_tensorrt_creator": (c.c_void_p, []),
     "pb_tensorrt_fits": (c.c_bool, [c.c_int32]),
     "pb_tensorrt_register": (c.c_bool, [c.c_void_p]),
-    "pb_tensorrt_find": (c.c_void_p, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_char_p]),
-    "pb_tensorrt_logger": (c.c_void_p, []),
-    "pb_tensorrt_logger_finder": (c.c_void_p, []),
-    "pb_tensorrt_creators": (c.POINTER(c.c_void_p), [c.c_void_p, c.POINTER(c.c_int32)]),
-    "pb_tensorrt_describe": (c.c_bool, [c.c_void_p, c.c_bool, c.POINTER(CreatorInfo)]),
-    "pb_tensorrt_is_internal": (c.c_bool, [c.c_void_p, c.c_void_p]),
-    "pb_driver_create": (c.c_void_p, [c.c_void_p, c.POINTER(PluginField), c.c_int32]),
-    "pb_driver_interface": (c.c_char_p, [c.c_void_p]),
-    "pb_driver_output_count": (c.c_int32, [c.c_void_p]),
-    "pb_driver_output_types": (c.c_bool, [c.c_void_p, _DESCS]),
-    "pb_driver_output_dims": (c.c_bool, [c.c_void_p, _DESCS]),
-    "pb_driver_supports": (c.c_bool, [c.c_void_p, c.c_int32, _DESCS]),
-    "pb_driver_start": (c.c_bool, [c.c_void_p, _DESCS, c.c_int32, c.POINTER(c.c_size_t)]),
-    "pb_driver_reshape": (c.c_bool, [c.c_void_p, _DESCS]),
-    "pb_driver_enqueue": (c.c_int32, [c.c_void_p, c.POINTER(c.c_void_p), c.c_void_p, c.c_void_p]),
-    "pb_driver_close": (None, [c.c_void_p]),
 }
 
 Build = Literal["cpu", "cuda"]

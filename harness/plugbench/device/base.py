@@ -56,6 +56,9 @@ class Device(ABC):
     """CUDA's numbers; only a Pair has the second."""
     open_peer: "Callable[[], Device] | None" = None
     """Gives the device that a family of two uses beside this one."""
+    compute_capability: tuple[int, int] | None = None
+    alignment_bytes = 256
+    """What it asks of an execution context's memory."""
     is_traced = False
     """Whether a profiler is recording."""
     captures_ended = 0
@@ -168,6 +171,10 @@ class Device(ABC):
         """The status of a CUDA call that failed in the native library since this was last asked."""
         status = self.native.pb_take_last_status()
         return self.status_name(status) if status else None
+
+    def take_refused_launch(self) -> str | None:
+        """CUDA's reason, if it has refused a launch by any code since this was last asked."""
+        return None
 
     def _check(self, status: int) -> None:
         if status:

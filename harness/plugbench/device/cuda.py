@@ -17,6 +17,7 @@ from plugbench.core.result import GpuState
 from plugbench.device import abi, cuda_memory, tasks
 from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu
 from plugbench.device.driver import attribute, checked, cu
+from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
 
 GATE_TIMEOUT_SECONDS = 0.25
@@ -47,7 +48,10 @@ class CudaGpu(Gpu):
         self._fenced_pages = cuda_memory.FencedPages(ordinal)
         self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
         super().__init__(abi.library("cuda"), int(self._stream))
-        self._monitor = Monitor(uuid)
+        self._monitor, self._error_log = Monitor(uuid), ErrorLog()
+        major, minor = (attribute(ordinal, f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        self.compute_capability = major, minor
+        self.alignment_bytes = max(attribute(ordinal, "TEXTURE_ALIGNMENT"), self.alignment_bytes)
         self._start, self._stop = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
         self._reached = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._busy, self._next_watch = False, 0.0
@@ -104,6 +108,9 @@ class CudaGpu(Gpu):
 
     def free_bytes(self) -> int:
         return int(checked(cu.cuMemGetInfo())[0]) + self._fenced_pages.spare_bytes
+
+    def take_refused_launch(self) -> str | None:
+        return self._error_log.take_refused_launch()
 
     def used_bytes(self) -> int | None:
         return self._monitor.used_bytes()

@@ -5,18 +5,29 @@ from plugbench.device.memory import Buffer, Memory, Side
 
 
 class FencedMemory(Memory):
-    def __init__(self, device: Device, side: Side, only: str, alignment_bytes: int) -> None:
+    def __init__(
+        self,
+        device: Device,
+        side: Side,
+        only: str,
+        alignment_bytes: int,
+        *,
+        of_engine: bool = False,
+    ) -> None:
         """`only` fences the buffers of that name alone, unless it is empty; `allocation` names
         every loan. A buffer keeps its alignment, so a few bytes after its end are still mapped."""
         super().__init__(device)
         self._side, self._only, self._alignment_bytes = side, only, alignment_bytes
+        self._scratch_alignment_bytes = device.alignment_bytes if of_engine else alignment_bytes
 
     def guarded(
         self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
     ) -> Buffer:
         if self._only not in ("", name, name.partition(" ")[0]):
             return super().guarded(name, nbytes, overrun_bytes, on_peer=on_peer)
-        padded = nbytes + -nbytes % self._alignment_bytes
+        is_scratch = name.partition(" ")[0] in ("workspace", "allocation")
+        alignment = self._scratch_alignment_bytes if is_scratch else self._alignment_bytes
+        padded = nbytes + -nbytes % alignment
         start, end = self._cleanup.enter_context(self.device.fenced(padded))
         address = start if self._side == "before" else end - padded
         return Buffer(

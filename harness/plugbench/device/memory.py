@@ -11,7 +11,7 @@ from plugbench.device import abi, tasks
 from plugbench.device.base import Device
 
 GUARD_BYTES = 64 * 1024
-"""Before and after each buffer. A multiple of 256, which keeps TensorRT's alignment."""
+"""Before and after each buffer. It keeps the alignment of the device's own allocations."""
 
 AllocatorName = Literal["plain", "pool", "torch"]
 """As cudaMalloc; a stream-ordered pool; PyTorch's caching allocator."""

@@ -50,7 +50,13 @@ def launch(
     alignment = _NUMPY_ALIGNMENT_BYTES if is_numpy else _TENSORRT_ALIGNMENT_BYTES
     is_right = True
     for side in sides:
-        memory = partial(FencedMemory, side=side, only=only, alignment_bytes=alignment)
+        memory = partial(
+            FencedMemory,
+            side=side,
+            only=only,
+            alignment_bytes=alignment,
+            of_engine=job.setup.host == "engine",
+        )
         with (
             ranges.nvtx_range(f"fenced {job.case.id}"),
             pipeline.prepared(job, device, settings, memory) as op,

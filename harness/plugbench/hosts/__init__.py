@@ -15,7 +15,7 @@ from plugbench.hosts.callables import CallableHost
 from plugbench.hosts.direct import DirectHost
 from plugbench.hosts.plugin import PluginHost
 from plugbench.hosts.returning import ReturningHost
-from plugbench.trt import creators, fields
+from plugbench.trt.driver import opening
 
 
 def create(job: Job, plan: Plan, memory: Memory) -> Host:
@@ -32,11 +32,10 @@ def create(job: Job, plan: Plan, memory: Memory) -> Host:
         return ReturningHost(functions.resolved(op.function), op.library, job, plan, device)
     if not isinstance(op, Plugin):
         return CallableHost(functions.resolved(op), job, plan, device)
-    creator = creators.find(op, device, through_bindings=setup.host == "engine")
-    given = fields.typed(op.fields, creator)
     if setup.host == "engine":
-        return engine.without_reformats(creator, given, job, plan, device)
-    return PluginHost(creator, given, job, plan, device)
+        return engine.without_reformats(op, job, plan, device)
+    driver = opening.driver_of(op, device, job.lifecycle)
+    return PluginHost(driver, job, plan, memory, op.shape_values)
 
 
 def terms_of(job: Job, device: Device) -> Terms:

@@ -24,6 +24,7 @@ from plugbench.hosts.base import Host, OneStepHost
 from plugbench.hosts.engine import EngineHost
 from plugbench.hosts.plugin import PluginHost, refusal_of
 from plugbench.trt import adapter, creators, fields, loading
+from plugbench.trt.driver.lifecycle import Driver
 from plugbench.trt.network import Network, Pin
 
 
@@ -50,6 +51,8 @@ class AdapterHost(Host):
         if any(t.strides or t.offset or t.direction == "in-out" for t in self._tensors):
             raise CannotRun("A plugin's tensors have no strides, and are not changed in place.")
         adapter.require_dtypes(plan.tensors, *dtypes_and_version(job.setup, self._device))
+        if job.setup.host == "engine":
+            adapter.require_card(plan.tensors, self._device)
         self._output_bytes = plan.bytes_written()
         self._addresses: Mapping[str, int] = {}
         self._watch = abi.Watch(allocator=ctypes.pointer(calls.allocator_over(memory)))
@@ -64,11 +67,11 @@ class AdapterHost(Host):
 
     def _in_driver(self, name: str, job: Job) -> OneStepHost:
         native = self._device.native
-        creator = creators.of_adapter(native.pb_tensorrt_creator())
+        creator = creators.of_adapter(native)
         # A family's profiles are for sharing engines. The driver is given the case's shapes alone.
         exact = tuple(replace(tensor, profile=None) for tensor in self._plan.tensors)
-        given = fields.typed({"variant": name}, creator)
-        host = PluginHost(creator, given, job, replace(self._plan, tensors=exact), self._device)
+        driver = Driver(creator, fields.typed({"variant": name}, creator), native, job.lifecycle)
+        host = PluginHost(driver, job, replace(self._plan, tensors=exact), self._memory)
         self._interface, self._headers = host.interface, adapter.headers(native)
         return host
 

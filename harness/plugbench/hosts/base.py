@@ -47,6 +47,10 @@ class Host(ABC):
         known only for native variants, since other code has a CUDA runtime of its own."""
         return None
 
+    def take_refused_launch(self) -> str | None:
+        """CUDA's reason, if it refused a kernel of a user's op since this was last asked."""
+        return None
+
     def tensors_staged(self) -> tuple[Tensor, ...]:
         """The tensors that the latest launch gave the op in buffers other than those bound."""
         return ()
@@ -67,6 +71,7 @@ class OneStepHost(Host):
         self._device = device
         self._stream = 0 if job.on_default_stream else device.stream
         self._take(plan)
+        device.take_refused_launch()  # of an earlier op
 
     def _take(self, plan: Plan) -> None:
         (step,) = plan.steps
@@ -90,7 +95,13 @@ class OneStepHost(Host):
                     self.launch()
             else:
                 self.launch()
-        except OpError:
+        except OpError as error:
             if not device.is_capturing:
                 device.synchronize()  # raises DeviceLost if a kernel is to blame
+            if reason := self.take_refused_launch():
+                told = f"{str(error).rstrip('.')}. CUDA refused its launch: {reason}"
+                raise type(error)(told) from error
             raise
+
+    def take_refused_launch(self) -> str | None:
+        return self._device.take_refused_launch()

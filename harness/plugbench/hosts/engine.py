@@ -1,17 +1,17 @@
 """The `engine` host: the op is the one plugin of a TensorRT engine."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from plugbench.core.errors import BuildError, CannotRun
 from plugbench.core.job import Job
+from plugbench.core.ops import Plugin
 from plugbench.core.plan import Plan
 from plugbench.device.base import Device
 from plugbench.hosts.base import OneStepHost
-from plugbench.trt import loading
-from plugbench.trt.creators import Creator
-from plugbench.trt.fields import Field
-from plugbench.trt.network import Network
+from plugbench.trt import creators, fields, handles, loading
+from plugbench.trt.network import Network, output_name
 
 if TYPE_CHECKING:
     from plugbench.trt.engines import Engine
@@ -30,7 +30,8 @@ class EngineHost(OneStepHost):
         self._context.reshape({tensor.name: tensor for tensor in self._inputs})
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
-        own = {tensor.name: addresses[tensor.name] for tensor in self._inputs + self._outputs}
+        own = {tensor.name: addresses[tensor.name] for tensor in self._inputs}
+        own |= {output_name(tensor): addresses[tensor.name] for tensor in self._outputs}
         self._context.bind(own, workspace)
 
     def launch(self) -> None:
@@ -41,15 +42,18 @@ class EngineHost(OneStepHost):
         self._context.close()
 
 
-def without_reformats(
-    creator: Creator, fields: tuple[Field, ...], job: Job, plan: Plan, device: Device
-) -> EngineHost:
+def without_reformats(plugin: Plugin, job: Job, plan: Plan, device: Device) -> EngineHost:
     """An engine that gives a user's plugin just the plan's types and formats, or CannotRun."""
-    engines = loading.engines(device)
+    engines, creator = loading.engines(device), creators.find(plugin, device)
     from plugbench.trt.builder import FromCreator
 
+    network = replace(
+        Network.around(FromCreator(creator, fields.typed(plugin.fields, creator)), plan, job.setup),
+        shape_inputs=plugin.shape_values,
+        handles=tuple(handles.working(creator.library)),
+    )
     try:
-        built = engines.serialized(Network.around(FromCreator(creator, fields), plan, job.setup))
+        built = engines.serialized(network)
     except BuildError as error:
         raise CannotRun(str(error)) from error
     engine = engines.load(built)  # anew each time, so that each job has a plugin object of its own

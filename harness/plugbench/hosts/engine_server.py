@@ -41,6 +41,7 @@ class EngineServer(Server):
         self._engines = loading.engines(device)
         self._adapter = loading.engine_adapter(device)
         adapter.require_dtypes(plan.tensors, self._adapter.dtypes, self._engines.version)
+        adapter.require_card(plan.tensors, device)
         self._inputs = {step: plan.tensor(step.inputs[0]) for step in plan.steps}
         self._step = plan.steps[0]
         first = self._inputs[self._step]

@@ -1,17 +1,14 @@
 """The `plugin` host: our driver calls a plugin's own methods, with no builder and no TensorRT."""
 
 import contextlib
-import ctypes
 from collections.abc import Mapping, Sequence
 
-from plugbench.core.errors import CannotRun, WrongResult
+from plugbench.core.errors import CannotRun, OpError, WrongResult
 from plugbench.core.job import Job
 from plugbench.core.plan import Plan, Tensor
-from plugbench.device.base import Device
+from plugbench.device.memory import Memory
 from plugbench.hosts.base import OneStepHost
-from plugbench.trt.creators import Creator
-from plugbench.trt.driver import Driver
-from plugbench.trt.fields import Field
+from plugbench.trt.driver.lifecycle import Driver
 
 
 def refusal_of(tensor: Tensor) -> CannotRun:
@@ -22,40 +19,62 @@ class PluginHost(OneStepHost):
     """Any V2 or V3 plugin. It is offered the plan's types and formats, and no others."""
 
     def __init__(
-        self, creator: Creator, fields: Sequence[Field], job: Job, plan: Plan, device: Device
+        self,
+        driver: Driver,
+        job: Job,
+        plan: Plan,
+        memory: Memory,
+        shape_inputs: Sequence[Sequence[int]] = (),
     ) -> None:
-        super().__init__(job, plan, device)
-        driver = self._driver = Driver(creator, fields, device.native)
-        self.interface = driver.interface
+        """It closes the driver."""
+        super().__init__(job, plan, memory.device)
+        self._driver, self.interface = driver, driver.interface
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(driver.close)
-            self.workspace_bytes = driver.start(self._inputs, self._agreed(), job.lifecycle)
+            try:
+                tactics = self._build(shape_inputs)
+            except OpError as error:
+                is_deliberate = driver.saw_open_dimension or not isinstance(error, WrongResult)
+                if is_deliberate and any(tensor.profile for tensor in self._inputs):
+                    raise CannotRun(f"it takes no profile that spans shapes: {error}") from error
+                raise
+            if job.tactic not in (tactics or [0]):
+                raise CannotRun(f"its tactics here are {tactics or [0]}, and not {job.tactic}")
+            self.workspace_bytes = driver.start(self._inputs, self._outputs, job.tactic, memory)
             on_failure.pop_all()
 
-    def _agreed(self) -> list[Tensor]:
-        """The outputs in the shapes that the plugin declares, which must fit their buffers."""
-        driver, inputs, outputs = self._driver, self._inputs, self._outputs
-        if (count := driver.output_count()) != len(outputs):
-            raise WrongResult(f"it declares {count} outputs, and the case has {len(outputs)}")
-        for position, tensor in enumerate(inputs + outputs):
-            if not driver.accepts(inputs, outputs, position):
+    def _build(self, shape_inputs: Sequence[Sequence[int]]) -> list[int]:
+        driver, inputs = self._driver, self._inputs
+        if (count := len(driver.add_to_network(inputs, shape_inputs))) != len(self._outputs):
+            raise WrongResult(f"it declares {count} outputs, and the case has {len(self._outputs)}")
+        self._take_declared_shapes()
+        for position, tensor in enumerate(inputs + self._outputs):
+            if not driver.accepts(inputs, self._outputs, position):
                 raise refusal_of(tensor)
-        declared = driver.with_declared_shapes(inputs, outputs)
-        for own, planned in zip(declared, outputs, strict=True):
+        return driver.configure(inputs, self._outputs)
+
+    def _take_declared_shapes(self) -> None:
+        """They must fit the outputs' buffers."""
+        declared = self._driver.shaped(self._inputs, self._outputs)
+        for own, planned in zip(declared, self._outputs, strict=True):
             if own.elements != planned.elements:
-                raise WrongResult(f"it declares the shape {list(own.shape)} for {planned}")
-        return declared
+                told = f"it declares the shape {list(own.shape)} for {planned}"
+                raise self._driver.explained(WrongResult(told))
+        self._outputs = declared
 
     def reshape(self, plan: Plan) -> None:
         super().reshape(plan)
+        self._take_declared_shapes()
         self._driver.reshape(self._inputs, self._outputs)
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         ordered = [addresses[tensor.name] for tensor in self._inputs + self._outputs]
-        self._arguments = (ctypes.c_void_p * len(ordered))(*ordered), workspace, self._stream
+        self._launch = self._driver.launcher(
+            self._inputs, self._outputs, ordered, workspace, self._stream
+        )
 
     def launch(self) -> None:
-        self._driver.enqueue(*self._arguments)
+        self._launch()
 
     def close(self) -> None:
         self._device.synchronize()

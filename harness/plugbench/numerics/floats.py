@@ -15,7 +15,7 @@ from plugbench.numerics import bias, errors, positions, precision, second_opinio
 from plugbench.numerics.bias import Bias
 from plugbench.numerics.errors import AllowedError, Errors
 from plugbench.numerics.expectation import Expectation, Sum, is_float
-from plugbench.numerics.rule import ROUNDINGS, Rule
+from plugbench.numerics.rule import ROUNDINGS, Rule, Steps
 
 MOST_RMS_SHARE = 0.25
 """The tolerance has room for the worst of millions of elements. The usual one is far inside it."""
@@ -57,9 +57,16 @@ def judge(
 ) -> FloatVerdict:
     """`dtype` is the output's, which `got` may have been widened from."""
     exact = expectation.results[number]
+    if steps := _steps(rule, number):
+        exact, rule = np.clip(exact, -steps.largest, steps.largest), replace(rule, seeks_bias=False)
     if rule.stated and (stated := rule.stated[number]):
+        lost = steps or Steps()
         fixed = AllowedError(
-            relative=stated[0], absolute=stated[1], dtype=dtype, is_rounded=False, is_strict=True
+            relative=stated[0] + lost.relative,
+            absolute=stated[1] + lost.absolute,
+            dtype=dtype,
+            is_rounded=False,
+            is_strict=not steps,
         )
         return FloatVerdict(
             errors=errors.measure(got, arrays.convert(exact, dtype), fixed), allowance=fixed
@@ -89,6 +96,10 @@ def judge(
     return replace(verdict, bias=leaning, is_noisy=_is_noisy(found, rule))
 
 
+def _steps(rule: Rule, number: int) -> Steps | None:
+    return rule.steps[number] if rule.steps else None
+
+
 def _is_clear(found: Errors, rule: Rule) -> bool:
     is_quiet = found.rms_share <= _CLEAR_RMS_SHARE or not rule.seeks_bias
     return found.worst.share <= _CLEAR_SHARE and is_quiet
@@ -106,12 +117,13 @@ def _unprobed(expectation: Expectation, number: int, dtype: DType, rule: Rule) -
         floor += 1  # some kernels cut the fraction off
     usual = rule.ordinary.usual_sizes[number]
     headroom = 1 if rule.role == "ordinary" and rule.ordinary is expectation else _HEADROOM
+    lost = _steps(rule, number) or Steps()
     return AllowedError(
         relative=amplitude,
-        absolute=floor + precision.underflow(own) + 2 * own.approximation * usual,
-        drift=own.approximation + own.truncation,
+        absolute=floor + lost.absolute + precision.underflow(own) + 2 * own.approximation * usual,
+        drift=own.approximation + own.truncation + lost.relative,
         dtype=dtype,
-        is_strict=rule.is_strict,
+        is_strict=rule.is_strict and not lost.absolute,
         overflow=precision.largest(own.dtype) / headroom,
     )
 

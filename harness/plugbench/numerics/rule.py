@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from plugbench.numerics import precision
 from plugbench.numerics.expectation import Expectation
@@ -21,6 +21,15 @@ _UNEVEN = 1.5
 _MOST_AMPLITUDE = 1 / 8
 
 
+class Steps(NamedTuple):
+    """What a scaled int8 or fp8 output loses of a result, in the result's own units."""
+
+    absolute: float = 0
+    relative: float = 0
+    largest: float = math.inf
+    """It saturates here."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     precision: Precision
@@ -31,6 +40,8 @@ class Rule:
     """For each result, a size that it is held to however small it is itself."""
     stated: Sequence[tuple[float, float] | None] = ()
     """For each result, a relative and an absolute tolerance that replace all of the rest."""
+    steps: Sequence[Steps | None] = ()
+    """For each result. They come on top of any tolerance."""
     coarse_terms: float = 0
     """A sum of up to so many terms may be kept in `precision`, and not in fp32."""
     has_small_values: bool = False

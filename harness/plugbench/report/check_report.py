@@ -37,6 +37,7 @@ def summary(report: ReportData) -> str:
 def write_up(report: ReportData, *, verbose: bool = False) -> Iterator[Block]:
     yield Heading(summary(report), level=1)
     how = f"the `{report.host}` host" + f", as an {report.interface}" * bool(report.interface)
+    how += f" for TensorRT {report.tensorrt}" * bool(report.tensorrt)
     yield Paragraph(
         f"Run on {tables.describe(report.environment)}, through {how}, in {report.seconds:.1f} s."
     )

@@ -7,6 +7,8 @@ from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Tensor
+from plugbench.device.base import Device
+from plugbench.trt import release
 
 NAME = "PlugbenchVariant"
 VERSION = "1"
@@ -47,8 +49,8 @@ def require_dtypes(tensors: Iterable[Tensor], known: Collection[DType], version:
             raise CannotRun(f"TensorRT {version} has no {tensor.dtype.name}.")
 
 
-def take_error(native: ctypes.CDLL) -> str:
-    """What the adapter or the driver has complained of since this was last asked."""
-    if not headers(native):
-        return ""
-    return str(native.pb_tensorrt_take_error().decode(errors="replace"))
+def require_card(tensors: Iterable[Tensor], device: Device) -> None:
+    for dtype in release.lacking_on(device) & {tensor.dtype for tensor in tensors}:
+        raise CannotRun(
+            f"TensorRT builds no engine with {dtype.name} for a GPU of this generation."
+        )

@@ -6,41 +6,55 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorrt as trt
 
-from plugbench.core import dtypes
 from plugbench.core.errors import BuildError, CannotRun, OpError
-from plugbench.core.plan import Tensor
-from plugbench.trt import versions
+from plugbench.trt import creators, loading, versions
 from plugbench.trt.creators import Creator
 from plugbench.trt.fields import Field
 from plugbench.trt.log import Log
-from plugbench.trt.network import Network, Port
-
-PLUGIN_LAYER = "plugbench plugin"
-ABS_LAYER = "plugbench abs"
+from plugbench.trt.network import ABS_LAYER, PLUGIN_LAYER, Network, Port
 
 
 class FromCreator(NamedTuple):
-    """The recipe for a plugin whose creator is in the bindings' registry."""
+    """The recipe for a plugin of this creator."""
 
     creator: Creator
     fields: tuple[Field, ...]
 
     def create(self) -> Any:
-        given = []
-        for field in self.fields:
-            # The bindings count the buffer's elements, and take no bf16 or fp8 from numpy.
-            raw = np.frombuffer(field.data, f"u{field.itemsize}", field.length)
-            given.append(trt.PluginField(field.name, raw.data, trt.PluginFieldType(field.type)))
-        phase = () if self.creator.interface == "V2" else (trt.TensorRTPhase.BUILD,)
-        collection = trt.PluginFieldCollection(given)
-        return self.creator.handle.create_plugin(PLUGIN_LAYER, collection, *phase)
+        own, given = self.creator, trt.PluginFieldCollection([*map(_field_of, self.fields)])
+        match own.object.interface:
+            case "IPluginCreator":
+                return self._registered().create_plugin(PLUGIN_LAYER, given)
+            case "IPluginCreatorV3One":
+                return self._registered().create_plugin(
+                    PLUGIN_LAYER, given, trt.TensorRTPhase.BUILD
+                )
+        request = versions.quick_plugin_request()
+        names = own.name, own.namespace
+        return self._registered().create_plugin(*names, given, trt.TensorRTPhase.BUILD, *request)
+
+    def _registered(self) -> Any:
+        """The bindings' object for it. Loading an engine looks for it in the registry too."""
+        own = self.creator
+        if not versions.find_creator(own.name, own.version, own.namespace):
+            registry = creators.registry_of(loading.library_behind(trt))
+            registry.registerCreator(own.address, own.namespace.encode())
+        return versions.find_creator(own.name, own.version, own.namespace)
+
+
+def _field_of(field: Field) -> trt.PluginField:
+    """The bindings count the buffer's elements, and take no bf16 or fp8 from numpy."""
+    size = max(len(field.data) // max(field.length, 1), 1)
+    element = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
+    raw = np.frombuffer(field.data + bytes(size), element, len(field.data) // size)
+    return trt.PluginField(field.name, raw.data, trt.PluginFieldType(field.type))
 
 
 class _Draft(NamedTuple):
     """A network whose outputs are not marked yet."""
 
-    plugins: list[Any]
-    """They must outlive the network, and a tuple frees its first item last."""
+    parts: list[Any]
+    """Plugins and weights must outlive the network, and a tuple frees its first item last."""
     network: trt.INetworkDefinition
     ends: list[Any]
     is_strong: bool
@@ -59,18 +73,6 @@ class Builder:
         # Shared, so that every op gets the same reformat kernels and their times compare.
         self._timings = self._builder.create_builder_config().create_timing_cache(b"")
 
-    def declared(self, wanted: Network) -> tuple[list[Tensor], str]:
-        """The outputs that the plugin declares, and the name of its interface. Nothing is built."""
-        draft, outputs = self._draft(wanted), []
-        for number, end in enumerate(draft.ends):
-            shape = tuple(end.shape) if end.shape.__len__() >= 0 else (-1,)
-            dtype = dtypes.BY_TENSORRT_NUMBER.get(int(end.dtype))
-            if min(shape, default=0) < 0 or not dtype:
-                raise CannotRun(f"output {number} has no known shape and type. {self._log.take()}")
-            name = f"output{number}"
-            outputs.append(Tensor(name=name, dtype=dtype, shape=shape, direction="out"))
-        return outputs, versions.interface_of(draft.plugins[0])
-
     def build(self, wanted: Network) -> bytes:
         """Raises BuildError."""
         draft, is_exact = self._draft(wanted), wanted.typing == "exact"
@@ -86,13 +88,16 @@ class Builder:
 
         config = self._builder.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
-        config.set_tactic_sources(0)  # no cuBLAS or cuDNN; on Hopper, 8.5 needs this
+        versions.allow_only(config, wanted.handles)  # on Hopper, 8.5 fails with all its sources
+        if wanted.has_aliases:
+            versions.allow_aliases(config)
         config.set_timing_cache(self._timings, False)
         self._add_profile(config, wanted)
         if is_exact:
             versions.forbid_reformats(config)
         if not draft.is_strong:
-            versions.allow_precisions(config, draft.network, wanted.precisions)
+            scales = [port.scale or 1 for port in (*wanted.inputs, *wanted.outputs)]
+            versions.allow_precisions(config, draft.network, wanted.precisions, scales)
         self._native.pb_set_building(True)
         try:
             return bytes(self._made(self._builder.build_serialized_network(draft.network, config)))
@@ -105,14 +110,18 @@ class Builder:
         strong = prefers_strong or not versions.has_weak_typing()
         network = self._made(self._builder.create_network(versions.network_flags(strong=strong)))
         ends, plugins = [self._add_input(network, port) for port in wanted.inputs], []
+        values = [np.array(one, np.int64) for one in wanted.shape_inputs]
+        shapes = [
+            network.add_constant(trt.Dims([v.size]), trt.Weights(v)).get_output(0) for v in values
+        ]
         for number in range(wanted.layers):
             if (plugin := wanted.plugin.create()) is None:
                 raise OpError(f"createPlugin returned null. TensorRT says: {self._log.take()}")
-            layer = self._made(versions.add_plugin(network, ends, plugin))
+            layer = self._made(versions.add_plugin(network, ends, shapes, plugin))
             layer.name = PLUGIN_LAYER + f" {number + 1}" * (wanted.layers > 1)
             plugins.append(plugin)
             ends = [self._made(layer.get_output(i)) for i in range(layer.num_outputs)]
-        return _Draft(plugins, network, ends, strong)
+        return _Draft([plugins, values], network, ends, strong)
 
     def _add_input(self, network: trt.INetworkDefinition, port: Port) -> trt.ITensor:
         assert port.profile

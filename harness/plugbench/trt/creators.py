@@ -1,22 +1,22 @@
 """The plugin creators that a library offers or the registry holds."""
 
-import ctypes
+import ctypes as c
 import difflib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from plugbench.core import functions
-from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun, UsageError
+from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
-from plugbench.device import abi
 from plugbench.device.base import Device, Gpu
-from plugbench.trt import adapter, libraries
+from plugbench.trt import interface, libraries, objects, python_files
+from plugbench.trt.objects import CppObject
+from plugbench.trt.release import Release
 
 _EXPORTS = ("getCreators", "getPluginCreators")
-_INT32, _CHAR = 5, 6
-"""TensorRT's numbers for these types of field."""
+_NVIDIAS_INIT = "initLibNvInferPlugins"
 
 
 class UnknownCreator(UsageError):
@@ -29,185 +29,215 @@ class Creator:
     version: str
     namespace: str
     interface: str
-    fields: Mapping[str, int] = field(compare=False)
+    fields: Mapping[str, int] = field(default_factory=dict, compare=False)
     """TensorRT's number for the type of each."""
-    handle: Any = field(default=None, compare=False)
-    """Its address, or the bindings' object."""
+    address: int = 0
+    library: str | None = None
+    """The shared library that it came with."""
+    runtime: Release | None = None
+    """Of the libnvinfer that it is linked to, or registered with."""
 
     def __str__(self) -> str:
         return f"{self.name} (version {self.version}, namespace {self.namespace!r})"
 
+    @property
+    def object(self) -> CppObject:
+        found = _object_at(self.address)
+        assert found
+        return found
 
-def of_adapter(handle: Any) -> Creator:
-    """The creator of the plugin that wraps the suite's variants."""
-    names = {"name": adapter.NAME, "version": adapter.VERSION, "namespace": ""}
+    @property
+    def is_python(self) -> bool:
+        own = self.object
+        return own.major >= 10 and own.getAPILanguage() == interface.PYTHON_LANGUAGE
+
+
+def _object_at(address: int) -> CppObject | None:
+    """The first slot holds the version before TensorRT 10, and from then on the language."""
+    number = CppObject(address, "IPluginCreator", 8).getTensorRTVersion()
+    if number > interface.PYTHON_LANGUAGE:
+        return CppObject(address, "IPluginCreator", Release.of_number(number, "The library").major)
+    kind = CppObject(address, "IPluginCreator", 10).getInterfaceInfo().kind
+    name = interface.CREATOR_KINDS.get(kind)
+    return CppObject(address, name, 10) if name else None  # 11 has the same slots
+
+
+def at(address: int) -> Creator | None:
+    """Without its fields, since some creators complain when they are asked for those."""
+    if not (own := _object_at(address)):
+        return None
     return Creator(
-        **names, interface="V2", fields={"variant": _CHAR, "pins": _INT32}, handle=handle
+        name=_text(own.getPluginName()),
+        version=_text(own.getPluginVersion()),
+        namespace=_text(own.getPluginNamespace()),
+        interface="V2" if own.interface == "IPluginCreator" else "V3",
+        address=address,
     )
 
 
-def find(plugin: Plugin, device: Device, *, through_bindings: bool) -> Creator:
-    def matching(offered: Sequence[Creator]) -> list[Creator]:
-        return [
-            one
-            for one in offered
-            if one.name == plugin.name
-            and str(plugin.version) in ("None", one.version)
-            and plugin.namespace in (None, one.namespace)
-        ]
-
-    offered = listed(plugin, device.native, through_bindings)
-    needs_gpu = plugin.library and _uses_cuda(str(plugin.library))
-    if not plugin.library and not matching(offered):
-        offered, needs_gpu = listed(plugin, device.native, through_bindings, nvidias=True), True
-    found = matching(offered)
-    if len(found) > 1:
-        raise UsageError(f"Give a version or a namespace to choose among: {_names(found)}.")
-    if not found:
-        names = difflib.get_close_matches(plugin.name, [one.name for one in offered], 3)
-        close = [one for one in offered if one.name in names]
-        version = f", version {plugin.version}" * (plugin.version is not None)
-        namespace = f", namespace {plugin.namespace!r}" * (plugin.namespace is not None)
-        raise UnknownCreator(
-            f"{plugin.library or 'The registry'} has no creator {plugin.name!r}{version}"
-            f"{namespace}. It has: {_names(sorted(offered, key=lambda one: one not in close))}."
-        )
-    if needs_gpu and not isinstance(device, Gpu):
-        raise CannotRun(
-            f"{plugin.name} uses CUDA, so it cannot run on cpu. Check it on a GPU; "
-            "`plugbench doctor` says what is missing for that."
-        )
-    return found[0]
+def with_fields(creator: Creator) -> Creator:
+    declared = interface.fields_at(creator.object.getFieldNames())
+    return replace(creator, fields={_text(one.name): one.type for one in declared})
 
 
-@functools.cache
-def _uses_cuda(library: str) -> bool:
-    return not library.endswith(".py") and libraries.uses_cuda(library)
-
-
-def _names(creators: Sequence[Creator]) -> str:
-    more = f" and {len(creators) - 20} more" * (len(creators) > 20)
-    return ", ".join(map(str, creators[:20])) + more or "none; a library may need --init"
-
-
-def listed(
-    plugin: Plugin, native: ctypes.CDLL, through_bindings: bool, *, nvidias: bool = False
-) -> list[Creator]:
-    """All that there are once its library is loaded; with `nvidias`, also NVIDIA's plugins.
-
-    libnvinfer's internal ones are left out, unless one is named: some complain when they are asked.
-    """
-    library = plugin.library and str(plugin.library)
-    if through_bindings:
-        _internal_names()  # first, which also gives the library the bindings' libnvinfer
-    if library and library.endswith(".py"):
-        functions.module_at(library)
-        library = None
-    if library:
-        loaded = libraries.load(library)
-        if plugin.init:
-            libraries.initialize(library, plugin.init, plugin.namespace or "", native)
-        if not any(hasattr(loaded, name) for name in (*_EXPORTS, "getPluginRegistry")):
-            _require_registration(library)
-    if nvidias and (initialize := getattr(libraries.bindings(), "init_libnvinfer_plugins", None)):
-        initialize(None, "")
-    library, named = library or None, plugin.name
-    found = _of_bindings(library, named) if through_bindings else _of_driver(library, named, native)
-    return list({(one.name, one.version, one.namespace): one for one in found}.values())
-
-
-def _require_registration(library: str) -> None:
-    """One that is not linked to TensorRT may still have registered with the one that is loaded."""
-    if not hasattr(ctypes.CDLL(None), "getPluginRegistry") or not libraries.registers(library):
-        raise UsageError(
-            f"{library} is no plugin library: it has no symbol getCreators or getPluginCreators, "
-            "and does not use TensorRT's getPluginRegistry. Name the library of your plugins."
-        )
-
-
-def _require_bindings() -> Any:
-    if module := libraries.bindings():
-        return module
-    raise CannotRun(
-        f"This needs TensorRT's Python package, which does not load. {HOW_TO_GET_EXTRA} A library "
-        f"can also be checked with TensorRT's headers alone. {adapter.HOW_TO_GET}"
-    )
-
-
-def _of_driver(library: str | None, named: str, native: ctypes.CDLL) -> Iterator[Creator]:
-    for address, is_internal in _addresses(library, native):
-        info = abi.CreatorInfo()
-        is_known = native.pb_tensorrt_describe(address, False, info)
-        if is_known and (not is_internal or _text(info.name) == named):
-            native.pb_tensorrt_describe(address, named in ("", _text(info.name)), info)
-            fields = (info.fields[i] for i in range(info.field_count))
-            yield Creator(
-                name=_text(info.name),
-                version=_text(info.version),
-                namespace=_text(info.space),
-                interface=_text(info.interface_name),
-                fields={_text(one.name): one.type for one in fields},
-                handle=address,
-            )
+def of_adapter(native: c.CDLL) -> Creator:
+    """The creator of the C++ plugin that wraps the suite's variants."""
+    creator = at(native.pb_tensorrt_creator())
+    assert creator
+    return with_fields(creator)
 
 
 def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _addresses(library: str | None, native: ctypes.CDLL) -> Iterator[tuple[int, bool]]:
-    """Each creator's, and whether it is internal."""
-    if not library:
-        _require_bindings()
-    loaded = libraries.load(library) if library else ctypes.CDLL(None)
-    exported = next((getattr(loaded, name) for name in _EXPORTS if hasattr(loaded, name)), None)
-    runtime = loaded if exported or hasattr(loaded, "getPluginRegistry") else ctypes.CDLL(None)
-    count = ctypes.c_int32()
-    if hasattr(runtime, "getPluginRegistry"):
-        adapter.take_error(native)
-        if not native.pb_tensorrt_fits(runtime.getInferLibVersion()):
-            raise CannotRun(f"{adapter.take_error(native)} `--host engine` needs no headers.")
-        runtime.getPluginRegistry.restype = ctypes.c_void_p
-        registry = runtime.getPluginRegistry()
-        for address in native.pb_tensorrt_creators(registry, count)[: count.value]:
-            yield address, native.pb_tensorrt_is_internal(address, registry)
-    if exported and library:
-        if hasattr(loaded, "setLoggerFinder") and (finder := native.pb_tensorrt_logger_finder()):
-            loaded.setLoggerFinder(ctypes.c_void_p(finder))
-        exported.restype = ctypes.POINTER(ctypes.c_void_p)
-        yield from ((one, False) for one in exported(ctypes.byref(count))[: count.value])
+def _matching(plugin: Plugin, offered: Sequence[Creator]) -> list[Creator]:
+    return [
+        one
+        for one in offered
+        if plugin.name in (one.name, f"{one.namespace}::{one.name}")
+        and str(plugin.version) in ("None", one.version)
+        and plugin.namespace in (None, one.namespace)
+    ]
 
 
-@functools.cache
-def _add_to_registry(library: str) -> None:
-    registry = _require_bindings().get_plugin_registry()
-    exports = any(hasattr(libraries.load(library), name) for name in _EXPORTS)
-    if exports and hasattr(registry, "load_library"):
-        registry.load_library(library)
+def find(plugin: Plugin, device: Device) -> Creator:
+    offered, advice = listed(plugin, device.native)
+    found = _matching(plugin, offered)
+    if len(found) > 1:
+        raise UsageError(f"Give a version or a namespace to choose among: {_names(found)}.")
+    if not found:
+        names = difflib.get_close_matches(plugin.name, [one.name for one in offered], 3)
+        version = f", version {plugin.version}" * (plugin.version is not None)
+        namespace = f", namespace {plugin.namespace!r}" * (plugin.namespace is not None)
+        closest = _names(sorted(offered, key=lambda one: one.name not in names))
+        raise UnknownCreator(
+            f"{plugin.library or 'The registry'} has no creator {plugin.name!r}{version}"
+            f"{namespace}. It has: {closest}. {advice}".strip()
+        )
+    (creator,) = found
+    if not _is_implemented(creator):
+        raise UsageError(f"{plugin.name} is registered, and has no `impl`. {advice}".strip())
+    return with_fields(creator)
 
 
-def _registered() -> list[Any]:
-    registry = _require_bindings().get_plugin_registry()
-    is_newer = hasattr(type(registry), "all_creators")
-    return list((registry.all_creators if is_newer else registry.plugin_creator_list) or ())
+def require_device(creator: Creator, device: Device) -> None:
+    if creator.library and not isinstance(device, Gpu) and libraries.uses_cuda(creator.library):
+        raise CannotRun(
+            f"{creator.name} uses CUDA, so it cannot run on cpu. Check it on a GPU; "
+            "`plugbench doctor` says what is missing for that."
+        )
 
 
-@functools.cache
-def _internal_names() -> set[str]:
-    return {one.name for one in _registered() if one} if libraries.bindings() else set()
+def _is_implemented(creator: Creator) -> bool:
+    return python_files.implementations(creator.name, creator.namespace) != set()
 
 
-def _of_bindings(library: str | None, named: str) -> Iterator[Creator]:
+def _names(creators: Sequence[Creator]) -> str:
+    more = f" and {len(creators) - 20} more" * (len(creators) > 20)
+    return ", ".join(map(str, creators[:20])) + more or "none"
+
+
+def listed(plugin: Plugin, native: c.CDLL) -> tuple[list[Creator], str]:
+    """All that there are once its library is loaded; and advice, for one that is not among them.
+
+    libnvinfer's internal ones are left out, unless one is named.
+    """
+    library = str(plugin.library or "")
+    stated = None if plugin.tensorrt is None else Release.parse(plugin.tensorrt)
+    if library and not library.endswith(".py"):
+        return _of_library(library, plugin, stated, native)
+
+    def registered() -> list[Creator]:
+        return _distinct(_registered(libraries.runtime(stated, library or "--plugin"), plugin))
+
+    def is_enough() -> bool:
+        if library and not any(map(sys.modules.get, objects.BINDINGS)):
+            return False
+        found = _matching(plugin, registered()) if plugin.name else registered()
+        return any(map(_is_implemented, found))
+
     if library:
-        _add_to_registry(library)
-    for one in _registered():
-        if hasattr(type(one), "field_names") and one.name not in _internal_names() - {named}:
-            asked = one.field_names if named in ("", one.name) else None
-            yield Creator(
-                name=one.name,
-                version=one.plugin_version,
-                namespace=one.plugin_namespace,
-                interface="V2" if hasattr(one, "deserialize_plugin") else "V3",
-                fields={own.name: int(own.type) for own in asked or ()},
-                handle=one,
+        advice = python_files.register(library, plugin.init, plugin.namespace or "", is_enough)
+        if not any(map(sys.modules.get, objects.BINDINGS)):
+            raise UsageError(
+                f"{library} does not import tensorrt, so it has no plugin. To check a function "
+                f"of it, name that, as in {library}:function."
             )
+        return registered(), advice
+    if plugin.name and is_enough():
+        return registered(), ""
+    nvidias = libraries.of_nvidia(libraries.runtime(stated, "--plugin"))
+    init = _NVIDIAS_INIT if hasattr(libraries.load(nvidias), _NVIDIAS_INIT) else None
+    found, _ = _of_library(nvidias, replace(plugin, init=init), stated, native)
+    return _distinct([*found, *registered()]), ""
+
+
+def _of_library(
+    library: str, plugin: Plugin, stated: Release | None, native: c.CDLL
+) -> tuple[list[Creator], str]:
+    loaded = libraries.load(library, stated)
+    tensorrt = loaded if hasattr(loaded, "getPluginRegistry") else None
+    advice = ""
+    if not tensorrt and libraries.uses_registry(library):
+        tensorrt = libraries.runtime(stated, library)
+        advice = libraries.why_version_is_unknown(library) or ""
+    export = next((name for name in _EXPORTS if hasattr(loaded, name)), None)
+    if not (export or tensorrt):
+        raise UsageError(
+            f"{library} is no plugin library: it has no symbol getCreators or getPluginCreators, "
+            "and does not use TensorRT's getPluginRegistry. Name the library of your plugins."
+        )
+    release = (
+        libraries.release_of(tensorrt, library) if tensorrt else libraries.release_in_name(library)
+    )
+    if plugin.init:
+        libraries.initialize(library, plugin.init, plugin.namespace or "", native)
+    found = list(_registered(tensorrt, plugin)) if tensorrt else []
+    exported = filter(None, map(at, _exported(library, export, native))) if export else ()
+    found += (replace(one, library=library, runtime=release) for one in exported)
+    if not (found or plugin.init):
+        names = ", ".join(libraries.initializers(library))
+        advice += f" If a function registers them, name it with --init{f': {names}' * bool(names)}."
+    return _distinct(found), advice.strip()
+
+
+def _distinct(creators: Iterable[Creator]) -> list[Creator]:
+    return list({(one.name, one.version, one.namespace): one for one in creators}.values())
+
+
+@functools.cache
+def _exported(library: str, export: str, native: c.CDLL) -> list[int]:
+    loaded, count = libraries.load(library), c.c_int32()
+    if hasattr(loaded, "setLoggerFinder"):
+        loaded.setLoggerFinder(c.c_void_p(objects.logger_finder(native)))
+    return _addresses(c.CFUNCTYPE(c.c_void_p, c.c_void_p)((export, loaded))(c.byref(count)), count)
+
+
+def _addresses(array: int | None, count: c.c_int32) -> list[int]:
+    each = (c.c_void_p * max(count.value, 0)).from_address(array) if array else ()
+    return list(filter(None, each))
+
+
+def registry_of(tensorrt: c.CDLL) -> CppObject:
+    major = libraries.release_of(tensorrt, "TensorRT").major
+    address = c.CFUNCTYPE(c.c_void_p)(("getPluginRegistry", tensorrt))()
+    return CppObject(address, "IPluginRegistry", major)
+
+
+def _registered(tensorrt: c.CDLL, plugin: Plugin) -> Iterator[Creator]:
+    registry, count = registry_of(tensorrt), c.c_int32()
+    release, own = libraries.release_of(tensorrt, "TensorRT"), _file_of_class(registry.address)
+    ask = registry.getAllCreators if registry.major >= 10 else registry.getPluginCreatorList
+    for address in _addresses(ask(c.byref(count)), count):
+        is_internal = (file := _file_of_class(address)) == own
+        if (creator := at(address)) and (not is_internal or creator.name == plugin.name):
+            is_native = not (is_internal or creator.is_python)
+            yield replace(creator, runtime=release, library=file if is_native else None)
+
+
+def _file_of_class(address: int) -> str | None:
+    """The library that holds this object's virtual table."""
+    info = (c.c_char_p * 4)()
+    is_known = c.CDLL(None).dladdr(c.c_void_p.from_address(address), info)
+    return os.fsdecode(info[0]) if is_known and info[0] else None

@@ -23,8 +23,8 @@ class EngineAdapter:
         self.dtypes = known.intersection(versions.TYPES)
         if not (self.headers or versions.has_python_plugins()):
             raise CannotRun(
-                f"TensorRT {trt.__version__} has no Python plugins, and plugbench was built "
-                f"without its headers. {adapter.HOW_TO_GET}"
+                f"TensorRT {trt.__version__} has no Python plugins, and plugbench was not built "
+                f"with its headers. {adapter.HOW_TO_GET}"
             )
 
     def recipe(self, variant: str, pins: Sequence[Pin] = ()) -> PluginRecipe:
@@ -32,8 +32,7 @@ class EngineAdapter:
             from plugbench.trt.python_plugin import Recipe
 
             return Recipe(self._native, variant, tuple(pins))
-        handle = versions.find_creator(adapter.NAME, adapter.VERSION)
-        creator = creators.of_adapter(handle)
+        creator = creators.of_adapter(self._native)
         numbers = [
             number for pin in pins for number in (dtypes.NATIVE.index(pin.dtype), pin.format)
         ]

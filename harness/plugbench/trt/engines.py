@@ -11,9 +11,9 @@ from plugbench.core.errors import BuildError, CannotRun, OpError
 from plugbench.core.plan import Tensor
 from plugbench.core.setups import Setup
 from plugbench.trt import versions
-from plugbench.trt.builder import ABS_LAYER, PLUGIN_LAYER, Builder
+from plugbench.trt.builder import Builder
 from plugbench.trt.log import Log
-from plugbench.trt.network import Network
+from plugbench.trt.network import Network, is_reformat
 
 KEPT_ENGINES = 32
 """More than a family needs to go through its variants at one shape after another."""
@@ -61,9 +61,7 @@ class Engine:
         inspector = self._engine.create_engine_inspector()
         for index in range(self._engine.num_layers):
             text = inspector.get_layer_information(index, trt.LayerInformationFormat.JSON)
-            layer = json.loads(text)
-            is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER))
-            if not is_ours and layer.get("LayerType") != "NoOp":
+            if is_reformat(layer := json.loads(text)):
                 yield layer["Name"]
 
     def context(self, inputs: Mapping[str, Tensor]) -> Context:
@@ -85,10 +83,21 @@ class Engines:
         self._log = Log(native)
         self.builder = Builder(native, self._log)
         self._runtime = trt.Runtime(self._log)
-        self.serialized = functools.lru_cache(KEPT_ENGINES)(self.builder.build)
-        """The engine of a network, built if it is not at hand. Raises BuildError."""
+        self._built = functools.lru_cache(KEPT_ENGINES)(self._build)
         self.loaded = functools.lru_cache(KEPT_ENGINES)(self._build_and_load)
-        """The same, and ready to run."""
+        """The engine of a network, ready to run, and built if it is not at hand."""
+
+    def _build(self, network: Network) -> bytes | str:
+        try:
+            return self.builder.build(network)
+        except BuildError as error:
+            return str(error)
+
+    def serialized(self, network: Network) -> bytes:
+        """Built if it is not at hand. Raises BuildError, which is kept too."""
+        if isinstance(built := self._built(network), str):
+            raise BuildError(built)
+        return built
 
     def require_typing(self, setup: Setup) -> None:
         if setup.typing == "weak" and not versions.has_weak_typing():

@@ -1,23 +1,31 @@
-"""A plugin's fields, from plain values to the types that its creator declares."""
+"""A plugin's fields: from plain values to typed ones, and to and from TensorRT's structures."""
 
 import contextlib
+import ctypes as c
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from plugbench.core import array_files, arrays, dtypes
 from plugbench.core.array_files import ArrayFile
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, WrongResult
+from plugbench.trt import interface
 from plugbench.trt.creators import Creator
+from plugbench.trt.interface import PluginField, PluginFieldCollection
 
 TYPE_NAMES = (
     *("fp16", "fp32", "fp64", "int8", "int16", "int32", "char", "dims", "unknown"),
-    *("bf16", "int64", "fp8", "int4"),
+    *("bf16", "int64", "fp8", "int4", "fp4"),
 )
 """By TensorRT's number."""
 
-_RAW = ("char", "dims", "unknown", "int4")
+_RAW_BITS = {"char": 8, "unknown": 8, "int4": 4, "fp4": 4}
+_ALIASES = {"str": "char", "string": "char", "text": "char", "int": "int32", "bytes": "unknown"}
+_PADDING = bytes(8)
+"""Some plugins read text up to a zero, whatever its length."""
 
 
 class Field(NamedTuple):
@@ -25,46 +33,130 @@ class Field(NamedTuple):
     data: bytes
     type: int
     length: int
-    itemsize: int
 
 
 def type_name(number: int) -> str:
     return TYPE_NAMES[number] if 0 <= number < len(TYPE_NAMES) else "unknown"
 
 
+def split(key: str) -> tuple[str, str | None]:
+    """A field's name, and the type that follows it."""
+    name, _, stated = (part.strip() for part in str(key).partition(":"))
+    if not stated:
+        return name, None
+    bare, dtype = dtypes.bare_name(stated), dtypes.named(stated)
+    if (kind := dtype.name if dtype else _ALIASES.get(bare, bare)) not in TYPE_NAMES:
+        raise UsageError(
+            f"The field {name!r} cannot be of type {stated!r}. Use one of: {' '.join(TYPE_NAMES)}."
+        )
+    return name, kind
+
+
 def typed(given: Mapping[str, Any] | None, creator: Creator) -> tuple[Field, ...]:
-    for name in given or ():
-        if name not in creator.fields:
-            known = ", ".join(f"{n} ({type_name(t)})" for n, t in creator.fields.items())
-            raise UsageError(f"{creator.name} has no field {name!r}. It has: {known or 'none'}.")
-    return tuple(_field(n, value, creator.fields[n]) for n, value in (given or {}).items())
+    """In the order given, since some creators go by position."""
+    found = {}
+    for key, value in (given or {}).items():
+        name, stated = split(key)
+        if isinstance(value, os.PathLike):
+            value = array_files.load(ArrayFile(Path(value)), records=True)
+        kind = stated or _kind_of(name, value, creator)
+        found[name] = Field(name, *_encoded(name, value, kind, creator))
+    return tuple(found.values())
 
 
-def _field(name: str, value: Any, number: int) -> Field:
-    kind = type_name(number)
+def _kind_of(name: str, value: Any, creator: Creator) -> str:
+    declared = type_name(creator.fields[name]) if name in creator.fields else None
+    if declared and declared != "unknown":
+        return declared
+    if declared or not creator.fields:
+        if isinstance(value, str) and _numbers(value, "fp32") is None:
+            return "char"
+        if isinstance(value, bytes) or (
+            arrays.is_array(value) and (declared or _is_records(value))
+        ):
+            return "unknown"
+        if arrays.is_array(value) and (own := arrays.dtype_of(value, name).name) in TYPE_NAMES:
+            return own
+    how = f"as in `--field {name}:int32=1,2` or `--field {name}:fp32=0.5`"
+    if declared:
+        raise UsageError(
+            f"{creator.name} declares no type for its field {name!r}. Give one, {how}."
+        )
+    known = ", ".join(f"{n} ({type_name(t)})" for n, t in creator.fields.items())
+    raise UsageError(
+        f"{creator.name} has no field {name!r}. It has: {known or 'none'}. To set one that it does "
+        f"not declare, give its type, {how}."
+    )
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and bool(value.dtype.names)
+
+
+def _encoded(name: str, value: Any, kind: str, creator: Creator) -> tuple[bytes, int, int]:
+    number = TYPE_NAMES.index(kind)
+    if _is_records(value):
+        return value.tobytes(), number, value.size
     if kind == "char" and isinstance(value, (str, int, float)):
-        value = str(value).encode()
-    elif isinstance(value, os.PathLike):
-        value = array_files.load(ArrayFile(Path(value)))
-    if kind in _RAW:
+        value = os.fsencode(str(value))
+    if kind in _RAW_BITS:
         if not isinstance(value, bytes) and not arrays.is_array(value):
             raise UsageError(f"The field {name!r} is of type {kind}. Give bytes or a .npy file.")
         raw = value if isinstance(value, bytes) else arrays.to_numpy(value, name).tobytes()
-        # Some plugins read text up to a zero, whatever its length.
-        return Field(name, raw + b"\0", number, 1 if kind == "dims" else len(raw), 1)
-    dtype = dtypes.parse(kind)
+        return raw, number, len(raw) * 8 // _RAW_BITS[kind]
+    if isinstance(value, bytes) and kind == "dims":
+        return value, number, 1
+    dtype = dtypes.INT64 if kind == "dims" else dtypes.parse(kind)
     with contextlib.suppress(ValueError):
-        numbers = arrays.to_numpy(_numbers(value) if isinstance(value, str) else value, name)
+        is_plain = arrays.is_array(value) or isinstance(value, (list, tuple, int, float))
+        numbers = arrays.to_numpy(value if is_plain else _numbers(str(value), kind), name)
         data = arrays.convert(numbers, dtype)
-        if dtype.is_float or (data == numbers).all():
-            return Field(name, data.tobytes(), number, data.size, dtype.itemsize)
+        if kind != "dims" and (dtype.is_float or (data == numbers).all()):
+            return data.tobytes(), number, data.size
+        if (data == numbers).all() and data.size <= interface.MAX_RANK:
+            dims = interface.layouts(creator.object.major).Dims
+            return bytes(dims(data.size, tuple(map(int, data.flat)))), number, 1
     raise UsageError(
-        f"The field {name!r} takes {kind} numbers, and {value!r} is not that. "
+        f"The field {name!r} takes {kind} numbers, and {value!r:.60} is not that. "
         "Give one, a list such as 1,2,3, or a .npy file."
     )
 
 
-def _numbers(text: str) -> list[float]:
-    words = [word.strip().lower() for word in text.strip("[]() ").split(",")]
-    words = [{"true": "1", "false": "0"}.get(word, word) for word in words]
-    return [int(word) if word.lstrip("+-").isdecimal() else float(word) for word in words]
+def _numbers(text: str, kind: str) -> list[float] | None:
+    """Among integers, a dtype stands for TensorRT's number of it."""
+
+    def number(word: str) -> float:
+        if kind.startswith("int") and (dtype := dtypes.named(word)) and dtype.tensorrt is not None:
+            return dtype.tensorrt
+        word = {"true": "1", "false": "0"}.get(word, word)
+        return int(word) if word.lstrip("+-").isdecimal() else float(word)
+
+    with contextlib.suppress(ValueError):
+        return [number(word.strip().lower()) for word in text.strip("[]() ").split(",")]
+    return None
+
+
+def packed(given: Sequence[Field]) -> PluginFieldCollection:
+    """It owns the memory that it points to."""
+    buffers = [c.create_string_buffer(field.data + _PADDING) for field in given]
+    each = (
+        PluginField(field.name.encode(), c.addressof(buffer), field.type, field.length)
+        for field, buffer in zip(given, buffers, strict=True)
+    )
+    collection = PluginFieldCollection(len(given), (PluginField * len(given))(*each))
+    collection.buffers = buffers
+    return collection
+
+
+def copied_from(address: int) -> list[Field]:
+    """As an engine stores them: each by its type and its length."""
+    return list(map(_copied, interface.fields_at(address)))
+
+
+def _copied(field: PluginField) -> Field:
+    name, kind = (field.name or b"").decode(errors="replace"), type_name(field.type)
+    if field.length < 0 or (field.length and not field.data):
+        raise WrongResult(f"it serializes the field {name!r} with no data, or a negative length")
+    bits = 8 * c.sizeof(interface.layouts(10).Dims) if kind == "dims" else _RAW_BITS.get(kind)
+    nbytes = -(-field.length * (bits or 8 * dtypes.parse(kind).itemsize) // 8)
+    return Field(name, c.string_at(field.data, nbytes) if nbytes else b"", field.type, field.length)

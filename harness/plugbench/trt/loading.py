@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.device.base import Device, Gpu
-from plugbench.trt import adapter
+from plugbench.trt import adapter, objects
 
 if TYPE_CHECKING:
     from plugbench.trt.engine_adapter import EngineAdapter
@@ -54,10 +54,10 @@ def _open_engines(native: ctypes.CDLL) -> "Engines":
 
 
 def _open_adapter(native: ctypes.CDLL) -> "EngineAdapter":
-    register_adapter(import_bindings(), native)
+    is_registered = register_adapter(import_bindings(), native)
     from plugbench.trt.engine_adapter import EngineAdapter
 
-    return EngineAdapter(native)
+    return EngineAdapter(native, in_python=not is_registered)
 
 
 def import_bindings() -> ModuleType:
@@ -85,16 +85,15 @@ def library_behind(bindings: ModuleType) -> ctypes.CDLL:
     return library
 
 
-def register_adapter(bindings: ModuleType, native: ctypes.CDLL) -> None:
-    """Adds the C++ adapter, if there is one, to the registry of the full or the lean runtime."""
+def register_adapter(bindings: ModuleType, native: ctypes.CDLL) -> bool:
+    """Adds the C++ adapter to the registry of the full or the lean runtime, if it fits that."""
     if not adapter.headers(native):
-        return
+        return False
     library = library_behind(bindings)
-    adapter.take_error(native)
+    objects.complaints(native)
     if not native.pb_tensorrt_fits(library.getInferLibVersion()):
-        raise CannotRun(
-            f"{adapter.take_error(native)} From TensorRT 10, TENSORRT_ROOT=none also does: a "
-            "Python plugin then takes its place."
-        )
+        objects.complaints(native)
+        return False
     if not native.pb_tensorrt_register(library.getPluginRegistry()):
         raise CannotRun(f"Another library has already registered a plugin named {adapter.NAME}.")
+    return True

@@ -4,7 +4,7 @@ import ctypes
 
 import tensorrt as trt
 
-from plugbench.trt import adapter
+from plugbench.trt import objects
 
 
 class Log(trt.ILogger):
@@ -25,7 +25,7 @@ class Log(trt.ILogger):
 
     def take(self) -> str:
         """The errors since this was last asked, the adapter's first; or else the last warning."""
-        said = [adapter.take_error(self._native), *(self._errors or self._warnings)]
+        said = [objects.complaints(self._native), *(self._errors or self._warnings)]
         self._errors, self._warnings = [], []
         distinct = dict.fromkeys(" ".join(text.split()) for text in said if text)
         return " ".join(distinct) or "(no message)"

@@ -1,12 +1,32 @@
 """All that one engine is built from. Cases with equal networks share an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from plugbench.core.dtypes import BF16, FP16, INT8, DType
 from plugbench.core.plan import Moved, Plan, Profile, Tensor
 from plugbench.core.setups import Setup
+
+PLUGIN_LAYER = "plugbench plugin"
+ABS_LAYER = "plugbench abs"
+
+_MOVE_NO_DATA = {
+    *("noop", "constant", "trainstation", "shape_call", "devicetoshapehost", "shapehosttodevice"),
+    *("signal", "wait"),
+}
+"""Types of layer that only rename a tensor, work out shapes, or order the work."""
+
+
+def is_reformat(layer: Mapping[str, Any]) -> bool:
+    """Whether the builder added this layer, as an engine's inspector describes it, to move data."""
+    is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER))
+    return not is_ours and layer.get("LayerType", "").lower() not in _MOVE_NO_DATA
+
+
+def output_name(tensor: Tensor) -> str:
+    """An output that is in place needs a name other than its input's."""
+    return tensor.name + " afterwards" * (tensor.direction == "in-out")
 
 
 class Pin(NamedTuple):
@@ -33,6 +53,7 @@ class Port:
     profile: Profile | None = None
     """Of an input."""
     through_abs: bool = False
+    scale: float | None = None
 
     @classmethod
     def of_input(cls, tensor: Tensor, *, through_abs: bool = False) -> "Port":
@@ -40,7 +61,8 @@ class Port:
             name=tensor.name,
             dtype=tensor.dtype,
             format=tensor.format,
-            profile=tensor.profile or Profile(tensor.shape, tensor.shape, tensor.shape),
+            profile=tensor.bounds,
+            scale=tensor.scale,
             through_abs=through_abs,
         )
 
@@ -55,6 +77,11 @@ class Network:
     fp16_flag: bool = False
     layers: int = 1
     """How many of the plugin follow one another, each on the outputs of the last."""
+    shape_inputs: tuple[tuple[int, ...], ...] = ()
+    """The values of each, which are constants of the network."""
+    has_aliases: bool = False
+    handles: tuple[str, ...] = ()
+    """Which of cuDNN and cuBLAS the plugin is to get."""
 
     @classmethod
     def around(cls, plugin: PluginRecipe, plan: Plan, setup: Setup) -> "Network":
@@ -65,11 +92,17 @@ class Network:
             for t in map(plan.tensor, step.inputs)
         )
         outputs = tuple(
-            Port(name=t.name, dtype=t.dtype, format=t.format)
+            Port(name=output_name(t), dtype=t.dtype, format=t.format, scale=t.scale)
             for t in map(plan.tensor, step.outputs)
         )
-        typing, flag = setup.typing, setup.fp16_flag
-        return cls(plugin=plugin, inputs=inputs, outputs=outputs, typing=typing, fp16_flag=flag)
+        return cls(
+            plugin=plugin,
+            inputs=inputs,
+            outputs=outputs,
+            typing=setup.typing,
+            fp16_flag=setup.fp16_flag,
+            has_aliases=not set(step.inputs).isdisjoint(step.outputs),
+        )
 
     @property
     def precisions(self) -> set[DType]:

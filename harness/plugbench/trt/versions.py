@@ -4,6 +4,7 @@ Each difference is detected by the presence of a name. Names that some version l
 through `_loose`, so that every other call in this package is type-checked against all versions.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorrt as trt
@@ -43,20 +44,49 @@ def network_flags(*, strong: bool) -> int:
 
 
 def allow_precisions(
-    config: trt.IBuilderConfig, network: trt.INetworkDefinition, precisions: set[DType]
+    config: trt.IBuilderConfig,
+    network: trt.INetworkDefinition,
+    precisions: set[DType],
+    scales: Sequence[float],
 ) -> None:
-    """In a weakly typed network. int8 gets a scale of 1."""
+    """In a weakly typed network. The scales are its inputs', and then its outputs'."""
     for dtype in precisions:
         config.set_flag(getattr(trt.BuilderFlag, dtype.name.upper()))
     if dtypes.INT8 in precisions:
         inputs = map(network.get_input, range(network.num_inputs))
-        for tensor in (*inputs, *map(network.get_output, range(network.num_outputs))):
-            _loose(tensor).dynamic_range = (-127, 127)
+        ends = (*inputs, *map(network.get_output, range(network.num_outputs)))
+        for tensor, scale in zip(ends, scales, strict=True):
+            _loose(tensor).dynamic_range = (-127 * scale, 127 * scale)
 
 
-def add_plugin(network: trt.INetworkDefinition, inputs: list[trt.ITensor], plugin: Any) -> Any:
-    if interface_of(plugin) == "IPluginV3":
-        return network.add_plugin_v3(inputs, [], plugin)
+def allow_only(config: trt.IBuilderConfig, libraries: Sequence[str]) -> None:
+    """Of cuDNN and cuBLAS. A plugin gets the handles of those that are sources of tactics."""
+    sources = trt.TacticSource.__members__
+    config.set_tactic_sources(
+        sum(1 << int(sources[n.upper()]) for n in libraries if n.upper() in sources)
+    )
+
+
+def allow_aliases(config: trt.IBuilderConfig) -> None:
+    for name, feature in trt.PreviewFeature.__members__.items():
+        if name.startswith("ALIASED_PLUGIN_IO"):
+            config.set_preview_feature(feature, True)
+
+
+def quick_plugin_request() -> list[object]:
+    """For its `impl`, where it may also have an `aot_impl`."""
+    request = getattr(trt, "QuickPluginCreationRequest", None)
+    return [request.PREFER_JIT] if request else []
+
+
+def add_plugin(
+    network: trt.INetworkDefinition,
+    inputs: list[trt.ITensor],
+    shape_inputs: list[trt.ITensor],
+    plugin: Any,
+) -> Any:
+    if not hasattr(plugin, "tensorrt_version"):
+        return network.add_plugin_v3(inputs, shape_inputs, plugin)
     return network.add_plugin_v2(inputs, plugin)
 
 
@@ -72,10 +102,10 @@ def mark_output(
     return tensor
 
 
-def find_creator(name: str, version: str) -> Any:
+def find_creator(name: str, version: str, namespace: str = "") -> Any:
     registry = _loose(trt.get_plugin_registry())
     find = getattr(registry, "get_creator", None) or registry.get_plugin_creator
-    return find(name, version, "")
+    return find(name, version, namespace)
 
 
 def context_memory_bytes(engine: trt.ICudaEngine) -> int:
@@ -113,10 +143,3 @@ def forbid_reformats(config: trt.IBuilderConfig) -> None:
     """At a network's inputs and outputs, where this version can."""
     if hasattr(trt.BuilderFlag, "DIRECT_IO"):
         config.set_flag(_loose(trt.BuilderFlag).DIRECT_IO)
-
-
-def interface_of(plugin: Any) -> str:
-    if not hasattr(plugin, "tensorrt_version"):
-        return "IPluginV3"
-    names = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt")
-    return names[min(int(plugin.tensorrt_version) >> 24 & 0x3F, 3)]

@@ -11,7 +11,9 @@ from plugbench.verify import causes
 from plugbench.verify.buffers import Scan
 from plugbench.verify.causes import Cause
 
+REFUSED = "CUDA refused a launch, and the op did not report that"
 _NO_CAUSE = (None, None)
+_OF_REFUSAL = ("unwritten", "wrong-values", "not-capturable")
 _AFTER_RELEASE: dict[Release, tuple[Kind, str]] = {
     "ordered": ("out-of-bounds", "a pointer to it was kept"),
     "under-a-graph": (
@@ -50,6 +52,15 @@ def describe(
         *_in_guards(plan, scan, inferred),
         *_in_kept_bytes(plan, scan),
         *_in_released(scan),
+    ]
+
+
+def after_refusal(found: list[Finding], reason: str | None) -> list[Finding]:
+    """A kernel that CUDA refused to launch writes nothing, and ends a capture."""
+    why = f"{REFUSED}: {reason}"
+    return [
+        one.because("dimensions", why) if reason and one.kind in _OF_REFUSAL else one
+        for one in found
     ]
 
 

@@ -21,6 +21,7 @@ from plugbench.verify.causes import Cause
 _MANY_REPEATS, _FEW_REPEATS = 16, 2
 """Besides the first launch, one on decoys, and two on different poison."""
 _SMALL_BYTES = 4 << 20
+_WAITS = "it waits for the stream, so its inputs cannot be delayed"
 _UNSTEADY = "its results already differ from one launch to the next"
 
 
@@ -41,6 +42,8 @@ class Verifier:
         self.refusal: str | None = None
         """What the op said of inputs that it must refuse."""
         self.tried_a_graph = False
+        self._refused_launch: str | None = None
+        """CUDA's reason, if it refuses a launch and the op does not report that."""
         self._worst = self.usual
         self.switch_to(host)
 
@@ -165,6 +168,7 @@ class Verifier:
         """Loads the op's kernels, and shows which tensors an engine hands it in its own buffers."""
         self.launch(draw=draw)
         self.host.take_ignored_failure()
+        self.host.take_refused_launch()
         self.buffers.plan = replace(self.buffers.plan, staged=self.host.tensors_staged())
 
     def _establish(self) -> None:
@@ -173,6 +177,7 @@ class Verifier:
         self.launch(FIRST_POISON)
         first = self.scan(remember=True)
         ignored_failure = self.host.take_ignored_failure()
+        self._refused_launch = self.host.take_refused_launch()
         self.launch(SECOND_POISON)
         second = self.scan()
         self.allocates = buffers.memory.loans > loans
@@ -192,7 +197,8 @@ class Verifier:
             for name, tally in second.outputs.items()
             if tally.wrong.bytes and buffers.plan.tensor(name).direction == "out"
         }
-        self.findings += findings.describe(buffers.plan, self.usual, ignored_failure, misread)
+        found = findings.describe(buffers.plan, self.usual, ignored_failure, misread)
+        self.findings += findings.after_refusal(found, self._refused_launch)
         if buffers.memory.bytes_on_wrong_device:
             self.findings.append(findings.of_wrong_device(buffers.memory.bytes_on_wrong_device))
         self.bytes_correct -= second.bad_output_bytes
@@ -232,7 +238,7 @@ class Verifier:
         if not were_late:  # the gate may have let them through in time, so try once more
             scan, were_late = self.launch_on_late_inputs(gpu)
         if not were_late:
-            self.not_run["late-inputs"] = "it waits for the stream, so its inputs cannot be delayed"
+            self.not_run["late-inputs"] = _WAITS
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self.require_same("stream-order", "when the inputs arrive late", scan, cause)
 
@@ -245,14 +251,14 @@ class Verifier:
         try:
             graph = gpu.capture(self.host.enqueue)
         except CaptureError as error:
-            self.findings.append(
-                Finding(
-                    kind="not-capturable",
-                    symptom=f"Capture in a CUDA graph failed: {error}.",
-                    explanation="enqueue waits for the stream, allocates, or leaves work on "
-                    "another stream",
-                )
+            symptom = f"Capture in a CUDA graph failed: {error}."
+            why = (
+                "enqueue waits for the stream"
+                if self.not_run.get("late-inputs") == _WAITS
+                else None
             )
+            found = [Finding(kind="not-capturable", symptom=symptom, explanation=why)]
+            self.findings += findings.after_refusal(found, self._refused_launch)
             return
         with contextlib.closing(graph):
             gpu.synchronize()  # work that escaped the capture must not land after the poison

@@ -1,0 +1,88 @@
+"""The scales of the int8 and fp8 tensors that check puts in place of a plugin's floats.
+
+Each is chosen as a calibration would: the tensor's largest value is near the largest that its type
+holds. No two have the same headroom, so a plugin that ignores a scale, or takes another's, fails.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plugbench.checking.sweep import Point
+from plugbench.core.dtypes import FP8, INT8, DType
+from plugbench.core.plan import Array, Plan, Tensor, Terms
+from plugbench.numerics.rule import Steps
+
+USUAL_RANGE = (-10, 10)
+"""Of such an input, if none is stated."""
+
+_LARGEST = {INT8: 127, FP8: 448}
+_INPUT_HEADROOM = (1.0, 1.12, 1.06, 1.18)
+_OUTPUT_HEADROOM = (1.33, 1.47, 1.4, 1.54)
+
+
+def _scaled(tensor: Tensor, largest: float, headroom: float) -> Tensor:
+    return replace(
+        tensor, scale=float(np.float32((largest or 1) * headroom / _LARGEST[tensor.dtype]))
+    )
+
+
+def _peak(array: Array) -> float:
+    sizes = np.abs(array.astype(np.float64))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+
+def _stands_for_floats(tensor: Tensor, asked: DType | None, types: Collection[DType]) -> bool:
+    return tensor.dtype in types and bool(asked and asked.is_float and asked != FP8)
+
+
+def of_inputs(inputs: Sequence[Tensor], point: Point, types: Collection[DType]) -> list[Tensor]:
+    """`types` are those that get a scale."""
+    found = list(inputs)
+    for position, (tensor, spec) in enumerate(zip(inputs, point.inputs, strict=True)):
+        if _stands_for_floats(tensor, point.dtypes[position], types):
+            values = (
+                np.array(point.bounds(position) or USUAL_RANGE)
+                if spec.array is None
+                else spec.array
+            )
+            found[position] = _scaled(tensor, _peak(values), _INPUT_HEADROOM[position % 4])
+    return found
+
+
+def of_outputs(
+    outputs: Sequence[Tensor], results: Sequence[Array], types: Collection[DType]
+) -> list[Tensor]:
+    found = list(outputs)
+    for number, (tensor, result) in enumerate(zip(outputs, results, strict=False)):
+        if _stands_for_floats(tensor, tensor.network_dtype, types):
+            # In coarse steps, so that most shapes get the same scale, and can share an engine.
+            steps = math.ceil(2 * math.log2(max(_peak(result), 1e-30) / USUAL_RANGE[1]))
+            largest = USUAL_RANGE[1] * 2 ** (steps / 2) if _peak(result) else 0
+            found[number] = _scaled(tensor, largest, _OUTPUT_HEADROOM[number % 4])
+    return found
+
+
+def steps_of(tensor: Tensor) -> Steps | None:
+    """A whole step is allowed in int8, since some kernels cut the fraction off."""
+    if not tensor.scale:
+        return None
+    largest = _LARGEST[tensor.dtype] * tensor.scale
+    if tensor.dtype == INT8:
+        return Steps(absolute=tensor.scale * 1.001, relative=0, largest=largest)
+    return Steps(absolute=tensor.scale * 2**-9, relative=2**-4, largest=largest)
+
+
+def only_told(plan: Callable[[Terms], Plan], terms: Terms) -> Plan:
+    """Tells a plugin of scales for its fp8 tensors, which hold their values unscaled all the same.
+
+    TensorRT's headers call a scale valid only for int8, so a plugin may ignore that of fp8.
+    """
+    made = plan(terms)
+    told = (
+        _scaled(tensor, position + 2, 1) if tensor.dtype == FP8 else tensor
+        for position, tensor in enumerate(made.tensors)
+    )
+    return replace(made, tensors=tuple(told))

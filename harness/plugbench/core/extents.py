@@ -1,0 +1,81 @@
+"""The expression that a plugin declares for one dimension of an output."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class OpenAxis:
+    """An input's dimension that a profile leaves open."""
+
+    input: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class SizeTensor:
+    """The number that the plugin writes to an output."""
+
+    output: int
+    opt: "Extent"
+    max: "Extent"
+
+
+@dataclass(frozen=True)
+class Operation:
+    number: int
+    """TensorRT's."""
+    first: "Extent"
+    second: "Extent"
+
+
+Extent = int | OpenAxis | SizeTensor | Operation
+Unknown = OpenAxis | SizeTensor
+
+OPERATIONS: tuple[Callable[[int, int], int], ...] = (
+    operator.add,
+    operator.mul,
+    max,
+    min,
+    operator.sub,
+    operator.eq,
+    operator.lt,
+    lambda a, b: a // b if b else -1,
+    lambda a, b: -(-a // b) if b else -1,
+)
+"""By TensorRT's number. A division by zero gives no valid dimension."""
+
+
+def combined(number: int, first: Extent, second: Extent) -> Extent:
+    """
+    >>> combined(8, 7, 2), unknowns(combined(0, OpenAxis(0, 1), 2))
+    (4, {OpenAxis(input=0, axis=1)})
+    """
+    if isinstance(first, int) and isinstance(second, int):
+        return int(OPERATIONS[number](first, second))
+    return Operation(number, first, second)
+
+
+def substituted(extent: Extent, value_of: Callable[[Unknown], Extent]) -> Extent:
+    match extent:
+        case int():
+            return extent
+        case Operation(number, first, second):
+            return combined(number, substituted(first, value_of), substituted(second, value_of))
+        case SizeTensor(output, opt, most):
+            bounds = substituted(opt, value_of), substituted(most, value_of)
+            return value_of(SizeTensor(output, *bounds))
+    return value_of(extent)
+
+
+def evaluated(extent: Extent, value_of: Callable[[Unknown], Extent]) -> int:
+    value = substituted(extent, value_of)
+    assert isinstance(value, int)
+    return value
+
+
+def unknowns(extent: Extent) -> set[Unknown]:
+    if isinstance(extent, Operation):
+        return unknowns(extent.first) | unknowns(extent.second)
+    return set() if isinstance(extent, int) else {extent}

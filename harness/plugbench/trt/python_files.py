@@ -1,0 +1,148 @@
+"""Gets a Python file to register its plugins, without running the program that it may also be."""
+
+import ast
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+from plugbench.core import functions
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Function
+from plugbench.trt.interface import CREATOR_KINDS
+
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+_REGISTERING = {"register_creator", "register", "impl", "autotune"}
+_KEPT: list[object] = []
+"""A registry does not keep its creators alive."""
+
+
+def register(path: str, init: str | None, namespace: str, is_enough: Callable[[], bool]) -> str:
+    """Takes one step after another, until it `is_enough`. If it never is, gives advice."""
+    module, failures = functions.module_at(path), list[str]()
+    if init:
+        _call(module, path, init, namespace)
+    for step in (_nothing, _run_registering_part_of_main, _register_classes):
+        failures += filter(None, [step(module)])
+        _register_lazy_definitions()
+        if is_enough():
+            return ""
+    body = ast.parse(Path(path).read_bytes()).body
+    names = [s.name for s in body if isinstance(s, ast.FunctionDef) and _registers(s.body)]
+    advice = (
+        f"These functions of {Path(path).name} register something: {', '.join(names)}. Name one "
+        f"with --init, as in `--init {names[0]}`."
+        if names and names != [init]
+        else "Write a function that registers it, and name that with --init."
+    )
+    return " ".join([*failures, advice])
+
+
+def _nothing(_: ModuleType) -> None:
+    pass
+
+
+@functools.cache
+def _call(module: ModuleType, path: str, name: str, namespace: str) -> None:
+    function = functions.load(Function(path, name))
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    try:
+        with mock.patch.object(sys, "argv", [path]):
+            _KEPT.append(function(*(None, namespace)[: 2 * (len(required) == 2)]))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{name} of {path} raised {functions.describe(error)}.") from error
+
+
+def _registers(statements: Sequence[ast.AST]) -> bool:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return any(isinstance(node, ast.Attribute) and node.attr in _REGISTERING for node in nodes)
+
+
+def _names(node: ast.AST, how: type[ast.expr_context]) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, how)}
+
+
+def _globals_read(code: Any) -> set[str]:
+    inner = (_globals_read(one) for one in code.co_consts if inspect.iscode(one))
+    return set(code.co_names).union(*inner)
+
+
+def _is_main_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "'__main__'" in ast.unparse(statement.test)
+
+
+def _registering_part(block: Sequence[ast.stmt], needed: set[str]) -> Iterator[ast.stmt]:
+    """Backwards from the last statement that registers: what defines, and what those need."""
+    is_past = False
+    for statement in reversed(block):
+        is_past |= _registers([statement])
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        changed = _names(call.func, ast.Load) if isinstance(call, ast.Call) else set()
+        is_needed = needed & (_names(statement, ast.Store) | changed)
+        defines = isinstance(statement, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
+        if is_past and (defines or is_needed or _registers([statement])):
+            stored = set().union(*(_names(one, ast.Store) for one in block))
+            needed = needed | (_names(statement, ast.Load) & stored)
+            yield statement
+
+
+@functools.cache
+def _run_registering_part_of_main(module: ModuleType) -> str | None:
+    path = str(module.__file__)
+    body = ast.parse(Path(path).read_bytes()).body
+    block = [s for one in body if isinstance(one, ast.If) and _is_main_block(one) for s in one.body]
+    classes = ast.Module([s for s in body if isinstance(s, _DEFINITIONS)], [])
+    undefined = _globals_read(compile(classes, path, "exec")) - vars(module).keys()
+    part = list(_registering_part(block, undefined))[::-1]
+    try:
+        with mock.patch.object(sys, "argv", [path]):
+            exec(compile(ast.Module(part, []), path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        return f"The part of its `__main__` that registers raised {functions.describe(error)}."
+    return None
+
+
+@functools.cache
+def _register_classes(module: ModuleType) -> str | None:
+    """Each creator class that it has, made with no arguments."""
+    failure = None
+    for own in [value for value in vars(module).values() if isinstance(value, type)]:
+        bases = [base for base in own.__mro__[1:] if base.__name__ in CREATOR_KINDS.values()]
+        try:
+            for base in bases[:1]:
+                creator: Any = own()
+                _KEPT.append(creator)
+                registry = sys.modules[base.__module__].get_plugin_registry()
+                registry.register_creator(creator, creator.plugin_namespace)
+        except Exception as error:
+            failure = f"{own.__name__}() raised {functions.describe(error)}."
+    return failure
+
+
+def _definitions() -> Any:
+    """The module in which `tensorrt.plugin` keeps what has been registered with it."""
+    plugin = sys.modules.get("tensorrt.plugin")
+    return plugin and sys.modules[plugin.register.__module__]
+
+
+def _register_lazy_definitions() -> None:
+    """These would get their creators only as they are added to a network."""
+    own = _definitions()
+    for key in own.QDP_REGISTRY.keys() - own.QDP_CREATORS.keys() if own else ():
+        attributes = own.QDP_REGISTRY[key].input_attrs.items()
+        types = {n: (True, t) for n, t in attributes if t in (int, float, bool, str, bytes)}
+        with contextlib.suppress(Exception):  # it is then not listed
+            own._register_plugin_creator(*reversed(key.split("::")), types)
+
+
+def implementations(name: str, namespace: str) -> set[str] | None:
+    """Which of `impl` and `aot_impl` it has; None unless it is one of `tensorrt.plugin`'s."""
+    own = _definitions()
+    if not (found := own and own.QDP_REGISTRY.get(f"{namespace}::{name}")):
+        return None
+    return {kind for kind in ("impl", "aot_impl") if getattr(found, f"{kind}_func", None)}
