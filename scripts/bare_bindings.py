@@ -34,14 +34,14 @@ _ENTRY_POINTS = (
 def import_as_tensorrt() -> ModuleType:
     """Raises ModuleNotFoundError if no tensorrt-*-bindings wheel is installed.
 
-    If the lean runtime has been imported, the bindings use its real plugin registry.
+    If the lean runtime's libraries are installed, the bindings use their real plugin registry.
     """
     spec = importlib.util.find_spec("tensorrt_bindings")
     if not spec or not spec.origin:
         raise ModuleNotFoundError("No module named 'tensorrt_bindings'")
     extension = Path(spec.origin).with_name("tensorrt.so").read_bytes()
-    if lean := sys.modules.get("tensorrt_lean_bindings.tensorrt_lean"):
-        ctypes.CDLL(lean.__file__, os.RTLD_GLOBAL)
+    if (lean := importlib.util.find_spec("tensorrt_lean_libs")) and lean.origin:
+        ctypes.CDLL(str(next(Path(lean.origin).parent.glob("libnvinfer_lean.*"))), os.RTLD_GLOBAL)
     source = "".join(f"void {name}() {{ __builtin_abort(); }}\n" for name in _ENTRY_POINTS)
     with tempfile.TemporaryDirectory() as folder:
         for name in {found.decode() for found in re.findall(rb"libnv\w+\.so\.\d+", extension)}:

@@ -22,14 +22,26 @@ def wanted(driver, tensorrt="", new=True):
         (12, "", [".[cu12]"]),
         (13, "", [".[cu13]"]),
         (14, "", [".[cu13]"]),
-        (12, "10.3", [".[cu12]", "tensorrt-cu12==10.3.*"]),
-        (13, "10.3", [".[cu12]", "tensorrt-cu12==10.3.*"]),
-        (13, "10.16", [".[cu13]", "tensorrt-cu13==10.16.*"]),
-        (13, "11", [".[cu13]", "tensorrt-cu13==11.*"]),
     ],
 )
 def test_a_new_environment_suits_the_driver(driver, tensorrt, expected):
     assert wanted(driver, tensorrt) == expected
+
+
+@pytest.mark.parametrize(
+    ("driver", "tensorrt", "cuda"),
+    [(12, "10.3", 12), (13, "10.3", 12), (13, "10.13.0", 12), (13, "10.13", 13), (13, "10", 13)],
+)
+def test_a_chosen_tensorrt_is_named_with_its_parts(driver, tensorrt, cuda):
+    parts = [f"tensorrt-cu{cuda}{part}=={tensorrt}.*" for part in ("", "-libs", "-bindings")]
+    assert wanted(driver, tensorrt) == [f".[cu{cuda}]", *parts]
+
+
+def test_a_jetson_keeps_the_systems_tensorrt():
+    jetson = {"extras": [], "driver": 12, "new_environment": True, "is_jetson": True}
+    assert requirements(tensorrt="", **jetson) == [".", "cuda-bindings<13"]
+    with pytest.raises(ValueError, match="JetPack's is used"):
+        requirements(tensorrt="10.3", **jetson)
 
 
 def test_an_existing_environment_keeps_its_tensorrt_and_torch():

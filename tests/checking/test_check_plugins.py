@@ -4,16 +4,14 @@ import json
 import shlex
 import shutil
 
-import numpy as np
 import pytest
 
 import plugbench
+import tensorrt_parts
 from commands import ROOT
 from commands import plugbench as run
 from faulty import catalogue
-from plugbench.device import abi
-from plugbench.trt import fields
-from plugbench.trt.creators import Creator
+from plugbench.trt.release import Release
 
 INTERFACES = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt", "IPluginV3")
 QUICK = ["shrinking", "timing", "repeats"]
@@ -26,9 +24,15 @@ def built(request, tmp_path_factory):
     if for_gpu:
         request.getfixturevalue("real_gpu")
     folder = tmp_path_factory.mktemp("faulty")
-    has_headers = hasattr(abi.library("cpu"), "pb_driver_create")
+    has_headers = bool(tensorrt_parts.sdk_version())
     catalogue.build(folder, ["kernel"] + ["plugin"] * has_headers, for_gpu=for_gpu)
     return folder, "0" if for_gpu else "cpu"
+
+
+@pytest.fixture
+def sdk_before_10_12(sdk):
+    if Release.parse(sdk) >= Release(10, 12):
+        pytest.skip(f"TensorRT {sdk} has fewer formats")
 
 
 @pytest.mark.parametrize("fault", catalogue.FAULTS, ids=lambda fault: fault.name)
@@ -37,7 +41,9 @@ def test_each_fault_is_found_and_its_twin_is_not_accused(request, built, fault):
     if device == "cpu" and fault.needs_gpu:
         pytest.skip("needs a GPU")
     if fault.form == "plugin":
-        request.getfixturevalue("headers")
+        sdk = request.getfixturevalue("sdk")
+        if fault.name == "OutputType" and sdk.startswith("11"):
+            pytest.skip("TensorRT 11 keeps the output types that a plugin declares")
     options = {"skip": QUICK[: 2 if "nondeterministic" in fault.kinds else 3]}
     if device == "cpu" and fault.name != "capped_grid":
         options["max_mib"] = 1  # the large edges are slow there
@@ -52,7 +58,7 @@ def test_the_set_has_the_kinds_of_op_that_the_docs_count():
 
 
 @pytest.mark.parametrize("reference", ["identity", None])
-def test_mixed_types_and_padded_formats_are_forced(headers, built, reference):
+def test_mixed_types_and_padded_formats_are_forced(sdk_before_10_12, built, reference):
     folder, device = built
 
     def failing(name):
@@ -66,7 +72,7 @@ def test_mixed_types_and_padded_formats_are_forced(headers, built, reference):
     assert failing("PaddedLayout") == ({f"{form} -> {form}" for form in padded}, 10)
 
 
-def test_the_command_of_a_failure_repeats_it(headers, built):
+def test_the_command_of_a_failure_repeats_it(sdk, built):
     folder, device = built
     plugin = plugbench.Plugin(folder / "libplugins.so", "ConfiguredSize", version=1)
     report = plugbench.check(plugin, [("x:fp32:2/3",)], "identity", device)
@@ -77,7 +83,7 @@ def test_the_command_of_a_failure_repeats_it(headers, built):
     assert {one["case"] for one in json.loads(done.stdout)["findings"]} == {failure.smallest.id}
 
 
-def test_a_cuda_library_is_not_run_on_cpu(headers, tmp_path):
+def test_a_cuda_library_is_not_run_on_cpu(sdk, tmp_path):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
     catalogue.build(tmp_path, ["plugin"], for_gpu=True, architecture="sm_90")
@@ -102,9 +108,9 @@ def check_foreign(
 
 
 @pytest.mark.parametrize("interface", INTERFACES)
-def test_each_interface_is_driven_through_its_life(foreign, headers, interface):
-    if interface == "IPluginV3" and headers.startswith("8."):
-        pytest.skip(f"TensorRT {headers} has no IPluginV3")
+def test_each_interface_is_driven_through_its_life(foreign, sdk, interface):
+    if interface == "IPluginV3" and sdk.startswith("8."):
+        pytest.skip(f"TensorRT {sdk} has no IPluginV3")
     report = check_foreign(foreign, "none", "2x3/4x6", interface)
     assert (report.ok, report.interface) == (True, interface)
     assert ("reshape" in report.not_run) == (interface in INTERFACES[:3])
@@ -189,8 +195,10 @@ def test_a_wrong_name_gets_the_choices(foreign, words, said):
 
 
 def test_a_library_that_registers_itself_is_found_in_the_registry(
-    runtime, compile_with_headers, tmp_path
+    runtime, sdk, compile_with_headers, tmp_path
 ):
+    if sdk.split(".")[0] != runtime.__version__.split(".")[0]:
+        pytest.skip("needs headers that go with the runtime")
     source = tmp_path / "registered.cpp"
     text = (ROOT / "examples" / "own_plugin" / "pass_through.cpp").read_text()
     registration = 'bool const done = getPluginRegistry()->registerCreator(*new Creator(true), "");'
@@ -206,23 +214,6 @@ def test_a_library_that_registers_itself_is_found_in_the_registry(
         assert done.stderr == ""
 
 
-def test_fields_get_the_types_that_the_creator_declares():
-    declared = {"scale": 1, "axes": 5, "mode": 6, "weights": 0, "blob": 8}
-    creator = Creator(name="P", version="1", namespace="", interface="V2", fields=declared)
-    given = {"scale": "2", "axes": "[1, -2]", "mode": "up", "weights": np.eye(2), "blob": b"\1\0"}
-    typed = {field.name: (field.data, field.length) for field in fields.typed(given, creator)}
-    assert typed == {
-        "scale": (np.float32(2).tobytes(), 1),
-        "axes": (np.int32([1, -2]).tobytes(), 2),
-        "mode": (b"up\0", 2),
-        "weights": (np.float16([1, 0, 0, 1]).tobytes(), 4),
-        "blob": (b"\1\0\0", 2),
-    }
-    for wrong in ("1.5", "many", 2**40, None, ""):
-        with pytest.raises(plugbench.UsageError, match="takes int32 numbers"):
-            list(fields.typed({"axes": wrong}, creator))
-
-
 def test_a_dtype_that_was_asked_for_and_is_not_accepted_is_incomplete(foreign):
     plugin = plugbench.Plugin(foreign, "Foreign", namespace=INTERFACES[3], fields={"fault": "none"})
     report = plugbench.check(plugin, [("x:fp16:4x6",)], "identity", "cpu", skip=QUICK)
@@ -236,7 +227,9 @@ def test_declared_dimensions_must_be_the_references(foreign):
 
 
 @pytest.mark.parametrize(("x", "factor"), [("x:fp16:2x4x3x5", 1), ("x:fp16:2x4x65x65", 1 + 3e-7)])
-def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(headers, built, x, factor):
+def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(
+    sdk_before_10_12, built, x, factor
+):
     """A large tensor and an inexact result each call for more runs of it."""
     folder, device = built
     plugin = plugbench.Plugin(folder / "libplugins.so", "PaddedLayout", version=2)

@@ -5,15 +5,15 @@ import ctypes
 import pytest
 
 from plugbench.core.dtypes import FP16, FP32
-from plugbench.core.errors import OpError
+from plugbench.core.errors import Declined
 from plugbench.core.ops import Plugin
 from plugbench.device.base import Gpu
 from plugbench.families import catalog
 from plugbench.trt import creators, fields
-from plugbench.trt.driver import Driver
+from plugbench.trt.driver.lifecycle import Driver
 from scripted import VARIANTS, copy_plan, kinds, run_case, run_op, run_variant
 
-pytestmark = [pytest.mark.tensorrt("plugin host"), pytest.mark.usefixtures("headers")]
+pytestmark = pytest.mark.tensorrt("plugin host")
 
 INTERFACES = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt", "IPluginV3")
 
@@ -36,7 +36,7 @@ def test_a_variant_does_as_a_plugin_what_it_does_directly(device, headers, varia
         assert given["ids"] == ("int32" if lacking else "int64")
 
 
-def test_the_reported_plugin_makes_rank_3_of_rank_2(cpu):
+def test_the_reported_plugin_makes_rank_3_of_rank_2(cpu, headers):
     def shapes(variant):
         given = run_variant(cpu, variant, "fp16", "128x4096", host="plugin").hosting.given
         return [tensor.shape for tensor in given if tensor.name.startswith("hidden")]
@@ -45,16 +45,16 @@ def test_the_reported_plugin_makes_rank_3_of_rank_2(cpu):
     assert shapes("corrected") == [[128, 4096], [128, 4096]]
 
 
-def test_an_unknown_variant_is_an_error_that_names_it(cpu):
-    creator = creators.of_adapter(cpu.native.pb_tensorrt_creator())
-    with pytest.raises(OpError, match="There is no variant 'a/b'"):
+def test_an_unknown_variant_is_an_error_that_names_it(cpu, headers):
+    creator = creators.of_adapter(cpu.native)
+    with pytest.raises(Declined, match="There is no variant 'a/b'"):
         Driver(creator, fields.typed({"variant": "a/b"}, creator), cpu.native)
 
 
 @pytest.fixture
-def foreign(foreign_library, headers, cpu):
+def foreign(foreign_library, sdk, cpu):
     def run(interface, fault="", dtype=FP32):
-        if interface == "IPluginV3" and headers.startswith("8."):
+        if interface == "IPluginV3" and sdk.startswith("8."):
             pytest.skip(f"these headers have no {interface}")
         plugin = Plugin(foreign_library, "Foreign", namespace=interface, fields={"fault": fault})
         outcome = run_op(cpu, plugin, copy_plan((3, 5, 7), dtype), host="plugin")

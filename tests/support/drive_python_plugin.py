@@ -1,42 +1,41 @@
-"""Registers the Python plugin in a real registry, and has the C++ driver run the `plugin` cases.
+"""Registers the Python plugin in a real registry, and has the driver run the `plugin` cases.
 
 Every call then passes through the bindings' own C++, as TensorRT's would. Arguments: a value of
 --device, and `all` or `none`.
 """
 
-import importlib.util
+import importlib
 import sys
 from dataclasses import replace
-from pathlib import Path
 
+import real_bindings  # noqa: F401
+from plugbench.core import dtypes
+from plugbench.core.ops import Plugin
 from plugbench.device import discovery
 from plugbench.families import catalog
 from plugbench.hosts import adapter
 from plugbench.hosts.plugin import PluginHost
-from plugbench.trt import fields, loading
+from plugbench.trt.driver import opening
 from scripted import run_case
 
-if importlib.util.find_spec("tensorrt"):
-    runtime = importlib.import_module("tensorrt")
-else:
-    sys.path.append(str(Path(__file__).parents[2] / "scripts"))
-    runtime = importlib.import_module("tensorrt_lean_bindings")
-    importlib.import_module("bare_bindings").import_as_tensorrt()
 python_plugin = importlib.import_module("plugbench.trt.python_plugin")
+
+
+def in_driver(self, name, job):
+    """Its one field has the variant's name as its own name."""
+    plugin = Plugin(None, python_plugin.NAME, fields={f"{name}:int8": 1})
+    exact = replace(self._plan, tensors=tuple(replace(t, profile=None) for t in self._plan.tensors))
+    host = PluginHost(opening.driver_of(plugin, device), job, exact, self._memory)
+    self._interface, self._headers = host.interface, None
+    return host
+
 
 device = discovery.select(sys.argv[1])[0].open()
 assert python_plugin.registered(device.native) is python_plugin.registered(device.native)
 print("registered")
 if sys.argv[2] == "all":
-    registry = loading.library_behind(runtime).getPluginRegistry()
-    creator = device.native.pb_tensorrt_find(registry, python_plugin.NAME.encode(), b"1", b"")
-
-    # Its one field has the variant's name as its own name.
-    def in_driver(ours, given, job, plan, device):
-        theirs = replace(ours, handle=creator, fields={job.op.name: given[0].type})
-        return PluginHost(theirs, fields.typed({job.op.name: "1"}, theirs), job, plan, device)
-
-    adapter.PluginHost = in_driver
+    adapter.AdapterHost._in_driver = in_driver
+    adapter.dtypes_and_version = lambda *_: (frozenset(dtypes.NATIVE), "")
     pattern = "update_inputs/.*/plugin/|/tuned/plugin/fp16/(37x4096|mamba-8x1)$"
     cases = catalog.select(catalog.all_cases(), pattern)
     outcomes = [run_case(case, device) for case in cases]

@@ -30,8 +30,21 @@ def headers():
 
 
 @pytest.fixture(scope="session")
-def header_flags(headers):
+def header_flags(sdk):
     return catalogue.header_flags()
+
+
+@pytest.fixture(scope="session")
+def sdk():
+    """The version of the headers that are at hand now, which need not be the adapter's."""
+    return sdk_version() or pytest.skip("needs TensorRT's headers")
+
+
+def sdk_version():
+    source = "#include <NvInferVersion.h>\nNV_TENSORRT_MAJOR NV_TENSORRT_MINOR"
+    command = [os.environ.get("CXX", "c++"), "-E", "-P", *catalogue.header_flags(), "-xc++", "-"]
+    done = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
+    return None if done.returncode else ".".join(done.stdout.split()[-2:])
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +60,14 @@ def foreign_library(compile_with_headers, tmp_path_factory):
     """A plugin of each interface, none of which was written for plugbench."""
     library = tmp_path_factory.mktemp("foreign") / "lib foreign.so"
     compile_with_headers("-shared", "-fPIC", SUPPORT / "foreign_plugins.cpp", "-o", library)
+    return library
+
+
+@pytest.fixture(scope="session")
+def contract_library(compile_with_headers, sdk, tmp_path_factory):
+    """Plugins that each rely on one part of TensorRT's contract, or break it."""
+    library = tmp_path_factory.mktemp("contract") / "libcontract.so"
+    compile_with_headers("-shared", "-fPIC", SUPPORT / "contract_plugins.cpp", "-o", library)
     return library
 
 
@@ -69,8 +90,6 @@ def bindings():
     if _has("tensorrt"):
         module = importlib.import_module("tensorrt")
     elif _has("tensorrt_bindings"):
-        if _has("tensorrt_lean_bindings"):
-            importlib.import_module("tensorrt_lean_bindings")
         module = bare_bindings.import_as_tensorrt()
         del sys.modules["tensorrt"]  # the engine tests must not take it for the whole
     else:
@@ -78,6 +97,13 @@ def bindings():
     if not hasattr(module, "IPluginV3"):
         pytest.skip(f"TensorRT {module.__version__} has no Python plugins")
     return module
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """For tests that need a real one in a process of their own."""
+    if not any(map(_has, ("tensorrt", "tensorrt_lean_libs"))):
+        pytest.skip("needs TensorRT or its lean runtime")
 
 
 @pytest.fixture(scope="session")
@@ -149,7 +175,8 @@ def pytest_terminal_summary(terminalreporter):
     ]
     parts = {
         "TensorRT": provenance.installed_version(*provenance.TENSORRT_PACKAGES),
-        "headers": adapter.headers(abi.library("cpu")),
+        "headers": sdk_version(),
+        "C++ plugin built for": adapter.headers(abi.library("cpu")),
         "bindings": provenance.installed_version(
             "tensorrt-cu13-bindings", "tensorrt-cu12-bindings"
         ),

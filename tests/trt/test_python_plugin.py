@@ -100,51 +100,14 @@ def test_version_differences_are_read_from_the_real_bindings(python_plugin, bind
     assert versions.network_flags(strong=False) == 0
 
 
-def test_its_creator_is_found_again_in_a_real_registry(runtime, python_plugin):
+def test_its_creator_is_found_again_in_a_real_registry(registry, python_plugin):
     """In a process of its own, since a registry keeps its creators."""
     assert _in_a_process("cpu", "none") == "registered"
 
 
-def test_the_driver_runs_it_through_the_bindings_own_glue(
-    runtime, python_plugin, headers, device_name
-):
-    if headers.split(".")[0] != runtime.__version__.split(".")[0]:
-        pytest.skip("needs headers that go with the runtime")
+def test_the_driver_runs_it_through_the_bindings_own_glue(registry, python_plugin, device_name):
     ran = 130 if device_name == "cpu" else 146  # cpu skips wrong_stream
     assert _in_a_process(device_name, "all") == f"{ran} cases as predicted, as an IPluginV3"
-
-
-@pytest.mark.parametrize(
-    ("first", "library"), [("", "python_scale.py"), ("import python_scale", None)]
-)
-def test_check_takes_a_users_python_plugin_from_its_file_or_from_the_registry(
-    runtime, bindings, headers, first, library
-):
-    if headers.split(".")[0] != runtime.__version__.split(".")[0]:
-        pytest.skip("needs headers that go with the runtime")
-    lines = f"""
-for factor in (2, 3):
-    plugin = plugbench.Plugin({library!r}, "Scale", fields={{"factor": factor}})
-    print(plugbench.check(plugin, [("x:fp32:3x5/4x8",)], lambda x: 2 * x, "cpu").status)
-"""
-    assert _output_of(f"import plugbench\n{first}{lines}") == ["passed", "faulty"]
-
-
-def test_a_trial_build_creates_a_users_plugin_with_typed_fields(runtime, bindings):
-    script = """
-import python_scale
-from plugbench.core.ops import Plugin
-from plugbench.device.cpu import Cpu
-from plugbench.trt import builder, creators, fields, versions
-creator = creators.find(Plugin(None, "Scale"), Cpu(), through_bindings=True)
-plugin = builder.FromCreator(creator, fields.typed({"factor": "2.5"}, creator)).create()
-print(creator.interface, versions.interface_of(plugin), plugin.factor[0])
-"""
-    assert _output_of(script) == ["V3", "IPluginV3", "2.5"]
-
-
-def _output_of(script):
-    return subprocess.check_output([sys.executable, "-c", script], text=True, cwd=SUPPORT).split()
 
 
 def _in_a_process(device_name, cases):

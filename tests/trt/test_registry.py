@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from plugbench.core.errors import CannotRun
 from plugbench.device import abi
-from plugbench.trt import adapter, loading
+from plugbench.trt import loading, objects
 
 pytestmark = [pytest.mark.tensorrt("registry"), pytest.mark.usefixtures("headers")]
 
@@ -17,8 +16,7 @@ NAME = b"update_inputs/as_reported"
 PRELUDE = """
 import importlib, sys
 from plugbench.device import abi
-from plugbench.trt import adapter
-from plugbench.trt import loading
+from plugbench.trt import loading, objects
 trt = importlib.import_module(sys.argv[1])
 registry = trt.get_plugin_registry()
 def creator():
@@ -56,7 +54,7 @@ whole = bytes(plugin.clone().serialize())
 again = creator().deserialize_plugin("x", whole)
 print(again.plugin_type, again.num_outputs, bytes(again.serialize()) == whole, whole[-25:])
 for damaged in [whole[:n] for n in range(len(whole))] + [whole + b"x", b"?" + whole[1:]]:
-    print(creator().deserialize_plugin("x", damaged), adapter.take_error(native))
+    print(creator().deserialize_plugin("x", damaged), objects.complaints(native))
 """,
     )
     first, *truncated, longer, foreign = done.stdout.splitlines()
@@ -77,11 +75,9 @@ def test_load_library_takes_it_only_into_a_runtime_that_it_fits(runtime, fits):
     assert ("Set TENSORRT_ROOT" in done.stderr) != fits
 
 
-@pytest.mark.parametrize(
-    ("major", "minor", "words"), [(1, 0, "another major version"), (0, -1, "older")]
-)
-def test_a_runtime_that_does_not_fit_is_refused_before_it_is_touched(
-    runtime, headers, monkeypatch, major, minor, words
+@pytest.mark.parametrize(("major", "minor"), [(1, 0), (0, -1)])
+def test_a_runtime_that_does_not_fit_is_left_to_the_python_plugin(
+    runtime, headers, monkeypatch, major, minor
 ):
     major, minor = version(headers)[0] + major, version(headers)[1] + minor
     if minor < 0:
@@ -90,6 +86,5 @@ def test_a_runtime_that_does_not_fit_is_refused_before_it_is_touched(
     library.getInferLibVersion = lambda: major * (10000 if major >= 10 else 1000) + minor * 100
     library.getPluginRegistry = pytest.fail
     monkeypatch.setattr(loading, "library_behind", lambda bindings: library)
-    with pytest.raises(CannotRun, match=f"cannot run in TensorRT {major}.{minor}, .*{words}.*ROOT"):
-        loading.register_adapter(runtime, abi.library("cpu"))
-    assert adapter.take_error(abi.library("cpu")) == ""
+    assert not loading.register_adapter(runtime, abi.library("cpu"))
+    assert objects.complaints(abi.library("cpu")) == ""

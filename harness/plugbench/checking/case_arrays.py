@@ -30,7 +30,7 @@ class CaseArrays:
     decoys: tuple[Array, ...] = ()
     expected: tuple[Array, ...] = ()
     """Until the judge accepts something else."""
-    may_leave_unwritten: bool = False
+    may_leave_unwritten: tuple[str, ...] = ()
 
     def plan(self, _: Terms | None = None) -> Plan:
         """It is quick to make, since no array is touched until it is needed."""

@@ -152,7 +152,12 @@ class JobMaker:
         if first:
             judge.on_decoys.add(first, is_from_fork=tested.launches_in_a_fork)
         expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(placed))
-        whole = replace(bare, outputs=placed, expected=expected, may_leave_unwritten=judge.is_cut)
+        whole = replace(
+            bare,
+            outputs=placed,
+            expected=expected,
+            may_leave_unwritten=tuple(t.name for t in placed if request.canonical or t.extents),
+        )
         return CaseSetup(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
 
     def _expectations(self, case: SweepCase, inputs: Sequence[Tensor]) -> Expectations:

@@ -49,6 +49,7 @@ class PluginOffers:
         self._offers: dict[tuple[Point, Combination], Offer] = {}
         self._fatal: set[Types | Combination] = set()
         """Asking about these has cost a worker."""
+        self._is_choosy: bool | None = None
         self._shape_inputs = 0
         """How many it needs, if that is more than it was given."""
 
@@ -85,7 +86,9 @@ class PluginOffers:
             SweepCase(point=point).input_tensors(), info.dtypes, info.converts_types, only
         ):
             if all(_types(one, network) != network for one in found):
-                found |= self._offers_of(self._unless_refused(point, network, only), first, network)
+                layer = self._unless_refused(point, network, only)
+                if layer and layer.accepted and (only or self._chooses_types(point)):
+                    found |= self._offers_of(layer, first, network)
         if not info.converts_types and info.releases[0].converts_types:
             converted = self._unless_refused(point, asked, only, converts=True)
             for one, offer in self._offers_of(converted, first, asked):
@@ -149,6 +152,18 @@ class PluginOffers:
                 self._layer(plugin, point, point.dtypes, None, False)
                 return count
         return 0
+
+    def _chooses_types(self, point: Point) -> bool:
+        """A plugin that takes even bool for its floats takes whatever type its network has. It has
+        then declared support for none, and is checked in those that were asked for."""
+        if self._is_choosy is None:
+            network = tuple(dtypes.BOOL if dtype.is_float else dtype for dtype in point.dtypes)
+            self._is_choosy = True
+            with contextlib.suppress(CannotRun, Fault):
+                self._is_choosy = not self._layer(
+                    self._plugin, point, network, None, False
+                ).accepted
+        return self._is_choosy
 
     def _unless_refused(
         self, point: Point, network: Types, only: Combination | None, *, converts: bool = False

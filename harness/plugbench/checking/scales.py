@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from plugbench.checking import sizes
 from plugbench.checking.sweep import Point
 from plugbench.core.dtypes import FP8, INT8, DType
 from plugbench.core.plan import Array, Plan, Tensor, Terms
@@ -30,8 +31,8 @@ def _scaled(tensor: Tensor, largest: float, headroom: float) -> Tensor:
 
 
 def _peak(array: Array) -> float:
-    sizes = np.abs(array.astype(np.float64))
-    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+    magnitudes = np.abs(array.astype(np.float64))
+    return float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
 
 
 def _stands_for_floats(tensor: Tensor, asked: DType | None, types: Collection[DType]) -> bool:
@@ -56,8 +57,8 @@ def of_outputs(
     outputs: Sequence[Tensor], results: Sequence[Array], types: Collection[DType]
 ) -> list[Tensor]:
     found = list(outputs)
-    for number, (tensor, result) in enumerate(zip(outputs, results, strict=False)):
-        if _stands_for_floats(tensor, tensor.network_dtype, types):
+    for number, result in zip(sizes.compared(outputs, len(results)), results, strict=False):
+        if _stands_for_floats(tensor := outputs[number], tensor.network_dtype, types):
             # In coarse steps, so that most shapes get the same scale, and can share an engine.
             steps = math.ceil(2 * math.log2(max(_peak(result), 1e-30) / USUAL_RANGE[1]))
             largest = USUAL_RANGE[1] * 2 ** (steps / 2) if _peak(result) else 0

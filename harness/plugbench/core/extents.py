@@ -23,14 +23,14 @@ class SizeTensor:
 
 
 @dataclass(frozen=True)
-class Operation:
+class Combined:
     number: int
     """TensorRT's."""
     first: "Extent"
     second: "Extent"
 
 
-Extent = int | OpenAxis | SizeTensor | Operation
+Extent = int | OpenAxis | SizeTensor | Combined
 Unknown = OpenAxis | SizeTensor
 
 OPERATIONS: tuple[Callable[[int, int], int], ...] = (
@@ -54,14 +54,14 @@ def combined(number: int, first: Extent, second: Extent) -> Extent:
     """
     if isinstance(first, int) and isinstance(second, int):
         return int(OPERATIONS[number](first, second))
-    return Operation(number, first, second)
+    return Combined(number, first, second)
 
 
 def substituted(extent: Extent, value_of: Callable[[Unknown], Extent]) -> Extent:
     match extent:
         case int():
             return extent
-        case Operation(number, first, second):
+        case Combined(number, first, second):
             return combined(number, substituted(first, value_of), substituted(second, value_of))
         case SizeTensor(output, opt, most):
             bounds = substituted(opt, value_of), substituted(most, value_of)
@@ -76,6 +76,6 @@ def evaluated(extent: Extent, value_of: Callable[[Unknown], Extent]) -> int:
 
 
 def unknowns(extent: Extent) -> set[Unknown]:
-    if isinstance(extent, Operation):
+    if isinstance(extent, Combined):
         return unknowns(extent.first) | unknowns(extent.second)
     return set() if isinstance(extent, int) else {extent}

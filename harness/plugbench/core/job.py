@@ -75,7 +75,7 @@ class Job:
     """Another plan, which the same plugin object or context runs first."""
     lifecycle: Lifecycle = "reloaded"
     tactic: int = 0
-    """Of a V3 plugin; 0 is the default one."""
+    """Of a V3 plugin; 0 for its first or only one."""
     on_default_stream: bool = False
     """There, work that strays onto the default stream is in order."""
     wide_guards: bool = False

@@ -5,7 +5,7 @@ A plan says nothing about which op runs it, or about what is expected to go wron
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -242,8 +242,8 @@ class Plan:
     """Whether a launch on decoys, or on inputs that are drawn later, can be verified too."""
     is_judged: bool = False
     """Whether the job's judge gives those inputs, and says which values are right."""
-    may_leave_unwritten: bool = False
-    """Whether an element that the judge accepts need not have been written."""
+    may_leave_unwritten: Collection[str] = ()
+    """The outputs in which an element that the judge accepts need not have been written."""
 
     def tensor(self, name: str) -> Tensor:
         return self._by_name[name]

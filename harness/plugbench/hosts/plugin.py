@@ -32,15 +32,15 @@ class PluginHost(OneStepHost):
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(driver.close)
             try:
-                tactics = self._build(shape_inputs)
+                tactics = self._build(shape_inputs) or [0]
             except OpError as error:
                 is_deliberate = driver.saw_open_dimension or not isinstance(error, WrongResult)
                 if is_deliberate and any(tensor.profile for tensor in self._inputs):
                     raise CannotRun(f"it takes no profile that spans shapes: {error}") from error
                 raise
-            if job.tactic not in (tactics or [0]):
-                raise CannotRun(f"its tactics here are {tactics or [0]}, and not {job.tactic}")
-            self.workspace_bytes = driver.start(self._inputs, self._outputs, job.tactic, memory)
+            if (tactic := job.tactic or tactics[0]) not in tactics:
+                raise CannotRun(f"its tactics here are {tactics}, and not {tactic}")
+            self.workspace_bytes = driver.start(self._inputs, self._outputs, tactic, memory)
             on_failure.pop_all()
 
     def _build(self, shape_inputs: Sequence[Sequence[int]]) -> list[int]:

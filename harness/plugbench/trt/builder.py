@@ -1,6 +1,7 @@
 """Builds the network around a plugin into a serialized engine."""
 
 import ctypes
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,11 +44,15 @@ class FromCreator(NamedTuple):
 
 
 def _field_of(field: Field) -> trt.PluginField:
-    """The bindings count the buffer's elements, and take no bf16 or fp8 from numpy."""
+    return trt.PluginField(field.name, _elements(field), trt.PluginFieldType(field.type))
+
+
+@functools.cache
+def _elements(field: Field) -> memoryview:
+    """The bindings count these, and only point to them. They take no bf16 or fp8 from numpy."""
     size = max(len(field.data) // max(field.length, 1), 1)
     element = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
-    raw = np.frombuffer(field.data + bytes(size), element, len(field.data) // size)
-    return trt.PluginField(field.name, raw.data, trt.PluginFieldType(field.type))
+    return np.frombuffer(field.data + bytes(size), element, len(field.data) // size).data
 
 
 class _Draft(NamedTuple):

@@ -4,14 +4,13 @@ import ctypes as c
 import difflib
 import functools
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
 from plugbench.device.base import Device, Gpu
-from plugbench.trt import interface, libraries, objects, python_files
+from plugbench.trt import bindings, interface, libraries, objects, python_files
 from plugbench.trt.objects import CppObject
 from plugbench.trt.release import Release
 
@@ -152,14 +151,14 @@ def listed(plugin: Plugin, native: c.CDLL) -> tuple[list[Creator], str]:
         return _distinct(_registered(libraries.runtime(stated, library or "--plugin"), plugin))
 
     def is_enough() -> bool:
-        if library and not any(map(sys.modules.get, objects.BINDINGS)):
+        if library and not bindings.imported():
             return False
         found = _matching(plugin, registered()) if plugin.name else registered()
         return any(map(_is_implemented, found))
 
     if library:
         advice = python_files.register(library, plugin.init, plugin.namespace or "", is_enough)
-        if not any(map(sys.modules.get, objects.BINDINGS)):
+        if not bindings.imported():
             raise UsageError(
                 f"{library} does not import tensorrt, so it has no plugin. To check a function "
                 f"of it, name that, as in {library}:function."

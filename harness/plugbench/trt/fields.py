@@ -155,6 +155,8 @@ def copied_from(address: int) -> list[Field]:
 
 def _copied(field: PluginField) -> Field:
     name, kind = (field.name or b"").decode(errors="replace"), type_name(field.type)
+    if (kind, field.length) == ("char", -1) and field.data:
+        return Field(name, c.string_at(field.data), field.type, field.length)
     if field.length < 0 or (field.length and not field.data):
         raise WrongResult(f"it serializes the field {name!r} with no data, or a negative length")
     bits = 8 * c.sizeof(interface.layouts(10).Dims) if kind == "dims" else _RAW_BITS.get(kind)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from plugbench.core import functions
 from plugbench.core.errors import UsageError
-from plugbench.trt import interface, loading, objects
+from plugbench.trt import bindings, interface, loading, objects
 from plugbench.trt.release import Release
 
 _WHEEL_FOLDERS = ("tensorrt*", "nvidia/*/lib", "torch/lib")
@@ -102,9 +102,8 @@ def runtime(release: Release | None, user: str) -> ctypes.CDLL:
     """The libnvinfer that this process uses; or else the newest that is installed, full or lean."""
     if hasattr(process := ctypes.CDLL(None), "getPluginRegistry"):
         return process
-    for module in filter(None, map(sys.modules.get, objects.BINDINGS)):
-        with contextlib.suppress(AttributeError):  # it only has that name
-            return ctypes.CDLL(loading.library_behind(module)._name, ctypes.RTLD_GLOBAL)
+    if module := bindings.imported():
+        return ctypes.CDLL(loading.library_behind(module)._name, ctypes.RTLD_GLOBAL)
     majors = [release.major] if release else interface.MAJORS[::-1]
     names = [f"{family}.so.{major}" for family in _NVIDIAS for major in majors]
     for place in [str(path) for name in names for path in _in_wheels(name)] + names:

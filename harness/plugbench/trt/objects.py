@@ -2,20 +2,17 @@
 
 import ctypes as c
 import functools
-import sys
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from plugbench.device import abi
 from plugbench.trt import interface
 from plugbench.trt.interface import Method
 
-BINDINGS = ("tensorrt", "tensorrt_lean", "tensorrt_bindings", "tensorrt_lean_bindings")
 _WORD = c.sizeof(c.c_void_p)
 _SLOTS = 16
 """More than any table of ours has."""
-_Result = TypeVar("_Result")
 
 
 @functools.cache
@@ -41,25 +38,6 @@ class CppObject:
         return bound
 
 
-def inside_the_bindings(work: Callable[[], _Result]) -> _Result:
-    """pybind11 converts what a Python plugin returns only during a call of its own, as a build is.
-    So the work is done from inside one: a constructor, as it draws on an empty generator."""
-    results, errors = [], []
-
-    def no_fields() -> Iterator[None]:
-        try:
-            results.append(work())
-        except BaseException as error:
-            errors.append(error)
-        yield from ()
-
-    modules = map(sys.modules.get, BINDINGS)
-    getattr(next(filter(None, modules), None), "PluginFieldCollection", list)(no_fields())
-    if errors:
-        raise errors.pop()
-    return results[0]
-
-
 class Provided:
     """A C++ object whose methods are those of the same name here. Any others return null."""
 
@@ -71,7 +49,11 @@ class Provided:
         self.address = c.addressof(self._words)
         # Some of TensorRT's classes forward to a second object. Here that is the same one.
         own: Any = type(self)
-        self._words[:] = [_table_of(own, major), self.address, _text(self.INTERFACE)]
+        self._words[:] = [
+            _table_of(own, major),
+            self.address,
+            lasting_text(self.INTERFACE.encode()),
+        ]
         self._all[self.address] = self
 
     @classmethod
@@ -114,8 +96,8 @@ def _forever(words: list[Any]) -> int:
 
 
 @functools.cache
-def _text(text: str) -> int:
-    return int(c.CFUNCTYPE(c.c_size_t, c.c_char_p)(("strdup", c.CDLL(None)))(text.encode()))
+def lasting_text(text: bytes) -> int:
+    return int(c.CFUNCTYPE(c.c_size_t, c.c_char_p)(("strdup", c.CDLL(None)))(text))
 
 
 def _for_every_version(name: str, method: str, function: Any, link: int = 0) -> int:
@@ -124,7 +106,7 @@ def _for_every_version(name: str, method: str, function: Any, link: int = 0) -> 
     for major in interface.MAJORS:
         for own, found in interface.methods(name, major).items():
             slots[found.slot] = function if own == method else abi.library("cpu").pb_provided_info
-    return _forever([_table(slots), link, _text(name)])
+    return _forever([_table(slots), link, lasting_text(name.encode())])
 
 
 @functools.cache

@@ -2,12 +2,13 @@
 
 import ast
 import contextlib
+import dis
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -67,9 +68,9 @@ def _names(node: ast.AST, how: type[ast.expr_context]) -> set[str]:
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, how)}
 
 
-def _globals_read(code: Any) -> set[str]:
-    inner = (_globals_read(one) for one in code.co_consts if inspect.iscode(one))
-    return set(code.co_names).union(*inner)
+def _globals_read(code: CodeType) -> set[str]:
+    own = {one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL"}
+    return own.union(*(_globals_read(one) for one in code.co_consts if inspect.iscode(one)))
 
 
 def _is_main_block(statement: ast.stmt) -> bool:
@@ -77,16 +78,14 @@ def _is_main_block(statement: ast.stmt) -> bool:
 
 
 def _registering_part(block: Sequence[ast.stmt], needed: set[str]) -> Iterator[ast.stmt]:
-    """Backwards from the last statement that registers: what defines, and what those need."""
-    is_past = False
+    """Backwards: what registers, what is defined before that, and what gives `needed` names."""
+    is_past, stored = False, set().union(*(_names(one, ast.Store) for one in block))
     for statement in reversed(block):
-        is_past |= _registers([statement])
+        is_past |= (registers := _registers([statement]))
         call = statement.value if isinstance(statement, ast.Expr) else None
         changed = _names(call.func, ast.Load) if isinstance(call, ast.Call) else set()
-        is_needed = needed & (_names(statement, ast.Store) | changed)
         defines = isinstance(statement, (*_DEFINITIONS, ast.Import, ast.ImportFrom))
-        if is_past and (defines or is_needed or _registers([statement])):
-            stored = set().union(*(_names(one, ast.Store) for one in block))
+        if registers or (defines and is_past) or needed & (_names(statement, ast.Store) | changed):
             needed = needed | (_names(statement, ast.Load) & stored)
             yield statement
 

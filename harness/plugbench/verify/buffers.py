@@ -245,7 +245,7 @@ class Buffers:
     def _judged(self, name: str) -> JudgedOutput:
         # A written element may equal one poison by chance, but not both.
         is_remembered = self._mask == FIRST_POISON or name in self._earlier
-        poison_mask = self._mask if is_remembered and not self.plan.may_leave_unwritten else 0
+        poison_mask = self._mask * (is_remembered and name not in self.plan.may_leave_unwritten)
         expected = self._references[name].value
         return JudgedOutput(self.plan.tensor(name), self.addresses[name], expected, poison_mask)
 

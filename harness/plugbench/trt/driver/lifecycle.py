@@ -11,7 +11,7 @@ from plugbench.core.errors import CannotRun, Declined, OpError, UsageError, Wron
 from plugbench.core.job import Lifecycle
 from plugbench.core.plan import Tensor
 from plugbench.device.memory import Memory
-from plugbench.trt import fields, interface, objects
+from plugbench.trt import bindings, fields, interface, objects
 from plugbench.trt.creators import Creator
 from plugbench.trt.driver import expressions, v2, v3
 from plugbench.trt.driver.descriptors import Descriptors
@@ -37,7 +37,7 @@ def _of_the_plugin(
     @functools.wraps(method)
     def explained(self: "Driver", /, *args: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
         try:
-            return objects.inside_the_bindings(lambda: method(self, *args, **named))
+            return bindings.inside_a_call(lambda: method(self, *args, **named))
         except (Declined, OpError) as error:
             raise self.explained(error) from None
 
@@ -210,7 +210,7 @@ class Driver:
             self._alive.pop().close()
 
     def close(self) -> None:
-        objects.inside_the_bindings(self._close_all)
+        bindings.inside_a_call(self._close_all)
 
 
 def _require_size_tensors(outputs: Sequence[Tensor]) -> None:

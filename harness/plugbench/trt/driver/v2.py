@@ -18,7 +18,7 @@ from plugbench.trt.driver.instance import (
     require_success,
 )
 from plugbench.trt.driver.resources import Resources
-from plugbench.trt.objects import CppObject
+from plugbench.trt.objects import CppObject, lasting_text
 from plugbench.trt.release import Release
 
 _GUARD = b"\x5a" * 4096
@@ -51,8 +51,7 @@ class V2(Instance):
         self.interface, self.major = plugin.interface, plugin.major
         self._is_extended = self.interface != "IPluginV2"
         self._is_initialized = self._is_attached = False
-        self._namespace = creator.getPluginNamespace() or b""  # a plugin may keep the pointer
-        plugin.setPluginNamespace(self._namespace)
+        plugin.setPluginNamespace(lasting_text(creator.getPluginNamespace() or b""))
 
     def output_count(self) -> int:
         return int(self._plugin.getNbOutputs())

@@ -7,7 +7,7 @@ from functools import partial
 
 from plugbench.core.errors import OpError, WrongResult
 from plugbench.core.plan import Tensor
-from plugbench.trt import fields, interface
+from plugbench.trt import bindings, fields, interface
 from plugbench.trt.driver.descriptors import Descriptors, integers
 from plugbench.trt.driver.expressions import Declared, ExpressionBuilder
 from plugbench.trt.driver.instance import (
@@ -117,8 +117,9 @@ class V3(Instance):
         require_success(self._runtime.setTactic(tactic), "setTactic")
 
     def serialized(self) -> Callable[[], Instance]:
-        address = require_object(self._runtime.getFieldsToSerialize(), "getFieldsToSerialize")
-        stored, creator = fields.packed(fields.copied_from(address)), self._creator
+        with bindings.keeping_fields():
+            address = require_object(self._runtime.getFieldsToSerialize(), "getFieldsToSerialize")
+            stored, creator = fields.packed(fields.copied_from(address)), self._creator
 
         def load() -> Instance:
             if not (again := create(creator, c.byref(stored), interface.RUNTIME_PHASE)):
