@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "core/complaints.h"
 #include "core/watch.h"
 #include "tensorrt/convert.h"
-#include "core/complaints.h"
 
 namespace plugbench::tensorrt {
 namespace {

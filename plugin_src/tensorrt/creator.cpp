@@ -5,9 +5,9 @@
 #include <cstring>
 #include <iterator>
 
+#include "core/complaints.h"
 #include "tensorrt/adapter.h"
 #include "tensorrt/convert.h"
-#include "core/complaints.h"
 
 namespace plugbench::tensorrt {
 namespace {

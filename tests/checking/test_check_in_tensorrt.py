@@ -1,4 +1,4 @@
-"""plugbench.check with TensorRT itself: trial builds, and the plugins that NVIDIA ships."""
+"""plugbench.check with TensorRT itself: engines, and the plugins that NVIDIA ships."""
 
 import json
 
@@ -15,19 +15,20 @@ QUICK = ["shrinking", "timing", "repeats"]
 
 
 @pytest.fixture(scope="module")
-def library(default_engines, headers, tmp_path_factory):
+def library(default_engines, sdk, tmp_path_factory):
     """The faulty plugins and their twins."""
     folder = tmp_path_factory.mktemp("registering")
     catalogue.build(folder, ["plugin"], for_gpu=True, registers=True)
     return folder / "libplugins.so"
 
 
-def test_trial_builds_force_mixed_types_and_padded_formats(library):
+def test_engines_force_mixed_types_and_padded_formats(library):
     def failing(name):
         plugin = plugbench.Plugin(library, name, version=1)
         examples = [("x:fp16:2x4x3x5",)]
         report = plugbench.check(plugin, examples, "identity", host="engine", skip=QUICK)
-        return {case.types for case in report.cases if case.findings}, len(report.cases)
+        ran = [case for case in report.cases if case.outcome.verdict != "skipped"]
+        return {case.types for case in ran if case.findings}, len(ran)
 
     assert failing("OutputType") == ({"fp16 -> fp32", "fp32 -> fp16"}, 4)
     padded, _ = failing("PaddedLayout")
@@ -74,8 +75,6 @@ def test_a_plugin_joins_asv_run_and_profile_on_both_hosts(library, real_nsys, tm
 
 @pytest.fixture(params=["plugin", "engine"])
 def of_nvidia(request, default_engines):
-    if request.param == "plugin":
-        request.getfixturevalue("headers")
     device = discovery.gpus()[0].ordinal
 
     def check(name, fields, inputs, reference, **options):

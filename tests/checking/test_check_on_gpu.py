@@ -8,20 +8,16 @@ import pytest
 
 from commands import SUPPORT
 from doubling import check, double, kinds
-from plugbench.checking import arguments, combinations, experiments, plugin_info
+from plugbench.checking import arguments, experiments
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.experiments import Experiments
-from plugbench.checking.plugin_info import PluginInfo
-from plugbench.checking.trial_builds import TrialBuilds
 from plugbench.core.dtypes import BF16, FP32
-from plugbench.core.errors import CannotRun
-from plugbench.core.finding import Fault, Finding
+from plugbench.core.finding import Finding
 from plugbench.core.job import Job, Settings
-from plugbench.core.ops import Plugin
 from plugbench.core.plan import Region, Tensor
 from plugbench.device import dlpack, tasks
 from plugbench.device.discovery import DeviceInfo
-from plugbench.execute import executor, local_worker, pipeline
+from plugbench.execute import executor, local_worker
 from plugbench.storage import provenance
 from scripted import CASE
 from simulated_gpu import SimulatedGpu
@@ -96,27 +92,6 @@ def test_one_late_launch_is_judged_alone(is_in_order):
             outputs[0][:] = inputs[0]
 
     assert experiments.takes_late_inputs(copy_job(copy), gpu, Settings()) == is_in_order
-
-
-def test_trial_builds_go_on_after_a_crash_and_tell_a_refusal_from_a_fault():
-    asked = []
-
-    def call(work, seconds):
-        is_build = work.func is pipeline.create_only
-        given = (work.args[0].nominal_plan.tensors if is_build else work.args[1])[0].type_and_format
-        asked.append((work.func, given))
-        if given == ("fp16 chw2" if is_build else "int8"):
-            raise Fault(Finding(kind="crash", symptom="Aborted."))
-        if is_build and " " in given:
-            raise CannotRun("no such format")
-        return PluginInfo(outputs=(), interface="", to_build=[combinations.choices(FP32, 3, 8)])
-
-    builds = TrialBuilds(Plugin(None, "P"), SimpleNamespace(call=call, settings=Settings()))
-    found = builds.info([Tensor(name="x", dtype=FP32, shape=(2, 3, 4), direction="in")], None)
-    assert [str(one) for (one,) in found.accepted] == ["fp32", "fp16", "fp16.chw2"]
-    assert [str(one) for (one,) in builds.crashes] == ["fp16.chw2"]
-    assert found.left_out.endswith("crashes or hangs in a network with inputs of int8")
-    assert [work for work, given in asked if "int8" in given] == [plugin_info.from_builder]
 
 
 @pytest.mark.parametrize("dtype", [FP32, BF16])

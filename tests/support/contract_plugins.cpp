@@ -1,5 +1,5 @@
 // Plugins over host memory. Each relies on one part of TensorRT's contract, or breaks it. The field
-// "kind" says which; with none, a plugin copies its first input.
+// "kind" says which; with none, a plugin copies its first input. With nvcc, they run on a GPU.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #include <NvInferRuntime.h>
 
@@ -52,6 +52,20 @@ void store(DataType type, float scale, void* data, size_t at, float value) {
   }
 }
 
+#ifdef __CUDACC__
+__global__ void relu(void const* x, PluginTensorDesc from, void* y, PluginTensorDesc to, size_t n) {
+  size_t const i = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
+  if (i >= n) return;
+  float const value = from.type == DataType::kINT8 ? from.scale * static_cast<int8_t const*>(x)[i]
+                                                   : static_cast<float const*>(x)[i];
+  if (to.type == DataType::kINT8) {
+    static_cast<int8_t*>(y)[i] = fminf(rintf(fmaxf(value, 0) / to.scale), 127);
+  } else {
+    static_cast<float*>(y)[i] = fmaxf(value, 0);
+  }
+}
+#endif
+
 // What V2 and V3 have in common.
 struct Behaviour {
   bool is(char const* name) const { return std::strstr(kind, name); }
@@ -90,8 +104,32 @@ struct Behaviour {
     if (!is("never fills")) std::fill_n(table, 250, 1.0f);
   }
 
+#ifdef __CUDACC__
   int enqueue(PluginTensorDesc const* from, PluginTensorDesc const* to, void const* const* in,
-              void* const* out) const {
+              void* const* out, cudaStream_t stream) const {
+    size_t const count = volume(from[0].dims);
+    auto const copy = [&](void* target, void const* source, size_t elements) {
+      return cudaMemcpyAsync(target, source, 4 * elements, cudaMemcpyDeviceToDevice, stream);
+    };
+    if (is("host length")) {
+      cudaMemsetAsync(out[0], 0, 4 * count, stream);
+      return copy(out[0], in[0], *static_cast<int const*>(in[1]));
+    }
+    if (is("borrows")) {
+      void* const staged = allocator->allocate(4 * count, 256, 0);
+      copy(staged, in[0], count), copy(out[0], staged, count);
+      return !allocator->deallocate(staged);
+    }
+    PluginTensorDesc wanted = to[0];
+    if (is("one scale")) wanted.scale = from[0].scale;
+    size_t const threads = is("one block") ? count : 256, blocks = (count + 255) / 256;
+    relu<<<is("one block") ? 1 : blocks, threads, 0, stream>>>(in[0], from[0], out[0], wanted,
+                                                               count);
+    return is("reports") ? cudaGetLastError() : 0;
+  }
+#else
+  int enqueue(PluginTensorDesc const* from, PluginTensorDesc const* to, void const* const* in,
+              void* const* out, cudaStream_t) const {
     size_t const count = volume(from[0].dims);
     auto const* const x = static_cast<float const*>(in[0]);
     auto* const y = static_cast<float*>(out[0]);
@@ -124,6 +162,7 @@ struct Behaviour {
     }
     return 0;
   }
+#endif
 
   char kind[64] = {};
   mutable DataType network_type = DataType::kBOOL;
@@ -185,8 +224,8 @@ struct V2 final : IPluginV2DynamicExt, Behaviour {
   }
 
   int enqueue(PluginTensorDesc const* from, PluginTensorDesc const* to, void const* const* in,
-              void* const* out, void*, cudaStream_t) noexcept override {
-    return note("enqueue"), Behaviour::enqueue(from, to, in, out);
+              void* const* out, void*, cudaStream_t stream) noexcept override {
+    return note("enqueue"), Behaviour::enqueue(from, to, in, out, stream);
   }
 };
 
@@ -237,7 +276,8 @@ struct V3 final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuildV2, IPluginV3One
     return copy->borrow(context->getGpuAllocator()), copy;
   }
 
-  int getOutputDataTypes(DataType* out, int count, DataType const* in, int) const noexcept override {
+  int getOutputDataTypes(DataType* out, int count, DataType const* in,
+                         int) const noexcept override {
     if (count > 1) out[1] = DataType::kINT32;
     return out[0] = output_type(in[0]), 0;
   }
@@ -267,8 +307,8 @@ struct V3 final : IPluginV3, IPluginV3OneCore, IPluginV3OneBuildV2, IPluginV3One
   }
 
   int enqueue(PluginTensorDesc const* from, PluginTensorDesc const* to, void const* const* in,
-              void* const* out, void*, cudaStream_t) noexcept override {
-    return Behaviour::enqueue(from, to, in, out);
+              void* const* out, void*, cudaStream_t stream) noexcept override {
+    return Behaviour::enqueue(from, to, in, out, stream);
   }
 
   PluginFieldCollection const* getFieldsToSerialize() noexcept override {

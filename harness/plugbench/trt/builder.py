@@ -22,6 +22,12 @@ class FromCreator(NamedTuple):
     fields: tuple[Field, ...]
 
     def create(self) -> Any:
+        plugin = self._create()
+        if self.creator.is_python:  # in 10.3, a plugin that Python frees is freed twice
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(plugin))
+        return plugin
+
+    def _create(self) -> Any:
         own, given = self.creator, trt.PluginFieldCollection([*map(_field_of, self.fields)])
         match own.object.interface:
             case "IPluginCreator":
