@@ -12,7 +12,7 @@
 
 using namespace nvinfer1;
 
-namespace {
+namespace contract {
 
 std::string calls;
 
@@ -334,7 +334,9 @@ struct CreatorV3 final : IPluginCreatorV3One {
 
 #endif
 
-}  // namespace
+}  // namespace contract
+
+using namespace contract;
 
 // With ONLY_V3 in the environment, nothing in the library says which TensorRT it is for.
 extern "C" void* const* getCreators(int32_t& count) {
