@@ -110,7 +110,7 @@ def _ten_by_ten(info: DeviceInfo, host: str) -> Figure:
         plugin = plugbench.Plugin(Path(folder, "libplugins.so"), "PaddedLayout", version=2)
         examples, sizes = [("x:fp16:1xCx64x64",)], {"C": [1, 2, 3, 7, 8, 16, 31, 33, 64, 128]}
         began = time.perf_counter()
-        report = plugbench.check(plugin, examples, "identity", _name(info), sizes=sizes, host=host)
+        report = plugbench.check(plugin, examples, np.copy, _name(info), sizes=sizes, host=host)
         seconds = time.perf_counter() - began
     report.assert_ok()
     ran = [case for case in report.cases if case.outcome.verdict == "correct"]

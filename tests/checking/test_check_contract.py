@@ -45,8 +45,9 @@ def test_a_v2_plugin_gets_its_calls_in_tensorrts_order(contract_library, cpu):
     PluginHost(driver, job, replace(plan, tensors=(x, *plan.tensors[1:])), memory).close()
     take_calls = ctypes.CFUNCTYPE(ctypes.c_char_p)(("take_calls", ctypes.CDLL(contract_library)))
     assert take_calls().decode().split() == [
-        *("clone", "type", "dimensions", "supports", "supports", "configure-open", "workspace"),
-        *("initialize", "serialize", "terminate", "destroy", "destroy"),
+        *("clone", "type", "dimensions", "clone", "supports", "supports"),
+        *("clone", "configure-open", "workspace", "initialize", "serialize", "terminate"),
+        *["destroy"] * 4,
         *("deserialize", "initialize", "clone", "attach", "configure"),
         *("detach", "destroy", "terminate", "destroy"),
     ]

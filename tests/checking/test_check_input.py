@@ -17,6 +17,9 @@ from plugbench.checking.combinations import TensorFormat
 from plugbench.core import formats
 from plugbench.core.dtypes import FP16, FP32, INT32
 from plugbench.core.plan import Tensor
+from plugbench.trt import release
+
+EVERY_FORM = [TensorFormat(FP16, formats.NAMES.index(name)) for name in release.FORMATS]
 
 OPS = """
 import numpy as np
@@ -153,7 +156,7 @@ def test_bad_input_is_refused_before_the_op_runs(examples, options, said):
 
 @given(
     st.lists(st.integers(1, 9), min_size=4, max_size=5).map(tuple),
-    st.sampled_from(combinations.choices(FP16, 4, 10)),
+    st.sampled_from(EVERY_FORM),
 )
 def test_a_format_is_packed_as_its_offsets_say_and_its_writes_leave_out_the_padding(shape, form):
     array = np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape)
@@ -173,7 +176,7 @@ def test_a_format_is_packed_as_its_offsets_say_and_its_writes_leave_out_the_padd
 
 
 def test_of_too_many_combinations_each_tensors_every_form_is_kept():
-    options = [combinations.choices(FP16, 4, 10)] * 4
+    options = [EVERY_FORM] * 4
     found, are_all = combinations.accepted(options, lambda chosen: True)
     assert not are_all
     assert len(found) < 200

@@ -40,7 +40,9 @@ def op_of(op: Any, *, must_exist: bool = True) -> Op:
     if op.fields is not None and not isinstance(op.fields, Mapping):
         raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
     if op.init and not op.library:
-        raise UsageError(f"init names {op.init}, a function of a library or a file. Give that too.")
+        raise UsageError(
+            f"init names {op.init}, a function of a library or a file. Give that library or file."
+        )
     library = libraries.locate(op.library) if op.library and must_exist else op.library
     fields = {
         name: value

@@ -73,13 +73,13 @@ class Examiner:
             return self.stopped(case, found[0])
         if not found:
             return self._passed(tried, explain=explain)
-        if case.forced and (excuse := self.tested.plugin.excuse(case, found[0])):
-            return replace(self.skipped(case, excuse), is_excused=True)
         found = tuple(f.because("buffer-sizing", None) if f.needs_fences else f for f in found)
         if explain and not found[0].is_numeric:
             found = self._of_strides(case, self._experiments.explain(tried.job, found))
             found = self._of_host_inputs(case, found)
         first, *rest = found
+        if case.forced and (excuse := self.tested.plugin.excuse(case, first)):
+            return replace(self.skipped(case, excuse), is_excused=True)
         if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
             first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
         return self._faulty(tried, [first, *rest])

@@ -35,6 +35,7 @@ _LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
 """After these, the other shapes of the same types and formats are not run."""
 _FORMATS_LOST = 2
 """After so many formats of the same input types are lost alike, only the first goes on."""
+_BUILDS_REFUSED = 2
 _MOST_SHRUNK = 8
 _LIST_SECONDS = 90
 _HUGE = (sweep.PAST_BYTES, sweep.PAST_ELEMENTS)
@@ -184,7 +185,7 @@ class _Sweep:
         return [f for f in accepted if all(one.format == formats.LINEAR for one in f)][:1]
 
     def _why_spared(self, swept: SweepCase) -> str | None:
-        """Each crash or timeout costs a worker."""
+        """Each crash or timeout costs a worker, and a build that fails takes its time too."""
         history = self._history[swept.kernel]
         for kind, most in _LOSSES_IN_A_ROW.items():
             latest = [case.findings[0].kind for case in history[-most:] if case.findings]
@@ -192,6 +193,9 @@ class _Sweep:
                 return f"the {most} cases before it in these types and formats each had a {kind}"
         if swept.point.edge in _HUGE and any(case.findings for case in history):
             return "a smaller shape in these types and formats already failed"
+        refusals = {case.outcome.reason if _is_refused(case) else None for case in history}
+        if len(history) >= _BUILDS_REFUSED and len(refusals) == 1 and None not in refusals:
+            return refusals.pop()
         key = _type_of(swept)
         alike = [own for own in self._history.values() if own and _type_of(own[0].swept) == key]
         losses = {_loss(case) for own in alike for case in own}
@@ -295,6 +299,12 @@ class _Sweep:
 
 def _type_of(swept: SweepCase) -> object:
     return swept.input_types, swept.tactic
+
+
+def _is_refused(case: CheckResult) -> bool:
+    """By a builder, at a shape that has nothing odd about it."""
+    is_skipped = case.outcome.verdict == "skipped" and not case.left_out_by
+    return is_skipped and case.case.host == "engine" and bool(case.swept.point.elements)
 
 
 def _loss(case: CheckResult) -> str | None:

@@ -54,6 +54,10 @@ def combined(number: int, first: Extent, second: Extent) -> Extent:
     """
     if isinstance(first, int) and isinstance(second, int):
         return int(OPERATIONS[number](first, second))
+    operation = OPERATIONS[number]
+    is_zero = 0 in (first, second) if operation is operator.mul else first == second
+    if is_zero and operation in (operator.mul, operator.sub):
+        return 0  # TensorRT sees through these too
     return Combined(number, first, second)
 
 

@@ -181,6 +181,8 @@ def _of_library(
     if not tensorrt and libraries.uses_registry(library):
         tensorrt = libraries.runtime(stated, library)
         advice = libraries.why_version_is_unknown(library) or ""
+    if plugin.init:
+        libraries.initialize(library, plugin.init, plugin.namespace or "", native)
     export = next((name for name in _EXPORTS if hasattr(loaded, name)), None)
     if not (export or tensorrt):
         raise UsageError(
@@ -190,8 +192,6 @@ def _of_library(
     release = (
         libraries.release_of(tensorrt, library) if tensorrt else libraries.release_in_name(library)
     )
-    if plugin.init:
-        libraries.initialize(library, plugin.init, plugin.namespace or "", native)
     found = list(_registered(tensorrt, plugin)) if tensorrt else []
     exported = filter(None, map(at, _exported(library, export, native))) if export else ()
     found += (replace(one, library=library, runtime=release) for one in exported)

@@ -80,6 +80,7 @@ def _is_main_block(statement: ast.stmt) -> bool:
 def _registering_part(block: Sequence[ast.stmt], needed: set[str]) -> Iterator[ast.stmt]:
     """Backwards: what registers, what is defined before that, and what gives `needed` names."""
     is_past, stored = False, set().union(*(_names(one, ast.Store) for one in block))
+    needed = needed & stored
     for statement in reversed(block):
         is_past |= (registers := _registers([statement]))
         call = statement.value if isinstance(statement, ast.Expr) else None

@@ -1,7 +1,6 @@
 """A program, as NVIDIA's samples are. Nothing here registers as it is imported."""
 
 import argparse
-from pathlib import Path
 
 from bases import V3, CreatorOf, trt
 
@@ -9,6 +8,10 @@ from bases import V3, CreatorOf, trt
 class InMain(V3):
     def compute(self, x, y, addresses):
         y[...] = x * factor
+
+
+def leave_a_file(name):
+    open(name, "w").close()  # noqa: PTH123
 
 
 class InClass(V3):
@@ -34,7 +37,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--factor", default=2)
     arguments = parser.parse_args()
-    Path("model.onnx").touch()
+    leave_a_file("model.onnx")
+    open("model.plan", "w")  # noqa: PTH123, SIM115
     registry = trt.get_plugin_registry()
     creator = CreatorOf(InMain)
     registry.register_creator(creator, "")

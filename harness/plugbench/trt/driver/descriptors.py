@@ -47,9 +47,7 @@ class Descriptors:
         return self._layouts.Dims(len(shape), shape)
 
     def _desc(self, tensor: Tensor, shape: Shape) -> c.Structure:
-        is_quantized = tensor.dtype.itemsize == 1 and tensor.dtype.numpy.kind not in "bu"
-        scale = tensor.scale or (1.0 if is_quantized else interface.NO_SCALE)
-        dims = self._dims(shape)
+        dims, scale = self._dims(shape), tensor.scale or 1.0
         return self._layouts.PluginTensorDesc(dims, tensor.dtype.tensorrt, tensor.format, scale)
 
     def _array(self, element: type[c.Structure], make: Callable[[Tensor], c.Structure]) -> Any:

@@ -103,8 +103,7 @@ class Driver:
         """Gives the outputs that it declares, for the types that the inputs have in the network."""
         if shape_inputs and self.interface != "IPluginV3":
             raise UsageError(f"An {self.interface} takes no shape inputs. Give each with --input.")
-        if self._life != "created":
-            self._alive.append(self._plugin.cloned())
+        self._go_on_with_a_clone()
         plugin, outputs = self._plugin, []
         if not 0 < (count := plugin.output_count()) <= _MOST_OUTPUTS:
             raise OpError(f"it declares {count} outputs")
@@ -117,7 +116,14 @@ class Driver:
         self._declared = plugin.output_dims(in_network, shape_inputs, count, self._builder)
         outputs = self.shaped(inputs, outputs)
         _require_size_tensors(outputs)
+        if self.release:
+            self._go_on_with_a_clone()
         return outputs
+
+    def _go_on_with_a_clone(self) -> None:
+        """As TensorRT does at each step with a V2 plugin. It promises nothing of that for V3."""
+        if self._life != "created":
+            self._alive.append(self._plugin.cloned())
 
     @property
     def saw_open_dimension(self) -> bool:
@@ -150,6 +156,8 @@ class Driver:
     @_of_the_plugin
     def configure(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[int]:
         """As a builder does, for formats that it has accepted. Gives its tactics, if it has any."""
+        if self.release:
+            self._go_on_with_a_clone()
         self._plugin.configure(Descriptors(inputs, outputs, self._major))
         return self._plugin.tactics()
 
