@@ -179,6 +179,40 @@ def test_shape_inputs_reach_the_plugin_and_a_reference_that_asks(check, referenc
     assert check("V3", "reshapes", "x:fp32:6", reference, shape_inputs={"size": "2,3"}).ok
 
 
+def test_a_check_file_says_what_the_options_do(contract_library, sdk, tmp_path):
+    if sdk.startswith("8."):
+        pytest.skip(f"TensorRT {sdk} has no IPluginV3")
+    (tmp_path / "ops.py").write_text("def reshaped(x, size): return x.reshape(size)")
+    (tmp_path / "check.toml").write_text(
+        f"""library = "{contract_library}"
+        plugin = "V3"
+        tensorrt = "{sdk}"
+        fields = {{ "kind:char" = "reshapes" }}
+        shape_inputs = {{ size = [2, 3] }}
+        inputs = ["x:fp32:6"]
+        reference = "ops.py:reshaped"
+        device = "cpu"
+        """
+    )
+    done = run("check", str(tmp_path / "check.toml"))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"shape_inputs": {"size": "2,x"}}, "size"),
+        ({"shape_inputs": {"size": [2.5]}}, "size"),
+        ({"shape_inputs": [2, 3]}, "shape_inputs"),
+        ({"host_inputs": ["length"]}, "length"),
+        ({"tactic": "fast"}, "tactic"),
+    ],
+)
+def test_a_bad_option_for_a_plugin_is_named(check, options, said):
+    with pytest.raises(plugbench.UsageError, match=said):
+        check("V2", "", **options)
+
+
 def test_a_missing_shape_input_is_incomplete(check):
     report = check("V3", "reshapes", "x:fp32:N")
     assert (report.status, "--shape-input" in report.incomplete[0]) == ("incomplete", True)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import plugbench
 from commands import plugbench as run
-from plugbench.checking import arguments, check_file, combinations, shapes, sweep
+from plugbench.checking import arguments, check_file, combinations, profiles, shapes, sweep
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.combinations import TensorFormat
 from plugbench.core import formats
-from plugbench.core.dtypes import FP16, FP32, INT32
-from plugbench.core.plan import Tensor
+from plugbench.core.dtypes import FP16, INT32
+from plugbench.core.plan import Profile, Tensor
 from plugbench.trt import release
 
 EVERY_FORM = [TensorFormat(FP16, formats.NAMES.index(name)) for name in release.FORMATS]
@@ -185,16 +185,6 @@ def test_of_too_many_combinations_each_tensors_every_form_is_kept():
     assert (found, are_all) == ([(form,) * 4 for form in options[0]], True)
 
 
-def test_trial_builds_vary_all_tensors_and_then_one_at_a_time():
-    half, single, index = TensorFormat(FP16), TensorFormat(FP32), TensorFormat(INT32)
-    options = [[half, single], [index], [half, single]]
-    found = combinations.one_at_a_time(options, lambda chosen: chosen != (single, index, half))
-    assert found == [(half, index, half), (single, index, single), (half, index, single)]
-    as_reported = [[half, single], [single, half]]
-    found = combinations.one_at_a_time(as_reported, lambda chosen: True)
-    assert found == [(half, half), (half, single), (single, single), (single, half)]
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -306,3 +296,10 @@ def test_an_ops_text_stays_text(folder):
     suite = ElementTree.fromstring(report.to_junit())[0]
     assert "<b>|[red]x[/red] \ufffd ]]>" in suite.find("*/failure").get("message")
     assert int(suite.get("tests")) == len(suite.findall("testcase"))
+
+
+def test_shapes_share_profiles_unless_they_are_first_empty_or_too_large():
+    typed = "x:fp32:2x3/5x1/4x9/0x3/3000000x1/7"
+    points = [p for p in sweep.points(arguments.request_of(print, [(typed,)])) if not p.edge]
+    found = {point.shapes[0]: own for point, (own,) in profiles.shared(points).items()}
+    assert found == dict.fromkeys([(5, 1), (4, 9)], Profile((2, 1), (2, 3), (5, 9)))
