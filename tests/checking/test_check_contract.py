@@ -242,6 +242,12 @@ def test_a_version_that_the_library_contradicts_is_refused(check, sdk):
         check("V2", "copies", tensorrt=10 if sdk.startswith("11") else 11)
 
 
+def test_a_host_input_may_have_a_padded_format(check):
+    options = {"only": "fp16.chw2,fp16.chw2", "host_inputs": ["x"]}
+    report = check("V2", "any format, aborts in enqueue", "x:fp16:2x3x4x5", **options)
+    assert report.findings[0].kind == "crash"
+
+
 def test_formats_that_crash_alike_are_not_all_paid_for(check):
     report = check("V2", "any format, aborts in enqueue", "x:fp16:2x3x4x5", only=None)
     fp16 = [case.outcome.verdict for case in report.cases if case.types.startswith("fp16")]

@@ -61,9 +61,14 @@ def test_an_input_that_is_read_on_the_cpu_is_named_and_can_be_in_host_memory(lib
         assert "give `--host-input length`" in check(*arguments).findings[0].message
 
 
-def test_an_allocation_that_waits_cannot_be_captured(library):
-    (finding,) = check(library, "borrows", "x:fp32:40", "identity").findings
+def test_an_allocation_that_waits_cannot_be_captured(library, host):
+    (finding,) = check(library, "borrows", "x:fp32:40", "identity", host=host).findings
     assert (finding.kind, "the allocator's" in finding.message) == ("not-capturable", True)
+
+
+def test_the_allocators_memory_is_guarded(library, host):
+    report = check(library, "borrows too little", "x:fp32:4000", "identity", host=host)
+    assert report.findings[0].kind == "out-of-bounds", report
 
 
 def test_shapes_share_an_engine(library, default_engines):

@@ -116,7 +116,7 @@ struct Behaviour {
       return copy(out[0], in[0], *static_cast<int const*>(in[1]));
     }
     if (is("borrows")) {
-      void* const staged = allocator->allocate(4 * count, 256, 0);
+      void* const staged = allocator->allocate(4 * count - 512 * is("too little"), 256, 0);
       copy(staged, in[0], count), copy(out[0], staged, count);
       return !allocator->deallocate(staged);
     }

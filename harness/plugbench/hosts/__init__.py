@@ -33,7 +33,7 @@ def create(job: Job, plan: Plan, memory: Memory) -> Host:
     if not isinstance(op, Plugin):
         return CallableHost(functions.resolved(op), job, plan, device)
     if setup.host == "engine":
-        return engine.without_reformats(op, job, plan, device)
+        return engine.UsersEngineHost(op, job, plan, memory)
     driver = opening.driver_of(op, device, job.lifecycle)
     return PluginHost(driver, job, plan, memory, op.shape_values)
 

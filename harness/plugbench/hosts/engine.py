@@ -1,5 +1,6 @@
 """The `engine` host: the op is the one plugin of a TensorRT engine."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,8 +10,10 @@ from plugbench.core.job import Job
 from plugbench.core.ops import Plugin
 from plugbench.core.plan import Plan
 from plugbench.device.base import Device
+from plugbench.device.memory import Memory
 from plugbench.hosts.base import OneStepHost
 from plugbench.trt import creators, fields, handles, loading
+from plugbench.trt.driver.resources import GpuAllocator
 from plugbench.trt.network import Network, output_name
 
 if TYPE_CHECKING:
@@ -42,21 +45,45 @@ class EngineHost(OneStepHost):
         self._context.close()
 
 
-def without_reformats(plugin: Plugin, job: Job, plan: Plan, device: Device) -> EngineHost:
+class UsersEngineHost(EngineHost):
     """An engine that gives a user's plugin just the plan's types and formats, or CannotRun."""
-    engines, creator = loading.engines(device), creators.find(plugin, device)
-    from plugbench.trt.builder import FromCreator
 
-    network = replace(
-        Network.around(FromCreator(creator, fields.typed(plugin.fields, creator)), plan, job.setup),
-        shape_inputs=plugin.shape_values,
-        handles=tuple(handles.working(creator.library)),
-    )
-    try:
-        built = engines.serialized(network)
-    except BuildError as error:
-        raise CannotRun(str(error)) from error
-    engine = engines.load(built)  # anew each time, so that each job has a plugin object of its own
-    if engine.reformats:
-        raise CannotRun(f"the builder added {', '.join(engine.reformats)}")
-    return EngineHost(engine, job, plan, device)
+    def __init__(self, plugin: Plugin, job: Job, plan: Plan, memory: Memory) -> None:
+        device = memory.device
+        engines, creator = loading.engines(device), creators.find(plugin, device)
+        from plugbench.trt.builder import FromCreator
+        from plugbench.trt.engine_allocator import EngineAllocator
+
+        recipe = FromCreator(creator, fields.typed(plugin.fields, creator))
+        network = replace(
+            Network.around(recipe, plan, job.setup),
+            shape_inputs=plugin.shape_values,
+            handles=tuple(handles.working(creator.library)),
+        )
+        try:
+            built = engines.serialized(network)
+        except BuildError as error:
+            raise CannotRun(str(error)) from error
+        self._lender = GpuAllocator(memory, creator.object.major)
+        self._allocator = EngineAllocator(self._lender)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(setattr, self._allocator, "lender", None)
+            # Anew each time, so that each job has a plugin object of its own.
+            engine = engines.load(built, self._allocator)
+            if engine.reformats:
+                raise CannotRun(f"the builder added {', '.join(engine.reformats)}")
+            super().__init__(engine, job, plan, device)
+            on_failure.pop_all()
+        # TensorRT itself waits for the value of a size tensor.
+        self.is_capturable = not any(tensor.extents for tensor in self._outputs)
+
+    def launch(self) -> None:
+        with self._lender:
+            super().launch()
+
+    def close(self) -> None:
+        try:
+            super().close()
+            del self.engine
+        finally:
+            self._allocator.lender = None

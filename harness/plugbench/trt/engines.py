@@ -51,8 +51,8 @@ class Context:
 
 
 class Engine:
-    def __init__(self, engine: trt.ICudaEngine, log: Log) -> None:
-        self._engine, self._log = engine, log
+    def __init__(self, engine: trt.ICudaEngine, runtime: trt.Runtime, log: Log) -> None:
+        self._engine, self._runtime, self._log = engine, runtime, log  # freed in this order
         self.memory_bytes = versions.context_memory_bytes(engine)
         """What a context needs for the largest shapes of its profile."""
         self.reformats = tuple(self._added_layers())
@@ -108,9 +108,13 @@ class Engines:
     def _build_and_load(self, network: Network) -> Engine:
         return self.load(self.builder.build(network))
 
-    def load(self, serialized: bytes) -> Engine:
+    def load(self, serialized: bytes, allocator: trt.IGpuAllocator | None = None) -> Engine:
         self._log.take()
-        engine: trt.ICudaEngine | None = self._runtime.deserialize_cuda_engine(serialized)
+        runtime = self._runtime
+        if allocator:
+            runtime = trt.Runtime(self._log)
+            versions.give_allocator(runtime, allocator)
+        engine: trt.ICudaEngine | None = runtime.deserialize_cuda_engine(serialized)
         if engine is None:
             raise OpError(f"TensorRT could not load the engine: {self._log.take()}")
-        return Engine(engine, self._log)
+        return Engine(engine, runtime, self._log)

@@ -18,6 +18,8 @@ TYPES: dict[DType, trt.DataType] = {
     if int(type_) in dtypes.BY_TENSORRT_NUMBER
 }
 
+ALLOCATOR: Any = getattr(trt, "IGpuAsyncAllocator", trt.IGpuAllocator)
+
 
 def _loose(value: object) -> Any:
     return value
@@ -137,6 +139,10 @@ def give_memory(context: trt.IExecutionContext, address: int, nbytes: int) -> No
         context.set_device_memory(address, nbytes)
     else:
         _loose(context).device_memory = address
+
+
+def give_allocator(runtime: trt.Runtime, allocator: trt.IGpuAllocator) -> None:
+    _loose(runtime).gpu_allocator = allocator  # it has no getter, and so is in no stub
 
 
 def forbid_reformats(config: trt.IBuilderConfig) -> None:

@@ -105,7 +105,7 @@ class Buffers:
         for tensor in plan.tensors:
             if tensor.host_values:
                 table = np.asarray(tensor.host_values(self.addresses), tensor.dtype.numpy)
-                self.addresses[tensor.name] = memory.on_host(table.reshape(tensor.shape))
+                self.addresses[tensor.name] = memory.on_host(table)
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
         self._loaded: Draw = "real"
