@@ -45,7 +45,7 @@ def test_a_launch_that_cuda_refused_is_named(library, kind, shape, found):
 
 def test_int8_scales_reach_the_plugin(library, host):
     def verdict(kind):
-        return check(library, kind, "x:fp32:8x64", only="int8,int8", host=host).status
+        return check(library, kind, "x:fp32:2x4x64", only="int8,int8", host=host).status
 
     assert (verdict("int8"), verdict("int8, one scale")) == ("passed", "faulty")
 

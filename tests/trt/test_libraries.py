@@ -115,17 +115,8 @@ def test_nvidias_roi_align_is_listed_with_its_fields(roi_align):
         "int32",
         "fp32",
     )
-    words = (
-        "--plugin",
-        "ROIAlign_TRT",
-        "--plugin-version",
-        "2",
-        "--input",
-        "x:fp32:4",
-        "--device",
-        "cpu",
-    )
-    assert "uses CUDA, so it cannot run on cpu" in message(roi_align, *words)
+    words = "--plugin ROIAlign_TRT --plugin-version 2 --input x:fp32:4 --device cpu"
+    assert "uses CUDA, so it cannot run on cpu" in message(roi_align, *words.split())
 
 
 @pytest.mark.tensorrt("plugin host")

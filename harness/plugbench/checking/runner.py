@@ -34,7 +34,7 @@ from plugbench.trt.creators import Creator, UnknownCreator
 _LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
 """After these, the other shapes of the same types and formats are not run."""
 _FORMATS_LOST = 2
-"""After so many formats of the same input types are lost alike, only the first goes on."""
+"""After so many with one type for the first input are lost alike, only the first goes on."""
 _BUILDS_REFUSED = 2
 _MOST_SHRUNK = 8
 _LIST_SECONDS = 90
@@ -205,7 +205,7 @@ class _Sweep:
             and len(losses) == 1
             and None not in losses
         ):
-            return f"the first {len(alike)} formats of these types were all lost in the same way"
+            return f"the first {len(alike)} formats of this type were all lost in the same way"
         return None
 
     def _examine(self, swept: SweepCase) -> CheckResult:
@@ -298,7 +298,7 @@ class _Sweep:
 
 
 def _type_of(swept: SweepCase) -> object:
-    return swept.input_types, swept.tactic
+    return swept.input_types[:1], swept.tactic
 
 
 def _is_refused(case: CheckResult) -> bool:

@@ -144,8 +144,9 @@ def listed(plugin: Plugin, native: c.CDLL) -> tuple[list[Creator], str]:
     """
     library = str(plugin.library or "")
     stated = None if plugin.tensorrt is None else Release.parse(plugin.tensorrt)
+    named = Plugin(None, plugin.name, namespace=plugin.namespace, init=plugin.init)
     if library and not library.endswith(".py"):
-        return _of_library(library, plugin, stated, native)
+        return _of_library(library, named, stated, native)
 
     def registered() -> list[Creator]:
         return _distinct(_registered(libraries.runtime(stated, library or "--plugin"), plugin))
@@ -168,10 +169,11 @@ def listed(plugin: Plugin, native: c.CDLL) -> tuple[list[Creator], str]:
         return registered(), ""
     nvidias = libraries.of_nvidia(libraries.runtime(stated, "--plugin"))
     init = _NVIDIAS_INIT if hasattr(libraries.load(nvidias), _NVIDIAS_INIT) else None
-    found, _ = _of_library(nvidias, replace(plugin, init=init), stated, native)
+    found, _ = _of_library(nvidias, replace(named, init=init), stated, native)
     return _distinct([*found, *registered()]), ""
 
 
+@functools.cache
 def _of_library(
     library: str, plugin: Plugin, stated: Release | None, native: c.CDLL
 ) -> tuple[list[Creator], str]:
