@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.checking import limits, profiles, repro_command, shrinking, status, suspects, sweep
+from plugbench.checking import (
+    limits,
+    profiles,
+    repro_command,
+    shrinking,
+    sparing,
+    status,
+    suspects,
+    sweep,
+)
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.combinations import Combination
@@ -31,14 +40,8 @@ from plugbench.hosts import loading
 from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
 
-_LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
-"""After these, the other shapes of the same types and formats are not run."""
-_FORMATS_LOST = 2
-"""After so many with one type for the first input are lost alike, only the first goes on."""
-_BUILDS_REFUSED = 2
 _MOST_SHRUNK = 8
 _LIST_SECONDS = 90
-_HUGE = (sweep.PAST_BYTES, sweep.PAST_ELEMENTS)
 
 
 def run(request: Request, device: DeviceInfo) -> ReportData:
@@ -153,7 +156,7 @@ class _Sweep:
                 yield self._examiner.skipped(plain, reason)
             elif self._request.host == "callable":
                 yield plain
-            elif losses >= _LOSSES_IN_A_ROW["timeout"]:
+            elif losses >= sparing.LOSSES_IN_A_ROW["timeout"]:
                 yield self._examiner.skipped(
                     plain,
                     "the plugin failed to declare its outputs at the shapes before this one",
@@ -180,37 +183,13 @@ class _Sweep:
         if not (accepted := plugin.accepted(point, self._request.only)):
             raise CannotRun("the plugin accepts no type and format for these inputs")
         self.not_run |= plugin.not_run
-        if point.edge not in _HUGE:
+        if point.edge not in sweep.HUGE:
             return accepted
         return [f for f in accepted if all(one.format == formats.LINEAR for one in f)][:1]
 
-    def _why_spared(self, swept: SweepCase) -> str | None:
-        """Each crash or timeout costs a worker, and a build that fails takes its time too."""
-        history = self._history[swept.kernel]
-        for kind, most in _LOSSES_IN_A_ROW.items():
-            latest = [case.findings[0].kind for case in history[-most:] if case.findings]
-            if latest == [kind] * most:
-                return f"the {most} cases before it in these types and formats each had a {kind}"
-        if swept.point.edge in _HUGE and any(case.findings for case in history):
-            return "a smaller shape in these types and formats already failed"
-        refusals = {case.outcome.reason if _is_refused(case) else None for case in history}
-        if len(history) >= _BUILDS_REFUSED and len(refusals) == 1 and None not in refusals:
-            return refusals.pop()
-        key = _type_of(swept)
-        alike = [own for own in self._history.values() if own and _type_of(own[0].swept) == key]
-        losses = {_loss(case) for own in alike for case in own}
-        if (
-            len(alike) >= _FORMATS_LOST
-            and history is not alike[0]
-            and len(losses) == 1
-            and None not in losses
-        ):
-            return f"the first {len(alike)} formats of this type were all lost in the same way"
-        return None
-
     def _examine(self, swept: SweepCase) -> CheckResult:
         history, point = self._history[swept.kernel], swept.point
-        if reason := self._why_spared(swept):
+        if reason := sparing.why_spared(swept, self._history):
             return self._examiner.skipped(swept, reason)
         skip = {}
         if swept.after or point.edge not in (None, sweep.PAST_THREADS):
@@ -295,24 +274,6 @@ class _Sweep:
         self._worker.restart()
         again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
         return swept if again.findings else replace(swept, after=first)
-
-
-def _type_of(swept: SweepCase) -> object:
-    return swept.input_types[:1], swept.tactic
-
-
-def _is_refused(case: CheckResult) -> bool:
-    """By a builder, at a shape that has nothing odd about it."""
-    is_skipped = case.outcome.verdict == "skipped" and not case.left_out_by
-    return is_skipped and case.case.host == "engine" and bool(case.swept.point.elements)
-
-
-def _loss(case: CheckResult) -> str | None:
-    """What was seen, if it cost a worker."""
-    if case.is_excused:
-        return case.outcome.reason
-    first = case.findings[0] if case.findings else None
-    return first.symptom if first and first.kind in _LOSSES_IN_A_ROW else None
 
 
 def creators_of(plugin: Plugin) -> list[Creator]:

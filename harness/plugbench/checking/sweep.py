@@ -22,6 +22,7 @@ _TENSORS_IN_A_SWEEP = 64
 
 ODD, PAST_THREADS = "odd", "past 2²¹ elements"
 PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
+HUGE = (PAST_BYTES, PAST_ELEMENTS)
 _BY_AMOUNT = (PAST_THREADS, PAST_BYTES, PAST_ELEMENTS)
 
 _EDGE_WORDS = {
