@@ -75,8 +75,6 @@ class UsersEngineHost(EngineHost):
             super().__init__(engine, job, plan, device)
             on_failure.pop_all()
         memory.loans = 0  # TensorRT's own are no reason to meter the plugin
-        # TensorRT itself waits for the value of a size tensor.
-        self.is_capturable = not any(tensor.extents for tensor in self._outputs)
 
     def launch(self) -> None:
         with self._lender:
