@@ -120,6 +120,14 @@ def test_int8_tensors_have_unequal_scales(check, reference):
         assert (verdicts["fp32 -> fp32"], verdicts["int8 -> int8"]) == ("correct", "faulty")
 
 
+@pytest.mark.parametrize("reference", [relu, None])
+def test_an_int8_output_must_clamp(check, reference):
+    report = check("V2", "int8, wraps", "x:fp32:8x64", reference, only="int8,int8", skip=[])
+    (finding,) = report.findings
+    assert (finding.kind, "does not clamp" in finding.message) == ("wrong-values", True)
+    assert check("V2", "int8", "x:fp32:8x64", reference, only="int8,int8").ok
+
+
 def test_int8_that_was_asked_for_is_integers(check):
     assert check("V2", "int8, ignores scales", "x:int8:8x64", relu, only="int8,int8").ok
 

@@ -138,7 +138,11 @@ struct Behaviour {
       float const given = is("ignores scales") ? 1 : from[0].scale;
       float const wanted = is("ignores scales") || is("one scale") ? given : to[0].scale;
       for (size_t i = 0; i < count; ++i) {
-        store(to[0].type, wanted, y, i, std::fmax(load(from[0].type, given, x, i), 0));
+        float value = std::fmax(load(from[0].type, given, x, i), 0);
+        if (is("wraps") && to[0].type == DataType::kINT8) {
+          value = wanted * static_cast<int8_t>(std::lround(value / wanted));
+        }
+        store(to[0].type, wanted, y, i, value);
       }
     } else if (is("counts")) {
       int kept = std::copy_if(x, x + count, y, [](float v) { return v > 0; }) - y;

@@ -13,7 +13,7 @@ from plugbench.checking.profiles import Profiles
 from plugbench.checking.request import Request
 from plugbench.checking.sweep import Point
 from plugbench.core.case import Case
-from plugbench.core.dtypes import FP8, FP32
+from plugbench.core.dtypes import FP8, FP32, INT8
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding, in_order
 from plugbench.core.job import Job
@@ -26,6 +26,8 @@ from plugbench.execute.workers import Worker
 BRIEF = dict.fromkeys(("timing", "repeats", "late-inputs", "graph"), "")
 _FEW = 16
 """So many elements could be right by chance."""
+_WRAPPED_SHARE = 32
+"""An int8 that wraps is off by about 256 steps. A smaller error may be the finer scale's doing."""
 _OF_WRONG_SIZE = ("error", "crash", "out-of-bounds")
 
 
@@ -66,7 +68,7 @@ class Attempts:
         tried = self._in_shared_engine(case, skip, name) or self._once(case, skip, name)
         tried = self._with_plain_fp8(tried, name) or tried
         if not tried.may_have_wrong_sizes:
-            return tried
+            return self._saturated(tried, name) or tried
         return self._with_wide_outputs(tried, name) or self._with_plain_decoys(tried, name) or tried
 
     def _in_shared_engine(
@@ -104,6 +106,23 @@ class Attempts:
         if not again.findings and case.point.elements > _FEW:
             self._ignores_fp8_scales.add(case.kernel)
         return again
+
+    def _saturated(self, tried: Attempt, name: Case | None) -> Attempt | None:
+        """A calibration may cut off the largest values, so an int8 output must clamp them."""
+        case, outputs = tried.case, tried.judge.output_tensors if tried.judge else ()
+        has_int8 = any(tensor.scale and tensor.dtype == INT8 for tensor in outputs)
+        has_passed = tried.outcome.verdict == "correct" and not tried.findings
+        if not (has_passed and has_int8 and self._request.host == "plugin") or case.after:
+            return None
+        skip = {**tried.skip, **BRIEF, "fences": ""}
+        again = self._once(replace(case, saturates=True), skip, name)
+        accuracy = again.judge and again.judge.accuracy
+        if not (again.findings and accuracy and accuracy.share > _WRAPPED_SHARE):
+            return None
+        first, why = again.findings[0], "it does not clamp its results to the range of int8"
+        told = f"With an output scale that cuts off the largest values: {first.symptom}"
+        found = replace(first.because(None, why), symptom=told, is_numeric=True)
+        return tried._replace(findings=(found,), judge=again.judge)
 
     def _once(
         self,

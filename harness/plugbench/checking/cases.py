@@ -34,6 +34,8 @@ class SweepCase:
     """Whether a callable's outputs have the very types that numpy widened the reference's to."""
     has_plain_fp8: bool = False
     """Whether fp8 tensors hold their values unscaled, whatever scale the plugin is told."""
+    saturates: bool = False
+    """Whether the scales of int8 outputs are too small for the largest results."""
 
     def input_tensors(self, *, keeps_strides: bool = False, may_flip: bool = False) -> list[Tensor]:
         tensors = []

@@ -139,7 +139,7 @@ class JobMaker:
             tensors = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
         self._require_room(case.point, tensors)
         if case.forced and (request.reference or in_fp32):
-            tensors = scales.of_outputs(tensors, results, tested.scaled_types(case))
+            tensors = scales.of_outputs(tensors, results, tested.scaled_types(case), case.saturates)
         placed = outputs.placed(inputs, tensors, in_place)
         judge = CaseJudge(
             request,

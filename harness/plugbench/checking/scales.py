@@ -22,6 +22,7 @@ USUAL_RANGE = (-10, 10)
 _LARGEST = {INT8: 127, FP8: 448}
 _INPUT_HEADROOM = (1.0, 1.12, 1.06, 1.18)
 _OUTPUT_HEADROOM = (1.33, 1.47, 1.4, 1.54)
+_SATURATING = 1 / 4
 
 
 def _scaled(tensor: Tensor, largest: float, headroom: float) -> Tensor:
@@ -54,7 +55,7 @@ def of_inputs(inputs: Sequence[Tensor], point: Point, types: Collection[DType]) 
 
 
 def of_outputs(
-    outputs: Sequence[Tensor], results: Sequence[Array], types: Collection[DType]
+    outputs: Sequence[Tensor], results: Sequence[Array], types: Collection[DType], saturates: bool
 ) -> list[Tensor]:
     found = list(outputs)
     for number, result in zip(sizes.compared(outputs, len(results)), results, strict=False):
@@ -62,7 +63,8 @@ def of_outputs(
             # In coarse steps, so that most shapes get the same scale, and can share an engine.
             steps = math.ceil(2 * math.log2(max(_peak(result), 1e-30) / USUAL_RANGE[1]))
             largest = USUAL_RANGE[1] * 2 ** (steps / 2) if _peak(result) else 0
-            found[number] = _scaled(tensor, largest, _OUTPUT_HEADROOM[number % 4])
+            share = _SATURATING if saturates and tensor.dtype == INT8 else 1
+            found[number] = _scaled(tensor, largest * share, _OUTPUT_HEADROOM[number % 4])
     return found
 
 
