@@ -2,8 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,13 +24,15 @@ library = ctypes.CDLL({library!r})
 
 def call(name, fixed, inputs, outputs, stream):
     at = [x.data_ptr() if hasattr(x, "data_ptr") else x.ctypes.data for x in (*inputs, *outputs)]
-    if status := library[name](*map(ctypes.c_void_p, (*at, inputs[0].size, stream)), fixed):
+    if status := library[name](*map(ctypes.c_void_p, (*at, {sizes}, stream)), fixed):
         raise RuntimeError(f"CUDA status {{status}}")
 
 
 def __getattr__(name):
     return functools.partial(call, name.removesuffix("_fixed"), name.endswith("_fixed"))
 """
+_SIZES = {"": "inputs[0].size", "reported_": "*inputs[0].shape"}
+"""By the prefix of a set's files: the sizes that its functions take after the pointers."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class FaultyOp:
     """One of these must be the most telling finding of a failure. With none, it gets a note."""
     reference: Any = "identity"
     input: Any = "x:fp32:RxC"
+    """A tuple, if there are several."""
     needs_gpu: bool = False
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    source: str = ""
+    """The address of the public report, for an op of reported.py."""
 
     def is_shown_by(self, report: plugbench.Report) -> bool:
         kinds = {failure.finding.kind for failure in report.failures}
@@ -50,17 +56,18 @@ class FaultyOp:
 
     def arguments(self, built: Path, device: str, *, fixed: bool) -> dict[str, Any]:
         """For plugbench.check. Nothing in them tells of the fault."""
-        op: Any = f"{built / 'kernels.py'}:{self.name}{'_fixed' * fixed}"
+        prefix = "reported_" if self.source else ""
+        op: Any = f"{built}/{prefix}kernels.py:{self.name}{'_fixed' * fixed}"
         if self.form == "numpy":
             op, device = f"{_HERE / 'numpy_ops.py'}:{self.name}{'_fixed' * fixed}", "cpu"
         elif self.form == "plugin":
-            fields = {"factor": 2} if self.reference is numpy_ops.doubled else {}
+            fields = {"factor": 2} if self.reference is numpy_ops.doubled else dict(self.fields)
             op = plugbench.Plugin(
-                built / "libplugins.so", self.name, version=1 + fixed, fields=fields
+                built / f"lib{prefix}plugins.so", self.name, version=1 + fixed, fields=fields
             )
         return {
             "op": op,
-            "examples": [(self.input,)],
+            "examples": [self.input if isinstance(self.input, tuple) else (self.input,)],
             "reference": self.reference,
             "device": device,
         }
@@ -112,7 +119,10 @@ def build(
     architecture: str = "native",
     registers: bool = False,
 ) -> None:
-    """With nvcc; or for cpu, over plugbench's stand-in for the CUDA runtime."""
+    """With nvcc; or for cpu, over plugbench's stand-in for the CUDA runtime.
+
+    The ops of reported.py are built only with nvcc.
+    """
     command = [
         "nvcc",
         f"-arch={architecture}",
@@ -132,8 +142,11 @@ def build(
             "-x",
             "c++",
         ]
-    for form in forms:
-        source, library = _HERE / f"{form}s.cu", folder / f"lib{form}s.so"
-        flags = ["-std=c++17", "-O2", "-shared", *header_flags(), *["-DREGISTERS"] * registers]
-        subprocess.run([*command, *flags, str(source), "-o", str(library)], check=True)
-    (folder / "kernels.py").write_text(_BINDING.format(library=str(folder / "libkernels.so")))
+    flags = ["-std=c++17", "-O2", "-shared", *header_flags(), *["-DREGISTERS"] * registers]
+    for prefix in _SIZES if for_gpu else [""]:
+        for form in forms:
+            source, library = _HERE / f"{prefix}{form}s.cu", folder / f"lib{prefix}{form}s.so"
+            subprocess.run([*command, *flags, str(source), "-o", str(library)], check=True)
+        kernels = str(folder / f"lib{prefix}kernels.so")
+        binding = _BINDING.format(library=kernels, sizes=_SIZES[prefix])
+        (folder / f"{prefix}kernels.py").write_text(binding)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from faulty.catalogue import FAULTS
+from faulty.reported import REPORTED
 from plugbench.checking import arguments, sweep
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.jobs import JobMaker
@@ -34,7 +35,7 @@ def _launch_on_zeros(job: Job, device: Device, settings: Settings) -> list[Array
 
 
 def _is_right(name: str, built: Path, device: str, *, fixed: bool) -> bool:
-    fault = next(fault for fault in FAULTS if fault.name == name)
+    fault = next(fault for fault in (*FAULTS, *REPORTED) if fault.name == name)
     given = fault.arguments(built, device, fixed=fixed)
     device = given.pop("device")
     request = arguments.request_of(**given, rtol=1e-5)

@@ -1,13 +1,5 @@
 // TensorRT plugins with one fault each. Version "1" of each is faulty, and version "2" its twin.
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-#include <NvInferRuntime.h>
-
-#include <cstring>
-#include <vector>
-
-#include "threads.cuh"
-
-using namespace nvinfer1;
+#include "plugin_base.cuh"
 
 namespace {
 
@@ -27,12 +19,6 @@ enum Fault : int32_t {
 char const* const kNames[] = {"OutputType",          "PaddedLayout",   "RankAssumed",
                               "ConfiguredSize",      "SmallWorkspace", "LostInClone",
                               "LostInSerialization", "DefaultStream",  "EmptyTensor"};
-
-size_t volume(Dims const& dims) {
-  size_t count = 1;
-  for (int axis = 0; axis < dims.nbDims; ++axis) count *= dims.d[axis];
-  return count;
-}
 
 // How many channels a format keeps together.
 size_t lanes(TensorFormat format) {
@@ -71,12 +57,18 @@ struct State {
   size_t configured_elements = 0;
 
   bool has(Fault fault) const { return subject == fault && !is_fixed; }
+  char const* name() const { return kNames[subject]; }
+
+  bool read(PluginFieldCollection const& given) {
+    if (given.nbFields > 0) factor = *static_cast<float const*>(given.fields[0].data);
+    return true;
+  }
 };
 
 // Passes its input through; three of them multiply it by the field `factor`.
-class Plugin final : public IPluginV2DynamicExt {
+class Plugin final : public PluginBase<State> {
  public:
-  explicit Plugin(State const& state) : state_(state) {}
+  using PluginBase::PluginBase;
 
   bool supportsFormatCombination(int at, PluginTensorDesc const* all, int, int) noexcept override {
     PluginTensorDesc const& own = all[at];
@@ -135,78 +127,15 @@ class Plugin final : public IPluginV2DynamicExt {
     if (state_.has(lost_in_serialization)) stored.factor = 1;
     std::memcpy(buffer, &stored, sizeof stored);
   }
-
-  size_t getSerializationSize() const noexcept override { return sizeof(State); }
-  DimsExprs getOutputDimensions(int, DimsExprs const* in, int, IExprBuilder&) noexcept override {
-    return in[0];
-  }
-  DataType getOutputDataType(int, DataType const* in, int) const noexcept override { return in[0]; }
-  int getNbOutputs() const noexcept override { return 1; }
-  char const* getPluginType() const noexcept override { return kNames[state_.subject]; }
-  char const* getPluginVersion() const noexcept override { return state_.is_fixed ? "2" : "1"; }
-  char const* getPluginNamespace() const noexcept override { return ""; }
-  void setPluginNamespace(char const*) noexcept override {}
-  int initialize() noexcept override { return 0; }
-  void terminate() noexcept override {}
-  void destroy() noexcept override { delete this; }
-
- private:
-  State state_;
-};
-
-class Creator final : public IPluginCreator {
- public:
-  explicit Creator(State const& state) : state_(state) {}
-
-  IPluginV2* createPlugin(char const*, PluginFieldCollection const* given) noexcept override {
-    State state = state_;
-    if (given->nbFields > 0) state.factor = *static_cast<float const*>(given->fields[0].data);
-    return new Plugin(state);
-  }
-
-  IPluginV2* deserializePlugin(char const*, void const* data, size_t) noexcept override {
-    State state = state_;
-    std::memcpy(&state, data, sizeof state);
-    return new Plugin(state);
-  }
-
-  PluginFieldCollection const* getFieldNames() noexcept override { return &fields_; }
-  char const* getPluginName() const noexcept override { return kNames[state_.subject]; }
-  char const* getPluginVersion() const noexcept override { return state_.is_fixed ? "2" : "1"; }
-  char const* getPluginNamespace() const noexcept override { return ""; }
-  void setPluginNamespace(char const*) noexcept override {}
-
- private:
-  State state_;
-  PluginField field_{"factor", nullptr, PluginFieldType::kFLOAT32, 1};
-  PluginFieldCollection fields_{1, &field_};
 };
 
 std::vector<IPluginCreator*> all_creators() {
   std::vector<IPluginCreator*> all;
+  PluginField const factor{"factor", nullptr, PluginFieldType::kFLOAT32, 1};
   for (int32_t i = 0; i < 2 * fault_count; ++i) {
-    all.push_back(new Creator({static_cast<Fault>(i / 2), i % 2 == 1}));
+    all.push_back(new Creator<Plugin, State>({static_cast<Fault>(i / 2), i % 2 == 1}, {factor}));
   }
   return all;
 }
 
 }  // namespace
-
-#ifdef REGISTERS  // for TensorRT 8.5, which cannot take creators from a library's exports
-
-static bool const is_registered = [] {
-  for (IPluginCreator* creator : all_creators()) getPluginRegistry()->registerCreator(*creator, "");
-  return true;
-}();
-
-#else
-
-extern "C" void setLoggerFinder(void*) {}
-
-extern "C" IPluginCreator* const* getPluginCreators(int32_t& count) {
-  static std::vector<IPluginCreator*> const creators = all_creators();
-  count = static_cast<int32_t>(creators.size());
-  return creators.data();
-}
-
-#endif
