@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from commands import ROOT, asv, git, make_checkout, plugbench
+from plugbench.core.finding import TRIALS
 
 OPS = """
 import ctypes, os
@@ -78,7 +79,8 @@ COMMANDS = {
     "run": "run /(tuned|any_format)/direct/fp32/1x1x4096 --device cpu --quick",
     "run-skipped": "run wrong_stream/direct/fp32/1x1x4096 --device cpu",
     "diagnose": "diagnose --device cpu --shape 1x8x64",
-    "check-passed": "check ops.py:double --input x:fp32:N --reference ops.py:reference --max-mib 1",
+    "check-passed": "check ops.py:double --input x:fp32:N --reference ops.py:reference --max-mib 1"
+    " --skip widths",
     "check-unwritten": "check ops.py:half --input x:fp16,fp32:4x8 --reference identity",
     "check-values": "check ops.py:double --input x:fp32:4x8 --reference identity --skip shrinking",
     "check-fences": "check ops.py:reads_past --input x:fp32:64 --skip shrinking",
@@ -109,9 +111,16 @@ def test_bad_usage_exits_with_2_and_prints_no_json(command, folder):
 
 def test_junit(folder):
     done = plugbench(*COMMANDS["check-unwritten"].split(), "--junit", "-", cwd=folder)
+    root = ElementTree.fromstring(done.stdout)
+    (suite,) = root
+    added = [f"check {name}" for name in (*TRIALS, "joined", "shared-memory", "widths", "large")]
+    for since in [one for one in suite if one.get("name") in added]:
+        suite.remove(since)
+        for counted in (root, suite):
+            counted.set("tests", str(int(counted.get("tests")) - 1))
     elements = [
         [one.tag, *(one.get(name) for name in ("name", "classname", "type", "tests", "failures"))]
-        for one in ElementTree.fromstring(done.stdout).iter()
+        for one in root.iter()
         if one.tag != "property"
     ]
     assert_as_released("junit", elements)

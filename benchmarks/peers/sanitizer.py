@@ -12,8 +12,7 @@ from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.job import Settings
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
-from plugbench.device.memory import Buffer
-from plugbench.device.metered import MeteredMemory
+from plugbench.device.metered import ExactMemory
 from plugbench.execute import pipeline
 from plugbench.families import catalog
 
@@ -21,18 +20,6 @@ _RIGHT = "/(corrected|tuned)/direct/(fp16|bf16|fp32)/"
 _CONTROL = "strided_qkv/assumes_contiguous/direct/fp16/37x101-odd"
 _MOST_MIB = {"memcheck": 320, "initcheck": 64, "racecheck": 64, "synccheck": 64}
 """Of a case's tensors together; the tools are slow."""
-
-
-class ExactMemory(MeteredMemory):
-    """A guard band would hide an overrun from the sanitizer."""
-
-    def guarded(
-        self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
-    ) -> Buffer:
-        address = self.plain(nbytes)
-        return Buffer(
-            name=name, address=address, nbytes=nbytes, before_bytes=0, after_bytes=0, marker=0
-        )
 
 
 def _launch_each(ordinal: str, pattern: str, most_mib: str) -> None:

@@ -21,7 +21,7 @@ struct Watch {
   char const* complaint;
 };
 
-inline Watch* watch = nullptr;
+inline thread_local Watch* watch = nullptr;
 
 // Set by the harness while a builder runs.
 inline bool is_building = false;

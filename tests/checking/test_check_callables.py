@@ -20,7 +20,13 @@ def test_what_passes_is_timed_beside_memcpy_and_says_what_was_not_run():
     report.assert_ok()
     (case,) = report.to_json()["cases"]
     assert min(case["cold_seconds"], case["gb_per_s"], case["memcpy_gb_per_s"]) > 0
-    assert set(case["not_run"]) == {"late-inputs", "graph"}
+    assert set(case["not_run"]) == {
+        "late-inputs",
+        "joined",
+        "graph",
+        "shared-memory",
+        "graph-lifetime",
+    }
     assert (report.ok, report.findings, report.suspects) == (True, [], {})
 
 

@@ -103,7 +103,7 @@ def test_a_sweep_has_the_edges():
     found = {point.shapes[0] for point in points("x:fp32:RxC")}
     assert {(1, 1), (3, 5), (0, 5), (3, 0), (1025, 5), (3, 1025), (65537, 5), (3, 65537)} <= found
     assert min(r * c for r, c in found if r * c > 2**21) == 2**21 + 1
-    assert any(2**31 < 4 * r * c < 2**31 + 16 for r, c in found)
+    assert any(2**31 < 4 * r * c < 2**31 + 2048 for r, c in found)
 
 
 def test_symbols_and_equal_dtype_lists_vary_together():

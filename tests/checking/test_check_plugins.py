@@ -11,10 +11,11 @@ import tensorrt_parts
 from commands import ROOT
 from commands import plugbench as run
 from faulty import catalogue
+from plugbench.core.finding import TRIALS
 from plugbench.trt.release import Release
 
 INTERFACES = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt", "IPluginV3")
-QUICK = ["shrinking", "timing", "repeats"]
+QUICK = ["shrinking", "timing", "repeats", "widths"]
 
 
 @pytest.fixture(scope="module", params=["cpu", "gpu"])
@@ -237,7 +238,9 @@ def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(
     def runs(**options):
         calls = []
         examples, reference = [(x,)], lambda x: calls.append(1) or x * factor
-        report = plugbench.check(plugin, examples, reference, device, skip=QUICK, **options)
+        report = plugbench.check(
+            plugin, examples, reference, device, skip=[*QUICK, *TRIALS], **options
+        )
         return len(calls), len(report.cases), report.ok
 
     (in_fp16, *_), (in_fp32, *_) = runs(only="fp16,fp16"), runs(only="fp32,fp32")

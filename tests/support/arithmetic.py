@@ -3,9 +3,10 @@
 import numpy as np
 
 import plugbench
+from plugbench.core.finding import TRIALS
 
 f32 = np.float32
-QUICK = ["shrinking", "timing", "repeats"]
+QUICK = ["shrinking", "timing", "repeats", "widths", *TRIALS]
 
 
 def check(op, inputs, reference, **options):

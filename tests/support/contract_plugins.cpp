@@ -96,6 +96,11 @@ struct Behaviour {
     return dims;
   }
 
+  // Only a context's copy has a table, and that copy is never cloned.
+  ~Behaviour() {
+    if (table) allocator->deallocate(table);
+  }
+
   void borrow(IGpuAllocator* lender) {
     allocator = lender;
     if (!is("allocates")) return;

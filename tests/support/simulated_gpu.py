@@ -8,14 +8,25 @@ from types import SimpleNamespace
 
 from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.result import GpuState
-from plugbench.device.base import Gpu
+from plugbench.device.base import Gpu, Graph
 from plugbench.device.cpu import Cpu
+
+
+class _Recorded(Graph):
+    def __init__(self, device, tasks):
+        self._device, self._tasks = device, tasks
+
+    def replay(self):
+        self._device.fill(self._tasks)
+
+    def close(self):
+        self._tasks.clear()
 
 
 class SimulatedGpu(Cpu, Gpu):
     def __init__(self):
         super().__init__()
-        self.throttling = []
+        self.throttling, self.shared = [], 0
         self._held = self._captured = None
         self._gate = SimpleNamespace(timed_out=False)
 
@@ -52,7 +63,7 @@ class SimulatedGpu(Cpu, Gpu):
             raise CaptureError(str(error)) from error
         finally:
             self._captured = None
-        return SimpleNamespace(replay=lambda: self.fill(tasks), close=tasks.clear)
+        return _Recorded(self, tasks)
 
     def time(self, enqueue, *, gated):
         with self.gate() if gated else contextlib.nullcontext():
@@ -67,6 +78,9 @@ class SimulatedGpu(Cpu, Gpu):
 
     def let_other_streams_run(self):
         pass
+
+    def fill_shared(self, byte):
+        self.shared = byte
 
     def flush_cache(self):
         pass

@@ -18,9 +18,9 @@ from plugbench.checking.jobs import JobMaker
 from plugbench.core.job import Job, Settings
 from plugbench.core.plan import Array
 from plugbench.device.base import Device
+from plugbench.device.metered import ExactMemory
 from plugbench.execute import pipeline
 from plugbench.execute.local_worker import LocalWorker
-from sanitizer import ExactMemory
 
 WRONG = 3
 

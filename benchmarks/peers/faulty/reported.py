@@ -13,7 +13,8 @@ _ROWS = "x:fp32:BxH"
 def _normalized(x: Array, axis: int) -> Array:
     if x.size == 0:
         return x
-    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + _EPSILON)
+    centred = x - x.mean(axis, keepdims=True)
+    return np.asarray(centred / np.sqrt(x.var(axis, keepdims=True) + _EPSILON))
 
 
 def layer_norm(x: Array) -> Array:
@@ -37,7 +38,7 @@ def second_half(x: Array) -> Array:
 
 
 def row_max(x: Array) -> Array:
-    return x.max(-1, initial=-np.inf)
+    return np.asarray(x.max(-1, initial=-np.inf))
 
 
 def scaled_for_fp8(x: Array) -> Array:
@@ -47,7 +48,7 @@ def scaled_for_fp8(x: Array) -> Array:
 
 def softmax(x: Array) -> Array:
     powers = np.exp(x - row_max(x)[:, None])
-    return powers / powers.sum(-1, keepdims=True)
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
 
 
 def joined(a: Array, b: Array) -> Array:

@@ -1,6 +1,6 @@
 """Runs the job of a case; and again, where check's own guess may be what made it fail."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from plugbench.checking import explanations, shapes, unsteady
 from plugbench.checking.case_judge import CaseJudge
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.combinations import TensorFormat
-from plugbench.checking.jobs import JobMaker
+from plugbench.checking.jobs import CaseSetup, JobMaker
 from plugbench.checking.profiles import Profiles
 from plugbench.checking.request import Request
 from plugbench.checking.sweep import Point
@@ -22,8 +22,9 @@ from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.executor import execute
 from plugbench.execute.workers import Worker
+from plugbench.verify import verifier
 
-BRIEF = dict.fromkeys(("timing", "repeats", "late-inputs", "graph"), "")
+BRIEF = dict.fromkeys(("timing", *verifier.SLOW), "")
 _FEW = 16
 """So many elements could be right by chance."""
 _WRAPPED_SHARE = 32
@@ -124,6 +125,21 @@ class Attempts:
         found = replace(first.because(None, why), symptom=told, is_numeric=True)
         return tried._replace(findings=(found,), judge=again.judge)
 
+    def job(
+        self, case: SweepCase, skip: Mapping[str, str], within: Profiles | None = None
+    ) -> tuple[Job, CaseSetup]:
+        """Raises Fault, CannotRun or ReferenceFailed."""
+        skip = dict(skip)
+        in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
+        job, setup = self.jobs.make(case, in_fp32, within)
+        return replace(job, skip={**job.skip, **skip}), setup
+
+    def unskipped(self, found: Sequence[Finding], job: Job) -> list[Finding]:
+        """Those of a job's findings that are to be reported, in the kinds that its judge allows."""
+        has_reference = "values" not in job.skip or bool(job.before)
+        kept = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
+        return unsteady.unskipped(kept, self._request.skip, has_reference=has_reference)
+
     def _once(
         self,
         case: SweepCase,
@@ -131,28 +147,25 @@ class Attempts:
         name: Case | None,
         within: Profiles | None = None,
     ) -> Attempt:
-        skip, worker = dict(skip), self._worker
+        worker = self._worker
         try:
-            in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
-            job, setup = self.jobs.make(case, in_fp32, within)
+            job, setup = self.job(case, skip, within)
         except Fault as fault:
             return Attempt(
                 case, skip, Outcome(verdict="faulty", as_predicted=False), (fault.finding,)
             )
         except CannotRun as error:
             return Attempt(case, skip, judging.skipped(str(error)))
+        skip = {**skip, **{name: why for name, why in job.skip.items() if name == "values"}}
         is_exposed = "fences" in skip and worker.can_restart
         is_exposed |= setup.may_be_wider and not worker.survives_crashes
-        job = replace(job, case=name or job.case, skip={**job.skip, **skip})
-        job = replace(job, wide_guards=job.wide_guards or is_exposed)
+        job = replace(job, case=name or job.case, wide_guards=job.wide_guards or is_exposed)
         self.points[job.case] = case.point
         outcome = execute(job, worker).outcome
         found = list(outcome.findings)
         if setup.judge and outcome.verdict != "skipped":
             found = explanations.of_judge(setup.judge, found)
-        has_reference = "values" not in skip or bool(case.after)
-        found = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
-        found = unsteady.unskipped(found, self._request.skip, has_reference=has_reference)
+        found = self.unskipped(found, job)
         if outcome.findings and not found:
             outcome = replace(outcome, verdict="correct", as_predicted=True, findings=(), strips=())
             outcome = replace(

@@ -25,7 +25,7 @@ class SweepCase:
     after: Point | None = None
     """What the same plugin object is launched at first."""
     is_dense: bool = False
-    """Whether strided arrays are made contiguous."""
+    """Whether given views are made contiguous and aligned."""
     values: Mix = ()
     """The kinds of its values, if they are not ordinary ones."""
     has_plain_decoys: bool = False
@@ -55,6 +55,8 @@ class SweepCase:
                 strides = tuple(abs(step) // array.itemsize for step in array.strides)
                 flipped = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
                 tensor = replace(tensor, strides=strides, flipped=flipped * may_flip)
+            if array is not None:
+                tensor = replace(tensor, shift_bytes=spec.offset * own.dtype.itemsize % 256)
             tensors.append(tensor)
         return tensors
 
@@ -99,6 +101,8 @@ class CheckResult(Result):
     """Of an edge that was not run, because one of these failed there."""
     is_unjudged: bool = False
     """Whether it ran, and the reference gave nothing to judge it by."""
+    needs_sweep: bool = False
+    """Whether its findings need the check's named sizes or other shapes to be shown again."""
     is_excused: bool = False
     """Whether it failed for what may be no fault of the op's, which leaves a check incomplete."""
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from plugbench.checking import other_values
+from plugbench.checking import other_values, sweep
 from plugbench.checking.cases import State, SweepCase
 from plugbench.checking.request import Request
-from plugbench.core.finding import CHECKS
+from plugbench.core.finding import CHECKS, TRIALS
 from plugbench.core.result import Outcome
 
 
@@ -15,12 +15,15 @@ def of(request: Request, case: SweepCase, outcome: Outcome) -> tuple[Outcome, di
     applies = {
         "round-trip": bool(case.forced),
         "other-values": other_values.apply_to(replace(case, values=()), request),
-        "reshape": False,
+        **dict.fromkeys(("reshape", *TRIALS), False),
+        "widths": case.point.edge in sweep.WIDTHS,
+        "large": case.point.edge in sweep.HUGE,
     }
     names = ["reshape"] if case.after else [name for name in CHECKS if applies.get(name, True)]
-    kinds = {finding.kind for finding in found if not finding.needs_fences}
+    kinds = {finding.kind for finding in found if not finding.check}
     failed = {name for name in names if kinds & set(CHECKS[name].kinds)}
-    failed |= {"fences" for finding in found if finding.needs_fences}
+    failed |= {finding.check for finding in found if finding.check}
+    failed |= {"widths", "large"} & set(names) if found else set()
     failed |= {"reshape"} if found and case.after else set()
     if found and case.values and "other-values" in names:
         failed = {"other-values"}  # the rest passed on ordinary ones

@@ -15,9 +15,11 @@ from plugbench.checking.request import Request
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding, Note
+from plugbench.core.job import Job
 from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.executor import execute
+from plugbench.execute.trials import sanitizer
 from plugbench.execute.workers import Worker
 from plugbench.families import baseline
 
@@ -35,21 +37,20 @@ class Examiner:
         self._experiments = Experiments(worker)
         self._memcpy: dict[int, Outcome] = {}
         self._had_note_values: set[object] = set()
+        self._located: set[str] = set()
         self._read_on_host: list[str] | None = None
 
     def skipped(self, case: SweepCase, reason: str) -> CheckResult:
-        return self._result(case, judging.skipped(reason.rstrip(".")), {})
+        return self.result(case, judging.skipped(reason.rstrip(".")), {})
 
     def stopped(self, case: SweepCase, finding: Finding) -> CheckResult:
         """For a failure that ends a case before any check."""
         if _is_declined(case, [finding]):
             return replace(self.skipped(case, finding.symptom), left_out_by="op")
         outcome = Outcome(verdict="faulty", as_predicted=False, findings=(finding,))
-        return self._result(case, outcome, {"runs": "failed"})
+        return self.result(case, outcome, {"runs": "failed"})
 
-    def _result(
-        self, case: SweepCase, outcome: Outcome, checks: Mapping[str, State]
-    ) -> CheckResult:
+    def result(self, case: SweepCase, outcome: Outcome, checks: Mapping[str, State]) -> CheckResult:
         name, environment = self.tested.name_of(case), self.worker.environment
         return CheckResult(
             case=name, outcome=outcome, environment=environment, swept=case, checks=checks
@@ -73,23 +74,32 @@ class Examiner:
             return self.stopped(case, found[0])
         if not found:
             return self._passed(tried, explain=explain)
-        found = tuple(f.because("buffer-sizing", None) if f.needs_fences else f for f in found)
+        found = tuple(f.because("buffer-sizing", None) if f.check == "fences" else f for f in found)
         if explain and not found[0].is_numeric:
             found = self._of_strides(case, self._experiments.explain(tried.job, found))
             found = self._of_host_inputs(case, found)
         first, *rest = found
         if case.forced and (excuse := self.tested.plugin.excuse(case, first)):
             return replace(self.skipped(case, excuse), is_excused=True)
+        first = self._where(tried.job, first) if explain else first
         if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
             first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
         return self._faulty(tried, [first, *rest])
+
+    def _where(self, job: Job, finding: Finding) -> Finding:
+        """memcheck takes seconds, so it is asked once for a crash, and once for a fence."""
+        is_illegal = finding.kind == "crash" or finding.check == "fences"
+        if not is_illegal or finding.kind in self._located or "sanitizer" in self.request.skip:
+            return finding
+        self._located.add(finding.kind)
+        return sanitizer.located(finding, sanitizer.illegal_access(job, self.worker))
 
     def _faulty(self, tried: Attempt, found: Sequence[Finding]) -> CheckResult:
         case = tried.case
         findings = other_values.marked(found, case.values) if case.values else tuple(found)
         outcome = replace(tried.outcome, verdict="faulty", as_predicted=False, findings=findings)
         untimed = replace(outcome, reason=None, timings={}, metrics={})
-        result = self._result(case, *check_states.of(self.request, case, untimed))
+        result = self.result(case, *check_states.of(self.request, case, untimed))
         return replace(result, accuracy=tried.judge.accuracy if tried.judge else None)
 
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
@@ -122,7 +132,7 @@ class Examiner:
                     if again.findings
                     else self._faulty(tried._replace(case=on_values), failure[1])
                 )
-        result = self._result(
+        result = self.result(
             case, *check_states.of(self.request, case, self._beside_memcpy(outcome))
         )
         if not judge:
@@ -135,9 +145,14 @@ class Examiner:
     def _of_strides(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         inputs = self.tested.inputs_of(case)
         strided = [f"'{t.name}' has strides {list(t.strides)}" for t in inputs if t.strides]
+        strided += [
+            f"'{t.name}' starts {t.shift_bytes} B past an aligned address"
+            for t in inputs
+            if t.shift_bytes
+        ]
         if not strided or self.attempts.run(replace(case, is_dense=True), {"timing": ""}).findings:
             return found
-        why = f"{' and '.join(strided)}, and it is right on contiguous inputs"
+        why = f"{' and '.join(strided)}, and it is right on contiguous copies"
         return tuple(finding.because("dimensions", why) for finding in found)
 
     def _of_host_inputs(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:

@@ -12,7 +12,7 @@ from plugbench.execute import executor, pipeline
 from plugbench.execute.workers import Worker
 from plugbench.verify.verifier import Verifier
 
-KINDS: tuple[Kind, ...] = ("state-lost", "stream-order", "stale-capture")
+KINDS: tuple[Kind, ...] = ("state-lost", "stream-order", "stale-capture", "uninitialized")
 """What a finding may become."""
 
 _OF_LOST_STATE = {"crash", "error", "unwritten", "out-of-bounds", "wrong-values"}
@@ -73,6 +73,9 @@ class Experiments:
         if "graph" not in job.skip and not self._is_right(_with_only(job, "graph")):
             symptom = f"It is right until it is captured and replayed. Then: {seen.symptom}"
             return Finding(kind="stale-capture", symptom=symptom)
+        if "shared-memory" not in job.skip and not self._is_right(_with_only(job, "shared-memory")):
+            symptom = f"It is right until shared memory starts out dirty. Then: {seen.symptom}"
+            return Finding(kind="uninitialized", symptom=symptom)
         return None
 
     def _needs_default_stream(self, job: Job) -> bool:
@@ -98,5 +101,5 @@ class Experiments:
         survives_cloning = self._is_right(replace(plain, lifecycle="cloned"))
         step = "serialized and created again" if survives_cloning else "cloned"
         symptom = f"It is right as created, and not once it has been {step}. Then: {seen.symptom}"
-        lost = replace(seen, kind="state-lost", symptom=symptom, needs_fences=False)
+        lost = replace(seen, kind="state-lost", symptom=symptom, check=None)
         return lost.because(None, None)

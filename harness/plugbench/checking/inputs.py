@@ -71,6 +71,8 @@ class InputSpec:
     bounds: tuple[Bound, Bound] | None = None
     array: Array | None = None
     """A smaller shape takes its leading corner."""
+    offset: int = 0
+    """Of a given view, in elements past an aligned address."""
     file: ArrayFile | None = None
     is_distinct: bool = False
     on_host: bool = False
@@ -146,6 +148,7 @@ def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
         dtypes=(own,) if given.dtype is None else _dtypes(given),
         shapes=(whole,) if given.shape is None else _shapes(given.shape),
         array=array,
+        offset=0 if file else arrays.offset_bytes(given.values) // own.itemsize,
         file=file,
         torch_device=str(given.values.device) if arrays.is_torch(given.values) else None,
     )

@@ -17,7 +17,9 @@ def numbered(number: int, dtype: DType, shape: tuple[int, ...]) -> Tensor:
 
 
 def like(number: int, tensor: Tensor) -> Tensor:
-    return replace(tensor, name=f"output{number}", direction="out", strides=None, flipped=())
+    return replace(
+        tensor, name=f"output{number}", direction="out", strides=None, flipped=(), shift_bytes=0
+    )
 
 
 def of_arrays(results: Sequence[Array], types: Sequence[DType] | None = None) -> list[Tensor]:

@@ -12,6 +12,7 @@ from plugbench.checking import arguments, check_file, runner, shapes, suspects, 
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.sweep import Point
+from plugbench.checking.trials import Trials
 from plugbench.core import functions
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
@@ -157,6 +158,7 @@ class _CheckFile:
                 used.update(functions.imported_files())
                 used.update(examiner.worker.call(functions.imported_files))
 
+        self._trials = None if settings.traced else Trials(examiner, [*self.points.values()])
         return examiner
 
     def run(self, case: Case, examiner: Examiner) -> Outcome:
@@ -166,6 +168,8 @@ class _CheckFile:
                 raise CannotRun(reason)
             each = [swept] if case.host == "callable" else _as_asked(examiner, swept)
             results = [examiner.examine(one, {}, name=case) for one in each]
+            if self._trials:
+                results = self._trials.late(list(map(self._trials.early, results)))
             result = _worst_or_fastest(suspects.explained(results))
         except Fault as fault:
             result = examiner.stopped(swept, fault.finding)

@@ -10,6 +10,7 @@ from typing import Any
 from plugbench.checking import shapes
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.request import Request
+from plugbench.checking.shapes import Terms
 from plugbench.core.ops import Function, Plugin
 from plugbench.numerics import values as value_kinds
 
@@ -18,52 +19,66 @@ class _Nameless(Exception):
     """Only the caller's process has it."""
 
 
-def command(request: Request, case: SweepCase, device: str) -> str:
-    options = dict(_options(request, case, device))
+def command(request: Request, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
+    """With `is_swept`, the case's inputs keep their named sizes and all their shapes."""
+    options = dict(_options(request, case, device, is_swept))
     try:
-        return shlex.join(["plugbench", "check", *_words(request, case, options)])
+        return shlex.join(["plugbench", "check", *_words(request, case, options, is_swept)])
     except _Nameless:
         points = filter(None, (case.after, case.point))  # each may be another example's
-        examples = ", ".join(f"({', '.join(_python_inputs(SweepCase(point=p)))},)" for p in points)
+        examples = ", ".join(
+            f"({', '.join(_python_inputs(SweepCase(point=p), is_swept))},)" for p in points
+        )
         named = "".join(f", {name}={value!r}" for name, value in options.items())
         named += ", canonical=canonical" * bool(request.canonical)
         reference = "reference" if request.reference else "None"
         return f"plugbench.check(op, [{examples}], {reference}{named})"
 
 
-def _parts(case: SweepCase, position: int) -> tuple[str, str, str]:
+def _written(terms: Terms) -> str:
+    """With commas, since a name could hold an x."""
+    return f"[{','.join(map(str, terms))}]"
+
+
+def _parts(case: SweepCase, position: int, is_swept: bool) -> tuple[str, str, str]:
     points = [point for point in (case.after, case.point) if point]
     point = case.point
     shape = "/".join(shapes.text_of(one.shapes[position]) for one in points)
+    if is_swept:
+        shape = "/".join(map(_written, point.inputs[position].shapes))
     types = ",".join(dict.fromkeys(one.dtypes[position].name for one in points))
     return point.inputs[position].name, types, shape
 
 
-def _range(case: SweepCase, position: int) -> list[str]:
+def _range(case: SweepCase, position: int, is_swept: bool) -> list[str]:
     points = [point for point in (case.after, case.point) if point]
     ends = [bounds for point in points if (bounds := point.bounds(position))]
     stated = [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
+    if is_swept and (own := case.point.inputs[position].bounds):
+        stated = [f"{own[0]}..{own[1]}"]
     return stated + ["distinct"] * case.point.inputs[position].is_distinct
 
 
-def _python_inputs(case: SweepCase) -> Iterator[str]:
+def _python_inputs(case: SweepCase, is_swept: bool) -> Iterator[str]:
     for position, spec in enumerate(case.point.inputs):
-        parts = _parts(case, position)
+        parts = _parts(case, position, is_swept)
         if spec.expression:
             yield f"plugbench.Input({', '.join(map(repr, parts))}, {spec.expression})"
         else:
-            yield repr(_text(case, position, None))
+            yield repr(_text(case, position, None, is_swept))
 
 
-def _text(case: SweepCase, position: int, folder: Path | None) -> str:
+def _text(case: SweepCase, position: int, folder: Path | None, is_swept: bool) -> str:
     spec = case.point.inputs[position]
     if spec.array is not None and not spec.file:
         raise _Nameless
     file = spec.file
     values = (
-        [_path(file.path, folder), *filter(None, [file.key])] if file else _range(case, position)
+        [_path(file.path, folder), *filter(None, [file.key])]
+        if file
+        else _range(case, position, is_swept)
     )
-    return ":".join([*_parts(case, position), *values])
+    return ":".join([*_parts(case, position, is_swept), *values])
 
 
 def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
@@ -73,7 +88,9 @@ def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
     return f"./{text}" if text.startswith("-") else text
 
 
-def _options(request: Request, case: SweepCase, device: str) -> Iterator[tuple[str, Any]]:
+def _options(
+    request: Request, case: SweepCase, device: str, is_swept: bool
+) -> Iterator[tuple[str, Any]]:
     yield "device", device
     if request.host == "engine":
         yield "host", "engine"
@@ -105,17 +122,25 @@ def _options(request: Request, case: SweepCase, device: str) -> Iterator[tuple[s
             "outputs",
             [
                 f"{one.name}:{','.join(dtype.name for dtype in one.dtypes)}:"
-                + shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
+                + (
+                    _written(one.shapes[0])
+                    if is_swept
+                    else shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
+                )
                 for one in request.outputs
             ],
         )
+    used = {t.symbol for spec in case.point.inputs for terms in spec.shapes for t in terms}
+    stated = {**{n: ",".join(map(str, own)) for n, own in request.sizes.items()}, **request.limits}
+    if is_swept and (own := {name: str(stated[name]) for name in stated if name in used}):
+        yield "sizes", own
     if request.skip:
         yield "skip", sorted(request.skip)
     if request.seed:
         yield "seed", request.seed
     if request.timeout_seconds != Request.timeout_seconds:
         yield "timeout", request.timeout_seconds
-    if request.max_tensor_bytes or case.point.nbytes > 1 << 30:
+    if request.max_tensor_bytes or (case.point.nbytes > 1 << 30 and not is_swept):
         yield "max_mib", max(request.max_tensor_bytes or 0, case.point.nbytes + 2**20) >> 20
 
 
@@ -142,7 +167,9 @@ def _field(value: Any, folder: Path) -> str:
     return ",".join(map(str, values))
 
 
-def _words(request: Request, case: SweepCase, options: dict[str, Any]) -> Iterator[str]:
+def _words(
+    request: Request, case: SweepCase, options: dict[str, Any], is_swept: bool
+) -> Iterator[str]:
     op, folder = request.op, request.folder
     if isinstance(op, Plugin):
         if op.library:
@@ -159,14 +186,14 @@ def _words(request: Request, case: SweepCase, options: dict[str, Any]) -> Iterat
     else:
         yield _function(op, folder)
     for position in range(len(case.point.inputs)):
-        yield from ("--input", _text(case, position, folder))
+        yield from ("--input", _text(case, position, folder, is_swept))
     if request.reference:
         yield from ("--reference", _function(request.reference, folder))
     if request.canonical:
         yield from ("--canonical", _function(request.canonical, folder))
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
-        flag = flag.removesuffix("s") if name.endswith("puts") else flag
+        flag = flag.removesuffix("s") if name.endswith(("puts", "sizes")) else flag
         if value is True:
             yield flag
             continue

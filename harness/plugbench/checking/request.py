@@ -14,7 +14,7 @@ from plugbench.checking.shapes import Limits
 from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
-from plugbench.core.finding import CHECKS
+from plugbench.core.finding import CHECKS, TRIALS
 from plugbench.core.ops import Function, Op
 from plugbench.device.abi import MAX_RANK
 from plugbench.numerics.precision import Precision
@@ -28,6 +28,11 @@ SKIPPABLE = (
     "reshape",
     "inputs",
     "other-values",
+    "joined",
+    "shared-memory",
+    *TRIALS,
+    "widths",
+    "large",
     "shrinking",
     "timing",
 )

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from plugbench.checking import (
+    large,
     limits,
     profiles,
     repro_command,
@@ -27,6 +28,7 @@ from plugbench.checking.request import Request
 from plugbench.checking.results import Failure, ReportData
 from plugbench.checking.shapes import Limits
 from plugbench.checking.sweep import Point
+from plugbench.checking.trials import Trials
 from plugbench.core import formats
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.finding import Fault
@@ -41,6 +43,7 @@ from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
 
 _MOST_SHRUNK = 8
+_MOST_FORMATS_AT_WIDTHS = 4
 _LIST_SECONDS = 90
 
 
@@ -109,9 +112,8 @@ def _grouped(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
     for case in cases:
         if case.findings:
             first = case.findings[0]
-            groups[first.kind, first.tensor, bool(case.swept.after), bool(first.values)].append(
-                case
-            )
+            how = bool(case.swept.after), bool(first.values), case.needs_sweep
+            groups[first.kind, first.tensor, how].append(case)
     return list(groups.values())
 
 
@@ -125,27 +127,43 @@ class _Sweep:
 
     def cases(self, points: Sequence[Point]) -> list[CheckResult]:
         planned = list(self._planned(points))
-        sweep.require_few(len(planned))
         swept_cases = [one for one in planned if isinstance(one, SweepCase)]
+        sweep.require_few(len(planned) - sum(not sweep.is_counted(v.point) for v in swept_cases))
         sweep.require_light(
             self._request, sum(v.point.nbytes for v in swept_cases if not v.point.edge)
         )
         is_open = self.info and self.info.is_dynamic and "reshape" not in self._request.skip
         if is_open and self._request.host == "engine":
-            ran = dict.fromkeys(one.point for one in swept_cases)
+            ran = dict.fromkeys(one.point for one in swept_cases if not one.point.grown)
             self._examiner.attempts.shared_profiles = profiles.shared(ran)
         # Formats of the same input types run in a row, and so share the reference's results.
         groups = defaultdict(list)
         for one in swept_cases:
             groups[one.point, one.input_types].append(one)
-        results = {one: self._examine(one) for group in groups.values() for one in group}
-        cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
-        cases += [self._examine(swept) for swept in self._reshaped(cases)]
+        trials, ordered = (
+            Trials(self._examiner, points),
+            [v for own in groups.values() for v in own],
+        )
+        results = {one: trials.early(self._examine(one)) for one in ordered if not one.point.grown}
+        reshaped = [self._examine(swept) for swept in self._reshaped([*results.values()])]
+        # These are the likeliest to crash, which in the caller's process ends the check.
+        results |= {one: self._examine(one) for one in ordered if one.point.grown}
+        cases = trials.late(
+            [results[v] if isinstance(v, SweepCase) else v for v in planned] + reshaped
+        )
+        self.not_run |= trials.not_run
+        for name, edges in (("widths", sweep.WIDTHS), ("large", sweep.HUGE)):
+            if name in self._request.skip:
+                self.not_run[name] = "it was skipped on request"
+            elif not any(point.edge in edges for point in points):
+                self.not_run[name] = "it needs a named size that is free to take them"
+            elif not any(name in case.checks for case in cases):
+                self.not_run[name] = "none of its shapes ran"
         for swept, finding in self._examiner.tested.side_findings:
-            alike = self._history[swept.kernel]
-            if alike and not any(case.findings for case in alike):  # a pass does not undo it
-                alike.append(self._examiner.stopped(swept, finding))
-                cases.append(alike[-1])
+            alike = [case for case in cases if case.swept.kernel == swept.kernel]
+            has_run = bool(self._history[swept.kernel])
+            if has_run and not any(case.findings for case in alike):  # a pass does not undo it
+                cases.append(self._examiner.stopped(swept, finding))
         return cases
 
     def _planned(self, points: Sequence[Point]) -> Iterator[SweepCase | CheckResult]:
@@ -183,9 +201,17 @@ class _Sweep:
         if not (accepted := plugin.accepted(point, self._request.only)):
             raise CannotRun("the plugin accepts no type and format for these inputs")
         self.not_run |= plugin.not_run
-        if point.edge not in sweep.HUGE:
+        if sweep.is_counted(point):
             return accepted
-        return [f for f in accepted if all(one.format == formats.LINEAR for one in f)][:1]
+        linear = [f for f in accepted if all(one.format == formats.LINEAR for one in f)]
+        own = sorted(
+            linear, key=lambda f: tuple(one.dtype for one in f[: len(point.dtypes)]) != point.dtypes
+        )
+        return (
+            own[:1]
+            if point.grown
+            else list(dict.fromkeys([*own, *accepted]))[:_MOST_FORMATS_AT_WIDTHS]
+        )
 
     def _examine(self, swept: SweepCase) -> CheckResult:
         history, point = self._history[swept.kernel], swept.point
@@ -206,7 +232,10 @@ class _Sweep:
             skip["timing"] = "it may have a fault that was not looked for"
         self._first = self._first or point
         try:
-            case = self._examiner.examine(swept, skip)
+            if sweep.is_grown_on_gpu(self._request, point):
+                case = large.examine(self._examiner, swept)
+            else:
+                case = self._examiner.examine(swept, skip)
         except ReferenceFailed as error:
             if not point.edge:
                 raise
@@ -257,6 +286,9 @@ class _Sweep:
 
     def failure(self, cases: Sequence[CheckResult], device: str, may_shrink: bool) -> Failure:
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
+        if smallest.needs_sweep:
+            repeat = repro_command.command(self._request, smallest.swept, device, is_swept=True)
+            return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
         if may_shrink and "shrinking" not in self._request.skip:
             smallest, is_shrunk = shrinking.shrink(self._request, self._examiner, smallest)
         repeat = repro_command.command(self._request, self._with_history(smallest), device)

@@ -27,6 +27,19 @@ class Term(NamedTuple):
     def at(self, sizes: Mapping[str, int]) -> int:
         return self.plus + (self.factor * sizes[self.symbol] if self.symbol else 0)
 
+    def __str__(self) -> str:
+        """
+        >>> str(Term(-1, "N", 2)), str(Term(8))
+        ('2*N-1', '8')
+        """
+        if not self.symbol:
+            return str(self.plus)
+        return (
+            f"{self.factor}*" * (self.factor != 1)
+            + self.symbol
+            + f"{self.plus:+}" * bool(self.plus)
+        )
+
 
 Terms = tuple[Term, ...]
 

@@ -12,6 +12,7 @@ from plugbench.checking.shapes import Term
 from plugbench.checking.sweep import Point
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import CHECKS
+from plugbench.verify import verifier
 
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
@@ -26,9 +27,7 @@ _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
     """Also says whether it got to the end."""
     kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
-    needless = [
-        name for name in ("repeats", "late-inputs", "graph") if kind not in CHECKS[name].kinds
-    ]
+    needless = [name for name in verifier.SLOW if kind not in CHECKS[name].kinds]
     skip = dict.fromkeys(
         ["timing", "other-values", *needless], "it is not needed to show this fault"
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from plugbench.checking.cases import CheckResult
 from plugbench.core import formats
-from plugbench.core.finding import Finding, Suspect, SuspectVerdict
+from plugbench.core.finding import TRIALS, Finding, Suspect, SuspectVerdict
 from plugbench.verify import findings
 
 _SUSPECTS: tuple[Suspect, ...] = ("formats", "dimensions", "buffer-sizing", "cuda-copy")
@@ -72,7 +72,7 @@ def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
     of_axes = _of_axes(cases)
 
     def explain(case: CheckResult, finding: Finding) -> Finding:
-        if finding.kind not in _DAMAGE or finding.is_numeric:
+        if finding.kind not in _DAMAGE or finding.is_numeric or finding.check in TRIALS:
             return finding
         if finding.explanation and finding.explanation.startswith(findings.REFUSED):
             return finding
@@ -111,6 +111,7 @@ def verdicts(cases: Sequence[CheckResult]) -> dict[Suspect, SuspectVerdict]:
         c
         for c in cases
         if any(f.cause or (f.kind in _DAMAGE and not f.is_numeric) for f in c.findings)
+        and c.findings[0].check not in TRIALS
     ]
     if not failing:
         return {}

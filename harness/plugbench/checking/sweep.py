@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench.checking import shapes
@@ -23,18 +23,29 @@ _TENSORS_IN_A_SWEEP = 64
 ODD, PAST_THREADS = "odd", "past 2²¹ elements"
 PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
 HUGE = (PAST_BYTES, PAST_ELEMENTS)
+MODEL_WIDTH, FULL_ROW, OVERFULL_ROW = WIDTHS = ("model width", "48 KiB row", "past a 48 KiB row")
+ON_THE_WAY = "larger"
 _BY_AMOUNT = (PAST_THREADS, PAST_BYTES, PAST_ELEMENTS)
 
 _EDGE_WORDS = {
     "limit": "near a stated limit",
     "one": "all sizes are 1",
     ODD: "odd sizes",
+    MODEL_WIDTH: "a width of models",
+    FULL_ROW: "a row fills 48 KiB",
+    OVERFULL_ROW: "a row is just past 48 KiB",
+    ON_THE_WAY: "a larger shape",
     "empty": "{} is 0",
     "past a block": "{} is one more than a CUDA block's threads",
     "past a grid": "{} is past the grid's y and z limit",
 }
 _EVEN = (4, 8, 2, 6)
 _ODD = (3, 5, 7, 11, 13)
+_MODEL_WIDTHS = (80, 768, 1024, 4096, 5120, 11008)
+"""A head of Phi-2; the hidden sizes of BERT, BERT-large, Llama 7B and 13B; and Llama 7B's MLP."""
+_SHARED_BYTES = 48 << 10
+"""A block gets more shared memory than this only if its kernel asks."""
+_MOST_ADDED_BYTES = 4 << 20
 _LIMITS = {"a block": 1025, "a grid": 65537}
 
 
@@ -49,6 +60,8 @@ class Point:
     sizes: Mapping[str, int]
     edge: str | None = None
     """Why the sweep added it; None for one that was asked for, or the usual one."""
+    grown: str | None = None
+    """The name that takes it past 2³¹."""
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -99,10 +112,12 @@ def describe_edge(edge: str) -> str:
 def points(request: Request) -> list[Point]:
     """Raises UsageError for a sweep that is past a limit, before any memory is taken."""
     found: list[Point] = []
+    counted = 0
     for number, specs in enumerate(request.examples):
         for point in _of_example(request, number, specs):
             found.append(point)
-            require_few(len(found))
+            counted += is_counted(point)
+            require_few(counted)
     if unused := {*request.sizes, *request.limits}.difference(*(point.sizes for point in found)):
         raise UsageError(f"No shape has the size {min(unused)}. Use it in one, or drop it.")
     limit = request.max_tensor_bytes or MOST_TENSOR_BYTES
@@ -119,6 +134,11 @@ def points(request: Request) -> list[Point]:
             )
     require_light(request, sum(point.nbytes for point in found if not point.edge))
     return [point for point in found if point.is_valid]
+
+
+def is_counted(point: Point) -> bool:
+    """Against MOST_CASES. The other edges have budgets of their own."""
+    return point.edge not in (*WIDTHS, *HUGE)
 
 
 def require_few(cases: int) -> None:
@@ -141,10 +161,28 @@ def require_light(request: Request, nbytes: int) -> None:
 def why_left_out(request: Request, point: Point) -> str | None:
     if not point.edge or point.nbytes <= (request.max_tensor_bytes or MOST_EDGE_BYTES):
         return None
-    is_cheap = request.on_gpu and request.moves_noise and not request.max_tensor_bytes
-    if point.edge == PAST_BYTES and is_cheap:
+    if is_grown_on_gpu(request, point):
         return None
     return f"it is too large to run without --max-mib {math.ceil(point.nbytes / 2**20)}"
+
+
+def is_grown_on_gpu(request: Request, point: Point) -> bool:
+    """With no copy on the host. A stated limit holds for the GPU's memory too."""
+    return bool(point.grown) and request.on_gpu and not request.max_tensor_bytes
+
+
+def larger(point: Point, request: Request) -> Iterator[Point]:
+    """With more and longer rows, as far as its names are free."""
+    free = [name for name in point.sizes if name not in request.sizes]
+    for rows, length in ((64, 2), (4, 2), (2, 1)) if free else ():
+        factors = {free[-1]: length, free[0]: rows}
+        sizes = {
+            n: request.limits.get(n, Limits()).nearest(point.sizes[n] * factor)
+            for n, factor in factors.items()
+        }
+        grown = replace(point, sizes={**point.sizes, **sizes}, edge=ON_THE_WAY)
+        if grown.is_valid and grown.nbytes <= _MOST_ADDED_BYTES:
+            yield grown
 
 
 def _of_example(request: Request, number: int, specs: Sequence[InputSpec]) -> Iterator[Point]:
@@ -161,16 +199,18 @@ def _of_example(request: Request, number: int, specs: Sequence[InputSpec]) -> It
         listed = {name: request.sizes[name] for name in names if name in request.sizes}
         for chosen in itertools.product(*lists):
             dtypes = tuple(chosen[lists.index(spec.dtypes)] for spec in specs)
-            for values in itertools.product(*listed.values()):
+            for turn_of_sizes, values in enumerate(itertools.product(*listed.values())):
                 sizes = dict(zip(listed, values, strict=True))
                 base = Point(
                     example=number, inputs=tuple(specs), dtypes=dtypes, terms=terms, sizes=sizes
                 )
                 unique: dict[tuple[Shape, ...], Point] = {}
-                for point in _with_edges(
-                    base, [name for name in names if name not in listed], request.limits
-                ):
-                    unique.setdefault(point.shapes, point)
+                free = [name for name in names if name not in listed]
+                left_out = {*WIDTHS} if turn_of_sizes or "widths" in request.skip else set()
+                left_out |= {*HUGE} if turn_of_sizes or "large" in request.skip else set()
+                for point in _with_edges(base, free, request.limits):
+                    if point.edge not in left_out:
+                        unique.setdefault(point.shapes, point)
                 yield from unique.values()
 
 
@@ -179,18 +219,23 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
         wanted = {**dict(zip(free, itertools.cycle(values))), **more}
         sizes = {name: limits.get(name, Limits()).nearest(n) for name, n in wanted.items()}
         named = more or wanted
-        if edge not in (None, ODD, *_BY_AMOUNT) and any(
+        if edge not in (None, ODD, *_BY_AMOUNT, *WIDTHS) and any(
             sizes[name] != named[name] for name in named
         ):
             edge = "limit"
         return replace(base, edge=edge, sizes={**base.sizes, **sizes})
 
-    def just_past(edge: str, limit: int, measure: Callable[[Point], int]) -> Point:
+    def just_past(edge: str, limit: int, start: Point, name: str) -> Point:
         def grown(size: int) -> Point:
-            return at(edge, _ODD, **{free[-1]: size})
+            return at(edge, _ODD, **{**{n: start.sizes[n] for n in free}, name: size})
+
+        def measure(point: Point) -> int:
+            return point.nbytes if edge == PAST_BYTES else point.elements
 
         found = grown(bisect.bisect(range(limit + 1), limit, key=lambda n: measure(grown(n))))
-        return found if measure(found) > limit else replace(found, edge="limit")
+        if measure(found) <= limit:
+            return replace(found, edge="limit")
+        return replace(found, grown=name if edge in HUGE else None)
 
     if not free:
         yield base
@@ -198,14 +243,41 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
     # Rows of 256 end right at a fence, whatever their dtype.
     wide = free[0] if any(spec.is_distinct for spec in base.inputs) else free[-1]  # room to index
     usual = (at(None, _EVEN, **{wide: 256}), at(None, _EVEN), at(None, [1]))
-    yield next((one for one in usual if one.nbytes <= MOST_EDGE_BYTES and one.is_valid), usual[-1])
+    first = next(
+        (one for one in usual if one.nbytes <= MOST_EDGE_BYTES and one.is_valid), usual[-1]
+    )
+    yield first
     yield at("one", [1])
-    yield at(ODD, _ODD)
+    yield (odd := at(ODD, _ODD))
     for name in free:
         yield at(f"empty in {name}", _ODD, **{name: 0})
     for (limit, size), name in itertools.product(_LIMITS.items(), free):
         full, narrow = (at(f"past {limit} in {name}", rest, **{name: size}) for rest in (_ODD, [1]))
         yield full if full.nbytes <= MOST_EDGE_BYTES // 8 else narrow
-    yield just_past(PAST_THREADS, 2**21, lambda point: point.elements)
-    yield just_past(PAST_BYTES, 2**31, lambda point: point.nbytes)
-    yield just_past(PAST_ELEMENTS, 2**31, lambda point: point.elements)
+    yield just_past(PAST_THREADS, 2**21, odd, free[-1])
+    for edge, name, size in _widths(base, free):
+        if (own := at(edge, _ODD, **{name: size})).sizes[
+            name
+        ] == size and own.nbytes <= _MOST_ADDED_BYTES:
+            yield own
+    # Most kernels bound the length of a row, so the leading size is grown as well as the last.
+    ways = ((PAST_BYTES, free[0]), (PAST_ELEMENTS, free[0]), (PAST_ELEMENTS, free[-1]))
+    huge = (just_past(edge, 2**31, first, name) for edge, name in ways)
+    yield from {own.shapes: own for own in huge if own.grown}.values()
+
+
+def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[str, str, int]]:
+    """For the name that gives the length of a row: each edge, and the size that it needs."""
+    rows = (
+        (terms[-1], dtype) for terms, dtype in zip(base.terms, base.dtypes, strict=True) if terms
+    )
+    term, dtype = next(
+        ((t, d) for t, d in rows if t.symbol in free and t.factor),
+        (Term(symbol=free[-1]), base.dtypes[0]),
+    )
+    lengths = [(MODEL_WIDTH, width) for width in _MODEL_WIDTHS]
+    for itemsize in dict.fromkeys((4, dtype.itemsize)):  # a kernel may keep a row as fp32
+        full = _SHARED_BYTES // itemsize
+        lengths += [(FULL_ROW, full), (OVERFULL_ROW, full + 8)]  # vectors still divide it
+    for edge, length in lengths:
+        yield edge, term.symbol, max(math.ceil((length - term.plus) / term.factor), 1)

@@ -96,6 +96,27 @@ def to_numpy(value: Any, what: str) -> Array:
     return array
 
 
+def offset_bytes(value: Any) -> int:
+    """Of a view's lowest address, from its owner's start rounded down to 16; modulo 256.
+
+    >>> offset_bytes(np.zeros(100, np.float32)[1:]), offset_bytes(np.zeros(100, np.int8)[:4:-1])
+    (4, 5)
+    """
+    if is_torch(value):
+        address, start = value.data_ptr(), value.untyped_storage().data_ptr()
+    elif hasattr(value, "__cuda_array_interface__"):
+        address, start = value.__cuda_array_interface__["data"][0], 0
+    else:
+        view = owner = np.asarray(value)
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        backwards = (
+            min((n - 1) * step, 0) for n, step in zip(view.shape, view.strides, strict=True)
+        )
+        address, start = view.ctypes.data + sum(backwards), owner.ctypes.data
+    return int(address - start + start % 16) % 256
+
+
 def _from_torch(tensor: Any, what: str) -> Array:
     torch = sys.modules["torch"]
     try:

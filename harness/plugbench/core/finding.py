@@ -17,12 +17,26 @@ Kind = Words[
     "stale-capture",
     "state-lost",
     "nondeterministic",
+    "uninitialized",
+    "race",
+    "shared-state",
+    "leak",
     "wrong-device",
     "error",
     "crash",
     "timeout",
 ]
-NoteKind = Words["declined", "rounding", "special-values", "overflow", "ties", "remembers"]
+NoteKind = Words[
+    "declined",
+    "rounding",
+    "special-values",
+    "overflow",
+    "ties",
+    "remembers",
+    "contexts",
+    "graph-lifetime",
+    "alignment",
+]
 Suspect = Words["formats", "dimensions", "buffer-sizing", "cuda-copy"]
 
 
@@ -37,8 +51,8 @@ class Finding:
     tensor: str | None = None
     first_index: list[Integer] | None = None
     bytes_affected: Integer | None = None
-    needs_fences: bool = False
-    """Whether only a launch between unmapped pages showed it."""
+    check: str | None = None
+    """The one that showed it, where its kind does not say."""
     needs_earlier: Case | None = None
     """A case that must run first, in the same process, for it to show."""
     is_refusal: bool = False
@@ -98,6 +112,7 @@ CHECKS = {
     "runs": Check("it returns success, in time", ("timeout", "crash", "error")),
     "round-trip": Check("a clone and a serialized copy work alike", ("state-lost",)),
     "late-inputs": Check("its work is on the stream that it is given", ("stream-order",)),
+    "joined": Check("its work has ended when the stream goes on"),
     "guards": Check("nothing is written outside outputs and workspace", ("out-of-bounds",)),
     "fences": Check("nothing is read past either end of a buffer"),
     "inputs": Check("the inputs stay as they were", ("input-modified",)),
@@ -108,9 +123,20 @@ CHECKS = {
     "graph": Check(
         "it can be captured, and replayed on new inputs", ("not-capturable", "stale-capture")
     ),
+    "shared-memory": Check("it reads no shared memory that it has not written", ("uninitialized",)),
     "reshape": Check("it takes a larger shape after a smaller one, and the reverse"),
+    "graph-lifetime": Check("its graph stays right when it runs and captures other work"),
+    "contexts": Check("two instances can run at once", ("shared-state",)),
+    "leaks": Check("its memory does not grow without end", ("leak",)),
+    "sanitizer": Check("compute-sanitizer finds no race and no bad barrier", ("race",)),
+    "alignment": Check("it takes or declines tensors that are not aligned"),
+    "widths": Check("it takes the widths of models, and rows of about 48 KiB"),
+    "large": Check("it takes tensors past 2³¹ bytes and 2³¹ elements"),
 }
 """A finding of an earlier check says more, since those of later ones often follow from it."""
+
+TRIALS = ("graph-lifetime", "leaks", "sanitizer", "alignment", "contexts")
+"""The checks that need an instance of their own. They are made on few of an op's cases."""
 
 
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -73,6 +73,8 @@ class Job:
     """The checks to leave out, and `timing`, each with the reason."""
     before: Callable[[Terms], Plan] | None = None
     """Another plan, which the same plugin object or context runs first."""
+    other: Callable[[Terms], Plan] | None = None
+    """What its trials run beside it; None for the same plan on other inputs."""
     lifecycle: Lifecycle = "reloaded"
     tactic: int = 0
     """Of a V3 plugin; 0 for its first or only one."""

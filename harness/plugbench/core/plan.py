@@ -80,6 +80,8 @@ class Tensor:
     """Of an output whose size depends on the data. `shape` is then its upper bound."""
     offset: int = 0
     """Of a view's first element in its storage, in elements."""
+    shift_bytes: int = 0
+    """How far its storage starts past a multiple of 256."""
     host_values: Callable[[Mapping[str, int]], Array] | None = None
     """Makes it a table in host memory, the same in every launch, from the other tensors' addresses.
     A tensor that is in no step is reached through such a table."""

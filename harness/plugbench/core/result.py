@@ -154,6 +154,8 @@ class Outcome:
     """False if a finding ended the case early."""
     remembers: bool = field(default=False, compare=False)
     """Whether it has no time because it is faster on inputs that it has seen."""
+    kernels: frozenset[str] | None = field(default=None, compare=False)
+    """The mangled names of those that a launch runs, if a graph has shown them."""
     inspected: Any = field(default=None, compare=False)
     """What the job's `inspect` gave."""
 

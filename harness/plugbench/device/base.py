@@ -26,10 +26,20 @@ _SCAN_BATCH = 256
 _EMPTY_TALLIES = np.tile(np.array([0, NOWHERE], np.uint64), (_SCAN_BATCH, 3, 1))
 
 
-class Graph(Protocol):
+class Graph(ABC):
+    @abstractmethod
     def replay(self) -> None: ...
 
+    @abstractmethod
     def close(self) -> None: ...
+
+    def kernels(self) -> frozenset[str] | None:
+        """Their mangled names; None if they are not known."""
+        return None
+
+    def addresses(self) -> set[int]:
+        """Those that its work may use, as far as they are known."""
+        return set()
 
 
 class DeviceAllocator(ABC):
@@ -85,6 +95,18 @@ class Device(ABC):
     def used_bytes(self) -> int | None:
         """By every process, as NVML counts them; None without it."""
         return None
+
+    def pooled_bytes(self) -> int:
+        """What this process holds from the device's own stream-ordered pool."""
+        return 0
+
+    def allocation_at(self, address: int) -> int | None:
+        """A number that no other allocation ever has; None if none is known to be there."""
+        return None
+
+    def on_second_stream(self) -> "Device":
+        """The same device, with a stream whose work may overlap this one's."""
+        return self
 
     def open_pool(self) -> DeviceAllocator:
         """A stream-ordered allocator."""
@@ -204,6 +226,10 @@ class Gpu(Device):
 
     @abstractmethod
     def flush_cache(self) -> None: ...
+
+    @abstractmethod
+    def fill_shared(self, byte: int) -> None:
+        """Leaves it in all shared memory, where the next kernel finds it."""
 
     @abstractmethod
     def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.plan import Array
 from plugbench.device import abi
-from plugbench.device.base import FENCE_BYTES, Device, Enqueue
+from plugbench.device.base import FENCE_BYTES, Device, Enqueue, Graph
 
 
-class HostGraph:
+class HostGraph(Graph):
     """Recorded calls, with the addresses that they had then."""
 
     def __init__(self, native: ctypes.CDLL, handle: int) -> None:

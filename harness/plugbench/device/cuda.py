@@ -1,6 +1,7 @@
 """A CUDA GPU, through the driver API and the device's primary context."""
 
 import contextlib
+import copy
 import ctypes
 import time
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.plan import Array, Region
 from plugbench.core.ranges import nvtx_range
 from plugbench.core.result import GpuState
-from plugbench.device import abi, cuda_memory, tasks
-from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu
+from plugbench.device import abi, cuda_memory, graph_nodes, tasks
+from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
 from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
@@ -28,15 +29,22 @@ _PAUSE_NS = 100_000
 _WATCH_EVERY_SECONDS = 0.5
 
 
-class CudaGraph:
-    def __init__(self, executable: Any, stream: Any) -> None:
-        self._executable, self._stream = executable, stream
+class CudaGraph(Graph):
+    def __init__(self, graph: Any, executable: Any, stream: Any) -> None:
+        self._graph, self._executable, self._stream = graph, executable, stream
 
     def replay(self) -> None:
         checked(cu.cuGraphLaunch(self._executable, self._stream))
 
     def close(self) -> None:
         checked(cu.cuGraphExecDestroy(self._executable))
+        checked(cu.cuGraphDestroy(self._graph))
+
+    def kernels(self) -> frozenset[str] | None:
+        return graph_nodes.kernels(self._graph)
+
+    def addresses(self) -> set[int]:
+        return graph_nodes.addresses(self._graph)
 
 
 class CudaGpu(Gpu):
@@ -56,6 +64,8 @@ class CudaGpu(Gpu):
         self._reached = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._busy, self._next_watch = False, 0.0
         self._l2_bytes = attribute(ordinal, "L2_CACHE_SIZE")
+        self._has_persisting_lines = bool(attribute(ordinal, "MAX_PERSISTING_L2_CACHE_SIZE"))
+        self._second: CudaGpu | None = None
         self._flush_buffer = self.allocate(self._l2_bytes)
         size = ctypes.sizeof(abi.GateFlags)
         pinned = checked(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP))
@@ -65,6 +75,14 @@ class CudaGpu(Gpu):
 
     def make_current(self) -> None:
         checked(cu.cuCtxSetCurrent(self._context))
+
+    def on_second_stream(self) -> "CudaGpu":
+        """It shares this one's gate, so that opening either lets both streams go at once."""
+        if not self._second:
+            second = self._second = copy.copy(self)
+            second._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            second.stream = int(second._stream)
+        return self._second
 
     @contextlib.contextmanager
     def in_order_with(self, other: Device) -> Iterator[None]:
@@ -93,6 +111,7 @@ class CudaGpu(Gpu):
         self.synchronize()
         with self.gate():
             pass
+        self.fill_shared(0)
         deadline = time.perf_counter() + 0.1
         while time.perf_counter() < deadline:
             self.flush_cache()
@@ -114,6 +133,16 @@ class CudaGpu(Gpu):
 
     def used_bytes(self) -> int | None:
         return self._monitor.used_bytes()
+
+    def pooled_bytes(self) -> int:
+        status, pool = cu.cuDeviceGetMemPool(checked(cu.cuDeviceGet(self.ordinal)))
+        used = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+        return 0 if status else int(checked(cu.cuMemPoolGetAttribute(pool, used)))
+
+    def allocation_at(self, address: int) -> int | None:
+        number = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+        status, found = cu.cuPointerGetAttribute(number, address)
+        return None if status else int(found)
 
     def open_pool(self) -> DeviceAllocator:
         return cuda_memory.Pool(self.ordinal, self._stream)
@@ -182,9 +211,15 @@ class CudaGpu(Gpu):
                 status, executable = cu.cuGraphInstantiate(graph, 0)
             if status:
                 raise CaptureError(status.name)
-        return CudaGraph(executable, self._stream)
+            cleanup.pop_all()
+        return CudaGraph(graph, executable, self._stream)
+
+    def fill_shared(self, byte: int) -> None:
+        self._check(self.native.pb_fill_shared(byte, self.stream))
 
     def flush_cache(self) -> None:
+        if self._has_persisting_lines:  # no other data would evict them
+            checked(cu.cuCtxResetPersistingL2Cache())
         checked(cu.cuMemsetD8Async(self._flush_buffer, 0, self._l2_bytes, self._stream))
 
     def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:

@@ -21,15 +21,21 @@ class FencedMemory(Memory):
         self._scratch_alignment_bytes = device.alignment_bytes if of_engine else alignment_bytes
 
     def guarded(
-        self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
+        self,
+        name: str,
+        nbytes: int,
+        overrun_bytes: int = 0,
+        *,
+        on_peer: bool = False,
+        shift_bytes: int = 0,
     ) -> Buffer:
         if self._only not in ("", name, name.partition(" ")[0]):
-            return super().guarded(name, nbytes, overrun_bytes, on_peer=on_peer)
+            return super().guarded(
+                name, nbytes, overrun_bytes, on_peer=on_peer, shift_bytes=shift_bytes
+            )
         is_scratch = name.partition(" ")[0] in ("workspace", "allocation")
         alignment = self._scratch_alignment_bytes if is_scratch else self._alignment_bytes
-        padded = nbytes + -nbytes % alignment
+        padded = shift_bytes + nbytes + -(shift_bytes + nbytes) % alignment
         start, end = self._cleanup.enter_context(self.device.fenced(padded))
         address = start if self._side == "before" else end - padded
-        return Buffer(
-            name=name, address=address, nbytes=nbytes, before_bytes=0, after_bytes=0, marker=0
-        )
+        return Buffer.bare(name, address + shift_bytes, nbytes)

@@ -32,6 +32,13 @@ class Buffer:
     """Differs between buffers, so that a copy from one guard band into another shows."""
     before_bytes: int = GUARD_BYTES
 
+    @classmethod
+    def bare(cls, name: str, address: int, nbytes: int) -> "Buffer":
+        """With no guard bands."""
+        return cls(
+            name=name, address=address, nbytes=nbytes, before_bytes=0, after_bytes=0, marker=0
+        )
+
     def guard_tasks(self, mask: int) -> tuple[abi.Task, abi.Task]:
         """The bands before and after. Each task's offsets count from the start of its band."""
         # Between passes they change otherwise than poison, so a copy of one is never "unwritten".
@@ -91,12 +98,20 @@ class Memory:
         return self._cleanup.enter_context(self.device.on_host(array))
 
     def guarded(
-        self, name: str, nbytes: int, overrun_bytes: int = 0, *, on_peer: bool = False
+        self,
+        name: str,
+        nbytes: int,
+        overrun_bytes: int = 0,
+        *,
+        on_peer: bool = False,
+        shift_bytes: int = 0,
     ) -> Buffer:
+        """It starts `shift_bytes` past a multiple of 256."""
+        before_bytes = GUARD_BYTES + shift_bytes
         after_bytes = GUARD_BYTES + max(overrun_bytes, self.least_overrun_bytes)
         buffer = Buffer(
             name=name,
-            address=self.plain(GUARD_BYTES + nbytes + after_bytes, on_peer=on_peer) + GUARD_BYTES,
+            address=self.plain(before_bytes + nbytes + after_bytes, on_peer=on_peer) + before_bytes,
             nbytes=nbytes,
             after_bytes=after_bytes,
             marker=0x81 + len(self.buffers) % 62,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plugbench.device import allocators, torch_bridge
 from plugbench.device.base import Device, DeviceAllocator
-from plugbench.device.memory import AllocatorName, Memory
+from plugbench.device.memory import AllocatorName, Buffer, Memory
 
 
 class Usage(NamedTuple):
@@ -38,7 +38,7 @@ class MeteredMemory(Memory):
         self._allocations = self._reserved = self._nvml = self._step_peak = 0
         self._captured = (0, 0)
 
-    def _held_bytes(self) -> int:
+    def held_bytes(self) -> int:
         return sum(nbytes for _, nbytes in self._held.values())
 
     def _allocator(self, name: AllocatorName) -> DeviceAllocator:
@@ -65,7 +65,7 @@ class MeteredMemory(Memory):
             self._captured = self._captured[0] + 1, self._captured[1] + nbytes
         elif self._is_metering:
             self._allocations += 1
-            self._step_peak = max(self._step_peak, self._held_bytes())
+            self._step_peak = max(self._step_peak, self.held_bytes())
             self._read_gauges()
         return address
 
@@ -82,7 +82,7 @@ class MeteredMemory(Memory):
             return
         count, nbytes = self._in_graphs.get(key, (0, 0))
         self._allocations += count
-        self._steps.append(max(self._step_peak, self._held_bytes()) + nbytes)
+        self._steps.append(max(self._step_peak, self.held_bytes()) + nbytes)
         self._step_peak = 0
         self._read_gauges()
 
@@ -102,7 +102,7 @@ class MeteredMemory(Memory):
 
     def stop_metering(self) -> Usage:
         self._is_metering = False
-        steps = self._steps or [max(self._step_peak, self._held_bytes())]
+        steps = self._steps or [max(self._step_peak, self.held_bytes())]
         return Usage(
             allocations=self._allocations,
             peak_bytes=max(steps),
@@ -110,3 +110,18 @@ class MeteredMemory(Memory):
             reserved_bytes=self._reserved,
             nvml_bytes=None if self._idle_nvml is None else self._nvml,
         )
+
+
+class ExactMemory(MeteredMemory):
+    """For compute-sanitizer, from which a guard band would hide an overrun."""
+
+    def guarded(
+        self,
+        name: str,
+        nbytes: int,
+        overrun_bytes: int = 0,
+        *,
+        on_peer: bool = False,
+        shift_bytes: int = 0,
+    ) -> Buffer:
+        return Buffer.bare(name, self.plain(shift_bytes + nbytes) + shift_bytes, nbytes)

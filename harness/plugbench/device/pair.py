@@ -127,6 +127,9 @@ class GpuPair(Pair, Gpu):
         with self._using(second=True):
             self._second.flush_cache()
 
+    def fill_shared(self, byte: int) -> None:
+        self._first.fill_shared(byte)
+
     def time(self, enqueue: Enqueue, *, gated: bool) -> float | None:
         return self._first.time(enqueue, gated=gated)
 

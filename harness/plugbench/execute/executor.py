@@ -14,9 +14,9 @@ from plugbench.execute import fences, judging, pipeline
 from plugbench.execute.fences import NotRepeated
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import Worker
+from plugbench.verify import verifier
 
-SLOW_CHECKS = ("fences", "repeats", "late-inputs", "graph", "timing")
-"""Without these, a job is launched three times, and its buffers are scanned."""
+SLOW_CHECKS = ("fences", *verifier.SLOW, "timing")
 
 BUILD_SECONDS = 90
 _SECONDS_PER_GIB = 30
@@ -56,7 +56,7 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
     if "not-capturable" in kinds:
         worker.restart()  # a failed capture may leave the op's libraries in any state
     elif "error" in kinds:
-        _recover(worker)
+        recover(worker)
     elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
         worker.control = worker.control or _unjudged(job)
     return replace(outcome, not_run={**outcome.not_run, **not_run})
@@ -111,7 +111,7 @@ def call_once(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = Fal
         return worker.call(work, seconds_allowed(job, worker), risky=risky, judge=job.judge)
     except Fault as fault:
         if fault.finding.kind == "error":
-            _recover(worker)
+            recover(worker)
         raise
 
 
@@ -125,7 +125,7 @@ def _run_briefly(job: Job, worker: Worker) -> Outcome:
     return call_once(partial(pipeline.run, brief, None), brief, worker)
 
 
-def _recover(worker: Worker) -> None:
+def recover(worker: Worker) -> None:
     """A CUDA call that fails leaves its status in the op's own runtime, where the next launch may
     report it again. So after an error on a GPU, the worker stays only if a good job passes."""
     if not (worker.device.is_gpu and worker.can_restart):

@@ -108,4 +108,4 @@ def stray_accesses(
 
 def _finding(what: str, tensor: str | None) -> Finding:
     symptom = f"{what}; a launch fails with unmapped pages there."
-    return Finding(kind="out-of-bounds", symptom=symptom, tensor=tensor, needs_fences=True)
+    return Finding(kind="out-of-bounds", symptom=symptom, tensor=tensor, check="fences")

@@ -42,6 +42,7 @@ def of_verifier(verifier: Verifier, prediction: Prediction) -> Outcome:
         reason=outcome.reason or refusal,
         strips=verifier.strips(),
         not_run=verifier.not_run,
+        kernels=verifier.kernels,
     )
 
 

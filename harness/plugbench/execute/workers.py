@@ -83,7 +83,7 @@ class ProcessWorker(Worker):
     ) -> None:
         """Each new process does `load` first. The fork server does `slow_steps` for them all."""
         super().__init__(device, settings)
-        self._load = load
+        self.load = load
         # A profiler does not follow a fork.
         self._new_server = functools.partial(ForkServer, slow_steps, may_fork=not settings.traced)
         self._server = self._new_server()
@@ -149,8 +149,8 @@ class ProcessWorker(Worker):
             self._server = self._new_server()
         process = self._server.start_worker(self.settings.timeout_seconds + _LOAD_SECONDS)
         process.send((self.device, self.settings))
-        if self._load:
-            process.send(self._load)
+        if self.load:
+            process.send(self.load)
         self._starting.add(process)
         return process
 
@@ -164,7 +164,7 @@ class ProcessWorker(Worker):
             what = UsageError if fault.finding.kind == "timeout" else HarnessError
             told = fault.finding.message
             raise what(f"A worker could not open {self.device.name}. {told}") from None
-        if self._load:
+        if self.load:
             process.receive(self.settings.timeout_seconds + _LOAD_SECONDS)
 
     def wait_until_quiet(self) -> None:

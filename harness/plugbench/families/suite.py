@@ -12,6 +12,7 @@ from plugbench.execute.executor import execute
 from plugbench.execute.suite import Suite
 from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.families import baseline, catalog
+from plugbench.families.trials import FamilyTrials
 
 
 class Families(Suite):
@@ -26,10 +27,12 @@ class Families(Suite):
     def run(
         self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
+        cases = list(cases)
         with ProcessWorker(device, settings) as worker:
             once = functools.cache(lambda case: _execute(case, worker))
+            trials = FamilyTrials(cases, worker)
             for case in cases:
-                yield _with_comparisons(case, worker, once)
+                yield trials.after(_with_comparisons(case, worker, once))
 
 
 def _execute(case: Case, worker: Worker, *skip: str) -> Result:

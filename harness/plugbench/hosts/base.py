@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from plugbench.core import ranges
 from plugbench.core.errors import CannotRun, OpError
@@ -10,12 +11,16 @@ from plugbench.core.job import Job
 from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.core.result import Hosting
 from plugbench.device.base import Device, Gpu
+from plugbench.device.memory import Memory
 
 
 class Host(ABC):
     workspace_bytes: int = 0
     is_capturable: bool = True
     """False if `enqueue` is not meant for a graph: it waits for the stream, or captures its own."""
+
+    returns_results = False
+    """Whether a launch leaves them in the op's own memory, and not in the outputs."""
 
     @abstractmethod
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
@@ -41,6 +46,15 @@ class Host(ABC):
     def reshape(self, plan: Plan) -> None:
         """To another plan within the same profile. It must then be bound again."""
         raise CannotRun("This host keeps the shapes that it was created for.")
+
+    def second_context(self, job: Job, plan: Plan, memory: Memory) -> "Host | None":
+        """What TensorRT would make for another context, which must be closed before this one.
+        None if that is just a new instance."""
+        return None
+
+    def keeping_results(self) -> AbstractContextManager[object]:
+        """Launches inside it do not take the place of the latest one's results."""
+        return contextlib.nullcontext()
 
     def take_ignored_failure(self) -> str | None:
         """The status of a CUDA call that failed inside the op since this was last asked. It is

@@ -32,13 +32,18 @@ class DirectHost(Host):
         self._peer_is_current = peer_is_current
         self._variant = NativeVariant(device.native, name)
         self._handle = self._variant.handle
-        self._calls = [(step, calls.call_of(plan, step, device.stream)) for step in plan.steps]
         self._allocator = calls.allocator_over(memory, one_device=peer_is_current)
+        self._graphs: dict[tuple[str, ...], Graph] = {}
+        self._has_run = False
+        self.reshape(plan)
+
+    def reshape(self, plan: Plan) -> None:
+        device = self._device
+        self._calls = [(step, calls.call_of(plan, step, device.stream)) for step in plan.steps]
         for _, call in self._calls:
             call.allocator = ctypes.pointer(self._allocator)
             call.device, call.peer = device.ordinal, device.peer_ordinal
         self._output_bytes = plan.bytes_written()
-        self._graphs: dict[tuple[str, ...], Graph] = {}
         for _, call in self._calls:
             if refusal := self._native.pb_refusal(self._handle, call):
                 self.close()
@@ -46,9 +51,8 @@ class DirectHost(Host):
         sizes = (self._native.pb_workspace_bytes(self._handle, call) for _, call in self._calls)
         self.workspace_bytes = max(sizes)
         self.is_capturable = self._variant.is_capturable and not (
-            plan.uses_graphs or peer_is_current
+            plan.uses_graphs or self._peer_is_current
         )
-        self._has_run = False
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         for step, call in self._calls:

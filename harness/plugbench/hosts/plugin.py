@@ -1,6 +1,7 @@
 """The `plugin` host: our driver calls a plugin's own methods, with no builder and no TensorRT."""
 
 import contextlib
+import copy
 from collections.abc import Mapping, Sequence
 
 from plugbench.core.errors import CannotRun, OpError, WrongResult
@@ -66,6 +67,16 @@ class PluginHost(OneStepHost):
         super().reshape(plan)
         self._take_declared_shapes()
         self._driver.reshape(self._inputs, self._outputs)
+
+    def second_context(self, job: Job, plan: Plan, memory: Memory) -> "PluginHost":
+        second = copy.copy(self)
+        OneStepHost.__init__(second, job, plan, memory.device)
+        second._driver = self._driver.second_context(memory)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(second._driver.close)
+            second.reshape(plan)
+            on_failure.pop_all()
+        return second
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         ordered = [addresses[tensor.name] for tensor in self._inputs + self._outputs]

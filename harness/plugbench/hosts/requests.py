@@ -29,6 +29,10 @@ class Policy(ABC):
     def acquire(self, nbytes: int) -> int:
         """Memory for the next request. After a MemoryError it holds what it held before."""
 
+    @abstractmethod
+    def release(self) -> None:
+        """Gives back what it holds."""
+
     def enqueued(self) -> None:  # noqa: B027
         """The request's work is on the stream."""
 
@@ -130,4 +134,5 @@ class RequestsHost(Host):
 
     def close(self) -> None:
         self._memory.device.synchronize()
+        self._policy.release()
         self._server.close()

@@ -3,15 +3,16 @@
 A launch is the call alone. Its results are copied into the harness's outputs only to be verified.
 """
 
+import contextlib
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugbench.core import array_library, arrays, functions
+from plugbench.core import array_library, arrays, dtypes, functions
 from plugbench.core.array_library import Library
-from plugbench.core.errors import OpError, UsageError, WrongResult
+from plugbench.core.errors import CannotRun, OpError, UsageError, WrongResult
 from plugbench.core.job import Job
 from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.device import torch_bridge
@@ -21,6 +22,8 @@ from plugbench.hosts.callables import CallableHost
 
 
 class ReturningHost(CallableHost):
+    returns_results = True
+
     def __init__(
         self, op: Callable[..., object], library: Library, job: Job, plan: Plan, device: Device
     ) -> None:
@@ -55,6 +58,57 @@ class ReturningHost(CallableHost):
             views = (self._arrays[tensor.name] for tensor in self._outputs)
             _ = [view.clone() if self._library == "torch" else view.copy() for view in views]
 
+    @contextlib.contextmanager
+    def keeping_results(self) -> Iterator[None]:
+        kept = self._returned
+        yield
+        self._returned = kept
+
+    @contextlib.contextmanager
+    def memory_for_results(self, tensors: Sequence[Tensor]) -> Iterator[list[int]]:
+        """On a GPU: the addresses of blocks that the next launch is likely to be given."""
+        self._returned = None
+        where = {"device": "cuda"} if self._library == "torch" else {}
+        with self._on_stream():
+            try:
+                blocks = [
+                    self._module.empty(t.nbytes, dtype=self._module.uint8, **where) for t in tensors
+                ]
+            except RuntimeError as error:
+                raise MemoryError(str(error)) from error
+        yield list(map(self._address_of, blocks))
+
+    def addresses_of_results(self, tensors: Sequence[Tensor]) -> list[int]:
+        """On a GPU; contiguous ones are not copied. Raises WrongResult if they are unlike these."""
+        results = self._shaped_results(tensors)
+        is_ours = arrays.is_torch if self._library == "torch" else self._is_cupy
+        if not all(is_ours(one) and getattr(one, "is_cuda", True) for one in results):
+            raise CannotRun("its results are not in the GPU's memory")
+        with self._on_stream():
+            if self._library == "torch":
+                self._returned = [one.contiguous() for one in results]
+            else:
+                self._returned = list(map(self._module.ascontiguousarray, results))
+        for one, tensor in zip(self._returned, tensors, strict=True):
+            if dtypes.parse(one.dtype) != tensor.dtype:
+                raise WrongResult(f"it returned {one.dtype} for {tensor}")
+        return list(map(self._address_of, self._returned))
+
+    def _is_cupy(self, array: Any) -> bool:
+        return isinstance(array, self._module.ndarray)
+
+    def _address_of(self, array: Any) -> int:
+        return int(array.data_ptr() if self._library == "torch" else array.data.ptr)
+
+    def _shaped_results(self, tensors: Sequence[Tensor]) -> list[Any]:
+        results = self._results()
+        if len(results) != len(tensors):
+            raise WrongResult(f"it returned {len(results)} arrays, and {len(tensors)} are expected")
+        for result, tensor in zip(results, tensors, strict=True):
+            if (shape := tuple(np.shape(result))) != tensor.shape:
+                raise WrongResult(f"it returned the shape {list(shape)} for {tensor}")
+        return results
+
     def _results(self) -> list[Any]:
         results = arrays.flattened(self._returned)
         if results is None:
@@ -73,15 +127,7 @@ class ReturningHost(CallableHost):
     def deliver(self) -> None:
         if all(tensor.direction == "in-out" for tensor in self._outputs):
             return
-        results = self._results()
-        if len(results) != len(self._outputs):
-            raise WrongResult(
-                f"it returned {len(results)} arrays, and {len(self._outputs)} are expected"
-            )
-        for result, tensor in zip(results, self._outputs, strict=True):
-            shape = tuple(np.shape(result))
-            if shape != tensor.shape:
-                raise WrongResult(f"it returned the shape {list(shape)} for {tensor}")
+        for result, tensor in zip(self._shaped_results(self._outputs), self._outputs, strict=True):
             if tensor.direction == "out" and tensor.elements:
                 try:
                     with self._on_stream():

@@ -17,7 +17,8 @@ def _is_linked(library: str | None, name: str) -> bool:
 
 
 @functools.cache
-def _handle(library: str | None, name: str) -> int | None:
+def _handle(library: str | None, name: str, stream: int = 0) -> int | None:
+    """One for each stream, since two contexts never share one."""
     handle = c.c_void_p()
     if not _is_linked(library, name):
         return None
@@ -26,7 +27,7 @@ def _handle(library: str | None, name: str) -> int | None:
 
 
 def on_stream(library: str | None, name: str, stream: int) -> int | None:
-    if handle := _handle(library, name):
+    if handle := _handle(library, name, stream):
         libraries.load(str(library))[_FUNCTIONS[name][1]](c.c_void_p(handle), c.c_void_p(stream))
     return handle
 

@@ -98,7 +98,11 @@ class Buffers:
         on_device = [tensor for tensor in plan.tensors if not tensor.host_values]
         self.addresses = {
             t.name: memory.guarded(
-                t.name, t.nbytes, overrun_bytes * (t.name in touched), on_peer=t.on_peer
+                t.name,
+                t.nbytes,
+                overrun_bytes * (t.name in touched),
+                on_peer=t.on_peer,
+                shift_bytes=t.shift_bytes,
             ).address
             for t in on_device
         }

@@ -19,7 +19,7 @@ _TYPES_OF_SIZE = {1: "int8 or fp8", 2: "fp16 or bf16", 4: "fp32 or int32", 8: "i
 
 
 class Cause(NamedTuple):
-    suspect: Suspect
+    suspect: Suspect | None
     explanation: str
 
 

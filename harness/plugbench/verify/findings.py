@@ -74,7 +74,7 @@ def describe_change(
             tensor, expected = plan.tensor(name), plan.bytes_written(name)
             share = format_share(expected - tally.bad.bytes, expected)
             changed = tally.unsteady if tally.unsteady.bytes else tally.bad
-            found.append(_finding(kind, tensor, changed, f"{share} right {when}", cause))
+            found.append(at(kind, tensor, changed, f"{share} right {when}", cause))
     new = Scan(
         outputs={},
         guards={band: count for band, count in after.guards.items() if band not in before.guards},
@@ -84,9 +84,7 @@ def describe_change(
     return found + describe(plan, new)
 
 
-def _finding(
-    kind: Kind, tensor: Tensor, count: Count, what: str, cause: Cause | None = None
-) -> Finding:
+def at(kind: Kind, tensor: Tensor, count: Count, what: str, cause: Cause | None = None) -> Finding:
     index = tensor.index_at(count.first) if count.bytes else None
     where = f"; first bad index {index}" if index is not None else ""
     return Finding(
@@ -104,16 +102,16 @@ def _in_outputs(plan: Plan, scan: Scan, inferred: dict[str, Cause | None]) -> It
         right = f"{format_share(expected - tally.bad.bytes, expected)} right"
         if tally.unwritten.bytes:
             written = f"{format_share(expected - tally.unwritten.bytes, expected)} written"
-            yield _finding("unwritten", tensor, tally.unwritten, written, cause)
+            yield at("unwritten", tensor, tally.unwritten, written, cause)
         if tally.wrong.bytes:
             what = f"{right}, {format_bytes(tally.wrong.bytes)} written wrong"
-            yield _finding("wrong-values", tensor, tally.wrong, what, cause)
+            yield at("wrong-values", tensor, tally.wrong, what, cause)
         if tally.unsteady.bytes:
             what = (
                 f"{format_bytes(tally.unsteady.bytes)} differ between two launches on the same "
                 "inputs, as after a race or a read of memory that nothing wrote"
             )
-            yield _finding("nondeterministic", tensor, tally.unsteady, what)
+            yield at("nondeterministic", tensor, tally.unsteady, what)
 
 
 def _in_guards(plan: Plan, scan: Scan, inferred: dict[str, Cause | None]) -> Iterator[Finding]:
@@ -136,11 +134,11 @@ def _in_kept_bytes(plan: Plan, scan: Scan) -> Iterator[Finding]:
     for name, count in scan.modified.items():
         tensor, size = plan.tensor(name), format_bytes(count.bytes)
         if tensor.direction == "out" and plan.invalid:
-            yield _finding("out-of-bounds", tensor, count, f"{size} written, though {plan.invalid}")
+            yield at("out-of-bounds", tensor, count, f"{size} written, though {plan.invalid}")
         elif tensor.direction == "out":
-            yield _finding("out-of-bounds", tensor, count, f"{size} written between its elements")
+            yield at("out-of-bounds", tensor, count, f"{size} written between its elements")
         else:
-            yield _finding("input-modified", tensor, count, f"{size} changed that should not have")
+            yield at("input-modified", tensor, count, f"{size} changed that should not have")
 
 
 def _in_released(scan: Scan) -> Iterator[Finding]:

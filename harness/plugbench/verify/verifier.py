@@ -14,15 +14,21 @@ from plugbench.core.result import Strip
 from plugbench.device.base import Enqueue, Gpu
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
-from plugbench.verify import findings, misreads
+from plugbench.verify import findings, joining, misreads
 from plugbench.verify.buffers import FIRST_POISON, SECOND_POISON, Buffers, Draw, Scan
 from plugbench.verify.causes import Cause
 
 _MANY_REPEATS, _FEW_REPEATS = 16, 2
 """Besides the first launch, one on decoys, and two on different poison."""
 _SMALL_BYTES = 4 << 20
+SLOW = ("repeats", "late-inputs", "graph", "shared-memory")
+"""Without these checks, an op is launched three times, and its buffers are scanned."""
+NEEDS_GPU = "it needs a GPU"
+_DAMAGE: tuple[Kind, ...] = ("unwritten", "wrong-values", "out-of-bounds")
 _WAITS = "it waits for the stream, so its inputs cannot be delayed"
 _UNSTEADY = "its results already differ from one launch to the next"
+_DIRT = {0xFF: "NaN", 0x7B: "large numbers", 0xFB: "large negative numbers"}
+"""Bytes for shared memory, and what they are as floats. A maximum or a minimum passes over NaN."""
 
 
 class Verifier:
@@ -42,6 +48,7 @@ class Verifier:
         self.refusal: str | None = None
         """What the op said of inputs that it must refuse."""
         self.tried_a_graph = False
+        self.kernels: frozenset[str] | None = None
         self._refused_launch: str | None = None
         """CUDA's reason, if it refuses a launch and the op does not report that."""
         self._worst = self.usual
@@ -71,11 +78,21 @@ class Verifier:
         if "repeats" not in skip:
             self._repeat()
         device = self.buffers.device
-        for name, check in (("late-inputs", self._with_late_inputs), ("graph", self._in_a_graph)):
+        on_gpu = {
+            "late-inputs": self._with_late_inputs,
+            "joined": self._with_buffers_reused,
+            "graph": self._in_a_graph,
+            "shared-memory": self._on_dirty_shared_memory,
+        }
+        for name, check in on_gpu.items():
             if not isinstance(device, Gpu):
-                self.not_run[name] = "only a GPU has streams and graphs"
+                self.not_run[name] = NEEDS_GPU
             elif self._has("nondeterministic", "stream-order"):
                 self.not_run[name] = _UNSTEADY  # which alone would fail this check
+            elif name in ("joined", "shared-memory") and self._has(*_DAMAGE, "stale-capture"):
+                self.not_run[name] = "its results are already wrong"
+            elif name == "joined" and "late-inputs" in skip:
+                self.not_run[name] = "it goes with late-inputs, which was left out"
             elif name not in skip:
                 check(device)
         if first and not self.findings:
@@ -125,6 +142,16 @@ class Verifier:
             self.launch()
         if not self._has("nondeterministic"):
             self.require_same("nondeterministic", "after the timed launches")
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether launches in a row leave what one launch does."""
+        return not (self._builds_on_itself or self.usual.modified)
+
+    @property
+    def waits(self) -> bool:
+        """Whether it is known to wait for the stream, so that it cannot be queued behind a gate."""
+        return self.not_run.get("late-inputs") == _WAITS
 
     @property
     def _builds_on_itself(self) -> bool:
@@ -242,6 +269,20 @@ class Verifier:
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self.require_same("stream-order", "when the inputs arrive late", scan, cause)
 
+    def _with_buffers_reused(self, gpu: Gpu) -> None:
+        self.findings += joining.late_work(self, gpu)
+
+    def _on_dirty_shared_memory(self, gpu: Gpu) -> None:
+        for byte, what in _DIRT.items():
+            self.arm()
+            gpu.fill_shared(byte)
+            self.host.enqueue()
+            cause = Cause(None, "it reads shared memory that it has not written")
+            self.require_same("uninitialized", f"when shared memory holds {what}", cause=cause)
+            if self._has("uninitialized"):
+                break
+        gpu.fill_shared(0)
+
     def _in_a_graph(self, gpu: Gpu) -> None:
         if not self.host.is_capturable:
             return
@@ -252,15 +293,13 @@ class Verifier:
             graph = gpu.capture(self.host.enqueue)
         except CaptureError as error:
             symptom = f"Capture in a CUDA graph failed: {error}."
-            why = (
-                "enqueue waits for the stream"
-                if self.not_run.get("late-inputs") == _WAITS
-                else None
-            )
+            why = "enqueue waits for the stream" if self.waits else None
+            why = joining.NEVER_JOINED if "UNJOINED" in str(error) else why
             found = [Finding(kind="not-capturable", symptom=symptom, explanation=why)]
             self.findings += findings.after_refusal(found, self._refused_launch)
             return
         with contextlib.closing(graph):
+            self.kernels = graph.kernels()
             gpu.synchronize()  # work that escaped the capture must not land after the poison
             self.buffers.prepare()
             graph.replay()

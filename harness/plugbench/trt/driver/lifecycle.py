@@ -1,5 +1,6 @@
 """Takes one plugin through what a network, a builder and a runtime do with it."""
 
+import copy
 import ctypes as c
 import functools
 from collections.abc import Callable, Sequence
@@ -183,11 +184,20 @@ class Driver:
             self._alive.append(load())
             self._plugin.join_engine(tactic)
         self._resources = Resources(memory, self.creator.library, self._major)
+        self._in_engine = self._plugin
         own = self._plugin.attached(self._resources, is_copy=self._life != "created")
         self._alive += [own] * (own is not self._plugin)
         self._plugin.reshape(descs)
         self._resources.allocator.require_fair_use()
         return workspace_bytes
+
+    @_of_the_plugin
+    def second_context(self, memory: Memory) -> "Driver":
+        """Drives another copy of the engine's object. It must be given its shapes."""
+        second = copy.copy(self)
+        second._resources = Resources(memory, self.creator.library, self._major)
+        second._alive = [self._in_engine.attached(second._resources, is_copy=True)]
+        return second
 
     @_of_the_plugin
     def reshape(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

@@ -1,0 +1,226 @@
+"""Runs an edge past 2³¹ on a GPU, as a small case that the device repeats along one size."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from plugbench.checking import sweep
+from plugbench.checking.attempts import BRIEF, Attempt
+from plugbench.checking.case_judge import CaseJudge
+from plugbench.checking.cases import CheckResult, State, SweepCase
+from plugbench.checking.examiner import Examiner
+from plugbench.checking.request import IDENTITY
+from plugbench.checking.shapes import Limits, Term
+from plugbench.checking.sweep import Point
+from plugbench.core.errors import CannotRun, ReferenceFailed
+from plugbench.core.finding import Fault, Finding, in_order
+from plugbench.core.job import Job
+from plugbench.core.plan import Array, Plan
+from plugbench.core.result import Outcome
+from plugbench.execute import executor, large
+from plugbench.execute.large import Growth
+
+LIMIT = 2**31
+MOST_SECONDS = 1.5
+"""Of one launch."""
+_PRIMES = (31, 7, 3)
+"""A repeat's length has one as a factor, so that no offset that wraps lands on an equal row."""
+_SMALL_ELEMENTS = 1 << 19
+_STEP, _STEPS = 16, 3
+_NOT_APART = "the reference is not seen to treat these rows independently"
+
+
+def examine(examiner: Examiner, case: SweepCase) -> CheckResult:
+    """Raises ReferenceFailed."""
+    try:
+        return _Edge(examiner, case).result()
+    except CannotRun as error:
+        return examiner.skipped(case, str(error))
+
+
+class _Edge:
+    def __init__(self, examiner: Examiner, case: SweepCase) -> None:
+        self._examiner, self._request, self._case = examiner, examiner.request, case
+        self._name = name = str(case.point.grown)
+        self._limits = self._request.limits.get(name, Limits())
+        for spec, terms in zip(case.point.inputs, case.point.terms, strict=True):
+            own = [term for term in terms if term.symbol == name]
+            if own and (own[1:] or own[0].plus or spec.is_distinct or spec.on_host):
+                raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
+        if case.forced and case.point.edge == sweep.PAST_ELEMENTS:
+            releases = examiner.tested.plugin.info.releases
+            if self._request.host == "engine" or all(one.major < 10 for one in releases):
+                raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
+        is_row = any(terms and terms[-1].symbol == name for terms in case.point.terms)
+        halves = [prime * self._limits.nearest(8 if is_row else 1) for prime in _PRIMES]
+        fitting = (half for half in halves if self._at(2 * half).point.elements <= _SMALL_ELEMENTS)
+        self._size = 2 * next(fitting, halves[-1])
+        if self._at(self._size).point.nbytes > sweep.MOST_EDGE_BYTES:
+            raise CannotRun(f"its inputs are large even with {name} at {self._size}")
+
+    def _at(self, size: int) -> SweepCase:
+        point = self._case.point
+        return replace(self._case, point=replace(point, sizes={**point.sizes, self._name: size}))
+
+    def result(self) -> CheckResult:
+        examiner, skip = self._examiner, {**BRIEF, "fences": ""}
+        half = examiner.attempts.run(self._at(self._size // 2), skip)
+        small = examiner.attempts.run(self._at(self._size), skip)
+        for tried in (small, half):
+            if tried.findings and not tried.findings[0].is_refusal:
+                point = replace(tried.case.point, edge=sweep.ON_THE_WAY, grown=None)
+                return examiner.stopped(replace(tried.case, point=point), tried.findings[0])
+            if tried.findings or not tried.job or tried.outcome.verdict == "skipped":
+                why = tried.findings[0].symptom if tried.findings else tried.outcome.reason
+                raise CannotRun(f"it is built from {tried.case.point}, which does not run. {why}")
+        assert small.job
+        assert half.job
+        plan = small.job.nominal_plan
+        axes = _axes(plan, half.job.nominal_plan, self._name)
+        steps = self._index_steps(small.case.point)
+        unjudged = self._why_unjudged(small, axes, steps)
+        growth = Growth(
+            times=self._times(plan, axes), axes=axes, index_steps=steps, judges_values=not unjudged
+        )
+        size, found = self._ramp(small.job, growth)
+        case = replace(small.case, point=self._at(size).point)
+        found = list(in_order(examiner.attempts.unskipped(found, small.job)))
+        if found and found[0].is_refusal:
+            if "out of memory" in found[0].symptom.lower():
+                raise CannotRun("there is not enough GPU memory for it")
+            return examiner.stopped(case, found[0])
+        nbytes = sum(growth.of(plan.tensor(name)).nbytes for name in plan.steps[0].outputs)
+        outcome = Outcome(
+            verdict="faulty" if found else "correct",
+            as_predicted=not found,
+            findings=tuple(replace(finding, check="large") for finding in found),
+            bytes_expected=nbytes,
+            bytes_correct=0 if found or unjudged else nbytes,
+            not_run={"values": unjudged} if unjudged else {},
+        )
+        checks: dict[str, State] = {"large": "failed" if found else "passed"}
+        if unjudged:
+            checks["values"] = "not run"
+        return replace(examiner.result(case, outcome, checks), needs_sweep=True)
+
+    def _times(self, plan: Plan, axes: Mapping[str, int]) -> int:
+        """A whole repeat lies past the limit, in the largest tensor."""
+        in_bytes = self._case.point.edge == sweep.PAST_BYTES
+        largest = max(t.nbytes if in_bytes else t.elements for t in map(plan.tensor, axes))
+        times = math.ceil(LIMIT / largest) + 1
+        if self._size * times > (self._limits.most or math.inf):
+            raise CannotRun(f"it is past the stated limit of {self._name}")
+        return times
+
+    def _ramp(self, job: Job, growth: Growth) -> tuple[int, list[Finding]]:
+        """Smaller sizes come first, to see that it will end in time. Gives the last size too."""
+        worker, before = self._examiner.worker, math.inf
+        allowed = executor.seconds_allowed(job, worker)
+        for times in sorted({max(growth.times // _STEP**n, 1) for n in range(_STEPS + 1)}):
+            own = replace(growth, times=times)
+            try:
+                if times == growth.times:
+                    work = partial(large.run, job, own)
+                    return self._size * times, worker.call(work, allowed, judge=job.judge)
+                seconds = worker.call(partial(large.seconds, job, own), allowed)
+            except Fault as fault:
+                if fault.finding.kind == "timeout" and times < growth.times:
+                    raise CannotRun("it is too slow for such a size") from None
+                if fault.finding.kind == "error":
+                    executor.recover(worker)
+                return self._size * times, [fault.finding]
+            rate, before = min(max(seconds / before, _STEP), _STEP**2), seconds
+            if seconds * rate > MOST_SECONDS:
+                raise CannotRun(f"a launch would take over {MOST_SECONDS:g} s")
+        raise AssertionError
+
+    def _index_steps(self, point: Point) -> dict[str, int]:
+        """Of the integer inputs whose stated range ends with the grown size."""
+        return {
+            spec.name: self._size * spec.bounds[1].factor
+            for spec, dtype in zip(point.inputs, point.dtypes, strict=True)
+            if spec.bounds
+            and isinstance(spec.bounds[1], Term)
+            and spec.bounds[1].symbol == self._name
+            if dtype.numpy.kind in "iu" and not spec.on_host
+        }
+
+    def _why_unjudged(
+        self, small: Attempt, axes: Mapping[str, int], steps: Mapping[str, int]
+    ) -> str | None:
+        if self._request.reference == IDENTITY and not (steps or self._request.canonical):
+            return None
+        if not (small.judge and small.judge.expectations.reference):
+            return "there is no reference"
+        if not small.judge.is_cut:
+            with contextlib.suppress(ReferenceFailed):
+                pairs = (
+                    _looked_up(small.judge, axes, steps) if steps else _in_halves(small.judge, axes)
+                )
+                if (agree := [_are_close(*pair) for pair in pairs]) and all(agree):
+                    return None
+        return _NOT_APART
+
+
+def _axes(plan: Plan, half: Plan, name: str) -> dict[str, int]:
+    """Of each tensor that is twice as long as with half the size. Raises CannotRun."""
+    axes = {}
+    for tensor, other in zip(plan.tensors, half.tensors, strict=True):
+        pairs = list(zip(tensor.shape, other.shape, strict=False))
+        grown = [axis for axis, (size, less) in enumerate(pairs) if size != less]
+        is_doubled = len(grown) == 1 and tensor.shape[grown[0]] == 2 * other.shape[grown[0]]
+        if tensor.extents or len(tensor.shape) != len(other.shape) or (grown and not is_doubled):
+            raise CannotRun(f"'{tensor.name}' does not grow in step with {name}")
+        if grown:
+            axes[tensor.name] = grown[0]
+    return axes
+
+
+def _results(judge: CaseJudge, inputs: Sequence[Array]) -> list[Array]:
+    assert judge.expectations.reference
+    return judge.expectations.reference.results(judge.draws.point, inputs, needs_types=False)
+
+
+def _in_halves(judge: CaseJudge, axes: Mapping[str, int]) -> Iterator[tuple[Array, Array]]:
+    """Each half of the results, with the reference's for that half of the inputs alone."""
+    if not all(tensor.name in axes for tensor in judge.output_tensors):
+        return
+    given = list(zip(judge.input_tensors, judge.expected.to_compare.inputs, strict=True))
+    for part in range(2):
+        inputs = [np.split(x, 2, axes[t.name])[part] if t.name in axes else x for t, x in given]
+        each = zip(
+            judge.output_tensors, judge.expected.outputs, _results(judge, inputs), strict=False
+        )
+        for tensor, whole, own in each:
+            yield np.split(whole.reshape(tensor.shape), 2, axes[tensor.name])[part], own
+
+
+def _looked_up(
+    judge: CaseJudge, axes: Mapping[str, int], steps: Mapping[str, int]
+) -> Iterator[tuple[Array, Array]]:
+    """The results, with those for indices into a second repeat, while the first one is all zero."""
+    if any(tensor.name in axes for tensor in judge.output_tensors) or steps.keys() & axes.keys():
+        return
+    inputs = [
+        np.concatenate([np.zeros_like(x), x], axes[t.name]) if t.name in axes else x
+        for t, x in zip(judge.input_tensors, judge.expected.to_compare.inputs, strict=True)
+    ]
+    inputs = [
+        x + steps[t.name] if t.name in steps else x
+        for t, x in zip(judge.input_tensors, inputs, strict=True)
+    ]
+    yield from zip(judge.expected.outputs, _results(judge, inputs), strict=False)
+
+
+def _are_close(one: Array, other: Array) -> bool:
+    """Apart from the order of a reference's sums."""
+    if one.shape != other.shape:
+        return False
+    first, second = one.astype(np.float64), other.astype(np.float64)
+    usual = np.abs(first[np.isfinite(first)]).max(initial=0)
+    share = 1e-9 if one.dtype == np.float64 else 1e-5
+    return bool(np.allclose(first, second, rtol=0, atol=share * usual, equal_nan=True))

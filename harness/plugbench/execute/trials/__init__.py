@@ -1,0 +1,1 @@
+"""Checks that put a new instance of an op under conditions that one quiet launch lacks."""

@@ -1,0 +1,154 @@
+"""Memory that grows with each launch, or with each instance that is created and destroyed.
+
+The work is done in rounds that double in length. A cache or a pool stops growing, and a leak grows
+at the same rate in the last rounds.
+"""
+
+import contextlib
+import gc
+import mmap
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from plugbench import hosts
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Finding
+from plugbench.core.job import Job, Settings
+from plugbench.core.ops import Plugin, Variant
+from plugbench.core.units import format_bytes
+from plugbench.device import library_pools
+from plugbench.device.base import Device, Gpu
+from plugbench.device.metered import MeteredMemory
+from plugbench.execute import pipeline
+
+SECONDS = 4
+"""For launches, and again for instances. No round begins that would end much later."""
+_MOST_LAUNCHES, _MOST_INSTANCES = 1 << 15, 1 << 11
+_MOST_GROWTH_BYTES = 1 << 30
+_FEWEST, _FEWEST_SECONDS = 60, 0.2
+"""Until one of these is reached, flat rounds do not end the search."""
+_LAST_ROUNDS = 3
+_LEAST_BYTES = 24
+"""A time; about the least that malloc gives."""
+_LEAST_PYTHON_BYTES = 256
+"""Python code may keep a counter or a log."""
+_LEAST_RESIDENT_BYTES = 1024
+
+
+class _Gauge(NamedTuple):
+    what: str
+    read: Callable[[], int]
+    least_bytes: int
+
+
+class _Round(NamedTuple):
+    times: int
+    seconds: float
+    rates: Sequence[float]
+    """Bytes a time, for each gauge."""
+
+
+def run(job: Job, device: Device, settings: Settings) -> list[Finding]:
+    with pipeline.prepared(job, device, settings, MeteredMemory) as op, _only_new_garbage():
+        buffers, memory = op.buffers, op.buffers.memory
+        assert isinstance(memory, MeteredMemory)
+        is_native = isinstance(job.op, (Plugin, Variant)) and job.setup.host != "torch"
+        is_native &= not str(getattr(job.op, "library", "")).endswith(".py")
+        gauges = list(_gauges(memory, _LEAST_BYTES if is_native else _LEAST_PYTHON_BYTES))
+
+        def create_and_destroy() -> None:
+            with contextlib.closing(hosts.create(job, buffers.plan, memory)) as host:
+                host.bind(buffers.addresses, buffers.workspace.address)
+                pipeline.Prepared(host, buffers, op.life).launch("real")
+
+        found = _growth(lambda: op.launch("real"), gauges, _MOST_LAUNCHES, "launch", "launches")
+        # In an engine, and behind the Python bindings, an instance is mostly TensorRT's own doing.
+        if not found and is_native and job.setup.host != "engine":
+            each = "instance that is created, launched and destroyed"
+            found = _growth(create_and_destroy, gauges, _MOST_INSTANCES, each, "instances")
+        return found
+
+
+@contextlib.contextmanager
+def _only_new_garbage() -> Iterator[None]:
+    """With PyTorch imported, a whole collection takes a tenth of a second."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def _gauges(memory: MeteredMemory, least_bytes: int) -> Iterator[_Gauge]:
+    """The most telling come first. CUDA's records of device memory are on the heap too."""
+    device = memory.device
+    yield _Gauge("The memory that it holds from its allocator", memory.held_bytes, 1)
+    if isinstance(device, Gpu):
+        yield _Gauge("Device memory", lambda: library_pools.held_bytes(device), 1)
+        yield _Gauge("Device memory", device.pooled_bytes, 1)
+        yield _Gauge("Device memory", lambda: -device.free_bytes(), 1)
+    yield _Gauge("Host memory", device.native.pb_heap_bytes, least_bytes)
+    yield _Gauge("Host memory", _resident_bytes, _LEAST_RESIDENT_BYTES)
+
+
+def _resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+
+
+def _round(work: Callable[[], object], times: int, gauges: Sequence[_Gauge]) -> _Round:
+    gc.collect()
+    before, began = [gauge.read() for gauge in gauges], time.monotonic()
+    for _ in range(times):
+        work()
+    seconds = time.monotonic() - began
+    gc.collect()
+    return _Round(
+        times, seconds, [(g.read() - b) / times for g, b in zip(gauges, before, strict=True)]
+    )
+
+
+def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> list[_Round] | None:
+    """None once nothing grows any more."""
+    work()
+    rounds: list[_Round] = []
+    while True:
+        rounds.append(_round(work, 2 << len(rounds), gauges))
+        times, seconds = sum(one.times for one in rounds), sum(one.seconds for one in rounds)
+        # A small device allocation shows on the heap long before it takes another page of 2 MiB.
+        is_flat = all(max(one.rates) < _LEAST_BYTES for one in rounds[-2:])
+        if is_flat and (times >= _FEWEST or seconds >= _FEWEST_SECONDS):
+            return None
+        grown = sum(one.times * max(one.rates) for one in rounds)
+        is_over = 2 * times > most or 2 * seconds > SECONDS or 2 * grown > _MOST_GROWTH_BYTES
+        if is_over and len(rounds) >= _LAST_ROUNDS:
+            return rounds
+
+
+def _growth(
+    work: Callable[[], None], gauges: Sequence[_Gauge], most: int, each: str, plural: str
+) -> list[Finding]:
+    if not (rounds := _rounds(work, gauges, most)):
+        return []
+    last, times = rounds[-1], sum(one.times for one in rounds)
+    steady = [
+        number
+        for number, gauge in enumerate(gauges)
+        if (rates := [one.rates[number] for one in rounds[-_LAST_ROUNDS:]])
+        and min(rates) >= max(gauge.least_bytes, max(rates) / 3)
+    ]
+    if not steady:
+        return []
+    # Another thread, or on a GPU another process, may be what takes the memory.
+    rest = min(last.seconds, 0.5)
+    idle = _round(lambda: time.sleep(rest), 1, gauges)
+    for number in steady:
+        rate = last.rates[number]
+        if abs(idle.rates[number]) / rest < rate * last.times / last.seconds / 4:
+            symptom = (
+                f"{gauges[number].what} grows by {format_bytes(round(rate))} with each {each}, "
+                f"and had not levelled off after {times:,} {plural}."
+            )
+            return [Finding(kind="leak", symptom=symptom, bytes_affected=round(rate))]
+    raise CannotRun("the memory in use also changes while the op rests")

@@ -1,0 +1,79 @@
+"""Reads what compute-sanitizer prints."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import NamedTuple
+
+from plugbench.execute.trials import library_kernels
+
+_PREFIX = "========="
+_PLACE = re.compile(
+    r"\bat (?:0x[0-9a-f]+ in (?:(?P<old_file>\S+:\d+):)?(?P<old_kernel>.+?)(?: \[\d+ hazards\])?$"
+    r"|(?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?:\d+))?(?: \[\d+ hazards\])?$)"
+)
+"""Releases before 2023.3 put the kernel last."""
+_RACE = re.compile(r"(Error|Warning|ERROR|WARN): Race reported")
+_OTHER = re.compile(r"Barrier error|Invalid __|Misaligned|Out-of-range|Warp illegal")
+
+
+class Place(NamedTuple):
+    kernel: str
+    line: str | None
+    """As `file.cu:12`, if it was built with -lineinfo."""
+
+    def __str__(self) -> str:
+        return f"`{self.kernel}`" + (f" at {self.line}" if self.line else "")
+
+
+class Hazard(NamedTuple):
+    text: str
+    place: Place
+
+    @property
+    def is_of_library(self) -> bool:
+        return library_kernels.is_library(self.place.kernel)
+
+    @property
+    def is_of_triton(self) -> bool:
+        """Its compiler places the barriers. numba's kernels, unlike its, have signatures."""
+        return ".py:" in (self.place.line or "") and "(" not in self.place.kernel
+
+
+def hazards(output: str) -> Iterator[Hazard]:
+    lines = [line.partition(_PREFIX)[2].strip() for line in output.splitlines() if _PREFIX in line]
+    for paragraph in "\n".join(lines).split("\n\n"):
+        own = paragraph.partition("Saved host backtrace")[0].strip().splitlines()
+        own = [line for line in own if line != "COMPUTE-SANITIZER"]
+        places = [_place(found) for line in own if (found := _PLACE.search(line))]
+        if places and _RACE.match(own[0]):
+            yield Hazard(_race(own, places), places[0])
+        elif places and _OTHER.match(own[0]):
+            yield Hazard(_other(own, places[0]), places[0])
+
+
+def _place(found: re.Match[str]) -> Place:
+    line = found["file"] or found["old_file"]
+    kernel = (found["kernel"] or found["old_kernel"]).removeprefix("void ")
+    return Place(kernel, line and PurePath(line).name)
+
+
+def _race(lines: list[str], places: list[Place]) -> str:
+    first, second = (["read", "write"]["Write access" in line] for line in (lines * 2)[:2])
+    other = places[min(1, len(places) - 1)].line
+    among = " by threads of one warp" * lines[0].startswith("W")
+    return (
+        f"In {places[0]}, a {first} of shared memory races with a {second}"
+        f"{f' at {other}' * bool(other)}{among}."
+    )
+
+
+def _other(lines: list[str], place: Place) -> str:
+    what = lines[0].rstrip(".").replace("__", "").replace(" detected.", ":")
+    details = [
+        re.sub(r"(Access to|Address) 0x[0-9a-f]+", "It", line)
+        for line in lines
+        if line.startswith(("Access to", "Address", "and is"))
+    ]
+    where = re.sub(r" at 0x[0-9a-f]+", "", " ".join(details))
+    return f"{what}, in {place}." + f" {where}." * bool(where)
