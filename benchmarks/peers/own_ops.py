@@ -18,12 +18,15 @@ import plugbench
 from common import MIB, Figure, at_least, at_most
 from faulty import catalogue, numpy_ops, once
 from faulty.catalogue import FaultyOp
+from faulty.reported import REPORTED
 from plugbench.core.errors import HarnessError, UsageError
 from plugbench.device import abi
 from plugbench.device.discovery import DeviceInfo
 from plugbench.trt import adapter
 
 _TOOLS = ("memcheck", "racecheck", "initcheck")
+_AT_ONCE = {True: 4, False: 8}
+"""For `check`, whose large edges take 16 GiB each, and for the other ways."""
 
 Finds = Callable[[FaultyOp, Path, str, bool], bool]
 """Whether it accuses the op, or with True its twin."""
@@ -71,10 +74,11 @@ def _by_sanitizer(fault: FaultyOp, built: Path, device: str, fixed: bool) -> boo
         return fault.form != "numpy" and sum(pool.map(errors, _TOOLS)) > 0
 
 
-def _accused(finds: Finds, faults: Sequence[FaultyOp], built: Path, device: str) -> list[str]:
-    """The twins are not timed, so several run at once."""
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        runs = {fault.name: pool.submit(finds, fault, built, device, True) for fault in faults}
+def _accused(
+    finds: Finds, faults: Sequence[FaultyOp], built: Path, device: str, *, fixed: bool
+) -> list[str]:
+    with ThreadPoolExecutor(min(_AT_ONCE[finds is _by_check], os.cpu_count() or 1)) as pool:
+        runs = {fault.name: pool.submit(finds, fault, built, device, fixed) for fault in faults}
     return [name for name, run in runs.items() if run.result()]
 
 
@@ -84,14 +88,17 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
         if not shutil.which("compute-sanitizer"):
             raise UsageError("compute-sanitizer is not on PATH. It comes with the CUDA toolkit.")
         ways["compute-sanitizer"] = _by_sanitizer
-    faults = [fault for fault in catalogue.FAULTS if info.is_gpu or not fault.needs_gpu]
+    faults = [
+        fault for fault in (*catalogue.FAULTS, *REPORTED) if info.is_gpu or not fault.needs_gpu
+    ]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
         _build(folder, ("plugin", "kernel"), info)
         for way, finds in ways.items():
-            began = time.perf_counter()
-            missed = [f.name for f in faults if not finds(f, Path(folder), _name(info), False)]
-            seconds = time.perf_counter() - began
-            accused = _accused(finds, faults, Path(folder), _name(info))
+            shown, accused = (
+                _accused(finds, faults, Path(folder), _name(info), fixed=fixed)
+                for fixed in (False, True)
+            )
+            missed = [fault.name for fault in faults if fault.name not in shown]
             found, of = len(faults) - len(missed), f"of {len(faults)}"
             detail = f"missed: {', '.join(missed) or 'none'}"
             if way == "check":
@@ -101,7 +108,6 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             else:
                 yield Figure(name=f"faults found by {way}", value=found, unit=of, detail=detail)
             yield at_most(0, f"twins accused by {way}", len(accused), of, ", ".join(accused))
-            yield Figure(name=f"time of {way}, for the faulty ops", value=seconds, unit="s")
 
 
 def _ten_by_ten(info: DeviceInfo, host: str) -> Figure:

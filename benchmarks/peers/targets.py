@@ -37,6 +37,8 @@ PARTS = (
     "own_ops",
     "own_ops.speed",
     "own_ops.engines",
+    "trials",
+    "trials.seeds",
     "arithmetic_ops",
     "arithmetic_ops.unseen",
     "arithmetic_ops.speed",

@@ -11,6 +11,7 @@ import tensorrt_parts
 from commands import ROOT
 from commands import plugbench as run
 from faulty import catalogue
+from faulty.reported import REPORTED
 from plugbench.core.finding import TRIALS
 from plugbench.trt.release import Release
 
@@ -36,7 +37,7 @@ def sdk_before_10_12(sdk):
         pytest.skip(f"TensorRT {sdk} has fewer formats")
 
 
-@pytest.mark.parametrize("fault", catalogue.FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", [*catalogue.FAULTS, *REPORTED], ids=lambda fault: fault.name)
 def test_each_fault_is_found_and_its_twin_is_not_accused(request, built, fault):
     folder, device = built
     if device == "cpu" and fault.needs_gpu:
@@ -48,14 +49,15 @@ def test_each_fault_is_found_and_its_twin_is_not_accused(request, built, fault):
     options = {"skip": QUICK[: 2 if "nondeterministic" in fault.kinds else 3]}
     if device == "cpu" and fault.name != "capped_grid":
         options["max_mib"] = 1  # the large edges are slow there
+        options["skip"] = [*options["skip"], "widths"]
     report = plugbench.check(**fault.arguments(folder, device, fixed=False), **options)
     assert fault.is_shown_by(report), report
     plugbench.check(**fault.arguments(folder, device, fixed=True), **options).assert_ok()
 
 
 def test_the_set_has_the_kinds_of_op_that_the_docs_count():
-    forms = [fault.form for fault in catalogue.FAULTS]
-    assert [forms.count(form) for form in ("plugin", "kernel", "numpy")] == [9, 8, 6]
+    forms = [fault.form for fault in (*catalogue.FAULTS, *REPORTED)]
+    assert [forms.count(form) for form in ("plugin", "kernel", "numpy")] == [12, 15, 6]
 
 
 @pytest.mark.parametrize("reference", ["identity", None])

@@ -21,8 +21,9 @@ enum Subject : int32_t {
   subject_count
 };
 
-char const* const kNames[] = {"CachedSize",    "SharedScratch", "LeaksInEnqueue", "LeaksInInitialize",
-                              "LeaksOnDevice", "StagingBuffer", "GrowingBuffer",  "TableOfShape"};
+char const* const kNames[] = {"CachedSize",        "SharedScratch", "LeaksInEnqueue",
+                              "LeaksInInitialize", "LeaksOnDevice", "StagingBuffer",
+                              "GrowingBuffer",     "TableOfShape"};
 
 struct State {
   Subject subject;
@@ -154,7 +155,8 @@ class Plugin final : public PluginBase<State> {
     }
 #endif
     auto* const doubled = static_cast<float*>(workspace);
-    if (cudaError_t const status = launch(blocks_for(count), stream, Scale{in, doubled, count, 2})) {
+    if (cudaError_t const status =
+            launch(blocks_for(count), stream, Scale{in, doubled, count, 2})) {
       return status;
     }
     return launch(blocks_for(count), stream, Scale{doubled, out, count, 1});

@@ -1,0 +1,110 @@
+"""What the checks beyond one quiet launch cost, and whether they accuse a twin on a shared GPU."""
+
+import multiprocessing
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import plugbench
+from common import MIB, Figure, at_most
+from faulty import catalogue
+from faulty.catalogue import FaultyOp
+from faulty.reported import REPORTED
+from plugbench.checking import arguments, large, runner, sweep
+from plugbench.checking.cases import SweepCase
+from plugbench.core.errors import HarnessError
+from plugbench.core.finding import TRIALS
+from plugbench.core.job import Settings
+from plugbench.device.discovery import DeviceInfo
+from plugbench.device.nvml import Monitor
+from whole_run import peak_resident_bytes
+
+_ADDED = ["joined", "shared-memory", *TRIALS, "widths", "large"]
+_SEEDS = range(1, 21)
+_AT_ONCE = 12
+_EVERY_SEED = ["timing", "sanitizer", "large"]
+"""These are left out of the seeds. Their twins pass them in `own_ops`, beside other checks."""
+
+
+def _layer_norm() -> FaultyOp:
+    return next(fault for fault in REPORTED if fault.name == "VarianceCancels")
+
+
+def _seconds(built: Path, device: str, skip: list[str]) -> float:
+    report = plugbench.check(**_layer_norm().arguments(built, device, fixed=True), skip=skip)
+    report.assert_ok()
+    return report.seconds
+
+
+def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
+    given = _layer_norm().arguments(built, str(info.ordinal), fixed=True)
+    del given["device"]
+    request = replace(arguments.request_of(**given), on_gpu=True)
+    usual, *points = sweep.points(request)
+    point = next(one for one in points if one.edge == sweep.PAST_ELEMENTS)
+    monitor, is_over, used = Monitor(info.uuid), threading.Event(), list[int]()
+
+    def watch() -> None:
+        while not is_over.wait(0.005):
+            used.append(monitor.used_bytes() or 0)
+
+    with runner.examiner_for(request, info, Settings()) as examiner:
+        forced = examiner.tested.plugin.accepted(point, None)[0]
+        examiner.examine(SweepCase(point=usual, forced=forced), {"timing": ""})
+        idle, watcher = monitor.used_bytes() or 0, threading.Thread(target=watch)
+        watcher.start()
+        began = time.perf_counter()
+        result = large.examine(examiner, SweepCase(point=point, forced=forced))
+        seconds = time.perf_counter() - began
+        is_over.set()
+        watcher.join()
+        resident = peak_resident_bytes(os.getpid())
+    if result.checks != {"large": "passed"}:
+        raise HarnessError(f"The large edge was not judged: {result.outcome.reason}")
+    tensors = 2 * result.outcome.bytes_expected
+    yield at_most(5, "the edge past 2³¹ elements", seconds, "s", result.id)
+    spare, of = (max(used) - idle - tensors) / MIB, f"its tensors are {tensors / MIB:.0f} MiB"
+    yield at_most(
+        round(0.01 * tensors / MIB), "its GPU memory beyond its tensors", spare, "MiB", of
+    )
+    yield at_most(1024, "its host memory, all processes", resident / MIB, "MiB")
+
+
+def measure(info: DeviceInfo) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
+        built, device = Path(folder), str(info.ordinal)
+        catalogue.build(built, ["plugin"], for_gpu=True)
+        yield from _large_edge(built, info)  # first, since the peak of memory is the process's
+        without, whole = (_seconds(built, device, skip) for skip in (_ADDED, []))
+    detail = f"{whole:.1f} s against {without:.1f} s, for a layer norm at x:fp32:BxH"
+    yield at_most(15, "what they add to the check of a plugin", whole - without, "s", detail)
+
+
+def _verdict(fault: FaultyOp, built: Path, device: str, seed: int) -> str:
+    given = fault.arguments(built, device, fixed=True)
+    report = plugbench.check(**given, seed=seed, skip=_EVERY_SEED)
+    if report.ok and not {note.kind for note in report.notes} & set(TRIALS):
+        return ""
+    told = [*(finding.message for finding in report.findings), *map(str, report.notes)]
+    return f"{fault.name} with seed {seed}: {[*told, *report.incomplete][0]}"
+
+
+def seeds(info: DeviceInfo) -> Iterator[Figure]:
+    """The checks run side by side, so that each shares the GPU with other processes."""
+    twins, context = [*catalogue.FAULTS, *REPORTED], multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
+        catalogue.build(Path(folder), ["plugin", "kernel"], for_gpu=True)
+        with ProcessPoolExecutor(_AT_ONCE, context) as pool:
+            runs = [
+                pool.submit(_verdict, twin, Path(folder), str(info.ordinal), seed)
+                for seed, twin in product(_SEEDS, twins)
+            ]
+    accused = [told for run in runs if (told := run.result())]
+    detail = f"{len(runs)} checks of {len(twins)} twins, {_AT_ONCE} at once"
+    yield at_most(0, "twins accused", len(accused), "", "; ".join([detail, *accused[:3]]))

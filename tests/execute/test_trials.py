@@ -1,0 +1,66 @@
+"""The trials on the suite's variants, and work that its stream does not wait for."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from plugbench.core.finding import Finding
+from plugbench.core.job import Settings
+from plugbench.device import discovery
+from plugbench.execute.trials import graph_lifetime, running
+from plugbench.families import catalog
+from plugbench.families.suite import Families
+from scripted import case_of, copy_plan, job_of, kinds, run
+from simulated_gpu import SimulatedGpu
+
+SIZE = copy_plan().bytes_written()
+
+
+@pytest.mark.parametrize(
+    ("variant", "found"), [("corrected", set()), ("grow_only", {"stale-capture"})]
+)
+def test_a_graph_outlives_a_larger_launch(device, variant, found):
+    small, larger = (case_of(f"graph_workspace/{variant}", s) for s in ("1x4096", "37x4096"))
+    job = replace(job_of(small, device), other=partial(catalog.plan, larger))
+    assert {finding.kind for finding in graph_lifetime.run(job, device, Settings())} == found
+
+
+def test_each_right_variant_has_its_trials_once_a_dtype_and_a_finding_costs_its_time(monkeypatch):
+    made = []
+
+    def attempt(name, job, worker):
+        made.append((name, job.case.variant, job.case.shape, bool(job.other)))
+        return [Finding(kind="leak", symptom="It grows.", check=name)] * (name == "leaks")
+
+    monkeypatch.setattr(running, "attempt", attempt)
+    named = (("tuned", "1x1x4096"), ("tuned", "1x5x4096"), ("any_format", "1x1x4096"))
+    cases = [case_of(f"update_inputs/{variant}", shape) for variant, shape in named]
+    first, *rest = (r.outcome for r in Families().run(cases, discovery.CPU, Settings(quick=True)))
+    assert (first.as_predicted, first.timings, kinds(first)) == (False, {}, {"leak"})
+    assert all(outcome.as_predicted for outcome in rest)
+    assert made == [(name, "tuned", "1x1x4096", True) for name in ("graph-lifetime", "leaks")]
+
+
+def test_work_that_lands_after_the_stream_has_gone_on():
+    """The model runs what is deferred here at the next wait, as a forked stream may."""
+    gpu, deferred = SimulatedGpu(), []
+    wait = gpu.synchronize
+
+    def synchronize():
+        wait()
+        while deferred:
+            deferred.pop()()
+
+    gpu.synchronize = synchronize
+    outcome = run(gpu, lambda v: deferred.append(lambda: v.copy(v.y, v.x, SIZE)))
+    (finding,) = outcome.findings
+    assert (finding.kind, finding.check) == ("stream-order", "joined")
+    assert "forks a stream" in finding.message
+
+
+@pytest.mark.parametrize("minded", [0xFF, 0x7B, 0xFB])
+def test_a_result_that_depends_on_shared_memory(minded):
+    gpu = SimulatedGpu()
+    outcome = run(gpu, lambda v: v.copy(v.y, v.x, SIZE, flip=gpu.shared == minded))
+    assert (kinds(outcome), gpu.shared) == ({"uninitialized"}, 0)
