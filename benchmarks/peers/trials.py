@@ -2,10 +2,11 @@
 
 import multiprocessing
 import os
+import re
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -27,7 +28,7 @@ from whole_run import peak_resident_bytes
 
 _ADDED = ["joined", "shared-memory", *TRIALS, "widths", "large"]
 _SEEDS = range(1, 21)
-_AT_ONCE = 12
+_AT_ONCE = 14
 _EVERY_SEED = ["timing", "sanitizer", "large"]
 """These are left out of the seeds. Their twins pass them in `own_ops`, beside other checks."""
 
@@ -86,9 +87,19 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
     yield at_most(15, "what they add to the check of a plugin", whole - without, "s", detail)
 
 
+def _sizes(inputs: Sequence[object], seed: int) -> dict[str, list[int]]:
+    """Two shapes that differ from seed to seed, in place of the edges."""
+    texts = " ".join(one.split(":")[2] for one in inputs if isinstance(one, str))
+    names = list(dict.fromkeys(re.findall("[A-Z]", texts)))
+    rows = {name: [1 + seed] for name in names[:-1]}
+    return rows | {name: [64 * seed, 3 + 97 * seed] for name in names[-1:]}
+
+
 def _verdict(fault: FaultyOp, built: Path, device: str, seed: int) -> str:
     given = fault.arguments(built, device, fixed=True)
-    report = plugbench.check(**given, seed=seed, skip=_EVERY_SEED)
+    report = plugbench.check(
+        **given, sizes=_sizes(given["examples"][0], seed), seed=seed, skip=_EVERY_SEED
+    )
     if report.ok and not {note.kind for note in report.notes} & set(TRIALS):
         return ""
     told = [*(finding.message for finding in report.findings), *map(str, report.notes)]

@@ -1,7 +1,12 @@
 // Writes inputs, poison and guard bands.
+#include <algorithm>
+#include <iterator>
+
 #include "kernels/task.cuh"
 
-#ifndef PLUGBENCH_CUDA
+#ifdef PLUGBENCH_CUDA
+#include "kernels/clock.cuh"
+#else
 #include "kernels/host_tasks.h"
 #endif
 
@@ -37,6 +42,22 @@ cudaError_t fill(Task task, cudaStream_t stream) {
   return cudaLaunchKernelEx(&config, fill_kernel, task);
 }
 
+struct LateTasks {
+  Task tasks[12];  // as many as a kernel's arguments can hold
+  size_t count;
+};
+
+// Lets the next kernel start, if that one asked for programmatic dependent launch, and dawdles.
+__global__ void fill_late_kernel(__grid_constant__ LateTasks const late) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (uint64_t const due = now_ns() + 30'000; now_ns() < due;) continue;
+  for (size_t i = 0; i < late.count; ++i) {
+    fill_words(late.tasks[i], blockIdx.x * kTaskThreads + threadIdx.x, gridDim.x * kTaskThreads);
+  }
+}
+
 #else
 
 void fill_part(Task const& part) {
@@ -63,5 +84,19 @@ PLUGBENCH_EXPORT cudaError_t pb_fill(Task const* tasks, size_t count, cudaStream
   }
   return cudaSuccess;
 }
+
+#ifdef PLUGBENCH_CUDA
+
+// The first tasks are done by one last kernel, with few blocks, so that the next one has room.
+PLUGBENCH_EXPORT cudaError_t pb_fill_late(Task const* tasks, size_t count, cudaStream_t stream) {
+  LateTasks late{};
+  late.count = std::min(count, std::size(late.tasks));
+  std::copy_n(tasks, late.count, late.tasks);
+  PLUGBENCH_TRY(pb_fill(tasks + late.count, count - late.count, stream));
+  cudaLaunchConfig_t const config{64, kTaskThreads, 0, stream};
+  return cudaLaunchKernelEx(&config, fill_late_kernel, late);
+}
+
+#endif
 
 }  // namespace plugbench

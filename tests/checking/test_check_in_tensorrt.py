@@ -10,6 +10,7 @@ from commands import asv, git
 from commands import plugbench as run
 from faulty import catalogue
 from plugbench.device import discovery
+from plugbench.execute.trials import sanitizer
 
 QUICK = ["shrinking", "timing", "repeats"]
 
@@ -96,6 +97,18 @@ def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia, rows):
     inputs = (f"data:fp32:{rows}x8", at, "updates:fp32:4x8")
     report = of_nvidia("ScatterND", {}, inputs, reference, skip=["shrinking"])
     assert report.findings[0].kind == "stream-order", str(report)
+
+
+def test_the_illegal_access_of_nvidias_scatter_nd_at_rank_3_is_placed(of_nvidia):
+    def reference(data, at, updates):
+        data[at[..., 0], at[..., 1]] = updates
+        return data
+
+    if not sanitizer.program():
+        pytest.skip("needs compute-sanitizer")
+    inputs = ("data:fp32:4x6x8", np.array([[1, 2], [3, 5]], np.int32), "updates:fp32:2x8")
+    report = of_nvidia("ScatterND", {}, inputs, reference, skip=["shrinking"])
+    assert "memcheck: Invalid global" in report.findings[0].message, report.to_markdown()
 
 
 def test_nvidias_resize_nearest_passes(of_nvidia):

@@ -55,6 +55,15 @@ CUDNN = race("cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_kernel
             race("norm", "", "Warning"),
             "In `norm`, a write of shared memory races with a read by threads of one warp.",
         ),
+        (
+            printed(
+                "Invalid __global__ read of size 4 bytes",
+                "    at __ldg(const __half2 *)+0x90 in cuda_fp16.hpp:1893",
+                "        Device Frame: load(int)+0x90 in s.cu:3",
+                "        Device Frame: void slice<int>(int)+0x80 in s.cu:9",
+            ),
+            "Invalid global read of size 4 bytes, in `slice<int>(int)` at s.cu:3.",
+        ),
         (BARRIER, "Barrier error: Divergent thread(s) in warp, in `diverge(float *)` at s.cu:7."),
         (
             ACCESS,
@@ -96,7 +105,7 @@ def test_a_librarys_kernel_is_told_from_an_ops_own(name, is_library):
 def races(tmp_path, monkeypatch, cpu):
     """Of two jobs, with a program that prints this in place of compute-sanitizer."""
 
-    def run(racecheck, synccheck=None):
+    def run(racecheck, synccheck=None, kernels=None):
         program = tmp_path / "compute-sanitizer"
         texts = {"racecheck": racecheck, "synccheck": synccheck or passes(2)}
         program.write_text(f"#!{sys.executable}\nimport sys\nprint({texts!r}[sys.argv[2]])")
@@ -104,7 +113,7 @@ def races(tmp_path, monkeypatch, cpu):
         monkeypatch.setenv("PATH", str(tmp_path))
         job = job_of(case_of("update_inputs/tuned", "1x1x4096"), cpu)
         with ProcessWorker(replace(discovery.CPU, ordinal=0), Settings()) as worker:
-            return sanitizer.races([job, job], worker)
+            return sanitizer.races([job, job], worker, [kernels] * 2)
 
     return run
 
@@ -120,6 +129,13 @@ def test_a_report_goes_to_the_job_that_was_running(races):
 
 def test_kernels_of_libraries_and_of_triton_are_not_accused(races):
     assert races(passes(2, CUDNN + race("softmax_kernel", " in ops.py:2"))) == [[], []]
+
+
+def test_a_race_in_a_librarys_function_that_the_ops_kernel_has_inlined(races):
+    output = passes(2, race("cub::BlockReduce<float>::Sum(float)"))
+    (found,), _ = races(output, kernels=frozenset({"_Z4normPf"}))
+    assert found.message.endswith("That is called by `norm(float*)`.")
+    assert races(output, kernels=frozenset({"_ZN3cub12DeviceReduceEv"})) == [[], []]
 
 
 def test_a_job_after_one_that_ended_the_process_is_not_run(races):

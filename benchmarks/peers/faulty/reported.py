@@ -81,7 +81,7 @@ REPORTED = (
     FaultyOp(
         "plugin",
         "NeverFreesWeights",
-        ("wrong-values",),
+        ("leak",),
         prelu,
         "x:fp32:Bx64xL",
         needs_gpu=True,
@@ -127,7 +127,7 @@ REPORTED = (
     FaultyOp(
         "kernel",
         "reuses_shared_memory",
-        ("nondeterministic", "wrong-values"),
+        ("race", "nondeterministic"),
         softmax,
         _ROWS,
         needs_gpu=True,

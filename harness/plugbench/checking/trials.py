@@ -180,11 +180,14 @@ class Trials:
         self._were_sanitized |= {case.swept.kernel for case in cases}
         try:
             sanitizer.require(self._worker)
-            chosen = _to_sanitize(
-                [case for case in cases if not (case.swept.after or case.swept.point.grown)]
+            plain = [case for case in cases if not (case.swept.after or case.swept.point.grown)]
+            chosen = _to_sanitize(plain, self._worker.call(library_kernels.of_triton))
+            jobs, kernels = (
+                [self._job(c.swept) for c in chosen],
+                [c.outcome.kernels for c in chosen],
             )
-            seen = sanitizer.races([self._job(case.swept) for case in chosen], self._worker)
-        except (CannotRun, ReferenceFailed) as error:
+            seen = sanitizer.races(jobs, self._worker, kernels)
+        except (CannotRun, Fault, ReferenceFailed) as error:
             self.not_run["sanitizer"] = str(error).rstrip(".")
             return {}
         return {
@@ -208,14 +211,14 @@ def _can_follow(point: Point, other: Point) -> bool:
     return is_other and told(other) == told(point)
 
 
-def _to_sanitize(cases: Sequence[CheckResult]) -> list[CheckResult]:
+def _to_sanitize(cases: Sequence[CheckResult], of_triton: set[str]) -> list[CheckResult]:
     """The smallest case of each kernel first, and then other small ones."""
     firsts, others, seen = [], [], set[object]()
     for case in sorted(
         cases, key=lambda case: (bool(case.swept.point.edge), case.swept.point.elements)
     ):
         names, point = case.outcome.kernels, case.swept.point
-        own = {(case.swept.kernel, name) for name in library_kernels.own(names or ())}
+        own = {(case.swept.kernel, name) for name in library_kernels.own(names or ()) - of_triton}
         own = {(case.swept.kernel, "")} if names is None else own
         if own - seen and (not point.edge or point.elements <= 8 * _SMALL_ELEMENTS):
             firsts.append(case)
@@ -223,7 +226,7 @@ def _to_sanitize(cases: Sequence[CheckResult]) -> list[CheckResult]:
         elif own and point.elements <= _SMALL_ELEMENTS:
             others.append(case)
     if not firsts:
-        raise CannotRun("it launches no kernel but those of libraries")
+        raise CannotRun("it launches no kernel, or only libraries' and Triton's")
     return (firsts + others)[:_MOST_SANITIZED]
 
 

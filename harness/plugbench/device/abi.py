@@ -174,6 +174,7 @@ _OPTIONAL_FUNCTIONS: _Signatures = {
     "pb_replay_host_graph": (None, [c.c_void_p]),
     "pb_destroy_host_graph": (None, [c.c_void_p]),
     "pb_gate": (c.c_int, [c.c_void_p, c.c_uint64, c.c_void_p]),
+    "pb_fill_late": (c.c_int, [c.POINTER(Task), c.c_size_t, c.c_void_p]),
     "pb_fill_shared": (c.c_int, [c.c_uint8, c.c_void_p]),
     "pb_longest_pause": (c.c_int, [c.c_uint64, c.c_void_p, c.c_void_p]),
     "pb_tensorrt_headers": (None, [c.POINTER(c.c_int32)]),

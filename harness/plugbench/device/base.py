@@ -227,6 +227,10 @@ class Gpu(Device):
     @abstractmethod
     def flush_cache(self) -> None: ...
 
+    def fill_late(self, tasks: Sequence[abi.Task]) -> None:
+        """As a slow kernel that lets the next one start early, where the GPU has that."""
+        self.fill(tasks)
+
     @abstractmethod
     def fill_shared(self, byte: int) -> None:
         """Leaves it in all shared memory, where the next kernel finds it."""

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import ctypes
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -112,6 +112,7 @@ class CudaGpu(Gpu):
         with self.gate():
             pass
         self.fill_shared(0)
+        self.fill_late([])
         deadline = time.perf_counter() + 0.1
         while time.perf_counter() < deadline:
             self.flush_cache()
@@ -213,6 +214,10 @@ class CudaGpu(Gpu):
                 raise CaptureError(status.name)
             cleanup.pop_all()
         return CudaGraph(graph, executable, self._stream)
+
+    def fill_late(self, tasks: Sequence[abi.Task]) -> None:
+        array = (abi.Task * len(tasks))(*tasks)
+        self._check(self.native.pb_fill_late(array, len(tasks), self.stream))
 
     def fill_shared(self, byte: int) -> None:
         self._check(self.native.pb_fill_shared(byte, self.stream))

@@ -8,9 +8,9 @@ so. Each worker does the rest.
 import contextlib
 import ctypes
 import fcntl
+import functools
 import mmap
 import os
-import re
 import signal
 import sys
 import time
@@ -25,8 +25,9 @@ from plugbench.execute.channel import Channel
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
-_NEEDLESS_THREADS = re.compile("jemalloc_bg_thd|cuda[0-9a-f]+")
-"""A fork works without these. pyarrow starts the first, and NVML the second."""
+_NEEDLESS_THREAD = "jemalloc_bg_thd"
+"""pyarrow starts it, and a fork works without it. NVML's thread is not so: after it, driver 575 and
+later kill a fork at its first failed CUDA call."""
 
 
 def fork() -> int:
@@ -41,24 +42,21 @@ def fork() -> int:
     return child
 
 
-def _cuda_status(function: str, argument: object) -> int | None:
+def _has_started_cuda() -> bool:
     with contextlib.suppress(OSError):
-        return int(ctypes.CDLL("libcuda.so.1")[function](argument))
-    return None
+        status = ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
+        return bool(status != _CUDA_ERROR_NOT_INITIALIZED)
+    return False
 
 
 def _can_fork() -> bool:
-    context = ctypes.byref(ctypes.c_void_p())
-    if _cuda_status("cuCtxGetCurrent", context) not in (None, _CUDA_ERROR_NOT_INITIALIZED):
-        return False
-    if any(_children()) or any(_files_being_read()):
+    if _has_started_cuda() or any(_children()) or any(_files_being_read()):
         return False
     # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
-    has_nvml = any(name.startswith("cuda") for name in _other_threads())
     if not (child := fork()):
-        os._exit(has_nvml and _cuda_status("cuInit", 0) == _CUDA_ERROR_NOT_INITIALIZED)
-    can_start_cuda = os.waitpid(child, 0)[1] == 0
-    return can_start_cuda and all(map(_NEEDLESS_THREADS.fullmatch, _other_threads()))
+        os._exit(0)
+    os.waitpid(child, 0)
+    return set(_other_threads()) <= {_NEEDLESS_THREAD}
 
 
 def _other_threads() -> Iterator[str]:
@@ -85,12 +83,35 @@ def _files_being_read() -> Iterator[Path]:
             yield link
 
 
+@contextlib.contextmanager
+def _counting_gpus_in_a_fork() -> Iterator[None]:
+    """Many libraries call torch.cuda.is_available() on import. That must start no CUDA or NVML."""
+    if not (cuda := sys.modules.get("torch.cuda")):
+        yield
+        return
+    usual = cuda.device_count
+
+    @functools.cache
+    @functools.wraps(usual)
+    def count() -> int:
+        if not (child := fork()):
+            with contextlib.suppress(BaseException):
+                os._exit(usual())
+            os._exit(0)
+        return max(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 0)
+
+    vars(cuda)["device_count"] = count
+    yield
+    vars(cuda)["device_count"] = usual
+
+
 def _take(step: Callable[[], object]) -> bool:
     """Tries the step in a fork. Returns True there if it can fork on, and else False here."""
     taken = mmap.mmap(-1, 1)  # shared with the fork
     if not (child := fork()):
         with contextlib.suppress(BaseException):  # a worker will meet it again, and report it
-            step()
+            with _counting_gpus_in_a_fork():
+                step()
             if _can_fork():
                 taken[0] = True
                 return True
@@ -118,7 +139,7 @@ def _serve(parent: Connection) -> int:
     folder, steps, may_fork = parent.recv()
     os.chdir(folder)
     may_fork = may_fork and _can_fork()
-    # With this, torch.cuda.is_available(), which many libraries call on import, leaves CUDA alone.
+    # With this, torch.cuda.is_available() only counts the GPUs.
     is_ours = _ASK_NVML not in os.environ
     os.environ.setdefault(_ASK_NVML, "1")
     parent.send(all(may_fork and _take(step) for step in steps))

@@ -19,6 +19,8 @@ class Host(ABC):
     is_capturable: bool = True
     """False if `enqueue` is not meant for a graph: it waits for the stream, or captures its own."""
 
+    is_python = False
+    """Whether the op is written in it."""
     returns_results = False
     """Whether a launch leaves them in the op's own memory, and not in the outputs."""
 

@@ -19,6 +19,8 @@ from plugbench.hosts.base import OneStepHost
 
 
 class CallableHost(OneStepHost):
+    is_python = True
+
     def __init__(self, op: Callable[..., object], job: Job, plan: Plan, device: Device) -> None:
         super().__init__(job, plan, device)
         self._op = op

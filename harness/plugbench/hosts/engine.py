@@ -64,6 +64,7 @@ class UsersEngineHost(EngineHost):
             built = engines.serialized(network)
         except BuildError as error:
             raise CannotRun(str(error)) from error
+        self.is_python = creator.is_python
         self._lender = GpuAllocator(memory, creator.object.major)
         self._allocator = EngineAllocator(self._lender)
         with contextlib.ExitStack() as on_failure:

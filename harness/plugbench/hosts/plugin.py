@@ -30,6 +30,7 @@ class PluginHost(OneStepHost):
         """It closes the driver."""
         super().__init__(job, plan, memory.device)
         self._driver, self.interface = driver, driver.interface
+        self.is_python = driver.creator.is_python
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(driver.close)
             try:

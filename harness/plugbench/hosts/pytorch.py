@@ -17,6 +17,8 @@ Prepare = Callable[["TorchHost"], Enqueue]
 
 
 class TorchHost(Host):
+    is_python = True
+
     def __init__(
         self,
         prepare: Prepare,

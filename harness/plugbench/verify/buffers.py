@@ -13,7 +13,7 @@ from plugbench.core import judge
 from plugbench.core.errors import HarnessError
 from plugbench.core.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
 from plugbench.device import abi, tasks
-from plugbench.device.base import Device
+from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import GUARD_BYTES, Memory, Release, Side
 from plugbench.device.tasks import Count, Tally
 from plugbench.verify import strips
@@ -223,6 +223,13 @@ class Buffers:
         """Enqueues the inputs alone."""
         self._loaded = draw
         self.device.fill([self._initial_task(t.name, Region(t.nbytes), draw) for t in self._kept])
+
+    def reload_late(self, gpu: Gpu) -> None:
+        """After `prepare`: puts decoys into the inputs, which the last kernel then replaces."""
+        poisoned = {w.tensor for w in self.plan.writes if not self.plan.is_in_place(w)}
+        inputs = [t for t in self._kept if t.direction != "out" and t.name not in poisoned]
+        gpu.fill([self._initial_task(t.name, Region(t.nbytes), "decoy") for t in inputs])
+        gpu.fill_late([self._initial_task(t.name, Region(t.nbytes)) for t in inputs])
 
     def prepare(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
         """Enqueues the inputs, the guard bands, and poison for the outputs and the workspace.

@@ -23,6 +23,12 @@ _MANY_REPEATS, _FEW_REPEATS = 16, 2
 _SMALL_BYTES = 4 << 20
 SLOW = ("repeats", "late-inputs", "graph", "shared-memory")
 """Without these checks, an op is launched three times, and its buffers are scanned."""
+_MOST_EARLY_BYTES = 256 << 20
+_STARTS_EARLY = Cause(
+    None,
+    "it asks for programmatic dependent launch, and reads its inputs before it has called "
+    "cudaGridDependencySynchronize",
+)
 NEEDS_GPU = "it needs a GPU"
 _DAMAGE: tuple[Kind, ...] = ("unwritten", "wrong-values", "out-of-bounds")
 _WAITS = "it waits for the stream, so its inputs cannot be delayed"
@@ -268,6 +274,17 @@ class Verifier:
             self.not_run["late-inputs"] = _WAITS
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self.require_same("stream-order", "when the inputs arrive late", scan, cause)
+        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_EARLY_BYTES
+        if were_late and is_cheap and not self._has(*_DAMAGE, "stream-order"):
+            self._with_an_early_start(gpu)
+
+    def _with_an_early_start(self, gpu: Gpu) -> None:
+        self.arm()
+        with gpu.gate():
+            self.buffers.reload_late(gpu)
+            self.host.enqueue()
+        when = "when the kernel before it lets it start early"
+        self.require_same("stream-order", when, cause=_STARTS_EARLY)
 
     def _with_buffers_reused(self, gpu: Gpu) -> None:
         self.findings += joining.late_work(self, gpu)

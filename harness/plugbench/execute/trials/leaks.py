@@ -16,7 +16,6 @@ from plugbench import hosts
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding
 from plugbench.core.job import Job, Settings
-from plugbench.core.ops import Plugin, Variant
 from plugbench.core.units import format_bytes
 from plugbench.device import library_pools
 from plugbench.device.base import Device, Gpu
@@ -54,8 +53,7 @@ def run(job: Job, device: Device, settings: Settings) -> list[Finding]:
     with pipeline.prepared(job, device, settings, MeteredMemory) as op, _only_new_garbage():
         buffers, memory = op.buffers, op.buffers.memory
         assert isinstance(memory, MeteredMemory)
-        is_native = isinstance(job.op, (Plugin, Variant)) and job.setup.host != "torch"
-        is_native &= not str(getattr(job.op, "library", "")).endswith(".py")
+        is_native = not op.host.is_python
         gauges = list(_gauges(memory, _LEAST_BYTES if is_native else _LEAST_PYTHON_BYTES))
 
         def create_and_destroy() -> None:
@@ -82,14 +80,16 @@ def _only_new_garbage() -> Iterator[None]:
 
 
 def _gauges(memory: MeteredMemory, least_bytes: int) -> Iterator[_Gauge]:
-    """The most telling come first. CUDA's records of device memory are on the heap too."""
+    """The most telling come first."""
     device = memory.device
     yield _Gauge("The memory that it holds from its allocator", memory.held_bytes, 1)
     if isinstance(device, Gpu):
         yield _Gauge("Device memory", lambda: library_pools.held_bytes(device), 1)
         yield _Gauge("Device memory", device.pooled_bytes, 1)
         yield _Gauge("Device memory", lambda: -device.free_bytes(), 1)
-    yield _Gauge("Host memory", device.native.pb_heap_bytes, least_bytes)
+    records = ", which has CUDA's records of small allocations, events and streams too,"
+    heap = "Host memory" + records * isinstance(device, Gpu)
+    yield _Gauge(heap, device.native.pb_heap_bytes, least_bytes)
     yield _Gauge("Host memory", _resident_bytes, _LEAST_RESIDENT_BYTES)
 
 

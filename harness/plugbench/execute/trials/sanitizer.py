@@ -13,16 +13,20 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding
 from plugbench.core.job import Job
-from plugbench.execute.trials import sanitized, sanitizer_report
+from plugbench.execute.trials import library_kernels, sanitized, sanitizer_report
 from plugbench.execute.trials.sanitizer_report import Hazard
 from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.verify.verifier import NEEDS_GPU
+
+Kernels = frozenset[str] | None
+"""The mangled names of those that a job launches, if they are known."""
 
 _START_SECONDS = 30
 _HARNESS_KERNELS = "kns=kernelENS_4Task"
@@ -56,29 +60,47 @@ def require(worker: Worker) -> ProcessWorker:
     return worker
 
 
-def races(jobs: Sequence[Job], worker: Worker) -> list[list[Finding] | CannotRun]:
+def races(
+    jobs: Sequence[Job], worker: Worker, kernels: Sequence[Kernels] = ()
+) -> list[list[Finding] | CannotRun]:
     """For each job, what racecheck and synccheck find in the op's own kernels."""
     tools = ("racecheck", "synccheck")
     with ThreadPoolExecutor(len(tools)) as threads:
         runs = list(threads.map(functools.partial(_under, jobs, require(worker)), tools))
     results: list[list[Finding] | CannotRun] = []
-    for number in range(len(jobs)):
+    for number, names in zip_longest(range(len(jobs)), kernels):
         outputs = ["".join(run.outputs[number : number + 1]) for run in runs]
         found = [
-            Finding(
-                kind="race", symptom=f"compute-sanitizer's {tool}: {own.text}", check="sanitizer"
-            )
+            Finding(kind="race", symptom=f"compute-sanitizer's {tool}: {own}", check="sanitizer")
             for tool, output in zip(tools, outputs, strict=True)
-            if (own := _first_own(output))
+            if (own := _first_own(output, names))
         ]
         endings = [r.ending for r, o in zip(runs, outputs, strict=True) if sanitized.END not in o]
         results.append(CannotRun(endings[0]) if endings and not found else found)
     return results
 
 
-def _first_own(output: str) -> Hazard | None:
-    every = sanitizer_report.hazards(output)
-    return next((one for one in every if not (one.is_of_library or one.is_of_triton)), None)
+def _first_own(output: str, kernels: Kernels) -> str | None:
+    """With line numbers, racecheck names an inlined function, which may well be one of CUB's."""
+    own = sorted(map(library_kernels.demangled, library_kernels.own(kernels or ())))
+    are_all_own = bool(kernels) and len(own) == len(kernels or ())
+    for hazard in sanitizer_report.hazards(output):
+        is_inlined = bool(hazard.place.line and own) and _bare(hazard.place.kernel) not in map(
+            _bare, own
+        )
+        if not (hazard.is_of_triton or (hazard.is_of_library and not (is_inlined and are_all_own))):
+            called = f" That is called by {' or '.join(f'`{name}`' for name in own[:3])}."
+            return hazard.text + called * is_inlined
+    return None
+
+
+def _bare(name: str) -> str:
+    """
+    >>> _bare("(anonymous namespace)::norm<true>(float*)"), _bare("<unnamed>::norm<(bool)1>(T *)")
+    ('norm', 'norm')
+    """
+    found = re.search(r"(\w+)(?=[<(]|$)", name)
+    return found[1] if found else name
 
 
 def illegal_access(job: Job, worker: Worker) -> Hazard | None:

@@ -13,6 +13,8 @@ _PLACE = re.compile(
     r"|(?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?:\d+))?(?: \[\d+ hazards\])?$)"
 )
 """Releases before 2023.3 put the kernel last."""
+_CALLER = re.compile(r"Device Frame: ?(?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?:\d+))?$")
+_OF_THE_TOOLKIT = re.compile(r"(cuda|sm|device|math)_\w+\.(h|hpp):")
 _RACE = re.compile(r"(Error|Warning|ERROR|WARN): Race reported")
 _OTHER = re.compile(r"Barrier error|Invalid __|Misaligned|Out-of-range|Warp illegal")
 
@@ -49,13 +51,22 @@ def hazards(output: str) -> Iterator[Hazard]:
         if places and _RACE.match(own[0]):
             yield Hazard(_race(own, places), places[0])
         elif places and _OTHER.match(own[0]):
-            yield Hazard(_other(own, places[0]), places[0])
+            callers = [_place(found) for line in own if (found := _CALLER.search(line))]
+            place = _in_kernel([places[0], *callers])
+            yield Hazard(_other(own, place), place)
 
 
 def _place(found: re.Match[str]) -> Place:
-    line = found["file"] or found["old_file"]
-    kernel = (found["kernel"] or found["old_kernel"]).removeprefix("void ")
+    parts = found.groupdict()
+    line = parts["file"] or parts.get("old_file")
+    kernel = (parts["kernel"] or parts["old_kernel"]).removeprefix("void ")
     return Place(kernel, line and PurePath(line).name)
+
+
+def _in_kernel(frames: list[Place]) -> Place:
+    """From the innermost function to the kernel: its name, and the first line of the author's."""
+    lines = (one.line for one in frames if one.line and not _OF_THE_TOOLKIT.match(one.line))
+    return Place(frames[-1].kernel, next(lines, frames[0].line))
 
 
 def _race(lines: list[str], places: list[Place]) -> str:
