@@ -22,6 +22,7 @@ def main() -> None:
         print(BEGIN, flush=True)
         try:
             with pipeline.prepared(job, device, settings, ExactMemory) as op:
+                op.buffers.prepare()  # a crash may need the poison in the workspace
                 op.launch("real")
                 op.launch("decoy")
         except (CannotRun, OpError) as error:
