@@ -8,6 +8,7 @@ import commands
 import plugbench
 from commands import SUPPORT
 from doubling import doubled
+from plugbench.core.finding import TRIALS
 from plugbench.execute.trials import sanitizer
 
 
@@ -91,6 +92,16 @@ def test_torch_functions_pass_and_large_rows_are_judged(torch):
     by_rows = [case for case in report.cases if case.swept.point.grown == "B"]
     assert [case.checks for case in by_rows] == [{"large": "passed"}] * 2
     assert not report.notes or {note.kind for note in report.notes} <= {"special-values"}
+
+
+def test_large_results_that_an_op_returns(torch):
+    def op(x):
+        y = torch.empty_like(x)
+        torch.mul(x.view(-1)[: 2**31], 2, out=y.view(-1)[: 2**31])
+        return y
+
+    report = plugbench.check(op, [("x:fp16:N",)], doubled, 0, skip=["widths", *TRIALS])
+    assert [(f.kind, f.first_index) for f in report.findings] == [("unwritten", [2**31])]
 
 
 def test_attention_is_not_accused(torch):

@@ -243,7 +243,7 @@ def test_on_a_gpu_only_a_lost_context_costs_a_restart(real_gpu, torch, check, at
     source = ON_A_GPU.format(at_import=at_import)
     assert kinds_by_shape(check(source, "1/2/3", device=0)) == {"2": "error"}
     assert len(set(check.lines("calls"))) == 1
-    report = check(source, "1/5/3", device=0, skip=["shrinking", "reshape"])
+    report = check(source, "1/5/3", device=0, skip=["shrinking", "reshape", "sanitizer"])
     assert report.cases[-1].outcome.gpu_state.temperature_c > 0  # NVML works in a fork
     assert (len(check.lines("op imports")) == 2) == forks
     assert kinds_by_shape(report) == {"5": "crash"}

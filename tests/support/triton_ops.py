@@ -7,7 +7,7 @@ import triton.language as tl
 
 @triton.jit
 def _twice(x, y, count, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, 2 * tl.load(x + at, at < count), at < count)
 
 

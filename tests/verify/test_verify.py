@@ -9,6 +9,7 @@ from plugbench.core import dtypes
 from plugbench.core.dtypes import FP16, FP32
 from plugbench.core.errors import OpError
 from plugbench.core.plan import Computed, Layout, Moved, Region, Tensor, Write
+from plugbench.device.base import Gpu
 from scripted import copy_plan, kinds, plan_of, run
 
 SIZE = copy_plan().bytes_written()
@@ -122,15 +123,20 @@ def test_a_workspace_may_be_used_but_not_trusted(device):
     assert "nondeterministic" in kinds(run(device, stale, workspace_bytes=SIZE))
 
 
+def is_timed(variant):
+    """The checks take 3 launches on cpu, and 17 on a GPU."""
+    return variant.launches > (20 if isinstance(variant.device, Gpu) else 8)
+
+
 def test_damage_that_appears_during_timing_costs_the_time(device):
-    outcome = run(device, lambda v: v.copy(v.y, v.x, SIZE, flip=int(v.launches > 8)), quick=False)
+    outcome = run(device, lambda v: v.copy(v.y, v.x, SIZE, flip=int(is_timed(v))), quick=False)
     assert kinds(outcome) == {"nondeterministic"}
     assert "the timed launches" in outcome.findings[0].message
     assert (outcome.as_predicted, outcome.timings, outcome.metrics) == (False, {}, {})
 
 
 def test_a_variant_that_stops_working_while_it_is_timed_gets_no_time(device):
-    outcome = run(device, lambda v: v.launches > 8 or v.copy(v.y, v.x, SIZE), quick=False)
+    outcome = run(device, lambda v: is_timed(v) or v.copy(v.y, v.x, SIZE), quick=False)
     assert (kinds(outcome), outcome.timings) == ({"nondeterministic"}, {})
 
 

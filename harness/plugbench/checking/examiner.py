@@ -79,9 +79,11 @@ class Examiner:
             found = self._of_strides(case, self._experiments.explain(tried.job, found))
             found = self._of_host_inputs(case, found)
         first, *rest = found
-        if case.forced and (excuse := self.tested.plugin.excuse(case, first)):
+        seen, first = first, self._where(tried.job, first) if explain else first
+        if case.forced and (
+            excuse := self.tested.plugin.excuse(case, first, is_placed=first != seen)
+        ):
             return replace(self.skipped(case, excuse), is_excused=True)
-        first = self._where(tried.job, first) if explain else first
         if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
             first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
         return self._faulty(tried, [first, *rest])

@@ -230,8 +230,11 @@ class PluginOffers:
             )
         return found if found and self._request.host == "plugin" else [0]
 
-    def excuse(self, case: SweepCase, finding: Finding) -> str | None:
-        """Why this may be no fault of the plugin's, so that the case has no verdict."""
+    def excuse(self, case: SweepCase, finding: Finding, *, is_placed: bool) -> str | None:
+        """Why this may be no fault of the plugin's, so that the case has no verdict.
+
+        A missing handle is no excuse for an illegal access that `is_placed` in a kernel.
+        """
         offer, seen = self._offers.get((case.point, case.forced or ())), finding.symptom
         if not offer:
             return None
@@ -240,7 +243,7 @@ class PluginOffers:
                 f"{seen} TensorRT 10 may give it these types and formats, and 11 never does. The "
                 "library does not say which it was built for: give `--tensorrt 10` or 11"
             )
-        if self.info.lacks and finding.kind in ("error", "crash"):
+        if self.info.lacks and finding.kind in ("error", "crash") and not is_placed:
             names = " or ".join(self.info.lacks)
             return f"{seen} It is linked to {names}, which gives no handle on this machine"
         if self._request.host == "engine" and self._plugin.host_inputs and finding.kind == "crash":

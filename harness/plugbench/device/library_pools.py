@@ -1,6 +1,8 @@
 """The memory pools of PyTorch and CuPy, in a process whose op has imported them."""
 
 import contextlib
+import ctypes
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -42,14 +44,21 @@ def release_spare(device: Device) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
 
 
+@functools.cache
+def _lasting_pool(cuda: Any, _ordinal: int) -> Any:
+    """It is never freed, even at exit: on a lost context, its destructor aborts the process."""
+    pool = cuda.MemPool()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+    return pool
+
+
 @contextlib.contextmanager
 def apart(device: Device) -> Iterator[None]:
     """Arrays that are made inside get none of the memory that earlier ones gave back."""
     cuda, cupy = _in_use(device)
     with contextlib.ExitStack() as pools:
         if cuda and hasattr(cuda, "MemPool") and cuda.get_allocator_backend() == "native":
-            pool = cuda.MemPool()  # it must outlive its use
-            pools.enter_context(cuda.use_mem_pool(pool))
+            pools.enter_context(cuda.use_mem_pool(_lasting_pool(cuda, device.ordinal)))
         if cupy:
             pools.enter_context(cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc))
         yield

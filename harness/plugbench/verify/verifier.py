@@ -23,7 +23,7 @@ _MANY_REPEATS, _FEW_REPEATS = 16, 2
 _SMALL_BYTES = 4 << 20
 SLOW = ("repeats", "late-inputs", "graph", "shared-memory")
 """Without these checks, an op is launched three times, and its buffers are scanned."""
-_MOST_EARLY_BYTES = 256 << 20
+_MOST_CHEAP_BYTES = 256 << 20
 _STARTS_EARLY = Cause(
     None,
     "it asks for programmatic dependent launch, and reads its inputs before it has called "
@@ -274,7 +274,7 @@ class Verifier:
             self.not_run["late-inputs"] = _WAITS
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self.require_same("stream-order", "when the inputs arrive late", scan, cause)
-        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_EARLY_BYTES
+        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
         if were_late and is_cheap and not self._has(*_DAMAGE, "stream-order"):
             self._with_an_early_start(gpu)
 
@@ -290,7 +290,8 @@ class Verifier:
         self.findings += joining.late_work(self, gpu)
 
     def _on_dirty_shared_memory(self, gpu: Gpu) -> None:
-        for byte, what in _DIRT.items():
+        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
+        for byte, what in list(_DIRT.items())[: None if is_cheap else 1]:
             self.arm()
             gpu.fill_shared(byte)
             self.host.enqueue()

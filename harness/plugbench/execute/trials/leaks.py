@@ -22,8 +22,10 @@ from plugbench.device.base import Device, Gpu
 from plugbench.device.metered import MeteredMemory
 from plugbench.execute import pipeline
 
-SECONDS = 4
+SECONDS = 12
 """For launches, and again for instances. No round begins that would end much later."""
+_MANY, _MANY_SECONDS = 1000, 4
+"""So many times in so long are enough."""
 _MOST_LAUNCHES, _MOST_INSTANCES = 1 << 15, 1 << 11
 _MOST_GROWTH_BYTES = 1 << 30
 _FEWEST, _FEWEST_SECONDS = 60, 0.2
@@ -33,6 +35,8 @@ _LEAST_BYTES = 24
 """A time; about the least that malloc gives."""
 _LEAST_PYTHON_BYTES = 256
 """Python code may keep a counter or a log."""
+_LEAST_INSTANCE_BYTES = 1024
+"""Instances are few. NVIDIA's own plugins add some lines to a log that they never flush."""
 _LEAST_RESIDENT_BYTES = 1024
 
 
@@ -65,6 +69,7 @@ def run(job: Job, device: Device, settings: Settings) -> list[Finding]:
         # In an engine, and behind the Python bindings, an instance is mostly TensorRT's own doing.
         if not found and is_native and job.setup.host != "engine":
             each = "instance that is created, launched and destroyed"
+            gauges = list(_gauges(memory, _LEAST_INSTANCE_BYTES))
             found = _growth(create_and_destroy, gauges, _MOST_INSTANCES, each, "instances")
         return found
 
@@ -116,12 +121,13 @@ def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> li
     while True:
         rounds.append(_round(work, 2 << len(rounds), gauges))
         times, seconds = sum(one.times for one in rounds), sum(one.seconds for one in rounds)
-        # A small device allocation shows on the heap long before it takes another page of 2 MiB.
-        is_flat = all(max(one.rates) < _LEAST_BYTES for one in rounds[-2:])
+        latest = (pair for one in rounds[-2:] for pair in zip(one.rates, gauges, strict=True))
+        is_flat = all(rate < gauge.least_bytes for rate, gauge in latest)
         if is_flat and (times >= _FEWEST or seconds >= _FEWEST_SECONDS):
             return None
         grown = sum(one.times * max(one.rates) for one in rounds)
-        is_over = 2 * times > most or 2 * seconds > SECONDS or 2 * grown > _MOST_GROWTH_BYTES
+        allowed = _MANY_SECONDS if times >= _MANY else SECONDS
+        is_over = 2 * times > most or 2 * seconds > allowed or 2 * grown > _MOST_GROWTH_BYTES
         if is_over and len(rounds) >= _LAST_ROUNDS:
             return rounds
 

@@ -20,7 +20,7 @@ IN_A_WORKER: dict[str, tuple[Trial, str]] = {
 }
 """Each with the words that go before a crash or an error in it."""
 
-_MORE_SECONDS = 4 * leaks.SECONDS
+_MORE_SECONDS = 3 * leaks.SECONDS
 
 
 def attempt(
