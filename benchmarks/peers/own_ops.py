@@ -25,8 +25,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.trt import adapter
 
 _TOOLS = ("memcheck", "racecheck", "initcheck")
-_AT_ONCE = {True: 4, False: 8}
-"""For `check`, whose large edges take 16 GiB each, and for the other ways."""
+_AT_ONCE = 7
 
 Finds = Callable[[FaultyOp, Path, str, bool], bool]
 """Whether it accuses the op, or with True its twin."""
@@ -43,7 +42,7 @@ def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bo
 
 
 def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
-    report = plugbench.check(**fault.arguments(built, device, fixed=fixed))
+    report = plugbench.check(**fault.arguments(built, device, fixed=fixed), skip=["shrinking"])
     return not report.ok if fixed else fault.is_shown_by(report)
 
 
@@ -77,7 +76,7 @@ def _by_sanitizer(fault: FaultyOp, built: Path, device: str, fixed: bool) -> boo
 def _accused(
     finds: Finds, faults: Sequence[FaultyOp], built: Path, device: str, *, fixed: bool
 ) -> list[str]:
-    with ThreadPoolExecutor(min(_AT_ONCE[finds is _by_check], os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_AT_ONCE, os.cpu_count() or 1)) as pool:
         runs = {fault.name: pool.submit(finds, fault, built, device, fixed) for fault in faults}
     return [name for name, run in runs.items() if run.result()]
 

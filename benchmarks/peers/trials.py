@@ -9,11 +9,13 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import plugbench
-from common import MIB, Figure, at_most
+from common import MIB, Figure, at_least, at_most, open_gpu
 from faulty import catalogue
 from faulty.catalogue import FaultyOp
 from faulty.reported import REPORTED
@@ -22,8 +24,12 @@ from plugbench.checking.cases import SweepCase
 from plugbench.core.errors import HarnessError
 from plugbench.core.finding import TRIALS
 from plugbench.core.job import Settings
+from plugbench.core.plan import Region
+from plugbench.device import tasks
 from plugbench.device.discovery import DeviceInfo
+from plugbench.device.driver import checked, cu
 from plugbench.device.nvml import Monitor
+from plugbench.measure.timer import Timer
 from whole_run import peak_resident_bytes
 
 _ADDED = ["joined", "shared-memory", *TRIALS, "widths", "large"]
@@ -77,6 +83,32 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
     yield at_most(1024, "its host memory, all processes", resident / MIB, "MiB")
 
 
+def _persisting(info: DeviceInfo) -> Iterator[Figure]:
+    """A copy of 16 MiB whose source asks to stay in the L2 cache, against a plain one."""
+    gpu, nbytes = open_gpu(info), 16 * MIB
+    source, target = gpu.allocate(nbytes), gpu.allocate(nbytes)
+    copy = partial(gpu.fill, [tasks.task(target, Region(nbytes), tasks.stored_at(source))])
+
+    def cold() -> float:
+        timing = Timer(gpu, copy, 2 * nbytes).cold()
+        assert timing
+        return timing.median
+
+    copy()
+    checked(cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, nbytes))
+    plain, value = cold(), cu.CUstreamAttrValue()
+    window = value.accessPolicyWindow
+    window.base_ptr, window.num_bytes, window.hitRatio = source, nbytes, 1.0
+    window.hitProp = cu.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+    name = cu.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+    checked(cu.cuStreamSetAttribute(gpu.stream, name, value))
+    with mock.patch.object(gpu, "_has_persisting_lines", False):
+        detail = f"{cold() / plain:.3f} if they are not reset"
+    yield at_least(
+        0.97, "cold time with persisting lines, to that without", cold() / plain, "", detail
+    )
+
+
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
         built, device = Path(folder), str(info.ordinal)
@@ -85,6 +117,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
         without, whole = (_seconds(built, device, skip) for skip in (_ADDED, []))
     detail = f"{whole:.1f} s against {without:.1f} s, for a layer norm at x:fp32:BxH"
     yield at_most(15, "what they add to the check of a plugin", whole - without, "s", detail)
+    yield from _persisting(info)
 
 
 def _sizes(inputs: Sequence[object], seed: int) -> dict[str, list[int]]:

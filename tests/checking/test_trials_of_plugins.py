@@ -83,9 +83,10 @@ def test_a_skipped_trial_is_listed(library, name, skipped):
     assert report.not_run[skipped] == "it was skipped on request"
 
 
-def test_a_leak_from_the_stream_ordered_pool(library, real_gpu):
-    finding = only_finding(check(library, "LeaksOnDevice", 1, "0", "4x256"))
-    assert finding.message.startswith("Device memory grows by 512 B with each launch")
+@pytest.mark.parametrize(("name", "rate"), [("LeaksOnDevice", "512 B"), ("NeverFrees", "1 MiB")])
+def test_a_leak_of_device_memory(library, real_gpu, name, rate):
+    finding = only_finding(check(library, name, 1, "0", "4x256"))
+    assert finding.message.startswith(f"Device memory grows by {rate} with each launch")
 
 
 @pytest.mark.parametrize(("name", "shape"), [("StagingBuffer", "4x256"), ("GrowingBuffer", "BxH")])

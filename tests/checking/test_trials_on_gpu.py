@@ -137,6 +137,18 @@ def test_a_workspace_of_pytorchs_that_is_replaced(torch, keeps):
     assert failed(report) == (set() if keeps else {"graph-lifetime"}), report.to_markdown()
 
 
+def test_a_tensor_that_each_call_replaces_is_the_graphs_own(torch):
+    latest = {}
+
+    def op(x):
+        latest.clear()
+        latest["sum"] = x + x
+        return latest["sum"].clone()
+
+    report = plugbench.check(op, [("x:fp32:BxH",)], doubled, 0, skip=["large", "widths"])
+    assert (report.ok, report.tally("graph-lifetime")) == (True, {"passed": 1})
+
+
 def test_tensors_that_are_kept_are_a_leak(torch):
     kept = []
 

@@ -17,13 +17,14 @@ enum Subject : int32_t {
   staging_buffer,
   growing_buffer,
   table_of_shape,
+  never_frees,
 #endif
   subject_count
 };
 
 char const* const kNames[] = {"CachedSize",        "SharedScratch", "LeaksInEnqueue",
                               "LeaksInInitialize", "LeaksOnDevice", "StagingBuffer",
-                              "GrowingBuffer",     "TableOfShape"};
+                              "GrowingBuffer",     "TableOfShape",  "NeverFrees"};
 
 struct State {
   Subject subject;
@@ -138,6 +139,12 @@ class Plugin final : public PluginBase<State> {
       cudaStreamCaptureStatus capture;
       cudaStreamIsCapturing(stream, &capture);
       if (capture != cudaStreamCaptureStatusNone) cudaFreeAsync(memory, stream);
+    }
+    if (has(never_frees)) {
+      cudaStreamCaptureStatus capture;
+      cudaStreamIsCapturing(stream, &capture);
+      void* memory;
+      if (capture == cudaStreamCaptureStatusNone) cudaMalloc(&memory, 1 << 20);
     }
     if (has(growing_buffer)) {
       if (count > room_) scratch_.reset(), scratch_ = on_device((room_ = count) * sizeof(float));

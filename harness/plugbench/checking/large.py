@@ -119,7 +119,7 @@ class _Edge:
     def _ramp(self, job: Job, growth: Growth) -> tuple[int, list[Finding]]:
         """Smaller sizes come first, to see that it will end in time. Gives the last size too."""
         worker, before = self._examiner.worker, math.inf
-        allowed = executor.seconds_allowed(job, worker)
+        allowed = executor.seconds_allowed(job, worker) + 10 * MOST_SECONDS
         for times in sorted({max(growth.times // _STEP**n, 1) for n in range(_STEPS + 1)}):
             own = replace(growth, times=times)
             try:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import sys
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from plugbench.device.base import Device, Gpu
@@ -26,11 +26,12 @@ def held_bytes(device: Device) -> int:
 
 
 def held_blocks(device: Device) -> set[range]:
-    """The addresses of PyTorch's tensors that are alive. CuPy does not list its arrays."""
+    """The addresses of PyTorch's live tensors, but for graphs' own. CuPy lists no arrays."""
     cuda, _ = _in_use(device)
     return {
         range(block["address"], block["address"] + block["requested_size"])
         for segment in (cuda.memory_snapshot() if cuda else ())
+        if not any(segment["segment_pool_id"])
         for block in segment["blocks"]
         if block["state"] == "active_allocated"
     }
@@ -52,13 +53,20 @@ def _lasting_pool(cuda: Any, _ordinal: int) -> Any:
     return pool
 
 
-@contextlib.contextmanager
-def apart(device: Device) -> Iterator[None]:
-    """Arrays that are made inside get none of the memory that earlier ones gave back."""
-    cuda, cupy = _in_use(device)
-    with contextlib.ExitStack() as pools:
-        if cuda and hasattr(cuda, "MemPool") and cuda.get_allocator_backend() == "native":
-            pools.enter_context(cuda.use_mem_pool(_lasting_pool(cuda, device.ordinal)))
-        if cupy:
-            pools.enter_context(cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc))
-        yield
+def for_a_graph(device: Device) -> AbstractContextManager[object]:
+    """As in PyTorch's own captures, no tensor outside ever gets the memory of one inside."""
+    cuda, _ = _in_use(device)
+    if not (cuda and hasattr(cuda, "MemPool") and cuda.get_allocator_backend() == "native"):
+        return contextlib.nullcontext()
+    pool: AbstractContextManager[object] = cuda.use_mem_pool(_lasting_pool(cuda, device.ordinal))
+    return pool
+
+
+def beside_a_graph(device: Device) -> AbstractContextManager[object]:
+    """CuPy cannot fill a new pool during a capture. So the work after one gets the new pool."""
+    _, cupy = _in_use(device)
+    return (
+        cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc)
+        if cupy
+        else contextlib.nullcontext()
+    )

@@ -34,7 +34,7 @@ def run(job: Job, device: Device, settings: Settings, *, restores: bool = True) 
         graph = life.enter_context(_captured(host, device))
         used = graph.addresses()
         held = _owners(device, used)
-        with host.keeping_results(), library_pools.apart(device):
+        with host.keeping_results(), library_pools.beside_a_graph(device):
             plan = beside.other_plan(job, device)
             if job.other:
                 host.reshape(plan)
@@ -61,7 +61,8 @@ def _captured(host: Host, device: Device) -> "contextlib.closing[Graph]":
         raise CannotRun("it is not meant for a graph")
     device.synchronize()
     try:
-        return contextlib.closing(device.capture(host.enqueue))
+        with library_pools.for_a_graph(device):
+            return contextlib.closing(device.capture(host.enqueue))
     except CaptureError as error:
         raise CannotRun(f"it cannot be captured here: {error}") from error
 

@@ -44,6 +44,8 @@ class _Gauge(NamedTuple):
     what: str
     read: Callable[[], int]
     least_bytes: int
+    is_own: bool = True
+    """False if it counts other processes too. It can then only name a leak that another shows."""
 
 
 class _Round(NamedTuple):
@@ -91,7 +93,7 @@ def _gauges(memory: MeteredMemory, least_bytes: int) -> Iterator[_Gauge]:
     if isinstance(device, Gpu):
         yield _Gauge("Device memory", lambda: library_pools.held_bytes(device), 1)
         yield _Gauge("Device memory", device.pooled_bytes, 1)
-        yield _Gauge("Device memory", lambda: -device.free_bytes(), 1)
+        yield _Gauge("Device memory", lambda: -device.free_bytes(), 1, is_own=False)
     records = ", which has CUDA's records of small allocations, events and streams too,"
     heap = "Host memory" + records * isinstance(device, Gpu)
     yield _Gauge(heap, device.native.pb_heap_bytes, least_bytes)
@@ -114,18 +116,29 @@ def _round(work: Callable[[], object], times: int, gauges: Sequence[_Gauge]) -> 
     )
 
 
-def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> list[_Round] | None:
-    """None once nothing grows any more."""
+def _steady(rounds: Sequence[_Round], gauges: Sequence[_Gauge]) -> list[int]:
+    """The gauges that have grown at about one rate in the last rounds."""
+    each = zip(*(one.rates for one in rounds[-_LAST_ROUNDS:]), strict=True)
+    found = [
+        number
+        for number, (gauge, rates) in enumerate(zip(gauges, each, strict=True))
+        if len(rates) == _LAST_ROUNDS and min(rates) >= max(gauge.least_bytes, max(rates) / 3)
+    ]
+    return found if any(gauges[number].is_own for number in found) else []
+
+
+def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> list[_Round]:
+    """Until nothing grows any more, or a limit is reached."""
     work()
     rounds: list[_Round] = []
     while True:
         rounds.append(_round(work, 2 << len(rounds), gauges))
         times, seconds = sum(one.times for one in rounds), sum(one.seconds for one in rounds)
         latest = (pair for one in rounds[-2:] for pair in zip(one.rates, gauges, strict=True))
-        is_flat = all(rate < gauge.least_bytes for rate, gauge in latest)
+        is_flat = all(rate < gauge.least_bytes for rate, gauge in latest if gauge.is_own)
         if is_flat and (times >= _FEWEST or seconds >= _FEWEST_SECONDS):
-            return None
-        grown = sum(one.times * max(one.rates) for one in rounds)
+            return rounds
+        grown = times * max((rounds[-1].rates[n] for n in _steady(rounds, gauges)), default=0)
         allowed = _MANY_SECONDS if times >= _MANY else SECONDS
         is_over = 2 * times > most or 2 * seconds > allowed or 2 * grown > _MOST_GROWTH_BYTES
         if is_over and len(rounds) >= _LAST_ROUNDS:
@@ -135,17 +148,10 @@ def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> li
 def _growth(
     work: Callable[[], None], gauges: Sequence[_Gauge], most: int, each: str, plural: str
 ) -> list[Finding]:
-    if not (rounds := _rounds(work, gauges, most)):
+    rounds = _rounds(work, gauges, most)
+    if not (steady := _steady(rounds, gauges)):
         return []
     last, times = rounds[-1], sum(one.times for one in rounds)
-    steady = [
-        number
-        for number, gauge in enumerate(gauges)
-        if (rates := [one.rates[number] for one in rounds[-_LAST_ROUNDS:]])
-        and min(rates) >= max(gauge.least_bytes, max(rates) / 3)
-    ]
-    if not steady:
-        return []
     # Another thread, or on a GPU another process, may be what takes the memory.
     rest = min(last.seconds, 0.5)
     idle = _round(lambda: time.sleep(rest), 1, gauges)
