@@ -24,6 +24,10 @@ _FREED = Finding(
 _REUSED = Cause(None, "the graph reads a buffer of the op's own, which later calls fill anew")
 
 
+class CaptureFailed(CannotRun):
+    """That may leave the op's libraries in any state."""
+
+
 def run(job: Job, device: Device, settings: Settings, *, restores: bool = True) -> list[Finding]:
     """With `restores`, the instance is told the first shapes again before the replay."""
     if not (isinstance(device, Gpu) or isinstance(job.op, Variant)):
@@ -64,7 +68,7 @@ def _captured(host: Host, device: Device) -> "contextlib.closing[Graph]":
         with library_pools.for_a_graph(device):
             return contextlib.closing(device.capture(host.enqueue))
     except CaptureError as error:
-        raise CannotRun(f"it cannot be captured here: {error}") from error
+        raise CaptureFailed(f"it cannot be captured here: {error}") from error
 
 
 def _owners(device: Device, addresses: Collection[int]) -> set[tuple[int, object]]:

@@ -33,6 +33,9 @@ def attempt(
         found = worker.call(
             partial(trial, job, **options), seconds, risky=may_fork, judge=job.judge
         )
+    except graph_lifetime.CaptureFailed:
+        worker.restart()
+        raise
     except Fault as fault:
         seen = fault.finding
         symptom = seen.symptom if seen.check else f"{when}: {seen.symptom}"
