@@ -43,6 +43,9 @@ def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bo
 
 def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
     report = plugbench.check(**fault.arguments(built, device, fixed=fixed), skip=["shrinking"])
+    print(repr(report), file=sys.stderr)
+    if not (report.ok if fixed else fault.is_shown_by(report)):
+        print(*(failure.finding.message for failure in report.failures), sep="\n", file=sys.stderr)
     return not report.ok if fixed else fault.is_shown_by(report)
 
 

@@ -38,6 +38,7 @@ PARTS = (
     "own_ops.speed",
     "own_ops.engines",
     "trials",
+    "trials.persisting",
     "trials.seeds",
     "arithmetic_ops",
     "arithmetic_ops.unseen",

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -10,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -83,7 +83,7 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
     yield at_most(1024, "its host memory, all processes", resident / MIB, "MiB")
 
 
-def _persisting(info: DeviceInfo) -> Iterator[Figure]:
+def persisting(info: DeviceInfo) -> Iterator[Figure]:
     """A copy of 16 MiB whose source asks to stay in the L2 cache, against a plain one."""
     gpu, nbytes = open_gpu(info), 16 * MIB
     source, target = gpu.allocate(nbytes), gpu.allocate(nbytes)
@@ -117,7 +117,6 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
         without, whole = (_seconds(built, device, skip) for skip in (_ADDED, []))
     detail = f"{whole:.1f} s against {without:.1f} s, for a layer norm at x:fp32:BxH"
     yield at_most(15, "what they add to the check of a plugin", whole - without, "s", detail)
-    yield from _persisting(info)
 
 
 def _sizes(inputs: Sequence[object], seed: int) -> dict[str, list[int]]:
@@ -142,13 +141,14 @@ def _verdict(fault: FaultyOp, built: Path, device: str, seed: int) -> str:
 def seeds(info: DeviceInfo) -> Iterator[Figure]:
     """The checks run side by side, so that each shares the GPU with other processes."""
     twins, context = [*catalogue.FAULTS, *REPORTED], multiprocessing.get_context("spawn")
+    accused: list[str] = []
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
         catalogue.build(Path(folder), ["plugin", "kernel"], for_gpu=True)
         with ProcessPoolExecutor(_AT_ONCE, context) as pool:
-            runs = [
-                pool.submit(_verdict, twin, Path(folder), str(info.ordinal), seed)
-                for seed, twin in product(_SEEDS, twins)
-            ]
-    accused = [told for run in runs if (told := run.result())]
-    detail = f"{len(runs)} checks of {len(twins)} twins, {_AT_ONCE} at once"
+            verdict = partial(_verdict, built=Path(folder), device=str(info.ordinal))
+            runs = {s: [pool.submit(verdict, twin, seed=s) for twin in twins] for s in _SEEDS}
+            for seed, own in runs.items():
+                accused += filter(None, (run.result() for run in own))
+                print(f"After seed {seed}: {accused or 'none accused'}", file=sys.stderr)
+    detail = f"{len(runs) * len(twins)} checks of {len(twins)} twins, {_AT_ONCE} at once"
     yield at_most(0, "twins accused", len(accused), "", "; ".join([detail, *accused[:3]]))

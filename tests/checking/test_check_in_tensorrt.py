@@ -99,7 +99,7 @@ def test_nvidias_scatter_nd_has_its_stream_fault(of_nvidia, rows):
     assert report.findings[0].kind == "stream-order", str(report)
 
 
-def test_the_illegal_access_of_nvidias_scatter_nd_at_rank_3_is_placed(of_nvidia):
+def test_the_illegal_access_of_nvidias_scatter_nd_at_rank_3_is_placed(default_engines):
     def reference(data, at, updates):
         data[at[..., 0], at[..., 1]] = updates
         return data
@@ -107,7 +107,8 @@ def test_the_illegal_access_of_nvidias_scatter_nd_at_rank_3_is_placed(of_nvidia)
     if not sanitizer.program():
         pytest.skip("needs compute-sanitizer")
     inputs = ("data:fp32:4x6x8", np.array([[1, 2], [3, 5]], np.int32), "updates:fp32:2x8")
-    report = of_nvidia("ScatterND", {}, inputs, reference, skip=["shrinking"])
+    plugin = plugbench.Plugin(None, "ScatterND", version=1)
+    report = plugbench.check(plugin, [inputs], reference, 0, skip=["shrinking"])
     assert "memcheck: Invalid global" in report.findings[0].message, report.to_markdown()
 
 

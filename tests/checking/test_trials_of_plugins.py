@@ -64,7 +64,7 @@ def test_a_trials_failure_has_a_command_that_shows_it_again(library):
 
 @pytest.mark.parametrize(
     ("name", "nbytes", "words"),
-    [("LeaksInEnqueue", 200, "each launch"), ("LeaksInInitialize", 2000, "each instance")],
+    [("LeaksInEnqueue", 200, "each launch"), ("LeaksInInitialize", 8000, "each instance")],
 )
 def test_a_leak_has_its_rate_and_a_pool_is_none(library, device_name, name, nbytes, words):
     finding = only_finding(check(library, name, 1, device_name, "4x256"))

@@ -104,6 +104,13 @@ def test_large_results_that_an_op_returns(torch):
     assert [(f.kind, f.first_index) for f in report.findings] == [("unwritten", [2**31])]
 
 
+def test_a_large_crash_in_a_process_that_uses_pytorch(torch):
+    pytest.importorskip("triton")
+    op, skip = f"{SUPPORT}/triton_ops.py:narrow", ["widths", "timing", *TRIALS]
+    (failure,) = plugbench.check(op, [("x:fp16:N",)], doubled, 0, skip=skip).failures
+    assert failure.finding.check == "large"
+
+
 def test_attention_is_not_accused(torch):
     def attention(q, k, v):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v)

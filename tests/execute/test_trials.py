@@ -8,7 +8,7 @@ import pytest
 from plugbench.core.finding import Finding
 from plugbench.core.job import Settings
 from plugbench.device import discovery
-from plugbench.execute.trials import graph_lifetime, running
+from plugbench.execute.trials import graph_lifetime, leaks, running
 from plugbench.families import catalog
 from plugbench.families.suite import Families
 from scripted import case_of, copy_plan, job_of, kinds, run
@@ -64,3 +64,36 @@ def test_a_result_that_depends_on_shared_memory(minded):
     gpu = SimulatedGpu()
     outcome = run(gpu, lambda v: v.copy(v.y, v.x, SIZE, flip=gpu.shared == minded))
     assert (kinds(outcome), gpu.shared) == ({"uninitialized"}, 0)
+
+
+def leak_in(heap, device, least=2048):
+    """With gauges that follow these functions of the count of times."""
+    times = [0]
+
+    def work():
+        times[0] += 1
+
+    gauges = [
+        leaks._Gauge("Device", lambda: device(times[0]), 1, is_own=False),
+        leaks._Gauge("Host", lambda: heap(times[0]), least, has_records=True),
+    ]
+    return [
+        (f.symptom.split()[0], f.bytes_affected) for f in leaks._growth(work, gauges, 2048, "", "")
+    ]
+
+
+def in_pages(rate):
+    return lambda times: rate * times >> 21 << 21
+
+
+@pytest.mark.parametrize("rate", [1 << 17, 1 << 20, 1 << 24])
+def test_device_memory_is_a_leak_where_cudas_records_grow_with_it(rate):
+    assert leak_in(lambda times: 1200 * times, in_pages(rate)) == [("Device", rate)]
+
+
+def test_device_memory_that_another_process_takes_is_no_leak():
+    assert leak_in(lambda times: 0, in_pages(1 << 20)) == []
+
+
+def test_a_small_log_for_each_instance_is_no_leak():
+    assert leak_in(lambda times: 1 << (518 * times).bit_length(), in_pages(0)) == []

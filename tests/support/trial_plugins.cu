@@ -83,7 +83,7 @@ class Plugin final : public PluginBase<State> {
 
   int initialize() noexcept override {
     if (has(shared_scratch)) scratch_ = on_device(kMostElements * sizeof(float));
-    if (has(leaks_in_initialize)) leaked = std::malloc(1000);
+    if (has(leaks_in_initialize)) leaked = std::malloc(4000);
     return 0;
   }
 

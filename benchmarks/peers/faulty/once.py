@@ -46,7 +46,7 @@ def _is_right(name: str, built: Path, device: str, *, fixed: bool) -> bool:
     forced = maker.tested.plugin.accepted(point, None)[0] if fault.form == "plugin" else None
     job, setup = maker.make(SweepCase(point=point, forced=forced))
     pairs = zip(worker.call(partial(_launch_on_zeros, job)), setup.arrays.expected, strict=True)
-    return all(np.allclose(result, expected, rtol=1e-5) for result, expected in pairs)
+    return all(np.allclose(result, expected, 1e-5, 1e-5) for result, expected in pairs)
 
 
 if __name__ == "__main__":

@@ -39,10 +39,11 @@ def held_blocks(device: Device) -> set[range]:
 
 def release_spare(device: Device) -> None:
     cuda, cupy = _in_use(device)
-    if cuda:
-        cuda.empty_cache()
-    if cupy:
-        cupy.get_default_memory_pool().free_all_blocks()
+    with contextlib.suppress(RuntimeError):  # the context is lost, which the harness reports
+        if cuda:
+            cuda.empty_cache()
+        if cupy:
+            cupy.get_default_memory_pool().free_all_blocks()
 
 
 @functools.cache

@@ -69,13 +69,9 @@ class ReturningHost(CallableHost):
         """On a GPU: the addresses of blocks that the next launch is likely to be given."""
         self._returned = None
         where = {"device": "cuda"} if self._library == "torch" else {}
-        with self._on_stream():
-            try:
-                blocks = [
-                    self._module.empty(t.nbytes, dtype=self._module.uint8, **where) for t in tensors
-                ]
-            except RuntimeError as error:
-                raise MemoryError(str(error)) from error
+        with self._allocating():
+            empty, byte = self._module.empty, self._module.uint8
+            blocks = [empty(tensor.nbytes, dtype=byte, **where) for tensor in tensors]
         yield list(map(self._address_of, blocks))
 
     def addresses_of_results(self, tensors: Sequence[Tensor]) -> list[int]:
@@ -84,7 +80,7 @@ class ReturningHost(CallableHost):
         is_ours = arrays.is_torch if self._library == "torch" else self._is_cupy
         if not all(is_ours(one) and getattr(one, "is_cuda", True) for one in results):
             raise CannotRun("its results are not in the GPU's memory")
-        with self._on_stream():
+        with self._allocating():
             if self._library == "torch":
                 self._returned = [one.contiguous() for one in results]
             else:
@@ -93,6 +89,14 @@ class ReturningHost(CallableHost):
             if dtypes.parse(one.dtype) != tensor.dtype:
                 raise WrongResult(f"it returned {one.dtype} for {tensor}")
         return list(map(self._address_of, self._returned))
+
+    @contextlib.contextmanager
+    def _allocating(self) -> Iterator[None]:
+        try:
+            with self._on_stream():
+                yield
+        except RuntimeError as error:  # as PyTorch reports a lack of memory
+            raise MemoryError(str(error)) from error
 
     def _is_cupy(self, array: Any) -> bool:
         return isinstance(array, self._module.ndarray)

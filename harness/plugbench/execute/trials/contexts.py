@@ -101,3 +101,4 @@ def _configure(host: Host, buffers: Buffers) -> None:
     with contextlib.suppress(CannotRun):  # it keeps the shapes that it has
         host.reshape(buffers.plan)
         host.bind(buffers.addresses, buffers.workspace.address)
+        buffers.device.synchronize()  # it is given no stream for what it uploads then

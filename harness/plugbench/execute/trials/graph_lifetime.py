@@ -19,7 +19,8 @@ from plugbench.verify.verifier import NEEDS_GPU
 _FREED = Finding(
     kind="stale-capture",
     symptom="Its graph holds the address of memory that it freed while it ran other work.",
-    explanation="it replaces a buffer of its own. Keep each one for as long as a graph may use it",
+    explanation="it replaces a buffer of its own. Keep each one for as long as a graph may use it, "
+    "or give `--skip graph-lifetime` if each of your graphs has an instance to itself",
 )
 _REUSED = Cause(None, "the graph reads a buffer of the op's own, which later calls fill anew")
 

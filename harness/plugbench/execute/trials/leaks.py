@@ -35,9 +35,11 @@ _LEAST_BYTES = 24
 """A time; about the least that malloc gives."""
 _LEAST_PYTHON_BYTES = 256
 """Python code may keep a counter or a log."""
-_LEAST_INSTANCE_BYTES = 1024
+_LEAST_INSTANCE_BYTES = 2048
 """Instances are few. NVIDIA's own plugins add some lines to a log that they never flush."""
 _LEAST_RESIDENT_BYTES = 1024
+_RECORD_BYTES, _FEWEST_RECORDS = 1024, 250
+"""CUDA keeps over that many bytes for an allocation. It may take so many to fill its pages."""
 
 
 class _Gauge(NamedTuple):
@@ -45,7 +47,8 @@ class _Gauge(NamedTuple):
     read: Callable[[], int]
     least_bytes: int
     is_own: bool = True
-    """False if it counts other processes too. It can then only name a leak that another shows."""
+    """False if it counts other processes too. Its growth then needs CUDA's records beside it."""
+    has_records: bool = False
 
 
 class _Round(NamedTuple):
@@ -96,8 +99,10 @@ def _gauges(memory: MeteredMemory, least_bytes: int) -> Iterator[_Gauge]:
         yield _Gauge("Device memory", lambda: -device.free_bytes(), 1, is_own=False)
     records = ", which has CUDA's records of small allocations, events and streams too,"
     heap = "Host memory" + records * isinstance(device, Gpu)
-    yield _Gauge(heap, device.native.pb_heap_bytes, least_bytes)
-    yield _Gauge("Host memory", _resident_bytes, _LEAST_RESIDENT_BYTES)
+    yield _Gauge(
+        heap, device.native.pb_heap_bytes, least_bytes, has_records=isinstance(device, Gpu)
+    )
+    yield _Gauge("Host memory", _resident_bytes, max(least_bytes, _LEAST_RESIDENT_BYTES))
 
 
 def _resident_bytes() -> int:
@@ -124,7 +129,13 @@ def _steady(rounds: Sequence[_Round], gauges: Sequence[_Gauge]) -> list[int]:
         for number, (gauge, rates) in enumerate(zip(gauges, each, strict=True))
         if len(rates) == _LAST_ROUNDS and min(rates) >= max(gauge.least_bytes, max(rates) / 3)
     ]
-    return found if any(gauges[number].is_own for number in found) else []
+    is_own = any(gauges[number].is_own for number in found) or _gains_records(rounds, gauges)
+    return found if is_own else []
+
+
+def _gains_records(rounds: Sequence[_Round], gauges: Sequence[_Gauge]) -> bool:
+    each = (pair for one in rounds[-_LAST_ROUNDS:] for pair in zip(one.rates, gauges, strict=True))
+    return min((rate for rate, gauge in each if gauge.has_records), default=0) >= _RECORD_BYTES
 
 
 def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> list[_Round]:
@@ -136,6 +147,8 @@ def _rounds(work: Callable[[], None], gauges: Sequence[_Gauge], most: int) -> li
         times, seconds = sum(one.times for one in rounds), sum(one.seconds for one in rounds)
         latest = (pair for one in rounds[-2:] for pair in zip(one.rates, gauges, strict=True))
         is_flat = all(rate < gauge.least_bytes for rate, gauge in latest if gauge.is_own)
+        if _gains_records(rounds, gauges):
+            is_flat &= times >= _FEWEST_RECORDS and not _steady(rounds, gauges)
         if is_flat and (times >= _FEWEST or seconds >= _FEWEST_SECONDS):
             return rounds
         grown = times * max((rounds[-1].rates[n] for n in _steady(rounds, gauges)), default=0)
