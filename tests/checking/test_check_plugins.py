@@ -247,3 +247,11 @@ def test_the_reference_runs_once_for_all_formats_that_share_its_inputs(
 
     (in_fp16, *_), (in_fp32, *_) = runs(only="fp16,fp16"), runs(only="fp32,fp32")
     assert runs() == (in_fp16 + in_fp32, 10, True)
+
+
+def test_with_reshape_skipped_no_trial_gives_a_plugin_a_second_shape(sdk, built):
+    folder, device = built
+    plugin = plugbench.Plugin(folder / "libplugins.so", "ConfiguredSize", version=1)
+    examples, skip = [("x:fp32:4x256/8x512",)], [*QUICK, "reshape"]
+    report = plugbench.check(plugin, examples, "identity", device, skip=skip)
+    assert (report.ok, report.tally("contexts")) == (True, {"passed": 1})

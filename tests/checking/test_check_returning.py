@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import plugbench
 from arithmetic import check, f32
 from doubling import X, doubled, kinds
 from plugbench.hosts.returning import ReturningHost
@@ -101,3 +102,20 @@ def test_a_torch_reference_gets_torch_tensors_though_the_op_fills_numpy_arrays(t
         outputs[0][...] = np.tanh(inputs[0].astype(f32))
 
     assert check(op, "x:fp16:4x16", lambda x: torch.tanh(x)).ok
+
+
+def test_none_for_empty_results_is_no_finding_and_no_pass():
+    def op(x):
+        return 2 * x if x.size else None
+
+    report = plugbench.check(op, [("x:fp32:N",)], lambda x: 2 * x, skip=["widths", "timing"])
+    (empty,) = (case for case in report.cases if case.shape == "0")
+    assert (report.ok, empty.outcome.verdict) == (True, "skipped")
+    assert "returns None" in empty.outcome.reason
+
+
+def test_a_wrong_shape_at_an_edge_is_not_said_to_come_and_go(tmp_path):
+    (tmp_path / "op.py").write_text("def op(x):\n    return 2 * x[:1024]\n")
+    skip = ["widths", "timing", "shrinking"]
+    report = plugbench.check(f"{tmp_path}/op.py:op", [("x:fp32:N",)], lambda x: 2 * x, skip=skip)
+    assert report.findings[0].message.endswith("the shape [1024] for 'output0' (fp32 [1025]).")

@@ -151,7 +151,8 @@ class Trials:
 
     def _partner(self, swept: SweepCase) -> Point | None:
         """Another shape for the same instance, and a larger one if there is any."""
-        if swept.forced and not self._examiner.tested.plugin.info.is_dynamic:
+        is_fixed = swept.forced and not self._examiner.tested.plugin.info.is_dynamic
+        if is_fixed or "reshape" in self._request.skip:
             return None
         if swept not in self._partners:
             point = swept.point
@@ -164,14 +165,18 @@ class Trials:
         return self._partners[swept]
 
     def _is_right(self, swept: SweepCase, point: Point) -> bool:
-        """On its own. A fault there is one more case for the report."""
+        """Whether that shape passes alone, and the case after it. A fault there is no trial's."""
         if (key := (point, swept.kernel)) not in self._are_right:
-            alone, self._are_right[key] = replace(swept, point=point), False
-            with contextlib.suppress(ReferenceFailed):
-                result = self._examiner.examine(alone, {**BRIEF, "other-values": ""}, explain=False)
-                self._examiner.tested.side_findings += [(alone, f) for f in result.findings[:1]]
-                self._are_right[key] = _has_passed(result)
+            plain = (replace(swept, point=point), replace(swept, after=point))
+            self._are_right[key] = all(map(self._passes, plain))
         return self._are_right[key]
+
+    def _passes(self, swept: SweepCase) -> bool:
+        with contextlib.suppress(ReferenceFailed):
+            result = self._examiner.examine(swept, {**BRIEF, "other-values": ""}, explain=False)
+            self._examiner.tested.side_findings += [(swept, f) for f in result.findings[:1]]
+            return _has_passed(result)
+        return False
 
     def _sanitized(self, cases: Sequence[CheckResult]) -> Mapping[SweepCase, CheckResult]:
         cases = [case for case in cases if case.swept.kernel not in self._were_sanitized]

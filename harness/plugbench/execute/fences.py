@@ -4,12 +4,13 @@ A read leaves no trace in a guard band, and a fault here takes the worker with i
 before a job's other checks, in a call of its own.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from plugbench.core import ranges
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, WrongResult
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job, Settings
 from plugbench.device.base import Device, Gpu
@@ -64,7 +65,8 @@ def launch(
             if verifies and side == sides[0]:
                 verifier = Verifier(op.buffers, op.host)
                 verifier.launch(draw="decoy")
-                is_right = not verifier.scan().bad_output_bytes
+                with contextlib.suppress(WrongResult):  # no fence's doing, and reported later
+                    is_right = not verifier.scan().bad_output_bytes
             else:
                 op.launch("decoy")
             if op.buffers.plan.is_judged:  # where it reads may depend on the values

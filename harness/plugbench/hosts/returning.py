@@ -131,6 +131,8 @@ class ReturningHost(CallableHost):
     def deliver(self) -> None:
         if all(tensor.direction == "in-out" for tensor in self._outputs):
             return
+        if self._returned is None and not any(tensor.elements for tensor in self._outputs):
+            raise CannotRun("it returns None where its results are empty")
         for result, tensor in zip(self._shaped_results(self._outputs), self._outputs, strict=True):
             if tensor.direction == "out" and tensor.elements:
                 try:
