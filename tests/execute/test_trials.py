@@ -97,3 +97,19 @@ def test_device_memory_that_another_process_takes_is_no_leak():
 
 def test_a_small_log_for_each_instance_is_no_leak():
     assert leak_in(lambda times: 1 << (518 * times).bit_length(), in_pages(0)) == []
+
+
+def test_an_op_that_starts_before_the_kernel_before_it_has_ended():
+    gpu, late = SimulatedGpu(), []
+    gpu.fill_late = late.extend
+
+    def starts_early(v):
+        v.copy(v.y, v.x, SIZE)
+        gpu.fill(late)
+        late.clear()
+
+    (finding,) = run(gpu, starts_early).findings
+    assert (finding.kind, "programmatic dependent launch" in finding.message) == (
+        "stream-order",
+        True,
+    )

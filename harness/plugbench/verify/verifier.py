@@ -5,8 +5,9 @@ changes one circumstance, and requires the very same bytes again.
 """
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.finding import Finding, Kind
@@ -14,7 +15,7 @@ from plugbench.core.result import Strip
 from plugbench.device.base import Enqueue, Gpu
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
-from plugbench.verify import findings, joining, misreads
+from plugbench.verify import findings, misreads, overlap, shared_memory
 from plugbench.verify.buffers import FIRST_POISON, SECOND_POISON, Buffers, Draw, Scan
 from plugbench.verify.causes import Cause
 
@@ -24,17 +25,10 @@ _SMALL_BYTES = 4 << 20
 SLOW = ("repeats", "late-inputs", "graph", "shared-memory")
 """Without these checks, an op is launched three times, and its buffers are scanned."""
 _MOST_CHEAP_BYTES = 256 << 20
-_STARTS_EARLY = Cause(
-    None,
-    "it asks for programmatic dependent launch, and reads its inputs before it has called "
-    "cudaGridDependencySynchronize",
-)
 NEEDS_GPU = "it needs a GPU"
 _DAMAGE: tuple[Kind, ...] = ("unwritten", "wrong-values", "out-of-bounds")
 _WAITS = "it waits for the stream, so its inputs cannot be delayed"
 _UNSTEADY = "its results already differ from one launch to the next"
-_DIRT = {0xFF: "NaN", 0x7B: "large numbers", 0xFB: "large negative numbers"}
-"""Bytes for shared memory, and what they are as floats. A maximum or a minimum passes over NaN."""
 
 
 class Verifier:
@@ -84,11 +78,11 @@ class Verifier:
         if "repeats" not in skip:
             self._repeat()
         device = self.buffers.device
-        on_gpu = {
+        on_gpu: dict[str, Callable[[Gpu], None]] = {
             "late-inputs": self._with_late_inputs,
-            "joined": self._with_buffers_reused,
+            "joined": partial(overlap.with_buffers_reused, self),
             "graph": self._in_a_graph,
-            "shared-memory": self._on_dirty_shared_memory,
+            "shared-memory": partial(shared_memory.on_dirt, self),
         }
         for name, check in on_gpu.items():
             if not isinstance(device, Gpu):
@@ -153,6 +147,11 @@ class Verifier:
     def is_repeatable(self) -> bool:
         """Whether launches in a row leave what one launch does."""
         return not (self._builds_on_itself or self.usual.modified)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a few more launches cost little."""
+        return self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
 
     @property
     def waits(self) -> bool:
@@ -274,32 +273,8 @@ class Verifier:
             self.not_run["late-inputs"] = _WAITS
         cause = Cause("cuda-copy", "its work is not on the stream that it was given")
         self.require_same("stream-order", "when the inputs arrive late", scan, cause)
-        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
-        if were_late and is_cheap and not self._has(*_DAMAGE, "stream-order"):
-            self._with_an_early_start(gpu)
-
-    def _with_an_early_start(self, gpu: Gpu) -> None:
-        self.arm()
-        with gpu.gate():
-            self.buffers.reload_late(gpu)
-            self.host.enqueue()
-        when = "when the kernel before it lets it start early"
-        self.require_same("stream-order", when, cause=_STARTS_EARLY)
-
-    def _with_buffers_reused(self, gpu: Gpu) -> None:
-        self.findings += joining.late_work(self, gpu)
-
-    def _on_dirty_shared_memory(self, gpu: Gpu) -> None:
-        is_cheap = self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
-        for byte, what in list(_DIRT.items())[: None if is_cheap else 1]:
-            self.arm()
-            gpu.fill_shared(byte)
-            self.host.enqueue()
-            cause = Cause(None, "it reads shared memory that it has not written")
-            self.require_same("uninitialized", f"when shared memory holds {what}", cause=cause)
-            if self._has("uninitialized"):
-                break
-        gpu.fill_shared(0)
+        if were_late and self.is_cheap and not self._has(*_DAMAGE, "stream-order"):
+            overlap.with_an_early_start(self, gpu)
 
     def _in_a_graph(self, gpu: Gpu) -> None:
         if not self.host.is_capturable:
@@ -312,7 +287,7 @@ class Verifier:
         except CaptureError as error:
             symptom = f"Capture in a CUDA graph failed: {error}."
             why = "enqueue waits for the stream" if self.waits else None
-            why = joining.NEVER_JOINED if "UNJOINED" in str(error) else why
+            why = overlap.NEVER_JOINED if "UNJOINED" in str(error) else why
             found = [Finding(kind="not-capturable", symptom=symptom, explanation=why)]
             self.findings += findings.after_refusal(found, self._refused_launch)
             return

@@ -1,8 +1,4 @@
-"""Finds work that goes on after the op's stream has, as on a stream that is forked and not joined.
-
-The next layer may use the op's buffers as soon as the stream reaches it. So they are overwritten
-right behind the op.
-"""
+"""Finds work that overlaps the layer before the op, or the one after it."""
 
 import contextlib
 from dataclasses import replace
@@ -14,6 +10,7 @@ from plugbench.core.units import format_bytes
 from plugbench.device import tasks
 from plugbench.device.base import Gpu
 from plugbench.verify import findings
+from plugbench.verify.causes import Cause
 
 if TYPE_CHECKING:
     from plugbench.verify.verifier import Verifier
@@ -24,9 +21,24 @@ _IN_A_ROW = 8
 """A stream that nothing waits for falls further behind with each launch."""
 _MOST_REPEATED_BYTES = 64 << 20
 _NEXT_LAYERS = tasks.constant(0x6D)
+_STARTS_EARLY = Cause(
+    None,
+    "it asks for programmatic dependent launch, and reads its inputs before it has called "
+    "cudaGridDependencySynchronize",
+)
 
 
-def late_work(verifier: "Verifier", gpu: Gpu) -> list[Finding]:
+def with_an_early_start(verifier: "Verifier", gpu: Gpu) -> None:
+    verifier.arm()
+    with gpu.gate():
+        verifier.buffers.reload_late(gpu)
+        verifier.host.enqueue()
+    when = "when the kernel before it lets it start early"
+    verifier.require_same("stream-order", when, cause=_STARTS_EARLY)
+
+
+def with_buffers_reused(verifier: "Verifier", gpu: Gpu) -> None:
+    """They are overwritten right behind the op, as the next layer may do."""
     buffers, host, plan = verifier.buffers, verifier.host, verifier.buffers.plan
     written = [tensor for tensor in plan.tensors if tensor.direction != "in"]
     overwrite = [
@@ -61,4 +73,6 @@ def late_work(verifier: "Verifier", gpu: Gpu) -> list[Finding]:
             for tensor, tally in zip(written, gpu.scan(overwrite), strict=True)
             if (late := tally.wrong.bytes)
         ]
-    return [replace(one.because("cuda-copy", NEVER_JOINED), check="joined") for one in found]
+    verifier.findings += [
+        replace(f.because("cuda-copy", NEVER_JOINED), check="joined") for f in found
+    ]

@@ -1,0 +1,25 @@
+"""Finds a result that depends on what an earlier kernel left in shared memory."""
+
+from typing import TYPE_CHECKING
+
+from plugbench.device.base import Gpu
+from plugbench.verify.causes import Cause
+
+if TYPE_CHECKING:
+    from plugbench.verify.verifier import Verifier
+
+_DIRT = ((0xFF, "NaN"), (0x7B, "large numbers"), (0xFB, "large negative numbers"))
+"""Bytes, and what they are as floats. A maximum or a minimum passes over NaN."""
+_CAUSE = Cause(None, "it reads shared memory that it has not written")
+
+
+def on_dirt(verifier: "Verifier", gpu: Gpu) -> None:
+    before = len(verifier.findings)
+    for byte, what in _DIRT if verifier.is_cheap else _DIRT[:1]:
+        verifier.arm()
+        gpu.fill_shared(byte)
+        verifier.host.enqueue()
+        verifier.require_same("uninitialized", f"when shared memory holds {what}", cause=_CAUSE)
+        if verifier.findings[before:]:
+            break
+    gpu.fill_shared(0)
