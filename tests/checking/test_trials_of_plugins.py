@@ -46,8 +46,6 @@ def only_finding(report):
 
 @pytest.mark.parametrize("name", ["CachedSize", "SharedScratch"])
 def test_state_that_contexts_share(library, device_name, name):
-    if name == "SharedScratch" and device_name == "cpu" and len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("needs two cores")
     report = check(library, name, 1, device_name)
     assert (only_finding(report).kind, report.tally("contexts")["failed"]) == ("shared-state", 1)
     twin = check(library, name, 2, device_name)

@@ -1,7 +1,9 @@
 // Plugins that double their input, and are right in one quiet launch. Version "2" is the twin.
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <memory>
+#include <thread>
 
 #include "plugin_base.cuh"
 
@@ -166,6 +168,11 @@ class Plugin final : public PluginBase<State> {
             launch(blocks_for(count), stream, Scale{in, doubled, count, 2})) {
       return status;
     }
+#ifndef __CUDACC__
+    // Lets the other thread in, however few cores are free.
+    if (state_.subject == shared_scratch)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+#endif
     return launch(blocks_for(count), stream, Scale{doubled, out, count, 1});
   }
 
