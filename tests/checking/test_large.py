@@ -112,6 +112,24 @@ def test_indices_reach_the_end_of_a_grown_table(wraps):
     assert case.checks == {"large": "failed" if wraps else "passed"}
 
 
+def test_a_lookup_of_no_indices():
+    def op(table, ids):
+        return table[ids]
+
+    cases = grown(into(op), op, ("table:fp32:NxH", "ids:int32:0:0..N-1"))
+    assert cases["N"].checks["large"] == "passed"
+
+
+@pytest.mark.parametrize("is_meant", [True, False])
+def test_a_formula_that_changes_past_a_length(is_meant):
+    def scaled(x):
+        return x * (2 if x.shape[1] <= 1_000_000 else 3)
+
+    case = grown(into(scaled), scaled if is_meant else doubled)["H"]
+    meant = {"large": "passed", "values": "not run"}
+    assert case.checks == (meant if is_meant else {"large": "failed"})
+
+
 def test_in_place():
     def op(x, y):
         y *= 2

@@ -29,9 +29,10 @@ MOST_SECONDS = 1.5
 """Of one launch."""
 _PRIMES = (31, 7, 3)
 """A repeat's length has one as a factor, so that no offset that wraps lands on an equal row."""
-_SMALL_ELEMENTS = 1 << 19
+_SMALL_ELEMENTS, _MOST_ON_HOST = 1 << 19, 1 << 24
 _STEP, _STEPS = 16, 3
 _NOT_APART = "the reference is not seen to treat these rows independently"
+_CHANGES = "the reference gives other results for the same rows in a larger tensor"
 
 
 def examine(examiner: Examiner, case: SweepCase) -> CheckResult:
@@ -87,6 +88,8 @@ class _Edge:
             times=self._times(plan, axes), axes=axes, index_steps=steps, judges_values=not unjudged
         )
         size, found = self._ramp(small.job, growth)
+        if any(one.kind == "wrong-values" for one in found) and _changes_with_size(small, growth):
+            found, unjudged = [one for one in found if one.kind != "wrong-values"], _CHANGES
         case = replace(small.case, point=self._at(size).point)
         found = list(in_order(examiner.attempts.unskipped(found, small.job)))
         if found and found[0].is_refusal:
@@ -216,11 +219,35 @@ def _looked_up(
     yield from zip(judge.expected.outputs, _results(judge, inputs), strict=False)
 
 
-def _are_close(one: Array, other: Array) -> bool:
-    """Apart from the order of a reference's sums."""
+def _changes_with_size(small: Attempt, growth: Growth) -> bool:
+    """Whether the reference plainly does, with as many repeats as the host can afford."""
+    judge, axes = small.judge, growth.axes
+    if not (judge and judge.expectations.reference) or growth.index_steps:
+        return False
+    largest = max(tensor.elements for tensor in (*judge.input_tensors, *judge.output_tensors))
+    times = max(min(growth.times, _MOST_ON_HOST // largest), 1)
+    inputs = [
+        np.concatenate([x] * times, axes[t.name]) if t.name in axes else x
+        for t, x in zip(judge.input_tensors, judge.expected.to_compare.inputs, strict=True)
+    ]
+    with contextlib.suppress(ReferenceFailed):
+        each = zip(
+            judge.output_tensors, judge.expected.outputs, _results(judge, inputs), strict=False
+        )
+        for tensor, short, long in each:
+            if tensor.name in axes and long.size == times * short.size:
+                shape = replace(growth, times=times).of(tensor).shape
+                last = np.split(long.reshape(shape), times, axes[tensor.name])[-1]
+                if not _are_close(short.reshape(tensor.shape), last, share=1e-2):
+                    return True
+    return False
+
+
+def _are_close(one: Array, other: Array, share: float | None = None) -> bool:
+    """Within that share of the largest value, or apart from the order of a reference's sums."""
     if one.shape != other.shape:
         return False
     first, second = one.astype(np.float64), other.astype(np.float64)
     usual = np.abs(first[np.isfinite(first)]).max(initial=0)
-    share = 1e-9 if one.dtype == np.float64 else 1e-5
+    share = share or (1e-9 if one.dtype == np.float64 else 1e-5)
     return bool(np.allclose(first, second, rtol=0, atol=share * usual, equal_nan=True))

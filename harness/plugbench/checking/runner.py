@@ -140,10 +140,8 @@ class _Sweep:
         groups = defaultdict(list)
         for one in swept_cases:
             groups[one.point, one.input_types].append(one)
-        trials, ordered = (
-            Trials(self._examiner, points),
-            [v for own in groups.values() for v in own],
-        )
+        trials = Trials(self._examiner, points)
+        ordered = [one for own in groups.values() for one in own]
         results = {one: trials.early(self._examine(one)) for one in ordered if not one.point.grown}
         reshaped = [self._examine(swept) for swept in self._reshaped([*results.values()])]
         # These are the likeliest to crash, which in the caller's process ends the check.

@@ -256,9 +256,8 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
         yield full if full.nbytes <= MOST_EDGE_BYTES // 8 else narrow
     yield just_past(PAST_THREADS, 2**21, odd, free[-1])
     for edge, name, size in _widths(base, free):
-        if (own := at(edge, _ODD, **{name: size})).sizes[
-            name
-        ] == size and own.nbytes <= _MOST_ADDED_BYTES:
+        own = at(edge, _ODD, **{name: size})
+        if own.sizes[name] == size and own.nbytes <= _MOST_ADDED_BYTES:
             yield own
     # Most kernels bound the length of a row, so the leading size is grown as well as the last.
     ways = ((PAST_BYTES, free[0]), (PAST_ELEMENTS, free[0]), (PAST_ELEMENTS, free[-1]))

@@ -35,7 +35,6 @@ class Trials:
         self._points = [point for point in points if not point.edge and point.elements]
         self._chosen: dict[object, SweepCase] = {}
         """For each kernel, its first case that passed."""
-        self._partners: dict[SweepCase, Point | None] = {}
         self._are_right: dict[tuple[Point, object], bool] = {}
         self._were_sanitized: set[object] = set()
         self._formats = Counter[object]()
@@ -154,15 +153,9 @@ class Trials:
         is_fixed = swept.forced and not self._examiner.tested.plugin.info.is_dynamic
         if is_fixed or "reshape" in self._request.skip:
             return None
-        if swept not in self._partners:
-            point = swept.point
-            others = [*sweep.larger(point, self._request), *self._points]
-            self._partners[swept] = max(
-                (one for one in others if _can_follow(point, one)),
-                key=lambda one: one.elements,
-                default=None,
-            )
-        return self._partners[swept]
+        others = [*sweep.larger(swept.point, self._request), *self._points]
+        fitting = (one for one in others if _can_follow(swept.point, one))
+        return max(fitting, key=lambda one: one.elements, default=None)
 
     def _is_right(self, swept: SweepCase, point: Point) -> bool:
         """Whether that shape passes alone, and the case after it. A fault there is no trial's."""
@@ -187,11 +180,8 @@ class Trials:
             sanitizer.require(self._worker)
             plain = [case for case in cases if not (case.swept.after or case.swept.point.grown)]
             chosen = _to_sanitize(plain, self._worker.call(library_kernels.of_triton))
-            jobs, kernels = (
-                [self._job(c.swept) for c in chosen],
-                [c.outcome.kernels for c in chosen],
-            )
-            seen = sanitizer.races(jobs, self._worker, kernels)
+            jobs = [self._job(case.swept) for case in chosen]
+            seen = sanitizer.races(jobs, self._worker, [case.outcome.kernels for case in chosen])
         except (CannotRun, Fault, ReferenceFailed) as error:
             self.not_run["sanitizer"] = str(error).rstrip(".")
             return {}
@@ -230,6 +220,8 @@ def _to_sanitize(cases: Sequence[CheckResult], of_triton: set[str]) -> list[Chec
             seen |= own
         elif own and point.elements <= _SMALL_ELEMENTS:
             others.append(case)
+    if not firsts and any(library_kernels.own(c.outcome.kernels or ()) - of_triton for c in cases):
+        raise CannotRun("its own kernels ran only at large edges; give a small shape that has them")
     if not firsts:
         raise CannotRun("it launches no kernel, or only libraries' and Triton's")
     return (firsts + others)[:_MOST_SANITIZED]

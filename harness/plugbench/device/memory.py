@@ -119,10 +119,16 @@ class Memory:
         self.buffers.append(buffer)
         return buffer
 
+    def guard_scans(self, mask: int) -> tuple[list[tuple[str, Side]], list[abi.Task]]:
+        """Each guard band's buffer and side, and in the same order its task."""
+        sides: tuple[Side, ...] = ("before", "after")
+        bands = [(buffer.name, side) for buffer in self.buffers for side in sides]
+        return bands, [task for buffer in self.buffers for task in buffer.guard_tasks(mask)]
+
     def arm_guards(self, mask: int) -> list[abi.Task]:
         """The tasks that write every guard band for a pass, and poison loans that hold nothing."""
         self._mask = mask
-        armed = [task for buffer in self.buffers for task in buffer.guard_tasks(mask)]
+        _, armed = self.guard_scans(mask)
         for loan in self._lent.values():
             if loan.release or loan.is_scratch:
                 loan.mask = 0 if loan.release else mask

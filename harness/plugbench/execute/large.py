@@ -7,7 +7,7 @@ op treats rows independently, and so a sample of them is judged as the small cas
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from plugbench.core.plan import Plan, Region, Tensor
 from plugbench.core.units import format_bytes
 from plugbench.device import library_pools, tasks
 from plugbench.device.base import Device
-from plugbench.device.memory import Memory, Side
+from plugbench.device.memory import Memory
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
 from plugbench.hosts.returning import ReturningHost
@@ -104,17 +104,17 @@ class _Grown:
         stored = self._device.download(self._small.addresses[tensor.name], tensor.nbytes)
         if step := self._growth.index_steps.get(tensor.name):
             indices = stored.view(tensor.dtype.numpy)
-            room = (np.iinfo(indices.dtype).max - int(indices.max())) // step
+            room = (np.iinfo(indices.dtype).max - int(indices.max(initial=0))) // step
             indices += min(self._growth.times - 1, room) * step
         address = self._memory.plain(tensor.nbytes)
         self._device.upload(address, stored)
         return address
 
-    def _repeated(self, name: str, address: int | None = None) -> Repeated:
+    def _repeated(self, name: str) -> Repeated:
         axis, tensor = self._growth.axes.get(name), self._small.plan.tensor(name)
         times = 1 if axis is None else self._growth.times
         outer = math.prod(tensor.shape[: axis or 0])
-        return Repeated(address or self._addresses[name], outer, tensor.nbytes // outer, times)
+        return Repeated(self._addresses[name], outer, tensor.nbytes // max(outer, 1), times)
 
     def launch(self, poison: int) -> float:
         device, memory, poisoned = self._device, self._memory, self._poisoned
@@ -201,13 +201,8 @@ class _Grown:
         """What was written outside the outputs."""
         kept = [name for name in self._sources if self._plan.tensor(name).direction == "in"]
         changes = self._device.scan([self._repeated(n).of(self._sources[n]) for n in kept])
-        sides: Sequence[Side] = ("before", "after")
-        bands = {
-            (buffer.name, side): task
-            for buffer in self._memory.buffers
-            for side, task in zip(sides, buffer.guard_tasks(SECOND_POISON), strict=True)
-        }
-        guards = zip(bands, self._device.scan(list(bands.values())), strict=True)
+        bands, scans = self._memory.guard_scans(SECOND_POISON)
+        guards = zip(bands, self._device.scan(scans), strict=True)
         return Scan(
             outputs={},
             guards={band: tally.wrong for band, tally in guards if tally.wrong.bytes},

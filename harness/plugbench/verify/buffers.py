@@ -316,14 +316,11 @@ class Buffers:
             if w.tensor in kept
         ]
         self.device.fill(undo)
-        buffers = self.memory.buffers
+        bands, scans = self.memory.guard_scans(self._mask)
         tallies = self.device.scan(
-            [self._initial_task(t.name, Region(t.nbytes), draw) for t in self._kept]
-            + [task for buffer in buffers for task in buffer.guard_tasks(self._mask)]
+            [self._initial_task(t.name, Region(t.nbytes), draw) for t in self._kept] + scans
         )
         counts = [tally.wrong for tally in tallies]
-        sides: tuple[Side, ...] = ("before", "after")
-        bands = [(buffer.name, side) for buffer in buffers for side in sides]
         return Scan(
             outputs=outputs,
             cells=cells,
