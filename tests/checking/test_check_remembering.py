@@ -1,11 +1,13 @@
 """An op cannot pass, or be fast, by remembering; in the caller's process or in a worker."""
 
+import itertools
 import runpy
 
 import numpy as np
 import pytest
 
 from arithmetic import check, f32, notes
+from plugbench.execute.remembering import slower_on_new_inputs
 
 OPS = """
 import itertools, time
@@ -44,6 +46,13 @@ def skips_a_right_output(inputs, outputs, stream):
     if not np.array_equal(outputs[0], result := reference(*inputs)):
         time.sleep(0.005)
         outputs[0][...] = result
+
+def is_slow_to_wake(inputs, outputs, stream):
+    from plugbench.core import judge
+    if (draw := getattr(judge.current(), "latest_draw", "")) != kept.get("draw"):
+        time.sleep(0.005)
+    kept["draw"] = draw
+    outputs[0][...] = reference(*inputs)
 """
 DRAWN = "x:fp32:4x16", "w:fp32:16"
 GIVEN = tuple(np.random.default_rng(0).standard_normal(shape, f32) for shape in ((4, 16), 16))
@@ -81,6 +90,33 @@ def test_it_is_faulty_and_gets_no_time(checked, name, kind, inputs, in_worker):
 def test_an_op_that_is_right_and_fast_only_on_known_inputs_gets_no_time(checked, name):
     report = checked(name)
     assert (report.ok, notes(report), report.cases[0].outcome.timings) == (True, {"remembers"}, {})
+
+
+def test_it_is_seen_with_given_arrays_of_few_rows(checked):
+    given = np.random.default_rng(0).standard_normal((7, 16), f32), GIVEN[1][None, :1]
+    assert notes(checked("skips_known_inputs", given)) == {"remembers"}
+
+
+def test_an_op_that_is_slow_after_each_draw_keeps_its_time(checked):
+    """A draw leaves the caches cold, whatever the next launch's inputs are."""
+    report = checked("is_slow_to_wake")
+    assert (notes(report), list(report.cases[0].outcome.timings)) == (set(), ["cold"])
+
+
+@pytest.mark.parametrize(("remembers", "disturbed"), [(False, 0.1), (False, 0.5), (True, 0.01)])
+def test_launches_that_other_work_disturbs_do_not_decide_it(remembers, disturbed):
+    random = np.random.default_rng(0)
+
+    def seconds(usual):
+        return usual + 2e-3 * (random.random() < disturbed)
+
+    pairs = ((seconds(1e-3 if remembers else 5e-5), seconds(5e-5)) for _ in itertools.count())
+    assert {bool(slower_on_new_inputs(pairs)) for _ in range(1000)} == {remembers}
+
+
+def test_three_pairs_do_for_a_slow_op():
+    pairs = iter([(2.0, 1e-4)] * 12)
+    assert (slower_on_new_inputs(pairs), len(list(pairs))) == (2.0, 9)
 
 
 def test_a_copy_that_is_wrong_at_first_is_found_in_a_worker(tmp_path):

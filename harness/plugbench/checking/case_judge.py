@@ -1,6 +1,7 @@
 """Rules on each launch of one case, and keeps what it saw for the report."""
 
 import contextlib
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -61,6 +62,7 @@ class CaseJudge(judge.Judge):
         """One for each different result on the real inputs."""
         self.on_decoys = DecoyLaunches([tensor.shape for tensor in self.output_tensors])
         self._ignores_inputs = False
+        self._first_draws: dict[tuple[int, ...], str] = {}
 
     @property
     def has_reference(self) -> bool:
@@ -88,11 +90,18 @@ class CaseJudge(judge.Judge):
             inputs = expected.to_compare.inputs
         else:
             inputs = self.draws.of(draw)
+            if draw.startswith(f"{FRESH} ") and not self._is_new(draw, inputs):
+                return None
         return {
             t.name: t.stored(arrays.stored_as(x, t.dtype, t.scale))
             for t, x in zip(self.input_tensors, inputs, strict=True)
             if not t.on_host
         }
+
+    def _is_new(self, draw: str, inputs: Values) -> bool:
+        """A given array yields only as many different draws as it has rows."""
+        checksums = tuple(zlib.crc32(x.tobytes()) for x in inputs)
+        return self._first_draws.setdefault(checksums, draw) == draw
 
     def _is_judged(self, draw: str) -> bool:
         return self.has_reference and not draw.startswith(f"{FRESH} ")
