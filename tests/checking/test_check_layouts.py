@@ -6,6 +6,7 @@ import pytest
 import plugbench
 from arithmetic import check, filling, notes
 from doubling import kinds
+from plugbench.numerics import layouts
 
 shuffled = np.random.default_rng(0).permutation
 EVERY_LAUNCH = {"skip": ["shrinking"]}
@@ -73,6 +74,25 @@ def test_rows_in_another_order_get_the_advice_and_other_faults_do_not():
     assert "--canonical" in check(lambda x: x[::-1], "x:fp32:40x4", lambda x: x).findings[0].message
     for op in (lambda x: -x, lambda x: x * 1.1):
         assert "--canonical" not in check(op, "x:fp32:400x40", lambda x: x).findings[0].message
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(200,), (1 << 19,), (64, 4096), (4096, 64)])
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+def test_only_values_that_have_changed_places_are_called_another_order(dtype, shape, share):
+    """Sorting hides a few wrong values among many, and makes any two draws look alike."""
+    random = np.random.default_rng(0)
+    right, stale = random.uniform(-1, 1, (2, *shape))
+    part = (..., slice(max(2, int(share * shape[-1]))))
+
+    def is_advised(values):
+        got = right.copy()
+        got[part] = values
+        return "another order" in layouts.advice([got.astype(dtype)], [right], [0])
+
+    assert is_advised(right[part][..., ::-1])
+    assert not is_advised(stale[part])
+    assert not is_advised(0)
 
 
 def top_4(x, order=1):

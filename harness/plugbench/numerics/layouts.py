@@ -32,30 +32,38 @@ def advice(got: Sequence[Array], exact: Sequence[Array], wrong: Sequence[int]) -
     return ""
 
 
-def _are_close(ours: Array, theirs: Array) -> bool:
+def _closeness(ours: Array, theirs: Array) -> Array:
     if not is_float(theirs):
-        return bool(np.array_equal(ours, theirs))
+        return np.asarray(ours == theirs)
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     size = np.abs(theirs[np.isfinite(theirs)])
-    return bool(
-        np.allclose(ours, theirs, _CLOSE, _CLOSE * size.mean() / 4 if size.size else 0, True)
-    )
+    return np.isclose(ours, theirs, _CLOSE, _CLOSE * size.mean() / 4 if size.size else 0, True)
+
+
+def _are_close(ours: Array, theirs: Array) -> bool:
+    return bool(_closeness(ours, theirs).all())
 
 
 def _is_reordered(ours: Array, theirs: Array) -> bool:
     if ours.size > _MOST_SORTED:
         return False
     ours, theirs = (one.astype(np.float64) if is_float(one) else one for one in (ours, theirs))
-    # Sorted noise looks alike whatever it is, so whole rows must agree more closely than that.
-    step = np.diff(np.sort(theirs, None).astype(np.float64))
-    return not _are_close(ours, theirs) and any(
-        _are_close(a := np.sort(ours, axis), b := np.sort(theirs, axis))
-        and (
-            not is_float(b)
-            or np.abs(a - b).mean() <= max(step.mean() / 4, 2**-8 * np.abs(b).mean())
-        )
-        for axis in range(ours.ndim)
+    is_wrong = ~_closeness(ours, theirs)
+    return (
+        bool(is_wrong.any())
+        and _have_same_values(ours[is_wrong], theirs[is_wrong])
+        and any(_are_close(np.sort(ours, n), np.sort(theirs, n)) for n in range(ours.ndim))
     )
+
+
+def _have_same_values(ours: Array, theirs: Array) -> bool:
+    """Two draws of n values, once sorted, differ by about their spread over √n. These must agree
+    far better."""
+    ours, theirs = np.sort(ours), np.sort(theirs)
+    if not _are_close(ours, theirs):
+        return False
+    ours, theirs = (one[np.isfinite(theirs)].astype(np.float64) for one in (ours, theirs))
+    return not ours.size or bool(np.abs(ours - theirs).mean() <= theirs.std() / ours.size**0.5 / 4)
 
 
 def _is_right_up_to(count: Array, ours: Array, theirs: Array) -> bool:
