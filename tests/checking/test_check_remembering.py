@@ -42,6 +42,11 @@ def skips_known_inputs(inputs, outputs, stream):
         kept[key] = reference(*inputs)
     outputs[0][...] = kept[key]
 
+def skips_the_latest_inputs(inputs, outputs, stream):
+    if (key := inputs[0].tobytes()) not in kept:
+        kept.clear()
+    skips_known_inputs(inputs, outputs, stream)
+
 def skips_a_right_output(inputs, outputs, stream):
     if not np.array_equal(outputs[0], result := reference(*inputs)):
         time.sleep(0.005)
@@ -92,9 +97,18 @@ def test_an_op_that_is_right_and_fast_only_on_known_inputs_gets_no_time(checked,
     assert (report.ok, notes(report), report.cases[0].outcome.timings) == (True, {"remembers"}, {})
 
 
-def test_it_is_seen_with_given_arrays_of_few_rows(checked):
-    given = np.random.default_rng(0).standard_normal((7, 16), f32), GIVEN[1][None, :1]
-    assert notes(checked("skips_known_inputs", given)) == {"remembers"}
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("skips_known_inputs", 6),
+        ("skips_the_latest_inputs", 2),
+        ("skips_the_latest_inputs", 4),
+        ("skips_a_right_output", 4),
+    ],
+)
+def test_it_is_seen_with_given_arrays_of_few_rows(checked, name, rows):
+    given = np.random.default_rng(0).standard_normal((rows, 16), f32), GIVEN[1][None, :1]
+    assert notes(checked(name, given)) == {"remembers"}
 
 
 def test_an_op_that_is_slow_after_each_draw_keeps_its_time(checked):

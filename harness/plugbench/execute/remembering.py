@@ -25,7 +25,12 @@ def why_untimed(verifier: Verifier, timer: Timer, cold: Timing | None) -> str | 
     verifier.require_same("wrong-values", "on new inputs, after the timed launches")
     if verifier.findings or not cold or not _is_slower(first, cold.median):
         return None
-    if not (seconds := slower_on_new_inputs(_pairs(verifier, timer, cold))):
+    draws = (verifier.buffers.redraw(f"{judge.FRESH} {n}") for n in itertools.count(2))
+    seconds = slower_on_new_inputs(_pairs(verifier, timer, cold, itertools.takewhile(bool, draws)))
+    if not seconds and not next(draws):
+        # The last draw is still new to an op that keeps only its latest result.
+        seconds = slower_on_new_inputs(_pairs(verifier, timer, cold, itertools.repeat(True)))
+    if not seconds:
         return None
     return (
         f"It is {seconds / cold.median:.0f} times as fast when it is launched again on the same "
@@ -47,7 +52,9 @@ def slower_on_new_inputs(pairs: Iterable[tuple[float, float]]) -> float | None:
     return statistics.median(slower) if others < _TO_CLEAR and len(slower) >= _FEWEST else None
 
 
-def _pairs(verifier: Verifier, timer: Timer, cold: Timing) -> Iterator[tuple[float, float]]:
+def _pairs(
+    verifier: Verifier, timer: Timer, cold: Timing, draws: Iterable[bool]
+) -> Iterator[tuple[float, float]]:
     """A draw leaves the caches cold. So each timed launch follows a launch on known inputs, and
     the two of a pair take turns to go first."""
 
@@ -59,9 +66,7 @@ def _pairs(verifier: Verifier, timer: Timer, cold: Timing) -> Iterator[tuple[flo
             verifier.arm(mask=0)  # the same writes, but the last result stays in the outputs
         return timer.once(gated=cold.gated)
 
-    for number in itertools.count(2):
-        if not verifier.buffers.redraw(f"{judge.FRESH} {number}"):
-            return
+    for number, _ in enumerate(draws):
         seconds = {is_new: timed(is_new) for is_new in (bool(number % 2), not number % 2)}
         yield seconds[True], max(seconds[False], cold.median)
 
