@@ -10,7 +10,7 @@ import pytest
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Settings
 from plugbench.device import discovery
-from plugbench.execute.trials import library_kernels, sanitized, sanitizer, sanitizer_report
+from plugbench.execute.trials import library_kernels, sanitizer, sanitizer_child, sanitizer_report
 from plugbench.execute.workers import ProcessWorker
 from scripted import case_of, job_of
 
@@ -119,7 +119,7 @@ def races(tmp_path, monkeypatch, cpu):
 
 
 def passes(jobs, output=""):
-    return f"{sanitized.BEGIN}\n{output}{sanitized.END}\n" * jobs
+    return f"{sanitizer_child.BEGIN}\n{output}{sanitizer_child.END}\n" * jobs
 
 
 def test_a_report_goes_to_the_job_that_was_running(races):
@@ -139,7 +139,7 @@ def test_a_race_in_a_librarys_function_that_the_ops_kernel_has_inlined(races):
 
 
 def test_a_job_after_one_that_ended_the_process_is_not_run(races):
-    (found,), later = races(passes(2), f"{sanitized.BEGIN}\n{BARRIER}")
+    (found,), later = races(passes(2), f"{sanitizer_child.BEGIN}\n{BARRIER}")
     assert ("synccheck" in found.message, type(later)) == (True, CannotRun)
 
 
@@ -152,6 +152,6 @@ def test_a_gpu_that_the_tool_refuses_is_no_pass(races):
 def test_the_watched_process_launches_each_job(cpu, tmp_path):
     jobs = [job_of(case_of(f"update_inputs/{v}", "1x1x4096"), cpu) for v in ("tuned", "corrected")]
     orders = pickle.dumps((tmp_path, discovery.CPU, Settings(), None, jobs))
-    command = [sys.executable, "-m", sanitized.__name__]
+    command = [sys.executable, "-m", sanitizer_child.__name__]
     done = subprocess.run(command, input=orders, capture_output=True, check=True)
     assert done.stdout.decode() == passes(2)

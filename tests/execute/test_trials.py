@@ -8,7 +8,7 @@ import pytest
 from plugbench.core.finding import Finding
 from plugbench.core.job import Settings
 from plugbench.device import discovery
-from plugbench.execute.trials import graph_lifetime, leaks, running
+from plugbench.execute.trials import dispatch, graph_lifetime, leaks
 from plugbench.families import catalog
 from plugbench.families.suite import Families
 from scripted import case_of, copy_plan, job_of, kinds, run
@@ -33,7 +33,7 @@ def test_each_right_variant_has_its_trials_once_a_dtype_and_a_finding_costs_its_
         made.append((name, job.case.variant, job.case.shape, bool(job.other)))
         return [Finding(kind="leak", symptom="It grows.", check=name)] * (name == "leaks")
 
-    monkeypatch.setattr(running, "attempt", attempt)
+    monkeypatch.setattr(dispatch, "attempt", attempt)
     named = (("tuned", "1x1x4096"), ("tuned", "1x5x4096"), ("any_format", "1x1x4096"))
     cases = [case_of(f"update_inputs/{variant}", shape) for variant, shape in named]
     first, *rest = (r.outcome for r in Families().run(cases, discovery.CPU, Settings(quick=True)))

@@ -99,8 +99,7 @@ class Examiner:
     def _faulty(self, tried: Attempt, found: Sequence[Finding]) -> CheckResult:
         case = tried.case
         findings = other_values.marked(found, case.values) if case.values else tuple(found)
-        outcome = replace(tried.outcome, verdict="faulty", as_predicted=False, findings=findings)
-        untimed = replace(outcome, reason=None, timings={}, metrics={})
+        untimed = judging.faulty(tried.outcome, findings)
         result = self.result(case, *check_states.of(self.request, case, untimed))
         return replace(result, accuracy=tried.judge.accuracy if tried.judge else None)
 

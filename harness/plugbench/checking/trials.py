@@ -13,7 +13,8 @@ from plugbench.checking.sweep import Point
 from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.finding import TRIALS, Fault, Finding, Note
 from plugbench.core.job import Job
-from plugbench.execute.trials import library_kernels, running, sanitizer
+from plugbench.execute import judging
+from plugbench.execute.trials import dispatch, library_kernels, sanitizer
 
 _FORMATS_A_TYPE = 2
 _MOST_SANITIZED, _SMALL_ELEMENTS = 64, 1 << 16
@@ -95,7 +96,7 @@ class Trials:
         job = self._job(swept)
         may_fork = "fences" not in case.outcome.not_run
         job = replace(job, before=None, other=job.before)
-        found = running.attempt(name, job, self._worker, may_fork=may_fork, **options)
+        found = dispatch.attempt(name, job, self._worker, may_fork=may_fork, **options)
         return self._examiner.attempts.unskipped(found, job)
 
     def _job(self, swept: SweepCase) -> Job:
@@ -240,8 +241,7 @@ def _with(
                 _not_run(name, case, "it ended with a note"), notes=(*case.notes, *notes)
             )
         return replace(case, checks={**case.checks, name: "passed"})
-    outcome = replace(case.outcome, verdict="faulty", as_predicted=False, findings=tuple(found))
-    untimed = replace(outcome, reason=None, timings={}, metrics={})
+    untimed = judging.faulty(case.outcome, found)
     return replace(case, outcome=untimed, checks={**case.checks, name: "failed"}, needs_sweep=True)
 
 

@@ -27,6 +27,12 @@ def skipped(reason: str, bytes_expected: int = 0) -> Outcome:
     )
 
 
+def faulty(outcome: Outcome, findings: Sequence[Finding], reason: str | None = None) -> Outcome:
+    """That outcome with findings that were not predicted, and so without its times."""
+    found = replace(outcome, verdict="faulty", as_predicted=False, findings=tuple(findings))
+    return replace(found, reason=reason, timings={}, metrics={})
+
+
 def cut_short(job: Job, plan: Plan, *findings: Finding) -> Outcome:
     """The outcome of a job that the last of these ended."""
     return replace(_judge(plan, job.predict(plan), findings, 0), is_complete=False)

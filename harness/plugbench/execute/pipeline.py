@@ -105,12 +105,6 @@ def _require_runnable(job: Job, plan: Plan, prediction: Prediction, device: Devi
         )
 
 
-def create_only(job: Job, device: Device, _settings: Settings) -> None:
-    """Raises CannotRun if the op declines the job's tensors."""
-    with contextlib.closing(Memory(device)) as memory, contextlib.ExitStack() as life:
-        _create(job, job.nominal_plan, memory, life)
-
-
 def outputs_of(
     job: Job, draws: Sequence[Draw], device: Device, settings: Settings
 ) -> list[list[Array]]:

@@ -12,7 +12,8 @@ from plugbench.core.finding import Finding
 from plugbench.core.job import Job
 from plugbench.core.plan import Plan
 from plugbench.core.result import Result
-from plugbench.execute.trials import running, sanitizer
+from plugbench.execute import judging
+from plugbench.execute.trials import dispatch, sanitizer
 from plugbench.execute.workers import Worker
 from plugbench.families import catalog
 
@@ -76,11 +77,10 @@ class FamilyTrials:
         if case not in self._cases or outcome.verdict != "correct":
             return result
         found, job = self._races.get(case, []), self._job(case)
-        for name in running.IN_A_WORKER:
+        for name in dispatch.IN_A_WORKER:
             with contextlib.suppress(CannotRun):
-                found = found or running.attempt(name, job, self._worker)
+                found = found or dispatch.attempt(name, job, self._worker)
         if not found:
             return result
         reason = f"Predicted no finding, but its {found[0].check} check failed."
-        faulty = replace(outcome, verdict="faulty", as_predicted=False, findings=tuple(found))
-        return replace(result, outcome=replace(faulty, reason=reason, timings={}, metrics={}))
+        return replace(result, outcome=judging.faulty(outcome, found, reason))

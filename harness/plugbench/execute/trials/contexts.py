@@ -16,7 +16,7 @@ from plugbench.core.finding import Finding
 from plugbench.core.job import Job, Settings
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
-from plugbench.execute.trials import beside
+from plugbench.execute.trials import buffer_sets
 from plugbench.hosts.base import Host
 from plugbench.verify.buffers import Buffers
 from plugbench.verify.causes import Cause
@@ -31,12 +31,12 @@ _SHARED = Cause(None, "the instances share a counter, scratch memory or a cached
 
 
 def run(job: Job, device: Device, settings: Settings) -> list[Finding]:
-    with beside.verified(job, device, settings) as first, contextlib.ExitStack() as life:
-        plan = beside.other_plan(job, device)
+    with buffer_sets.verified(job, device, settings) as first, contextlib.ExitStack() as life:
+        plan = buffer_sets.other_plan(job, device)
         memory = life.enter_context(contextlib.closing(Memory(device.on_second_stream())))
         host = first.host.second_context(job, plan, memory) or hosts.create(job, plan, memory)
         life.callback(host.close)
-        pair = _Pair(first, host, beside.bound(host, plan, memory, settings))
+        pair = _Pair(first, host, buffer_sets.bound(host, plan, memory, settings))
         first.launch()
         first.require_same("shared-state", "once a second instance has run", cause=_SHARED)
         if isinstance(device, Gpu):

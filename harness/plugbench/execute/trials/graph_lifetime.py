@@ -11,7 +11,7 @@ from plugbench.core.ops import Variant
 from plugbench.device import library_pools
 from plugbench.device.base import Device, Gpu, Graph
 from plugbench.device.memory import Memory
-from plugbench.execute.trials import beside
+from plugbench.execute.trials import buffer_sets
 from plugbench.hosts.base import Host
 from plugbench.verify.causes import Cause
 from plugbench.verify.verifier import NEEDS_GPU
@@ -33,18 +33,18 @@ def run(job: Job, device: Device, settings: Settings, *, restores: bool = True) 
     """With `restores`, the instance is told the first shapes again before the replay."""
     if not (isinstance(device, Gpu) or isinstance(job.op, Variant)):
         raise CannotRun(NEEDS_GPU)
-    with beside.verified(job, device, settings) as first, contextlib.ExitStack() as life:
+    with buffer_sets.verified(job, device, settings) as first, contextlib.ExitStack() as life:
         host, buffers = first.host, first.buffers
         buffers.load("decoy")
         graph = life.enter_context(_captured(host, device))
         used = graph.addresses()
         held = _owners(device, used)
         with host.keeping_results(), library_pools.beside_a_graph(device):
-            plan = beside.other_plan(job, device)
+            plan = buffer_sets.other_plan(job, device)
             if job.other:
                 host.reshape(plan)
             memory = life.enter_context(contextlib.closing(Memory(device)))
-            beside.bound(host, plan, memory, settings)
+            buffer_sets.bound(host, plan, memory, settings)
             life.enter_context(_captured(host, device)).replay()
             device.synchronize()
         if restores:

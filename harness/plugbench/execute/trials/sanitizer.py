@@ -20,7 +20,7 @@ from typing import NamedTuple
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding
 from plugbench.core.job import Job
-from plugbench.execute.trials import library_kernels, sanitized, sanitizer_report
+from plugbench.execute.trials import library_kernels, sanitizer_child, sanitizer_report
 from plugbench.execute.trials.sanitizer_report import Hazard
 from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.verify.verifier import NEEDS_GPU
@@ -75,7 +75,9 @@ def races(
             for tool, output in zip(tools, outputs, strict=True)
             if (own := _first_own(output, names))
         ]
-        endings = [r.ending for r, o in zip(runs, outputs, strict=True) if sanitized.END not in o]
+        endings = [
+            r.ending for r, o in zip(runs, outputs, strict=True) if sanitizer_child.END not in o
+        ]
         results.append(CannotRun(endings[0]) if endings and not found else found)
     return results
 
@@ -123,7 +125,7 @@ def _under(jobs: Sequence[Job], worker: ProcessWorker, tool: str) -> _Run:
         pickle.dump((Path.cwd(), worker.device, worker.settings, worker.load, jobs), orders)
         orders.seek(0)
         process = subprocess.Popen(
-            [*command, *_OPTIONS[tool], sys.executable, "-m", sanitized.__name__],
+            [*command, *_OPTIONS[tool], sys.executable, "-m", sanitizer_child.__name__],
             stdin=orders,
             stdout=log,
             stderr=subprocess.STDOUT,
@@ -141,11 +143,11 @@ def _under(jobs: Sequence[Job], worker: ProcessWorker, tool: str) -> _Run:
             process.wait()
         log.seek(0)
         output = log.read().decode(errors="replace")
-    return _Run(output.split(sanitized.BEGIN)[1:], ending or _ending(tool, output))
+    return _Run(output.split(sanitizer_child.BEGIN)[1:], ending or _ending(tool, output))
 
 
 def _ending(tool: str, output: str) -> str:
     """The tool refuses some virtual GPUs, and drivers that are newer than it is."""
     said = re.search(r"={9} (?:Error: )?((?:Device not|Internal|Unable|Incompat|Target).*)", output)
-    said = said or re.search(rf"{sanitized.FAILED}(.*)", output)
+    said = said or re.search(rf"{sanitizer_child.FAILED}(.*)", output)
     return f"it does not run under {tool}" + (f": {said[1].strip(' .')}" if said else "")
