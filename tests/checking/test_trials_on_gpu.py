@@ -66,6 +66,15 @@ def test_a_race_is_named_with_its_kernel_and_line():
     assert "`row_max` at " in race.message
 
 
+def test_a_bad_barrier_is_named_with_its_kernel_and_line():
+    if not sanitizer.program():
+        pytest.skip("needs compute-sanitizer")
+    (failure,) = check("wrong_mask", skip=["large"]).failures
+    assert "synccheck: Barrier error" in failure.finding.message
+    assert "`twice_in_step` at " in failure.finding.message
+    check("wrong_mask_fixed", skip=["large"]).assert_ok()
+
+
 def test_an_illegal_access_is_placed():
     if not sanitizer.program():
         pytest.skip("needs compute-sanitizer")
@@ -92,6 +101,12 @@ def test_torch_functions_pass_and_large_rows_are_judged(torch):
     by_rows = [case for case in report.cases if case.swept.point.grown == "B"]
     assert [case.checks for case in by_rows] == [{"large": "passed"}] * 2
     assert not report.notes or {note.kind for note in report.notes} <= {"special-values"}
+
+
+def test_a_cupy_function_that_returns_its_result_passes_at_large_sizes():
+    report = check("returned")
+    report.assert_ok()
+    assert report.tally("large")["passed"], report.to_markdown()
 
 
 def test_large_results_that_an_op_returns(torch):

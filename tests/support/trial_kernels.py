@@ -36,6 +36,15 @@ _MODULE = cupy.RawModule(
       if (i < pairs) y[i] = make_float2(2 * x[i].x, 2 * x[i].y);
     }
 
+    // A barrier's mask may leave out a lane that takes part in it.
+    KERNEL twice_in_step(float const* x, float* y, Size count, int is_exact) {
+      Size const i = blockIdx.x * 256ll + threadIdx.x;
+      unsigned const lanes = __ballot_sync(~0u, i < count);
+      if (i >= count) return;
+      __syncwarp(is_exact ? lanes : lanes & ~1u);
+      y[i] = 2 * x[i];
+    }
+
     // Keeps the row in dynamic shared memory, beside one static word.
     KERNEL twice_by_row(float const* x, float* y, Size width) {
       extern __shared__ float row[];
@@ -82,6 +91,15 @@ def _vectors(fixed, inputs, outputs, stream):
     return _launch("twice_in_pairs", -(-x.size // 512), x, y, x.size // 2)
 
 
+def _wrong_mask(fixed, inputs, outputs, stream):
+    (x,), (y,) = inputs, outputs
+    _launch("twice_in_step", -(-x.size // 256), x, y, x.size, np.int32(fixed))
+
+
+def returned(x):
+    return cupy.multiply(x, 2)
+
+
 def _full_row(fixed, inputs, outputs, stream):
     (x,), (y,) = inputs, outputs
     if 4 * x.shape[1] > (48 << 10) - 16 * fixed:
@@ -125,6 +143,7 @@ def _look_up(fixed, inputs, outputs, stream):
 unset_slots, unset_slots_fixed = partial(_row_max, 0, 1), partial(_row_max, 1, 1)
 no_barrier, no_barrier_fixed = partial(_row_max, 1, 0), partial(_row_max, 1, 1)
 vectors, vectors_fixed = (partial(_vectors, fixed) for fixed in (0, 1))
+wrong_mask, wrong_mask_fixed = (partial(_wrong_mask, fixed) for fixed in (0, 1))
 full_row, full_row_fixed = (partial(_full_row, fixed) for fixed in (0, 1))
 side_stream, side_stream_fixed = (partial(_side_stream, fixed) for fixed in (0, 1))
 scratch, scratch_fixed = (partial(_scratch, fixed) for fixed in (0, 1))
