@@ -9,7 +9,8 @@ import pytest
 
 import plugbench
 from doubling import X, check, double, kinds
-from plugbench.checking import arguments, sweep
+from plugbench.checking import alignment, arguments, sweep
+from plugbench.execute.trials.sanitizer_report import Hazard, Place
 
 
 def shapes_of(*inputs, edges=sweep.WIDTHS, **options):
@@ -125,6 +126,29 @@ def test_an_op_that_looks_at_one_pointer_only():
             outputs[0][...] = rounds_down(outputs[0])
 
     assert "all its tensors but 'input0'" in check(op).findings[0].message
+
+
+CUDNN, PLAIN, OWN = "cudnn_generated_sdpa_fprop", "_ZN2at6native11elementwiseEv", "_Z4ropePf"
+
+
+@pytest.mark.parametrize(
+    ("kernels", "is_crash", "placed_in", "words"),
+    [
+        ({CUDNN, PLAIN}, False, None, "is a library's"),
+        ({CUDNN, OWN}, False, None, "may be a library's"),
+        ({PLAIN, OWN}, False, None, ""),
+        ({PLAIN}, False, None, ""),
+        ({PLAIN}, True, None, "is a library's"),
+        ({CUDNN, OWN}, True, None, "may be a library's"),
+        ({CUDNN, OWN}, True, CUDNN, "is a library's"),
+        ({CUDNN, OWN}, True, OWN, ""),
+        (set(), True, None, ""),
+    ],
+)
+def test_a_librarys_need_of_alignment_is_not_the_ops_fault(kernels, is_crash, placed_in, words):
+    report = placed_in and Hazard("", Place(placed_in, None))
+    said = alignment.blame_on_library(frozenset(kernels), report, is_crash=is_crash)
+    assert said == (words and f"The kernel at fault {words}.")
 
 
 def test_the_widths_are_a_rows_length_and_keep_to_their_budget():

@@ -13,6 +13,7 @@ from plugbench.core.ops import Returning
 from plugbench.core.plan import Plan, Terms
 from plugbench.execute import executor
 from plugbench.execute.trials import library_kernels, sanitizer
+from plugbench.execute.trials.sanitizer_report import Hazard
 from plugbench.execute.workers import Worker
 
 _ADVICE = "If its callers never give it such views, `--skip alignment` leaves this out."
@@ -60,19 +61,26 @@ def _require_safe(worker: Worker, kernels: frozenset[str] | None) -> None:
             raise CannotRun("a library's kernel may crash on it; name the op as file.py:function")
 
 
+def blame_on_library(kernels: frozenset[str], report: Hazard | None, *, is_crash: bool) -> str:
+    """A sentence if the failure may not be the op's own. cuDNN's attention fails with no crash."""
+    is_suspect = library_kernels.is_library if is_crash else library_kernels.may_need_alignment
+    if not (report.is_of_library if report else any(map(is_suspect, kernels))):
+        return ""
+    is_certain = report or not library_kernels.own(kernels)
+    return f"The kernel at fault {'is' if is_certain else 'may be'} a library's."
+
+
 def _judged(
     examiner: Examiner, job: Job, kernels: frozenset[str] | None, found: Finding
 ) -> tuple[list[Finding], list[Note]]:
     if found.is_refusal:
         return [], [Note("alignment", f"{found.symptom} {_ADVICE}")]
-    if found.kind == "crash" and examiner.worker.device.is_gpu:
-        own = library_kernels.own(kernels or ())
-        may_be_library = kernels is not None and own != kernels
-        is_wanted = (own or kernels is None) and "sanitizer" not in examiner.request.skip
-        report = sanitizer.illegal_access(job, examiner.worker) if is_wanted else None
+    is_crash, report = found.kind == "crash", None
+    may_be_own = kernels is None or library_kernels.own(kernels)
+    if is_crash and may_be_own and "sanitizer" not in examiner.request.skip:
+        report = sanitizer.illegal_access(job, examiner.worker)
         found = sanitizer.located(found, report)
-        if report.is_of_library if report else may_be_library:
-            whose = "That kernel is" if report or not own else "That kernel may be"
-            return [], [Note("alignment", f"{found.symptom} {whose} a library's. {_ADVICE}")]
+    if excuse := blame_on_library(kernels or frozenset(), report, is_crash=is_crash):
+        return [], [Note("alignment", f"{found.symptom} {excuse} {_ADVICE}")]
     why = f"it takes its tensors to be aligned, and does not check that. {_ADVICE.rstrip('.')}"
     return [replace(found.because(None, why), check="alignment")], []
