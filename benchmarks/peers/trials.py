@@ -1,5 +1,6 @@
 """What the checks beyond one quiet launch cost, and whether they accuse a twin on a shared GPU."""
 
+import itertools
 import multiprocessing
 import os
 import re
@@ -84,29 +85,37 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
 
 
 def persisting(info: DeviceInfo) -> Iterator[Figure]:
-    """A copy of 16 MiB whose source asks to stay in the L2 cache, against a plain one."""
-    gpu, nbytes = open_gpu(info), 16 * MIB
-    source, target = gpu.allocate(nbytes), gpu.allocate(nbytes)
-    copy = partial(gpu.fill, [tasks.task(target, Region(nbytes), tasks.stored_at(source))])
+    """A copy of 16 MiB whose source asks to stay in the L2 cache.
 
-    def cold() -> float:
-        timing = Timer(gpu, copy, 2 * nbytes).cold()
+    The request alone changes a launch's time. So the baseline makes it too, and takes its source
+    in turns from so many that none can still be in the cache.
+    """
+    gpu, nbytes, count = open_gpu(info), 16 * MIB, 7
+    sources, target = gpu.allocate(count * nbytes), gpu.allocate(nbytes)
+    copies = [
+        [tasks.task(target, Region(nbytes), tasks.stored_at(sources + number * nbytes))]
+        for number in range(count)
+    ]
+
+    def cold(used: int) -> float:
+        turns = itertools.cycle(copies[:used])
+        timing = Timer(gpu, lambda: gpu.fill(next(turns)), 2 * nbytes).cold()
         assert timing
         return timing.median
 
-    copy()
+    gpu.fill(copies[0])
     checked(cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, nbytes))
-    plain, value = cold(), cu.CUstreamAttrValue()
+    value = cu.CUstreamAttrValue()
     window = value.accessPolicyWindow
-    window.base_ptr, window.num_bytes, window.hitRatio = source, nbytes, 1.0
+    window.base_ptr, window.num_bytes, window.hitRatio = sources, count * nbytes, 1.0
     window.hitProp = cu.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
     name = cu.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
     checked(cu.cuStreamSetAttribute(gpu.stream, name, value))
+    uncached = cold(count)
     with mock.patch.object(gpu, "_has_persisting_lines", False):
-        detail = f"{cold() / plain:.3f} if they are not reset"
-    yield at_least(
-        0.97, "cold time with persisting lines, to that without", cold() / plain, "", detail
-    )
+        detail = f"{cold(1) / uncached:.3f} if persisting lines are not reset"
+    figure = "cold time from one persisting source, to that from seven in turns"
+    yield at_least(0.97, figure, cold(1) / uncached, "", detail)
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
