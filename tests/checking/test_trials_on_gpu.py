@@ -103,6 +103,17 @@ def test_torch_functions_pass_and_large_rows_are_judged(torch):
     assert not report.notes or {note.kind for note in report.notes} <= {"special-values"}
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_cupy_is_given_the_stream_without_a_warning():
+    import cupy
+
+    def op(inputs, outputs, stream):
+        assert cupy.cuda.get_current_stream().ptr == stream
+        cupy.multiply(cupy.asarray(inputs[0]), 2, out=cupy.asarray(outputs[0]))
+
+    plugbench.check(op, [("x:fp32:4x256",)], doubled, 0, skip=TRIALS).assert_ok()
+
+
 def test_a_cupy_function_that_returns_its_result_passes_at_large_sizes():
     report = check("returned")
     report.assert_ok()
@@ -132,6 +143,19 @@ def test_attention_is_not_accused(torch):
 
     inputs = tuple(f"{name}:fp32,bf16:1x2x64x64" for name in "qkv")
     plugbench.check(attention, [inputs], attention, 0).assert_ok()
+
+
+def test_attention_in_a_worker_is_not_accused_on_views(torch, tmp_path):
+    """On an H100 it crashes there in fp32, and is silently wrong in bf16."""
+    (tmp_path / "ops.py").write_text(
+        "import torch\n"
+        "def op(q, k, v):\n"
+        "    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)\n"
+    )
+    op, inputs = f"{tmp_path}/ops.py:op", tuple(f"{name}:fp32,bf16:8x2x64x64" for name in "qkv")
+    report = plugbench.check(op, [inputs], op, 0, skip=["timing"])
+    report.assert_ok()
+    assert sum("alignment" in case.checks for case in report.cases) == 2
 
 
 def test_a_result_from_a_stream_that_is_not_joined(torch):

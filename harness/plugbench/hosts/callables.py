@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,13 @@ from plugbench.device import dlpack, torch_bridge
 from plugbench.device.base import Device
 from plugbench.device.cpu import Cpu
 from plugbench.hosts.base import OneStepHost
+
+
+def _cupy_stream(cuda: Any, handle: int) -> Any:
+    """CuPy 14 warns at each use of the only way that CuPy 13 has."""
+    if not hasattr(cuda.Stream, "from_external"):
+        return cuda.ExternalStream(handle)
+    return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 class CallableHost(OneStepHost):
@@ -57,7 +65,7 @@ class CallableHost(OneStepHost):
         if torch and torch.cuda.is_available():
             around.enter_context(torch_bridge.on_stream_of(self._device))
         if cupy:
-            around.enter_context(cupy.cuda.ExternalStream(self._stream))
+            around.enter_context(_cupy_stream(cupy.cuda, self._stream))
         return around
 
     def close(self) -> None:
