@@ -18,7 +18,7 @@ pytestmark = pytest.mark.tensorrt("plugin host")
 @pytest.fixture(scope="module")
 def library(header_flags, tmp_path_factory):
     @functools.cache
-    def built(on_gpu):
+    def built(on_gpu, *defines):
         own = tmp_path_factory.mktemp("trials") / "libtrials.so"
         on_host = [f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host", "-x", "c++"]
         command = (
@@ -27,7 +27,8 @@ def library(header_flags, tmp_path_factory):
             else [os.environ.get("CXX", "c++"), "-fPIC", *on_host]
         )
         flags = ["-std=c++17", "-shared", f"-I{ROOT}/benchmarks/peers/faulty", *header_flags]
-        subprocess.run([*command, *flags, SUPPORT / "trial_plugins.cu", "-o", own], check=True)
+        source = SUPPORT / "trial_plugins.cu"
+        subprocess.run([*command, *flags, *defines, source, "-o", own], check=True)
         return own
 
     return built
@@ -99,3 +100,24 @@ def test_state_that_follows_the_shape_is_a_note(library, real_gpu):
     report = check(library, "TableOfShape", 1, "0")
     assert report.ok
     assert "graph-lifetime" in {note.kind for note in report.notes}
+
+
+@pytest.mark.tensorrt("engines")
+@pytest.mark.parametrize(
+    ("name", "trial", "kind"),
+    [
+        ("CachedSize", "contexts", "shared-state"),
+        ("GrowingBuffer", "graph-lifetime", "stale-capture"),
+        ("LeaksInEnqueue", "leaks", "leak"),
+    ],
+)
+def test_the_trials_find_faults_in_an_engine(library, default_engines, name, trial, kind):
+    def in_engine(version):
+        plugin = plugbench.Plugin(library(True, "-DREGISTERS"), name, version=version)
+        skip = ["widths", "large", "timing", "other-values", "sanitizer", "shrinking"]
+        examples = [("x:fp32:4x256/8x512",)]
+        return plugbench.check(plugin, examples, doubled, 0, host="engine", skip=skip)
+
+    report, twin = in_engine(1), in_engine(2)
+    assert (only_finding(report).kind, report.tally(trial)) == (kind, {"failed": 1})
+    assert (twin.status, twin.tally(trial)) == ("passed", {"passed": 1}), twin.to_markdown()
