@@ -29,7 +29,7 @@ def start(module, *arguments, cwd=None, sabotage=None, gpus=False, env=(), **opt
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        text=True,
+        encoding="utf-8",  # NVRTC resets this process's locale
         **options,
     )
 

@@ -1,7 +1,9 @@
 """Finding a library's TensorRT, with stand-ins that are compiled here and need no headers."""
 
+import ctypes
 import importlib.util
 import json
+import locale
 import os
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from commands import plugbench as run
+from plugbench.trt import libraries
 
 REGISTRY = """
 static void* no_creators(void* self, int* count) { *count = 0; return 0; }
@@ -139,3 +142,16 @@ opening.driver_of(Plugin({roi_align!r}, "ROIAlign_TRT", version=2, fields=fields
     last = done.stderr.splitlines()[-1]
     assert "Declined: createPlugin returned null. It logged:" in last
     assert logged in last
+
+
+def test_a_loaded_library_is_read_after_nvrtc_has_reset_the_locale(tmp_path):
+    library = compiled(
+        tmp_path / "Müller" / "libumlaut.so", "void initMine() {}", "-Wl,-soname,libumlaut.so"
+    )
+    ctypes.CDLL(library)
+    before = locale.setlocale(locale.LC_CTYPE)
+    locale.setlocale(locale.LC_CTYPE, "C")
+    try:
+        assert libraries.initializers("libumlaut.so") == ["initMine"]
+    finally:
+        locale.setlocale(locale.LC_CTYPE, before)

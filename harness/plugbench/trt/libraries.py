@@ -176,7 +176,7 @@ def _mentions(library: str, text: bytes) -> bool:
 @contextlib.contextmanager
 def _bytes_of(library: str) -> Iterator[mmap.mmap | bytes]:
     if "/" not in library:
-        mapped = re.findall(r" (/.*)", Path("/proc/self/maps").read_text())
+        mapped = re.findall(r" (/.*)", os.fsdecode(Path("/proc/self/maps").read_bytes()))
         library = next((path for path in mapped if Path(path).name.startswith(library)), "")
     if not library:
         yield b""
