@@ -146,7 +146,7 @@ CUDNN, PLAIN, OWN = "cudnn_generated_sdpa_fprop", "_ZN2at6native11elementwiseEv"
     ],
 )
 def test_a_librarys_need_of_alignment_is_not_the_ops_fault(kernels, is_crash, placed_in, words):
-    report = placed_in and Hazard("", Place(placed_in, None))
+    report = placed_in and Hazard("", Place(placed_in, None), placed_in == CUDNN)
     said = alignment.blame_on_library(frozenset(kernels), report, is_crash=is_crash)
     assert said == (words and f"The kernel at fault {words}.")
 

@@ -1,5 +1,7 @@
 """compute-sanitizer's reports, and how it is run. The texts are in the form that 2025.3 prints."""
 
+import json
+import os
 import pickle
 import subprocess
 import sys
@@ -138,6 +140,35 @@ def test_a_race_in_a_librarys_function_that_the_ops_kernel_has_inlined(races):
     assert races(output, kernels=frozenset({"_ZN3cub12DeviceReduceEv"})) == [[], []]
 
 
+SOFTMAX, NORM = "_Z13softmax_smallIfLi3EEvPT_", "_Z4normPf"
+REPORTED = "void softmax_small<float, (int)3>(T1 *)"
+
+
+@pytest.mark.parametrize(
+    ("output", "kernels", "is_accused"),
+    [
+        (race(REPORTED, ""), {SOFTMAX, NORM}, False),
+        (race("its_path_for_views(float *)", ""), {SOFTMAX}, False),
+        (race("its_path_for_views(float *)", ""), {SOFTMAX, NORM}, True),
+        (race(REPORTED, "") + race("norm(float *)", ""), {SOFTMAX, NORM}, True),
+        (race(REPORTED), {SOFTMAX}, True),
+        (race(REPORTED, ""), {SOFTMAX, SOFTMAX.replace("Li3", "Li4")}, True),
+        (race(REPORTED, ""), None, True),
+        (race("norm(float *)", ""), {NORM}, True),
+        (race("transpose", ""), {"transpose"}, True),
+    ],
+)
+def test_a_kernel_with_an_ordinary_name_is_looked_up_in_the_loaded_libraries(
+    races, tmp_path, output, kernels, is_accused
+):
+    library = tmp_path / "my libraries é" / "libcudnn_ops.so.9"
+    library.parent.mkdir()
+    library.write_text(f"\0{SOFTMAX}\0{NORM}i\0transpose\0")
+    loaded = f"{sanitizer_child.LOADED} {json.dumps(['/gone/libcublas.so', str(library)])}\n"
+    found, _ = races(passes(2, output + loaded), kernels=kernels)
+    assert [one.kind for one in found] == ["race"] * is_accused
+
+
 def test_a_job_after_one_that_ended_the_process_is_not_run(races):
     (found,), later = races(passes(2), f"{sanitizer_child.BEGIN}\n{BARRIER}")
     assert ("synccheck" in found.message, type(later)) == (True, CannotRun)
@@ -155,3 +186,18 @@ def test_the_watched_process_launches_each_job(cpu, tmp_path):
     command = [sys.executable, "-m", sanitizer_child.__name__]
     done = subprocess.run(command, input=orders, capture_output=True, check=True)
     assert done.stdout.decode() == passes(2)
+
+
+def test_the_watched_process_names_nvidias_libraries_but_not_their_plugins(cpu, tmp_path):
+    paths = [str(tmp_path / name) for name in ("libcublasLt.so.13", "libnvinfer_plugin.so.8")]
+    for path in paths:
+        subprocess.run(["c++", "-shared", "-xc++", os.devnull, "-o", path], check=True)
+    jobs = [job_of(case_of("update_inputs/tuned", "1x1x4096"), cpu)]
+    done = subprocess.run(
+        [sys.executable, "-m", sanitizer_child.__name__],
+        input=pickle.dumps((tmp_path, discovery.CPU, Settings(), None, jobs)),
+        env=os.environ | {"LD_PRELOAD": ":".join(paths)},
+        capture_output=True,
+        check=True,
+    )
+    assert done.stdout.decode() == f"{passes(1)}{sanitizer_child.LOADED} {json.dumps(paths[:1])}\n"

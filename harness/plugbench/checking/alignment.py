@@ -78,7 +78,7 @@ def _judged(
     is_crash, report = found.kind == "crash", None
     may_be_own = kernels is None or library_kernels.own(kernels)
     if is_crash and may_be_own and "sanitizer" not in examiner.request.skip:
-        report = sanitizer.illegal_access(job, examiner.worker)
+        report = sanitizer.illegal_access(job, examiner.worker, kernels)
         found = sanitizer.located(found, report)
     if excuse := blame_on_library(kernels or frozenset(), report, is_crash=is_crash):
         return [], [Note("alignment", f"{found.symptom} {excuse} {_ADVICE}")]

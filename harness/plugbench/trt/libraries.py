@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from plugbench.core import functions
+from plugbench.core import functions, mapped_files
 from plugbench.core.errors import UsageError
 from plugbench.trt import bindings, interface, loading, objects
 from plugbench.trt.release import Release
@@ -176,10 +176,10 @@ def _mentions(library: str, text: bytes) -> bool:
 @contextlib.contextmanager
 def _bytes_of(library: str) -> Iterator[mmap.mmap | bytes]:
     if "/" not in library:
-        mapped = re.findall(r" (/.*)", os.fsdecode(Path("/proc/self/maps").read_bytes()))
+        mapped = mapped_files.loaded()
         library = next((path for path in mapped if Path(path).name.startswith(library)), "")
     if not library:
         yield b""
         return
-    with Path(library).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as held:
+    with mapped_files.bytes_of(library) as held:
         yield held

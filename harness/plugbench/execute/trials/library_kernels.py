@@ -5,11 +5,12 @@ import ctypes
 import functools
 import gc
 import importlib.metadata
-import mmap
 import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+from plugbench.core import mapped_files
 
 _NAMES = re.compile(
     r"cublas|cudnn|cufft|cusparse|cusolver|nccl|nvjet|xmma|gemvx|gemv2[NT]_kernel|gemmSN|gemmk1"
@@ -17,6 +18,7 @@ _NAMES = re.compile(
     r"|^(void )?(at|c10|cub|cute|cutlass|pytorch_flash|thrust)::|^fmha_|PyTorchMemEffAttention"
     r"|^_ZN(2at|3c10|3cub|7cutlass|13pytorch_flash|6thrust)|^cupy_|^triton_(poi|red|per|tem)_"
 )
+_FILES = re.compile(r"lib((cublas|cudnn|cufft|curand|cusolver|cusparse|torch_cuda)\w*|nvinfer)\.so")
 
 
 @functools.cache
@@ -26,14 +28,25 @@ def is_library(name: str) -> bool:
 
 
 def _is_in_pytorch(name: str) -> bool:
-    """Some of its kernels are in no namespace. Its library holds their names."""
-    with contextlib.suppress(ImportError, OSError):
+    """Some of its kernels are in no namespace."""
+    with contextlib.suppress(ImportError):
         path = importlib.metadata.distribution("torch").locate_file("torch/lib/libtorch_cuda.so")
-        with (
-            Path(str(path)).open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents,
-        ):
-            return contents.find(name.encode()) >= 0
+        return is_in(str(path), name)
+    return False
+
+
+def loaded_files() -> list[str]:
+    return [path for path in mapped_files.loaded() if _FILES.match(Path(path).name)]
+
+
+@functools.cache
+def is_in(library: str, name: str) -> bool:
+    """A library holds its kernels' mangled names as text. A plain name may be any word in it.
+
+    This reads the whole file, so it is too slow to ask of every kernel.
+    """
+    with contextlib.suppress(OSError), mapped_files.bytes_of(library) as contents:
+        return name.startswith("_Z") and contents.find(f"{name}\0".encode()) >= 0
     return False
 
 
@@ -58,6 +71,15 @@ def demangled(name: str) -> str:
     demangle.restype = ctypes.c_char_p
     found = name.startswith("_Z") and demangle(name.encode(), None, None, None)
     return str(found.decode()).removeprefix("void ") if found else name
+
+
+def bare(name: str) -> str:
+    """
+    >>> bare("(anonymous namespace)::norm<true>(float*)"), bare("<unnamed>::norm<(bool)1>(T *)")
+    ('norm', 'norm')
+    """
+    found = re.search(r"(\w+)(?=[<(]|$)", name)
+    return found[1] if found else name
 
 
 def own(names: Iterable[str]) -> set[str]:

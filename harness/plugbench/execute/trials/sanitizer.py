@@ -86,30 +86,21 @@ def _first_own(output: str, kernels: Kernels) -> str | None:
     """With line numbers, racecheck names an inlined function, which may well be one of CUB's."""
     own = sorted(map(library_kernels.demangled, library_kernels.own(kernels or ())))
     are_all_own = bool(kernels) and len(own) == len(kernels or ())
-    for hazard in sanitizer_report.hazards(output):
-        is_inlined = bool(hazard.place.line and own) and _bare(hazard.place.kernel) not in map(
-            _bare, own
-        )
+    names = set(map(library_kernels.bare, own))
+    for hazard in sanitizer_report.hazards(output, kernels or ()):
+        is_own_kernel = library_kernels.bare(hazard.place.kernel) in names
+        is_inlined = bool(hazard.place.line and own) and not is_own_kernel
         if not (hazard.is_of_triton or (hazard.is_of_library and not (is_inlined and are_all_own))):
             called = f" That is called by {' or '.join(f'`{name}`' for name in own[:3])}."
             return hazard.text + called * is_inlined
     return None
 
 
-def _bare(name: str) -> str:
-    """
-    >>> _bare("(anonymous namespace)::norm<true>(float*)"), _bare("<unnamed>::norm<(bool)1>(T *)")
-    ('norm', 'norm')
-    """
-    found = re.search(r"(\w+)(?=[<(]|$)", name)
-    return found[1] if found else name
-
-
-def illegal_access(job: Job, worker: Worker) -> Hazard | None:
+def illegal_access(job: Job, worker: Worker, kernels: Kernels = None) -> Hazard | None:
     """The first that memcheck sees; None also where it cannot run."""
     with contextlib.suppress(CannotRun):
         output = "".join(_under([job], require(worker), "memcheck").outputs)
-        return next(sanitizer_report.hazards(output), None)
+        return next(sanitizer_report.hazards(output, kernels or ()), None)
     return None
 
 

@@ -1,5 +1,6 @@
 """The process that compute-sanitizer watches. It reads its jobs from standard input."""
 
+import json
 import os
 import pickle
 import sys
@@ -7,8 +8,10 @@ import sys
 from plugbench.core.errors import CannotRun, DeviceLost, HarnessError, OpError
 from plugbench.device.metered import ExactMemory
 from plugbench.execute import pipeline, serving
+from plugbench.execute.trials import library_kernels
 
 BEGIN, END, FAILED = (f"[plugbench: {word}]" for word in ("job begins", "job ends", "failed"))
+LOADED = "[plugbench: has loaded]"
 
 
 def main() -> None:
@@ -29,6 +32,9 @@ def main() -> None:
             print(FAILED, error, flush=True)
         else:
             print(END, flush=True)
+        finally:
+            if libraries := library_kernels.loaded_files():
+                print(LOADED, json.dumps(libraries), flush=True)
 
 
 if __name__ == "__main__":

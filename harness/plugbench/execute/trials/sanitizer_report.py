@@ -1,11 +1,12 @@
 """Reads what compute-sanitizer prints."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from plugbench.execute.trials import library_kernels
+from plugbench.execute.trials import library_kernels, sanitizer_child
 
 _PREFIX = "========="
 _PLACE = re.compile(
@@ -15,6 +16,7 @@ _PLACE = re.compile(
 """Releases before 2023.3 put the kernel last."""
 _CALLER = re.compile(r"Device Frame: ?(?P<kernel>.+?)\+0x[0-9a-f]+(?: in (?P<file>.+?:\d+))?$")
 _OF_THE_TOOLKIT = re.compile(r"(cuda|sm|device|math)_\w+\.(h|hpp):")
+_LOADED = re.compile(rf"{re.escape(sanitizer_child.LOADED)} (\[.*\])$", re.MULTILINE)
 _RACE = re.compile(r"(Error|Warning|ERROR|WARN): Race reported")
 _OTHER = re.compile(r"Barrier error|Invalid __|Misaligned|Out-of-range|Warp illegal")
 
@@ -31,10 +33,7 @@ class Place(NamedTuple):
 class Hazard(NamedTuple):
     text: str
     place: Place
-
-    @property
-    def is_of_library(self) -> bool:
-        return library_kernels.is_library(self.place.kernel)
+    is_of_library: bool
 
     @property
     def is_of_triton(self) -> bool:
@@ -42,18 +41,39 @@ class Hazard(NamedTuple):
         return ".py:" in (self.place.line or "") and "(" not in self.place.kernel
 
 
-def hazards(output: str) -> Iterator[Hazard]:
+def hazards(output: str, kernels: Collection[str] = ()) -> Iterator[Hazard]:
+    """`kernels` are the mangled names of those that the job launches."""
+    libraries = json.loads(found[1]) if (found := _LOADED.search(output)) else []
+    for text, place in _reports(output):
+        yield Hazard(text, place, _is_of_library(place, kernels, libraries))
+
+
+def _is_of_library(place: Place, kernels: Collection[str], libraries: list[str]) -> bool:
+    """Many kernels of NVIDIA's have names such as `softmax_fw_small_kernel`. None has lines."""
+    if library_kernels.is_library(place.kernel):
+        return True
+    if place.line or not kernels:
+        return False
+    name = library_kernels.bare(place.kernel)
+    named = [one for one in kernels if library_kernels.bare(library_kernels.demangled(one)) == name]
+    return all(
+        any(library_kernels.is_in(library, one) for library in libraries)
+        for one in library_kernels.own(named or kernels)
+    )
+
+
+def _reports(output: str) -> Iterator[tuple[str, Place]]:
     lines = [line.partition(_PREFIX)[2].strip() for line in output.splitlines() if _PREFIX in line]
     for paragraph in "\n".join(lines).split("\n\n"):
         own = paragraph.partition("Saved host backtrace")[0].strip().splitlines()
         own = [line for line in own if line != "COMPUTE-SANITIZER"]
         places = [_place(found) for line in own if (found := _PLACE.search(line))]
         if places and _RACE.match(own[0]):
-            yield Hazard(_race(own, places), places[0])
+            yield _race(own, places), places[0]
         elif places and _OTHER.match(own[0]):
             callers = [_place(found) for line in own if (found := _CALLER.search(line))]
             place = _in_kernel([places[0], *callers])
-            yield Hazard(_other(own, place), place)
+            yield _other(own, place), place
 
 
 def _place(found: re.Match[str]) -> Place:
