@@ -50,9 +50,8 @@ cudaError_t with_best_copy(void* to, void const* from, size_t bytes, Use use) {
   if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
     return use(FlatCopy<char, 256, 8>{to, from, bytes});
   }
-  if (bytes <= kMiB) return use(FlatCopy<Vector16, 256, 1>{to, from, bytes});
-  if (bytes <= 48 * kMiB) return use(FlatCopy<Vector16, 256, 4>{to, from, bytes});
-  return use(FlatCopy<Vector16, 1024, 1>{to, from, bytes});
+  if (kMiB < bytes && bytes <= 48 * kMiB) return use(FlatCopy<Vector16, 256, 4>{to, from, bytes});
+  return use(FlatCopy<Vector16, 256, 1>{to, from, bytes});
 }
 
 }  // namespace plugbench

@@ -69,7 +69,7 @@ struct PagedPiece {
 // A block stays within one slot.
 template <typename Word>
 struct PagedBody {
-  static constexpr unsigned kThreads = 256, kPerThread = 4;
+  static constexpr unsigned kThreads = 128, kPerThread = 2;
   static constexpr size_t kBlockBytes = sizeof(Word) * kThreads * kPerThread;
 
   uint32_t first_blocks[kPagedPerLaunch];

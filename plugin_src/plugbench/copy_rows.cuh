@@ -13,11 +13,22 @@ struct Rows {
   int64_t stride;
 };
 
+// What the caller knows of the kernels around a copy. None of it changes the result.
+struct RowHints {
+  // The previous kernel does not write `from`, and lets this one start only once all earlier work
+  // is done, as rank_by_key does. A scatter then loads its rows while it waits for the index.
+  bool is_from_ready = false;
+  // Nothing will soon read these rows again, so the L2 cache drops them first.
+  bool streams_from = false, streams_to = false;
+  // Starts at the last row, whose source the previous kernel may have left in the L2 cache.
+  bool goes_backwards = false;
+};
+
 namespace detail {
 
 template <typename Word, bool IsGather>
-struct RowsBody {
-  static constexpr unsigned kThreads = 256, kPerThread = 4;
+struct RowsBody : WaitsItself {
+  static constexpr unsigned kThreads = 64, kPerThread = 4;
 
   Rows<void*> to;
   Rows<void const*> from;
@@ -25,32 +36,39 @@ struct RowsBody {
   int32_t copies;
   Divisor row_words;
   uint64_t words;
+  unsigned blocks;
+  RowHints hints;
 
   __host__ __device__ void operator()(unsigned block, unsigned thread) const {
+    if (hints.goes_backwards) block = blocks - 1 - block;
     uint64_t const first = uint64_t{block} * kThreads * kPerThread + thread;
     int64_t rows[kPerThread], sources[kPerThread], columns[kPerThread];
     for (unsigned i = 0; i < kPerThread; ++i) {
       uint64_t row = first + i * kThreads;
       bool const exists = row < words;
       columns[i] = row_words.split(row) * sizeof(Word);
-      rows[i] = row;
-      sources[i] = !exists ? -1 : IsGather ? index[row] : rows[i];
+      rows[i] = exists ? static_cast<int64_t>(row) : -1;
+    }
+    if (IsGather || !hints.is_from_ready) wait_for_previous_kernel();
+    for (unsigned i = 0; i < kPerThread; ++i) {
+      sources[i] = IsGather && rows[i] >= 0 ? index[rows[i]] : rows[i];
     }
     Word held[kPerThread] = {};
     for (unsigned i = 0; i < kPerThread; ++i) {
       if (sources[i] < 0 || sources[i] >= from.count) continue;
       char const* const row = static_cast<char const*>(from.data) + sources[i] * from.stride;
-      held[i] = load_word<Word>(row + columns[i]);
+      held[i] = load_word<Word>(row + columns[i], hints.streams_from);
     }
-    for (int32_t copy = 0; copy < copies; ++copy) {
+    if (!IsGather) wait_for_previous_kernel();
+    for (int32_t copy = 0; copy < (IsGather ? 1 : copies); ++copy) {
       int64_t targets[kPerThread];
       for (unsigned i = 0; i < kPerThread; ++i) {
-        bool const exists = first + i * kThreads < words;
-        targets[i] = !exists ? -1 : IsGather ? rows[i] : index[rows[i] * copies + copy];
+        targets[i] = IsGather || rows[i] < 0 ? rows[i] : index[rows[i] * copies + copy];
       }
       for (unsigned i = 0; i < kPerThread; ++i) {
         if (targets[i] < 0 || targets[i] >= to.count) continue;
-        store_word(static_cast<char*>(to.data) + targets[i] * to.stride + columns[i], held[i]);
+        char* const row = static_cast<char*>(to.data) + targets[i] * to.stride;
+        store_word(row + columns[i], held[i], hints.streams_to);
       }
     }
   }
@@ -58,7 +76,7 @@ struct RowsBody {
 
 template <bool IsGather>
 cudaError_t launch_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes,
-                        int32_t const* index, int32_t copies, cudaStream_t stream) {
+                        int32_t const* index, int32_t copies, cudaStream_t stream, RowHints hints) {
   if (to.count < 0 || from.count < 0 || copies < 0) return cudaErrorInvalidValue;
   if (row_bytes == 0) return cudaSuccess;
   uint64_t const bits = bits_of(to.data) | bits_of(from.data) | to.stride | from.stride | row_bytes;
@@ -66,8 +84,11 @@ cudaError_t launch_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes
     using Body = RowsBody<decltype(word), IsGather>;
     uint64_t const row_words = row_bytes / sizeof word;
     uint64_t const words = row_words * (IsGather ? to.count : from.count);
-    return launch(Body{to, from, index, copies, Divisor(row_words), words},
-                  ceil_div(words, Body::kThreads * Body::kPerThread), stream);
+    size_t const blocks = ceil_div(words, Body::kThreads * Body::kPerThread);
+    Body const body{
+        {},   to, from, index, copies, Divisor(row_words), words, static_cast<unsigned>(blocks),
+        hints};
+    return launch(body, blocks, stream);
   });
 }
 
@@ -75,15 +96,16 @@ cudaError_t launch_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes
 
 // Row r of `to` gets row index[r] of `from`, or zeros if there is no such row.
 inline cudaError_t gather_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes,
-                               int32_t const* index, cudaStream_t stream) {
-  return detail::launch_rows<true>(to, from, row_bytes, index, 1, stream);
+                               int32_t const* index, cudaStream_t stream, RowHints hints = {}) {
+  return detail::launch_rows<true>(to, from, row_bytes, index, 1, stream, hints);
 }
 
 // Row r of `from` is read once, and goes to the rows of `to` that index[r * copies] and the next
 // name. An entry out of range is passed over.
 inline cudaError_t scatter_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes,
-                                int32_t const* index, int32_t copies, cudaStream_t stream) {
-  return detail::launch_rows<false>(to, from, row_bytes, index, copies, stream);
+                                int32_t const* index, int32_t copies, cudaStream_t stream,
+                                RowHints hints = {}) {
+  return detail::launch_rows<false>(to, from, row_bytes, index, copies, stream, hints);
 }
 
 }  // namespace plugbench

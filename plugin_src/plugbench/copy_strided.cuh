@@ -80,61 +80,89 @@ struct Runs {
   }
 };
 
-// One word a thread, which measured faster than several.
-template <typename Word>
+// One word a thread, which measured faster than several. Its index arithmetic then shows in the
+// time, so copies of up to kLowRank axes and under 2^31 words have a body of their own.
+constexpr int kLowRank = 3;
+
+template <typename Word, typename Index, int MaxRank>
 struct StridedBody {
   static constexpr unsigned kThreads = 256;
 
   struct Part {
-    Runs runs;
-    Divisor run_words, counts[StridedCopy::kMaxRank];
-    uint64_t words;
+    char* to;
+    char const* from;
+    Index words;
+    int rank, repeats;
+    int64_t repeat_step, to_steps[MaxRank], from_steps[MaxRank];
+    DivisorOf<Index> run_words, counts[MaxRank];
+
+    __host__ __device__ void move(unsigned block, unsigned thread) const {
+      Index rest = Index{block} * kThreads + thread;
+      if (rest >= words) return;
+      int64_t target = run_words.split(rest) * sizeof(Word), source = target;
+      for (int axis = 0; axis < MaxRank && axis < rank; ++axis) {
+        Index const index = counts[axis].split(rest);
+        target += static_cast<int64_t>(index) * to_steps[axis];
+        source += static_cast<int64_t>(index) * from_steps[axis];
+      }
+      Word const word = load_word<Word>(from + source);
+      store_word(to + target, word);
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+      for (int copy = 1; copy < repeats; ++copy) store_word(to + (target += repeat_step), word);
+    }
   };
 
-  uint32_t first_blocks[kStridedPerLaunch];
+  uint32_t end_blocks[kStridedPerLaunch];
   Part parts[kStridedPerLaunch];
 
   __host__ __device__ void operator()(unsigned block, unsigned thread) const {
-    int which = 0;
-    for (int i = 1; i < kStridedPerLaunch; ++i) which += block >= first_blocks[i];
-    Part const& part = parts[which];
-    Runs const& runs = part.runs;
-    uint64_t rest = uint64_t{block - first_blocks[which]} * kThreads + thread;
-    if (rest >= part.words) return;
-
-    int64_t to = part.run_words.split(rest) * sizeof(Word), from = to;
-    for (int axis = 0; axis < runs.rank; ++axis) {
-      int64_t const index = axis + 1 < runs.rank ? part.counts[axis].split(rest) : rest;
-      to += index * runs.axes[axis].to_step;
-      from += index * runs.axes[axis].from_step;
-    }
-    Word const word = load_word<Word>(runs.from + from);
-    for (int copy = 0; copy < runs.repeat.count; ++copy, to += runs.repeat.to_step) {
-      store_word(runs.to + to, word);
-    }
+    // With constant indices, each figure of a part is an operand, and needs no load.
+    if (block < end_blocks[0]) return parts[0].move(block, thread);
+    if (block < end_blocks[1]) return parts[1].move(block - end_blocks[0], thread);
+    if (block < end_blocks[2]) return parts[2].move(block - end_blocks[1], thread);
+    parts[kStridedPerLaunch - 1].move(block - end_blocks[2], thread);
   }
 };
+
+template <typename Word, typename Index, int MaxRank>
+cudaError_t launch_strided_as(Runs const* runs, int count, cudaStream_t stream) {
+  using Body = StridedBody<Word, Index, MaxRank>;
+  Body body{};
+  size_t blocks = 0;
+  for (int i = 0; i < count; ++i) {
+    Runs const& own = runs[i];
+    typename Body::Part& part = body.parts[i];
+    part.to = own.to;
+    part.from = own.from;
+    part.words = static_cast<Index>(own.bytes_read() / sizeof(Word));
+    part.rank = own.rank;
+    part.repeats = static_cast<int>(own.repeat.count);
+    part.repeat_step = own.repeat.to_step;
+    part.run_words = DivisorOf<Index>(static_cast<Index>(own.run_bytes / sizeof(Word)));
+    for (int axis = 0; axis < own.rank; ++axis) {
+      part.to_steps[axis] = own.axes[axis].to_step;
+      part.from_steps[axis] = own.axes[axis].from_step;
+      part.counts[axis] = DivisorOf<Index>(static_cast<Index>(own.axes[axis].count));
+    }
+    blocks += ceil_div(part.words, Body::kThreads);
+    body.end_blocks[i] = static_cast<uint32_t>(blocks);
+  }
+  return launch(body, blocks, stream);
+}
 
 inline cudaError_t launch_strided(Runs const* runs, int count, cudaStream_t stream) {
   uint64_t bits = 0;
   for (int i = 0; i < count; ++i) bits |= runs[i].alignment_bits();
   return with_widest_word(bits, [&](auto word) {
-    using Body = StridedBody<decltype(word)>;
-    Body body{};
-    std::fill_n(body.first_blocks, kStridedPerLaunch, UINT32_MAX);
-    size_t blocks = 0;
-    for (int i = 0; i < count; ++i) {
-      typename Body::Part& part = body.parts[i];
-      part.runs = runs[i];
-      part.run_words = Divisor(runs[i].run_bytes / sizeof word);
-      for (int axis = 0; axis < runs[i].rank; ++axis) {
-        part.counts[axis] = Divisor(runs[i].axes[axis].count);
-      }
-      part.words = runs[i].bytes_read() / sizeof word;
-      body.first_blocks[i] = static_cast<uint32_t>(blocks);
-      blocks += ceil_div(part.words, Body::kThreads);
-    }
-    return launch(body, blocks, stream);
+    using Word = decltype(word);
+    bool const is_simple = std::all_of(runs, runs + count, [](Runs const& own) {
+      return own.rank <= kLowRank && own.bytes_read() / sizeof(Word) <= INT32_MAX;
+    });
+    return is_simple
+               ? launch_strided_as<Word, uint32_t, kLowRank>(runs, count, stream)
+               : launch_strided_as<Word, uint64_t, StridedCopy::kMaxRank>(runs, count, stream);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #include <cuda_runtime.h>
@@ -16,14 +17,18 @@ __host__ __device__ constexpr size_t ceil_div(size_t count, size_t size) {
   return (count + size - 1) / size;
 }
 
-#ifdef __CUDACC__
-
-// Blocks may be placed while the previous kernel drains; none touches memory until it is done.
-__device__ inline void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
+// Blocks may be placed while the previous kernel drains. Until this returns, they must not touch
+// memory that it uses.
+__host__ __device__ inline void wait_for_previous_kernel() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
+
+// The base of a body that calls wait_for_previous_kernel() itself, in every thread.
+struct WaitsItself {};
+
+#ifdef __CUDACC__
 
 // For a kernel that starts with wait_for_previous_kernel().
 template <typename Argument>
@@ -50,7 +55,7 @@ cudaError_t launch_early(void (*kernel)(Argument), size_t blocks, unsigned threa
 
 template <typename Body>
 __global__ void __launch_bounds__(Body::kThreads) run_body(__grid_constant__ Body const body) {
-  wait_for_previous_kernel();
+  if constexpr (!std::is_base_of_v<WaitsItself, Body>) wait_for_previous_kernel();
   body(blockIdx.x, threadIdx.x);
 }
 

@@ -1,6 +1,8 @@
 // Where each entry goes in a stable sort by a small key, such as a token's expert.
 #pragma once
 
+#include <algorithm>
+
 #include "plugbench/launch.cuh"
 
 namespace plugbench {
@@ -60,43 +62,53 @@ __device__ inline int32_t sum_up_to_my_lane(int32_t value) {
   return value;
 }
 
-// One block. Each warp takes a stretch of the entries, and its lane k keeps the count of key k.
+// A block ranks kRankThreads entries at a time. It counts all keys for itself, since that is
+// quicker than waiting for the other blocks. Lane k of a warp keeps the figures of key k.
+constexpr unsigned kRankThreads = 1024, kMostRankBlocks = 64;
+
 template <int Batch>
-__global__ void __launch_bounds__(1024) rank_kernel(Ranking const job) {
-  __shared__ int32_t before[kMaxKeys][33];  // by key and warp; the last column has the total
+__global__ void __launch_bounds__(kRankThreads) rank_kernel(Ranking const job) {
+  // By key and lane, so that a warp's additions never meet in a bank; and by key and warp.
+  __shared__ int32_t earlier[kMaxKeys][32], later[kMaxKeys][32], in_warps[kMaxKeys][33];
+  __shared__ int32_t totals[kMaxKeys];
+  unsigned const warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  earlier[warp][lane] = later[warp][lane] = 0;
+  __syncthreads();
   wait_for_previous_kernel();
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");  // the rest of the GPU is idle
+  asm volatile("griddepcontrol.launch_dependents;");  // most of the GPU is idle
 #endif
-  unsigned const warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  int64_t const stretch = ceil_div(job.count, 1024) * 32, begin = warp * stretch;
-  int64_t const end = begin + stretch < job.count ? begin + stretch : job.count;
-  auto const for_each_key = [&](auto use) {
-    for (int64_t first = begin; first < end; first += 32 * Batch) {
-      int32_t keys[Batch];
-      for (int i = 0; i < Batch; ++i) keys[i] = job.key_at(first + 32 * i + lane, end);
-      for (int i = 0; i < Batch; ++i) {
-        if (first + 32 * i >= end) continue;
-        use(first + 32 * i + lane, keys[i], lanes_with_my_number(keys[i], job.key_count));
-      }
+  uint32_t const count = job.count;
+  uint32_t const stretch = ((count - 1) / (gridDim.x * kRankThreads) + 1) * kRankThreads;
+  uint32_t const begin = blockIdx.x * stretch, end = min(begin + stretch, count);
+  int32_t key = job.key_at(begin + threadIdx.x, end);
+  for (uint32_t first = threadIdx.x; first < count; first += kRankThreads * Batch) {
+    int32_t keys[Batch];
+    for (int i = 0; i < Batch; ++i) keys[i] = job.key_at(first + kRankThreads * i, count);
+    for (int i = 0; i < Batch; ++i) {
+      auto& counts = first + kRankThreads * i < begin ? earlier : later;
+      if (keys[i] >= 0) atomicAdd(&counts[keys[i]][lane], 1);
     }
-  };
-
-  int32_t mine = 0;
-  for_each_key([&](int64_t, int32_t, unsigned lanes) { mine += __popc(lanes); });
-  before[lane][warp] = mine;
+  }
   __syncthreads();
-  int32_t const in_warp = before[warp][lane], up_to_warp = sum_up_to_my_lane(in_warp);
-  before[warp][lane] = up_to_warp - in_warp;
-  if (lane == 31) before[warp][32] = up_to_warp;
-  __syncthreads();
-  int32_t next = sum_up_to_my_lane(before[lane][32]) - before[lane][32] + before[lane][warp];
-  for_each_key([&](int64_t entry, int32_t key, unsigned lanes) {
+  // From here on, warp k also sums up for key k.
+  int32_t passed = __shfl_sync(~0u, sum_up_to_my_lane(earlier[warp][lane]), 31);
+  int32_t const rest = sum_up_to_my_lane(later[warp][lane]);
+  if (lane == 31) totals[warp] = passed + rest;
+  for (uint32_t entry = begin + threadIdx.x; entry - threadIdx.x < end; entry += kRankThreads) {
+    unsigned const lanes = lanes_with_my_number(key, job.key_count);
+    in_warps[lane][warp] = __popc(lanes);
+    __syncthreads();
+    int32_t const own = in_warps[warp][lane], up_to_warp = sum_up_to_my_lane(own);
+    in_warps[warp][lane] = passed + up_to_warp - own;
+    passed += __shfl_sync(~0u, up_to_warp, 31);
+    __syncthreads();
+    int32_t const next = sum_up_to_my_lane(totals[lane]) - totals[lane] + in_warps[lane][warp];
     unsigned const alike_below = __shfl_sync(~0u, lanes, key & 31) & ((1u << lane) - 1);
     int32_t const rank = __shfl_sync(~0u, next, key & 31) + __popc(alike_below);
     if (entry < end) job.put(entry, key < 0 ? -1 : rank);
-    next += __popc(lanes);
-  });
+    key = job.key_at(entry + kRankThreads, end);
+  }
 }
 
 #endif
@@ -105,6 +117,7 @@ __global__ void __launch_bounds__(1024) rank_kernel(Ranking const job) {
 
 // ranks[i] is the count of entries with a smaller key, or the same key and a smaller i. An entry
 // whose key is not in [0, key_count) gets -1. `second_ranks` gets the same, unless it is null.
+// Neither may overlap `keys`.
 inline cudaError_t rank_by_key(int32_t* ranks, int32_t* second_ranks, int32_t const* keys,
                                int64_t count, int32_t key_count, cudaStream_t stream) {
   if (count < 0 || count > INT32_MAX || key_count < 1 || key_count > kMaxKeys) {
@@ -112,7 +125,9 @@ inline cudaError_t rank_by_key(int32_t* ranks, int32_t* second_ranks, int32_t co
   }
   detail::Ranking const job{ranks, second_ranks, keys, count, key_count};
 #ifdef __CUDACC__
-  return launch_early(detail::rank_kernel<8>, count > 0, 1024, stream, job);
+  size_t const blocks =
+      std::min<size_t>(ceil_div(count, detail::kRankThreads), detail::kMostRankBlocks);
+  return launch_early(detail::rank_kernel<16>, blocks, detail::kRankThreads, stream, job);
 #else
   return launch(job, count > 0, stream);
 #endif

@@ -15,9 +15,13 @@ struct Word16 {
 };
 #endif
 
+// A word that is streamed is the first to leave the L2 cache.
 template <typename Word>
-__host__ __device__ Word load_word(char const* from) {
+__host__ __device__ Word load_word(char const* from, [[maybe_unused]] bool is_streamed = false) {
 #ifdef __CUDACC__
+#ifdef __CUDA_ARCH__
+  if (is_streamed) return __ldcs(reinterpret_cast<Word const*>(from));
+#endif
   return *reinterpret_cast<Word const*>(from);
 #else
   fault_unless_aligned(from, sizeof(Word));
@@ -28,8 +32,12 @@ __host__ __device__ Word load_word(char const* from) {
 }
 
 template <typename Word>
-__host__ __device__ void store_word(char* to, Word const& word) {
+__host__ __device__ void store_word(char* to, Word const& word,
+                                    [[maybe_unused]] bool is_streamed = false) {
 #ifdef __CUDACC__
+#ifdef __CUDA_ARCH__
+  if (is_streamed) return __stcs(reinterpret_cast<Word*>(to), word);
+#endif
   *reinterpret_cast<Word*>(to) = word;
 #else
   fault_unless_aligned(to, sizeof(Word));
@@ -49,34 +57,39 @@ cudaError_t with_widest_word(uint64_t bits, Use use) {
   return use(uint8_t{});
 }
 
-// Divides by a multiplication and a shift, after Granlund and Montgomery. Both numbers are under
-// 2^63, and the divisor is not 0.
-class Divisor {
+// Divides by a multiplication and a shift, after Granlund and Montgomery. Neither number has its
+// top bit set, and the divisor is not 0.
+template <typename Unsigned>
+class DivisorOf {
  public:
-  Divisor() = default;
+  DivisorOf() = default;
 
-  explicit Divisor(uint64_t value) : value_(value) {
-    while ((uint64_t{1} << shift_) < value) ++shift_;
-    __uint128_t const excess = (uint64_t{1} << shift_) - value;
-    magic_ = static_cast<uint64_t>((excess << 64) / value) + 1;
+  explicit DivisorOf(Unsigned value) : value_(value) {
+    while ((Unsigned{1} << shift_) < value) ++shift_;
+    __uint128_t const excess = (Unsigned{1} << shift_) - value;
+    magic_ = static_cast<Unsigned>((excess << kBits) / value) + 1;
   }
 
   // Leaves the quotient in `number`, and returns the remainder.
-  __host__ __device__ uint64_t split(uint64_t& number) const {
+  __host__ __device__ Unsigned split(Unsigned& number) const {
 #ifdef __CUDA_ARCH__
-    uint64_t const high = __umul64hi(number, magic_);
+    Unsigned const high = kBits == 32 ? __umulhi(number, magic_) : __umul64hi(number, magic_);
 #else
-    uint64_t const high = static_cast<uint64_t>(__uint128_t{number} * magic_ >> 64);
+    Unsigned const high = static_cast<Unsigned>(__uint128_t{number} * magic_ >> kBits);
 #endif
-    uint64_t const quotient = (high + number) >> shift_, remainder = number - quotient * value_;
+    Unsigned const quotient = (high + number) >> shift_, remainder = number - quotient * value_;
     number = quotient;
     return remainder;
   }
 
  private:
-  uint64_t value_ = 1;
-  uint64_t magic_ = 1;
+  static constexpr unsigned kBits = 8 * sizeof(Unsigned);
+
+  Unsigned value_ = 1;
+  Unsigned magic_ = 1;
   uint32_t shift_ = 0;
 };
+
+using Divisor = DivisorOf<uint64_t>;
 
 }  // namespace plugbench

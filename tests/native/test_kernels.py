@@ -82,6 +82,11 @@ def test_division_is_exact(kernels, number, divisor):
     assert kernels.library.quotient(c.c_uint64(number), c.c_uint64(divisor)) == number // divisor
 
 
+@given(st.integers(0, 2**31 - 1), st.integers(1, 2**31 - 1) | st.integers(1, 9999))
+def test_division_in_32_bits_is_exact(kernels, number, divisor):
+    assert kernels.library.short_quotient(number, divisor) == number // divisor
+
+
 def random_view(rng, storage, dims, size, *, expands):
     """Sliced, stepped, reversed and transposed, from any byte. The last axis is an element's."""
     order, steps = rng.permutation(len(dims)), rng.choice([1, 1, 1, 2, -1], len(dims))
@@ -178,7 +183,11 @@ def test_rows_match_numpy_and_pass_over_an_index_out_of_range(
 
 
 @settings(max_examples=60)
-@given(seeds, st.integers(0, 70) | st.integers(0, 20_000), st.integers(1, 32))
+@given(
+    seeds,
+    st.integers(0, 70) | st.integers(0, 20_000) | st.integers(65_000, 200_000),
+    st.integers(1, 32),
+)
 def test_ranks_are_those_of_a_stable_sort(kernels, seed, count, key_count):
     keys = np.random.default_rng(seed).integers(-2, key_count + 2, count, np.int32)
     valid, found = (keys >= 0) & (keys < key_count), np.zeros(count, np.int32)
