@@ -16,6 +16,7 @@ PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
     "__main__ api cli asv_glue",
     "report profile",
+    "comparing",
     "checking diagnose",
     "families numerics",
     "execute",

@@ -26,7 +26,7 @@ class _Stream:
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
-    import cuda.buffers as nvbench
+    import cuda.bench as nvbench
 
     gpu = open_gpu(info)
     cases = {c.id: c for c in (fp16_case(v, shape) for shape in SHAPES for v in VARIANTS)}

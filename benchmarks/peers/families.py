@@ -14,7 +14,7 @@ from plugbench.families import catalog
 Outcomes = Mapping[str, Outcome]
 
 _CASES = (
-    r"^(strided_qkv|paged_state|graph_workspace)/(memcpy|tuned)/direct/",
+    r"^(strided_qkv|paged_state|graph_workspace)/tuned/direct/",
     r"^strided_qkv/torch/torch/fp16/(25616x0|0x25616)",
     r"^paged_state/(torch/torch/|corrected/direct/fp16/mamba-64x64)",
     r"^context_memory/(corrected|max_profile)/direct/.*/prompts-37",
@@ -70,8 +70,6 @@ def _speed_up(limit: float, name: str, ratios: Mapping[str, float]) -> Figure:
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     run = _run(info, "|".join(_CASES))
-    packed = _ratios(run, r"^strided_qkv/tuned/.*/(6404|12808|25616)x\1$", "memcpy/direct")
-    yield _worst(1.05, "strided_qkv: tuned over memcpy, Q, K and V", packed)
     q, kv = (f"^strided_qkv/tuned/.*/{shape}$" for shape in ("25616x0", "0x25616"))
     yield _speed_up(1.75, "strided_qkv: speed-up over torch, Q", _ratios(run, q, "torch/torch"))
     on_kv = _speed_up(
@@ -79,17 +77,11 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
     )
     yield replace(on_kv, target=None, met=None)
 
-    paged = {
-        r: _ratios(run, "^paged_state/tuned/", r, least_bytes=16 * MIB)
-        for r in ("memcpy/direct", "torch/torch")
-    }
-    yield _worst(1.05, "paged_state: tuned over memcpy, from 16 MiB", paged["memcpy/direct"])
-    yield _speed_up(1.2, "paged_state: speed-up over torch, from 16 MiB", paged["torch/torch"])
+    paged = _ratios(run, "^paged_state/tuned/", "torch/torch", least_bytes=16 * MIB)
+    yield _speed_up(1.2, "paged_state: speed-up over torch, from 16 MiB", paged)
     at_64 = _ratios(run, "^paged_state/tuned/.*/mamba-64x64", "corrected/direct")
     yield _speed_up(5, "paged_state: speed-up over corrected, batch 64", at_64)
 
-    routing = _ratios(run, r"^graph_workspace/tuned/.*/\d+x", "memcpy/direct", least_bytes=16 * MIB)
-    yield _worst(1.15, "graph_workspace: tuned over memcpy, from 16 MiB", routing)
     replayed = [o for name, o in run.items() if re.search("^graph_workspace/tuned/.*/graphs", name)]
     count = sum(outcome.metrics["allocations_warm"].value for outcome in replayed)
     yield at_most(

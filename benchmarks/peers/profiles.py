@@ -18,6 +18,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.families import catalog
 from plugbench.families.suite import Families
 from plugbench.profile import attribution, events, nsys, perfetto, recording
+from plugbench.profile.target import Order
 from whole_run import peak_resident_bytes, timed
 
 SIZES = "inputs/(memcpy|corrected|tuned)/direct/fp16/(1x1|1x128|1x2048|1x8192|8x8192)x4096$"
@@ -31,7 +32,9 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
     cases = catalog.select(catalog.all_cases(), SIZES) + default
     with tempfile.TemporaryDirectory() as scratch:
-        results = recording.record(program, Path(scratch), Families(), cases, [info], Settings())
+        results = recording.record(
+            program, Path(scratch), Families(), Order(None, cases, [info], Settings())
+        )
         database = program.export(Path(scratch))
         profiled = recording.join(results, events.read(database), program.version)
         yield from _scaling(database)

@@ -22,6 +22,9 @@ from plugbench.storage.checkout import Checkout
 PARTS = (
     "variants",
     "against_nvbench",
+    "comparisons",
+    "comparisons.beside_nvbench",
+    "tuning",
     "against_numpy",
     "whole_run",
     "copy_strategies",

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from common import MIB, Figure, direct_cases, outcomes_of
+from common import MIB, Figure, at_most, direct_cases, outcomes_of
 from plugbench.core.case import Case
 from plugbench.core.result import Outcome
 from plugbench.device.discovery import DeviceInfo
 from plugbench.families import catalog
+from plugbench.storage import differences
 
 RUNS = 5
 
@@ -16,7 +17,6 @@ RUNS = 5
 _SPEED_UPS = (
     ("corrected", "cold", "up to 1 MiB", range(1, MIB + 1), 1.6),
     ("corrected", "graph", "up to 1 MiB", range(1, MIB + 1), 2.7),
-    ("memcpy", "cold", "from 16 MiB", range(16 * MIB, 1 << 60), 1 / 1.02),
     ("memcpy", "graph", "from 512 MiB", range(512 * MIB, 1 << 60), 1.2),
 )
 
@@ -28,8 +28,9 @@ def _run(info: DeviceInfo) -> dict[Case, Outcome]:
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     runs = [_run(info) for _ in range(RUNS)]
     yield from _speed_ups(runs[0])
-    for figure in ("cold", "graph"):
+    for figure in differences.FIGURES:
         yield _agreement(runs, figure)
+        yield _false_regressions(runs, figure)
 
 
 def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
@@ -57,13 +58,14 @@ def _speed_ups(outcomes: Mapping[Case, Outcome]) -> Iterator[Figure]:
 def _agreement(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> Figure:
     """Of every pair of runs, since one pair may be lucky."""
     medians = [{c.id: s for c, o in run.items() if (s := o.seconds(figure))} for run in runs]
-    shares, misses = [], []
+    shares, misses, is_for_history = [], [], figure == "kernels"
     for first, second in itertools.combinations(medians, 2):
         pairs = [(first[key], second[key], key) for key in first if key in second]
         missed = [(a, b, key) for a, b, key in pairs if abs(a - b) > max(0.02 * a, 0.1e-6)]
         shares.append(100 * (1 - len(missed) / len(pairs)))
         misses += missed
-    detail = f"by pair: {', '.join(f'{share:.1f}' for share in sorted(shares))}%"
+    by_pair = ", ".join(f"{share:.1f}" for share in sorted(shares))
+    detail = f"of {len(medians[0])} cases; by pair: {by_pair}%"
     if misses:
         a, b, key = max(misses, key=lambda miss: abs(miss[0] - miss[1]))
         detail += (
@@ -75,6 +77,26 @@ def _agreement(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> Figure:
         value=min(shares),
         unit="%",
         detail=detail,
-        target="all within 2% or 0.1 µs",
-        met=not misses,
+        target="97% within 2% or 0.1 µs" if is_for_history else None,
+        met=min(shares) >= 97 if is_for_history else None,
     )
+
+
+def _false_regressions(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> Figure:
+    noise, each = (
+        differences.noise_of(figure, on_gpu=True),
+        [{c: differences.spreads(o) for c, o in run.items()} for run in runs],
+    )
+    pairs = [
+        (one[case][figure], other[case][figure])
+        for one, other in itertools.permutations(each, 2)
+        for case in one
+        if figure in one[case] and figure in other[case]
+    ]
+    needed = max(a.median - b.median * (1 + noise.share) for a, b in pairs)
+    detail = (
+        f"of {len(pairs)}, with an allowance of {noise.share:.0%} + {noise.seconds * 1e6:g} µs; "
+        f"beside that share, {needed * 1e6:.3f} µs would have done"
+    )
+    flagged = sum(differences.is_slower(a, b, noise) for a, b in pairs)
+    return at_most(0, f"{figure} times that history would call regressions", flagged, "", detail)

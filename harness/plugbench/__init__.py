@@ -7,9 +7,19 @@ from typing import TYPE_CHECKING, Any
 from plugbench.core.errors import ReferenceFailed, UsageError
 
 if TYPE_CHECKING:
-    from plugbench.api import Input, Plugin, Report, check
+    from plugbench.api import ComparisonReport, Input, Plugin, Report, check, compare
 
-__all__ = ["Input", "Plugin", "ReferenceFailed", "Report", "UsageError", "check", "include_dir"]
+__all__ = [
+    "ComparisonReport",
+    "Input",
+    "Plugin",
+    "ReferenceFailed",
+    "Report",
+    "UsageError",
+    "check",
+    "compare",
+    "include_dir",
+]
 
 
 def include_dir() -> Path:

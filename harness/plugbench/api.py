@@ -1,7 +1,9 @@
-"""`plugbench.check`, and the report that it returns."""
+"""`plugbench.check` and `plugbench.compare`, and the reports that they return."""
 
+import inspect
 import io
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +12,14 @@ from rich.console import Console
 from plugbench.checking import arguments, runner
 from plugbench.checking.inputs import Input
 from plugbench.checking.results import ReportData
+from plugbench.comparing import runner as comparisons
+from plugbench.comparing import sides, verdicts
+from plugbench.comparing.results import ComparisonData
 from plugbench.core.errors import CannotRun, UsageError
-from plugbench.core.ops import Plugin
-from plugbench.report import check_report, document, junit
+from plugbench.core.ops import Plugin, name_of
+from plugbench.report import check_report, compare_report, document, junit
 
-__all__ = ["Input", "Plugin", "Report", "check"]
+__all__ = ["ComparisonReport", "Input", "Plugin", "Report", "check", "compare"]
 
 
 class Report(ReportData):
@@ -41,6 +46,30 @@ class Report(ReportData):
 
     def __repr__(self) -> str:
         return f"<Report of {check_report.summary(self)}>"
+
+
+class ComparisonReport(ComparisonData):
+    """`status`, `ok`, `cases`, `geometric_means`, `incomplete` and `checks`. It prints itself."""
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def to_markdown(self) -> str:
+        return document.as_markdown(compare_report.write_up(self))
+
+    def to_junit(self) -> str:
+        return junit.of_comparison(self)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return _as_text(compare_report.write_up(self))
+
+    def __repr__(self) -> str:
+        return f"<ComparisonReport of {compare_report.summary(self)}>"
 
 
 def _as_text(blocks: Iterable[document.Block]) -> str:
@@ -74,6 +103,7 @@ def check(
     precision: str | None = None,
     values: str | None = None,
     strict: bool = False,
+    flops: str | float | None = None,
     only: str | None = None,
     tactic: int | None = None,
     tensorrt: str | int | None = None,
@@ -103,6 +133,7 @@ def check(
     precision: the coarsest arithmetic that the op is meant to use, as "tf32".
     values: the one kind of values to draw, as "tiny".
     strict: whether notes fail too.
+    flops: the op's arithmetic in the names of its sizes, as "2*M*N*K".
     only: one combination for a plugin, as "fp16.chw2,fp32".
     tactic: the one tactic of a V3 plugin to run.
     tensorrt: the version that a plugin was built for, as 11, if its library does not say.
@@ -136,6 +167,7 @@ def check(
             precision=precision,
             values=values,
             strict=strict,
+            flops=flops,
             only=only,
             tactic=tactic,
             tensorrt=tensorrt,
@@ -151,3 +183,55 @@ def check(
         return Report(**vars(runner.run(replace(request, on_gpu=chosen.is_gpu), chosen)))
     except CannotRun as error:
         raise UsageError(str(error)) from error
+
+
+def compare(
+    old: Plugin | Callable[..., object] | str,
+    new: Plugin | Callable[..., object] | str,
+    examples: Iterable[Sequence[Any]],
+    reference: Callable[..., Any] | str | None = None,
+    device: str | int | None = None,
+    *,
+    threshold: float | None = None,
+    **options: Any,
+) -> ComparisonReport:
+    """Verifies two ops, and times them in turns. Each ratio is NEW's time over OLD's.
+
+    reference: as for `check`. With None, NEW must give what OLD gives.
+    threshold: the slowdown in percent that fails it; by default 2 on a GPU, and 10 on cpu.
+    options: any of `check`'s. Beside a callable, those for a plugin go to the plugin alone.
+
+    >>> def copy(inputs, outputs, stream):
+    ...     outputs[0][...] = inputs[0]
+    >>> def half_copy(inputs, outputs, stream):
+    ...     outputs[0][:2] = inputs[0][:2]
+    >>> compare(copy, half_copy, [("x:fp32:4",)], "identity", "cpu").status
+    'faulty'
+    """
+    inspect.signature(check).bind(old, examples, reference, device, **options)  # or TypeError
+    if isinstance(examples, Iterator):
+        examples = list(examples)
+    shared = {"examples": examples, "reference": reference, "device": device, **options}
+    return compare_each(
+        *sides.each_its_own({"op": old, **shared}, {"op": new, **shared}), threshold
+    )
+
+
+def compare_each(
+    old: Mapping[str, Any], new: Mapping[str, Any], threshold: object, names: Sequence[str] = ()
+) -> ComparisonReport:
+    """From each op's own arguments to `check`."""
+    began, percent = time.monotonic(), verdicts.percent_of(threshold)
+    first, second = (
+        arguments.request_of(**{key: value for key, value in own.items() if key != "device"})
+        for own in (old, new)
+    )
+    device = arguments.device_for(second, new.get("device"))
+    if not device.is_gpu:
+        device = arguments.device_for(first, new.get("device"))
+    old_name, new_name = names or (name_of(first.op), name_of(second.op))
+    checks = [comparisons.compare(first, second, device)]
+    seconds = round(time.monotonic() - began, 3)
+    return ComparisonReport(
+        old=old_name, new=new_name, checks=checks, threshold=percent, seconds=seconds
+    )

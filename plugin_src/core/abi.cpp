@@ -13,8 +13,6 @@ PLUGBENCH_EXPORT char const* pb_commit() { return PLUGBENCH_COMMIT; }
 
 PLUGBENCH_EXPORT int pb_cuda_version() { return CUDART_VERSION; }
 
-PLUGBENCH_EXPORT bool pb_has_ranges() { return plugbench::Range::kIsRecorded; }
-
 PLUGBENCH_EXPORT char const* pb_status_name(cudaError_t status) { return cudaGetErrorName(status); }
 
 // The last failed runtime call since this was asked, whether or not its caller looked.

@@ -1,11 +1,11 @@
 """Which cases get a time, and what the figures count."""
 
-import contextlib
-
-import nvtx
 import pytest
 
+from plugbench.device import abi
 from plugbench.families import catalog
+from plugbench.report import tables
+from plugbench.storage import differences
 from scripted import Scripted, copy_plan, run, run_case
 from simulated_gpu import SimulatedGpu
 
@@ -102,24 +102,24 @@ def test_a_variant_that_waits_by_design_is_timed_without_the_gate_or_a_graph(gpu
 def test_nvtx_ranges_nest_case_verification_timing_and_launch(cpu, monkeypatch):
     stack, seen = [], set()
 
-    @contextlib.contextmanager
-    def annotate(message, domain, **_):
-        stack.append(message)
-        seen.add((domain, *stack))
-        yield
-        stack.pop()
+    def push(_domain, message, *_):
+        stack.append(message.decode())
+        seen.add(tuple(stack))
 
-    monkeypatch.setattr(nvtx, "annotate", annotate)
+    monkeypatch.setattr(abi.library("cpu"), "pb_push_range", push)
+    monkeypatch.setattr(abi.library("cpu"), "pb_pop_range", lambda _: stack.pop())
     case = catalog.all_cases()[0]
     run_case(case, cpu)
     launches = {path[:-1] for path in seen if path[-1] == "launch"}
-    assert launches == {("plugbench", case.id, "verify"), ("plugbench", case.id, "time cold")}
+    assert launches == {(case.id, "verify"), (case.id, "time cold")}
 
 
-def test_a_throttled_gpu_gives_no_time_and_says_why():
+def test_a_gpu_that_is_always_throttled_gives_a_time_with_its_clock():
     gpu = SimulatedGpu()
     gpu.throttling = ["software power cap"]
     outcome = run(gpu, copying(SIZE))
-    assert (outcome.verdict, outcome.timings) == ("correct", {})
-    assert "throttled" in outcome.reason
-    assert outcome.gpu_state.throttle_reasons == ["software power cap"]
+    assert (outcome.verdict, outcome.reason) == ("correct", None)
+    assert {name: t.throttled_mhz for name, t in outcome.timings.items()} == {"cold": 1, "graph": 1}
+    assert tables.time_text(outcome.timings["cold"]) == "5 µs at 1 MHz"
+    assert "software power cap" in tables.throttling([outcome])
+    assert differences.spreads(outcome) == {}

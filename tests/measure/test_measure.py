@@ -41,13 +41,15 @@ def test_noise_runs_into_the_cap_and_keeps_its_spread():
 def test_throttled_samples_are_dropped():
     hot = ["hardware slowdown"]
     samples = collect([9.0, 9.0, *[1.0] * 50], reasons=[[], hot, hot, []])
-    assert (set(samples.kept), samples.dropped) == ({1.0}, 2)
+    assert (set(samples.kept), samples.throttled) == ({1.0}, [9.0, 9.0])
+    timing = samples.timing(gated=True, launches=1)
+    assert (timing.median, timing.dropped_throttled, timing.throttled_mhz) == (1.0, 2, None)
     assert samples.throttle_reasons == set(hot)
 
 
 def test_a_gates_timeout_is_no_sample():
     samples = collect([None, 1.0, None, *[1.0] * 50])
-    assert (samples.kept, samples.dropped) == ([1.0] * BUDGET.min_samples, 0)
+    assert (samples.kept, samples.throttled) == ([1.0] * BUDGET.min_samples, [])
 
 
 @pytest.mark.parametrize("kernels", [1, 2, 3, 4])
@@ -67,3 +69,34 @@ def test_a_cold_sample_visits_every_launch_count_equally(kernels):
 
     timing = Timer(Counting(), lambda: None, traffic_bytes=0).cold()
     assert set(timing.samples) == {4.0}
+
+
+class Recording(SimulatedGpu):
+    """Each launch is a flush, a gate and then these spans."""
+
+    def __init__(self, spans):
+        super().__init__()
+        self._own, self._spans = spans, []
+
+    def time(self, enqueue, *, gated):
+        at = 10_000 * (len(self._spans) + 1)
+        own = [(0, 900), *[(1000, 1900)] * gated, *self._own()]
+        self._spans += [(at + start, at + end) for start, end in own]
+        return 5e-6
+
+    def spans_of(self, work):
+        self._spans = []
+        work()
+        return np.array(self._spans)
+
+
+@pytest.mark.parametrize("gate", [True, False])
+def test_the_kernels_time_leaves_out_the_harness_and_the_gaps(gate):
+    timer = Timer(Recording(lambda: [(2000, 2500), (2400, 3000), (5000, 5250)]), lambda: None, 0)
+    assert timer.kernels(timer.cold(gate=gate)).median == 1.25e-6
+
+
+def test_launches_of_unequal_counts_get_no_kernels_time():
+    counts = itertools.cycle([1] * 46 + [2])
+    timer = Timer(Recording(lambda: [(2000, 2500)] * next(counts)), lambda: None, 0)
+    assert timer.kernels(timer.cold()) is None

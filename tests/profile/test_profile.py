@@ -12,8 +12,8 @@ import sys
 import pytest
 
 from commands import by_variant, finish, hung_worker, plugbench, start, wait_for
-from plugbench.core import ranges
 from plugbench.core.errors import UsageError
+from plugbench.device import ranges
 from plugbench.profile import nsys
 from plugbench.storage import store
 

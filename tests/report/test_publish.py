@@ -126,6 +126,10 @@ def point(micros, **changes):
     return usual._replace(**changes)
 
 
+def kernels(micros):
+    return point(0, times={"kernels": Spread(*[micros * 1e-6] * 3)})
+
+
 @pytest.mark.parametrize(
     ("points", "found"),
     [
@@ -136,6 +140,9 @@ def point(micros, **changes):
         ([point(8.1, reformats=4), point(10.3, reformats=4)], []),
         ([100, 100, 70, 100], []),
         ([100, point(200, busy=True), 100], []),
+        ([100, point(200, throttled={"cold"}), 100], []),
+        ([kernels(2.3), kernels(2.4)], []),
+        ([kernels(2.3), kernels(2.53)], [(1, "kernels", 1.1, True)]),
         ([100, point(200, work="twice the bytes")], []),
         ([100, point(0, times={}, as_predicted=False)], [(1, "verdict", None, True)]),
     ],

@@ -89,8 +89,9 @@ def test_every_slot_and_the_size_of_every_argument(printed, major, header_text):
                 continue  # no pointer can name a destructor; tests/hosts sees the plugins go
             # These inherit a method of the name, and hide it or take other arguments.
             pointer = f"&{owner}::{name}"
-            if name == "registerCreator" and major >= 10:
-                own = "bool (IPluginRegistry::*)(IPluginCreatorInterface&, char const*)"
+            if name.endswith("registerCreator") and major >= 10:
+                taken = "&, char const*" if name == "registerCreator" else " const&"
+                own = f"bool (IPluginRegistry::*)(IPluginCreatorInterface{taken})"
                 pointer = f"static_cast<{own}>({pointer})"
             statements.append(f"show{len(method.arguments)}({pointer});\n")
             expected.append(

@@ -38,7 +38,7 @@ def _figure(unit: str, *, higher_is_better: bool = False) -> Callable[[_Method],
 
 
 class Family:
-    """Four figures of each case, all from one verification and timing of it."""
+    """Five figures of each case, all from one verification and timing of it."""
 
     param_names = ("case",)
     outcomes: ClassVar[Mapping[str, Outcome]] = {}
@@ -51,6 +51,10 @@ class Family:
     @_figure("seconds")
     def track_graph_time(self, case: str) -> object:
         return self._samples(case, "graph")
+
+    @_figure("seconds")
+    def track_kernels_time(self, case: str) -> object:
+        return self._samples(case, "kernels")
 
     @_figure("GB/s", higher_is_better=True)
     def track_gb_per_s(self, case: str) -> float:
@@ -73,7 +77,9 @@ class Family:
 
     def _samples(self, case: str, figure: str) -> object:
         timing = self._as_predicted(case).timings.get(figure)
-        return {"samples": list(timing.samples), "number": 1} if timing else math.nan
+        if not timing or timing.throttled_mhz is not None:  # asv could not show its clock
+            return math.nan
+        return {"samples": list(timing.samples), "number": 1}
 
 
 def classes_of_checks(benchmark_file: str) -> dict[str, type[Family]]:
@@ -82,7 +88,7 @@ def classes_of_checks(benchmark_file: str) -> dict[str, type[Family]]:
     if not (root := checkout.repository_containing(module.parent)):
         raise UsageError(f"There is no checks/*.toml beside {module.parent}. Add one.")
     labels = defaultdict(list)
-    for case in Repository(root).cases():
+    for case in Repository.at(root).cases():
         labels[case.family].append(label(case))
     shared = {"version": "1", "__module__": f"{module.parent.name}.{module.stem}"}
     # asv goes by a class's own name, and would pass over a global that starts with an underscore.

@@ -58,7 +58,8 @@ def continuous(*_: object, **__: object) -> int:
     log.error(
         "`asv continuous` cannot be used, because plugbench measures only what is installed and "
         "built. For each of the two commits: check it out, build it and run `asv run`. Then run "
-        "`asv compare OLD NEW`."
+        "`asv compare OLD NEW`. For your own checks, `plugbench compare --revisions OLD NEW` is "
+        "quicker and sharper."
     )
     return 2
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from plugbench.checking import combinations, request, sweep
+from plugbench.checking.flops import Formula
 from plugbench.checking.inputs import Input, InputSpec, spec_of
 from plugbench.checking.request import IDENTITY, HostName, Request
 from plugbench.core import array_library, arrays, functions
@@ -167,6 +168,7 @@ def request_of(
     precision: Any = None,
     values: Any = None,
     strict: Any = False,
+    flops: Any = None,
     only: str | None = None,
     tactic: Any = None,
     tensorrt: Any = None,
@@ -217,6 +219,7 @@ def request_of(
         precision=None if precision is None else precisions.parse(precision),
         values=() if values is None else value_kinds.parse(values),
         strict=bool(request.flag("strict", strict)),
+        flops=None if flops is None else Formula.parse(flops),
         limits=request.limits_of(sizes),
         sizes=request.sizes_of({} if sizes is None else sizes),
         rtol=request.tolerances("rtol", rtol),

@@ -1,7 +1,7 @@
 """One case of a sweep, and its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from plugbench.checking.combinations import Combination, TensorFormat
@@ -92,6 +92,8 @@ class CheckResult(Result):
     swept: SweepCase = field(repr=False)
     checks: Mapping[str, State] = field(default_factory=dict)
     """Without those that do not apply."""
+    outputs: tuple[Tensor, ...] = field(default=(), repr=False)
+    """Of a case that passed."""
     notes: tuple[Note, ...] = ()
     accuracy: Accuracy | None = None
     """None where bytes are only moved, or there is no reference."""
@@ -152,4 +154,13 @@ class CheckResult(Result):
             "graph_seconds": outcome.seconds("graph"),
             "gb_per_s": outcome.metric("throughput"),
             "memcpy_gb_per_s": outcome.metric("memcpy_throughput"),
+            "host_seconds": outcome.metric("host_time"),
+            "reference_seconds": outcome.metric("reference_time")
+            or outcome.metric("reference_time_ungated"),
+            "throttled_mhz": {
+                n: t.throttled_mhz
+                for n, t in outcome.timings.items()
+                if t.throttled_mhz is not None
+            },
+            "roofline": outcome.roofline and asdict(outcome.roofline),
         }

@@ -22,7 +22,7 @@ _LIST = Annotated[list[Any] | str, "a list or text in quotes"]
 _TABLE = Annotated[_Table, "a table"]
 _TOLERANCE = Annotated[float | _Table, "a number or a table"]
 
-_OF_PLUGIN = {
+OF_PLUGIN = {
     **dict.fromkeys(("library", "plugin", "namespace", "init"), _TEXT),
     "version": _NAME,
     "fields": _TABLE,
@@ -31,12 +31,14 @@ _OF_PLUGIN = {
     "host_inputs": _LIST,
 }
 _KEYS: dict[str, Any] = {
-    **_OF_PLUGIN,
+    **OF_PLUGIN,
     **dict.fromkeys(("op", "reference", "canonical", "precision", "values", "only", "host"), _TEXT),
     **dict.fromkeys(("returns", "strict"), Annotated[bool, "true or false"]),
     **dict.fromkeys(("inputs", "outputs", "skip"), _LIST),
     **dict.fromkeys(("rtol", "atol"), _TOLERANCE),
     **dict.fromkeys(("seed", "max_mib", "tactic"), _WHOLE),
+    "build": _TEXT,
+    "flops": Annotated[str | float, "a formula in quotes, or a number"],
     "sizes": _TABLE,
     "in_place": Annotated[bool | _Table, "true or false, or a table"],
     "device": _NAME,
@@ -122,8 +124,8 @@ def _input(given: object, folder: Path) -> Input:
 
 def arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For `plugbench.check`, from a file's settings or a command line's."""
-    rest = {key: value for key, value in settings.items() if key not in _OF_PLUGIN}
-    of_plugin = {key: value for key, value in settings.items() if key in _OF_PLUGIN}
+    rest = {key: value for key, value in settings.items() if key not in (*OF_PLUGIN, "build")}
+    of_plugin = {key: value for key, value in settings.items() if key in OF_PLUGIN}
     if "op" in rest and of_plugin:
         raise UsageError(f"The op is a callable, and {min(of_plugin)} is for a plugin. Drop one.")
     if "op" not in rest:

@@ -12,16 +12,16 @@ from plugbench.checking.cases import CheckResult, State, SweepCase
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.other_values import OtherValues
 from plugbench.checking.request import Request
+from plugbench.checking.yardsticks import Yardsticks
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding, Note
 from plugbench.core.job import Job
+from plugbench.core.plan import Tensor
 from plugbench.core.result import Outcome
 from plugbench.execute import judging
-from plugbench.execute.executor import execute
 from plugbench.execute.trials import sanitizer
 from plugbench.execute.workers import Worker
-from plugbench.families import baseline
 
 _UNJUDGED = (
     "the reference gives no finite result that the output can hold, or none that is larger than "
@@ -35,7 +35,7 @@ class Examiner:
         self.attempts = Attempts(request, worker)
         self.tested = self.attempts.jobs.tested
         self._experiments = Experiments(worker)
-        self._memcpy: dict[int, Outcome] = {}
+        self._yardsticks = Yardsticks(request, worker)
         self._had_note_values: set[object] = set()
         self._located: set[str] = set()
         self._read_on_host: list[str] | None = None
@@ -134,8 +134,9 @@ class Examiner:
                     else self._faulty(tried._replace(case=on_values), failure[1])
                 )
         result = self.result(
-            case, *check_states.of(self.request, case, self._beside_memcpy(outcome))
+            case, *check_states.of(self.request, case, self._yardsticks.beside(outcome, tried))
         )
+        result = replace(result, outputs=_outputs_of(job))
         if not judge:
             return replace(result, notes=tuple(notes))
         notes += explanations.notes(judge)
@@ -180,12 +181,11 @@ class Examiner:
         )
         return found[0].because(None, why), *found[1:]
 
-    def _beside_memcpy(self, outcome: Outcome) -> Outcome:
-        if not (traffic := int(outcome.metric("traffic") or 0)):
-            return outcome
-        if traffic not in self._memcpy:
-            self._memcpy[traffic] = execute(baseline.job_of(traffic), self.worker).outcome
-        return baseline.beside(outcome, self._memcpy[traffic])
+
+def _outputs_of(job: Job | None) -> tuple[Tensor, ...]:
+    """Without their values, which are large."""
+    tensors = map(job.nominal_plan.tensor, job.nominal_plan.steps[-1].outputs) if job else ()
+    return tuple(replace(tensor, values=None, decoys=None) for tensor in tensors)
 
 
 def _is_declined(case: SweepCase, found: Sequence[Finding]) -> bool:

@@ -56,8 +56,8 @@ class JobMaker:
 
     @functools.cached_property
     def _reference(self) -> Reference | None:
-        if self._function is None:
-            return None
+        if self._function is None or isinstance(self._function, Reference):
+            return self._function
         is_plugin = self._request.host != "callable"
         return Reference(
             self._function, self._gpu, op_is_torch=self.tested.is_torch, widens_own=is_plugin
@@ -72,7 +72,8 @@ class JobMaker:
 
     @functools.cached_property
     def _roles(self) -> IntegerRoles:
-        return IntegerRoles(self._reference, all_are_data=self._request.reference == IDENTITY)
+        probed = self._reference if self._reference and self._reference.takes_any_integers else None
+        return IntegerRoles(probed, all_are_data=self._request.reference == IDENTITY)
 
     def make(
         self, case: SweepCase, in_fp32: SweepCase | None = None, within: Profiles | None = None

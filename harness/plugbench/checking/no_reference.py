@@ -26,6 +26,36 @@ class StandIn(NamedTuple):
     """What the launch before gave, which may have been the op's very first."""
 
 
+def _planned(request: Request, tested: OpUnderTest, case: SweepCase) -> Sequence[Tensor]:
+    first = tested.inputs_of(case)[request.in_place.get(0, 0)]
+    return tested.declared(case) or [outputs.like(0, first)]
+
+
+def results_of(
+    request: Request,
+    tested: OpUnderTest,
+    case: SweepCase,
+    real: Sequence[Array],
+    decoys: Sequence[Array] = (),
+) -> list[list[Array]]:
+    """Of a launch on the decoys, if there are any, and then of one on the real inputs."""
+    inputs = tested.inputs_of(case)
+    placed = outputs.placed(inputs, _planned(request, tested, case), tested.in_place(case))
+    own = CaseArrays(
+        inputs=inputs, outputs=placed, values=tuple(real), decoys=tuple(decoys or real)
+    )
+    *earlier, results = (
+        [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)]
+        if case.forced
+        else one
+        for one in tested.results(case, own, ["decoy", "real"] if decoys else ["real"])
+    )
+    try:
+        return [*earlier, sizes.cut(results, placed, len(placed)) if case.forced else results]
+    except InvalidSize as error:
+        raise Fault(Finding(kind="wrong-values", symptom=str(error))) from error
+
+
 def for_case(
     request: Request,
     tested: OpUnderTest,
@@ -37,26 +67,10 @@ def for_case(
     """Its results `in_fp32`, or else in the case's own types. `bare` has the inputs alone."""
     given = bare.values or ()
 
-    def planned(of: SweepCase) -> Sequence[Tensor]:
-        first = tested.inputs_of(of)[request.in_place.get(0, 0)]
-        return tested.declared(of) or [outputs.like(0, first)]
-
     def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
-        inputs = tested.inputs_of(of)
-        placed = outputs.placed(inputs, planned(of), tested.in_place(of))
-        own = CaseArrays(inputs=inputs, outputs=placed, values=tuple(real), decoys=bare.decoys)
-        on_decoys, results = (
-            [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)]
-            if of.forced
-            else one
-            for one in tested.results(of, own, ["decoy", "real"])
-        )
-        try:
-            return [on_decoys, sizes.cut(results, placed, len(placed)) if of.forced else results]
-        except InvalidSize as error:
-            raise Fault(Finding(kind="wrong-values", symptom=str(error))) from error
+        return results_of(request, tested, of, real, bare.decoys)
 
-    tensors, first = planned(case), None
+    tensors, first = _planned(request, tested, case), None
     if not in_fp32 or tested.convention.returns:
         first, results = run(case, given)
         tensors = outputs.of_arrays(results) if tested.convention.returns else tensors

@@ -19,7 +19,7 @@ from plugbench.core.dtypes import FP8, INT8, DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
-from plugbench.core.ops import Plugin, Returning, name_of
+from plugbench.core.ops import Op, Plugin, Returning, name_of
 from plugbench.core.plan import Array, Tensor
 from plugbench.execute import executor, pipeline
 from plugbench.execute.fences import NotRepeated
@@ -56,6 +56,11 @@ class OpUnderTest:
         ask = partial(conventions.of, cast(Any, request.op), len(example), names, hint)
         found = self._worker.call(ask)
         return found._replace(returns=True) if request.returns else found
+
+    @property
+    def op(self) -> Op:
+        """As a job names it."""
+        return self._returning or self._request.op
 
     @property
     def is_torch(self) -> bool:
@@ -103,7 +108,7 @@ class OpUnderTest:
     def job(self, case: SweepCase, own: CaseArrays) -> Job:
         job = Job(
             case=self.name_of(case),
-            op=self._returning or self._request.op,
+            op=self.op,
             plan=own.plan,
             tactic=case.tactic,
         )

@@ -1,6 +1,8 @@
 """Calls a user's reference: with the kind of arrays that it takes, in the widest type it can."""
 
+import contextlib
 import copy
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -54,6 +56,9 @@ def places_for(function: Any, point: Point, gpu: int | None, op_is_torch: bool) 
 
 
 class Reference:
+    takes_any_integers = True
+    """Whether it may be tried on integers that it was not made for, to see if it fails."""
+
     def __init__(
         self, function: Callable[..., Any], gpu: int | None, *, op_is_torch: bool, widens_own: bool
     ) -> None:
@@ -177,6 +182,33 @@ class Reference:
             getattr(x, "is_cuda", False) for x in arrays.flattened(returned) or ()
         )
         return as_arrays(returned, "The reference")
+
+    def on_gpu(self, point: Point, types: Sequence[DType]) -> Callable[..., Any] | None:
+        """The function as it takes torch tensors of these types, if it computes on the GPU."""
+        ways = self._settled.get((point.example, tuple(types)))
+        if not (ways and self.returned_from_gpu and (place := ways.own.torch_device)):
+            return None
+        function = self._function_for(Way(place, tuple(types)))
+        return function if place.startswith("cuda") else None
+
+    def flops(self, point: Point, values: Sequence[Array]) -> float | None:
+        """Of its products, convolutions and attention, as PyTorch counts them. None if it does not
+        take torch tensors."""
+        ways = self._settled.get((point.example, tuple(map(arrays.dtype_of, values))))
+        if not (ways and (way := ways.widest).torch_device):
+            return None
+        torch = sys.modules["torch"]
+        counter = importlib.import_module("torch.utils.flop_counter").FlopCounterMode
+        # With no data, nothing is computed, and attention is counted on any device.
+        with contextlib.suppress(Exception), counter(display=False) as counted:
+            types = (getattr(torch, dtype.numpy.name) for dtype in way.types)
+            shapes = zip(values, types, strict=True)
+            empty = [torch.empty(x.shape, dtype=dtype, device="meta") for x, dtype in shapes]
+            self._function_for(way._replace(torch_device="meta"))(*empty)
+            return float(counted.get_total_flops())
+        with counter(display=False) as counted:
+            has_run = self.attempt(point, way, values)
+        return float(counted.get_total_flops()) if has_run else None
 
     def _function_for(self, way: Way) -> Callable[..., Any]:
         """A torch module's weights are widened and moved with its inputs."""

@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from plugbench.checking import arguments, check_file, runner, shapes, suspects, sweep
 from plugbench.checking.cases import CheckResult, SweepCase
@@ -29,16 +30,31 @@ from plugbench.storage import checkout, provenance
 
 
 def suite_at(folder: Path) -> Suite:
-    root = checkout.repository_containing(folder)
-    return Repository(root) if root else Families()
+    if not (root := checkout.repository_containing(folder)):
+        return Families()
+    return Repository.at(root)
+
+
+def suite_of(settings: Mapping[str, Any] | None, folder: Path) -> Suite:
+    """The one check that these settings of a file describe; or with none, the folder's suite."""
+    if settings is None:
+        return suite_at(folder)
+    given = check_file.arguments(settings)
+    arguments.op_of(given["op"])  # says if it is missing
+    host = given.pop("host", None) or ("plugin" if isinstance(given["op"], Plugin) else None)
+    return Repository([_CheckFile(Path("check"), {**given, "host": host})])
 
 
 class Repository(Suite):
-    def __init__(self, root: Path) -> None:
+    @classmethod
+    def at(cls, root: Path) -> "Repository":
+        return cls(map(_CheckFile.read, checkout.check_files(root)))
+
+    def __init__(self, checks: Iterable["_CheckFile"]) -> None:
         super().__init__()
         self._checks: dict[str, _CheckFile] = {}
-        for path in checkout.check_files(root):
-            check = _CheckFile(path)
+        for check in checks:
+            path = check.path
             if (other := self._checks.setdefault(check.name, check)) is not check:
                 raise UsageError(
                     f"{other.path.name} and {path.name} in {path.parent} would both be stored as "
@@ -54,6 +70,7 @@ class Repository(Suite):
         self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
         environment = provenance.environment(device, self.code_files)
+        settings = replace(settings, times_kernels=not settings.quick)
         # Each check has a worker of its own: two builds of one library must not meet.
         for (name, host), group in itertools.groupby(cases, lambda c: (c.family, c.host)):
             check = self._checks[name]
@@ -79,19 +96,24 @@ def _not_run(error: CannotRun | UsageError) -> Outcome:
 class _CheckFile:
     """Its cases are those that `check` would time, in the linear format."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, re.sub(r"\W", "_", path.stem)
-        if self.name in catalog.all_families():
-            raise UsageError(f"{path} has the name of one of plugbench's families. Rename it.")
+    @classmethod
+    def read(cls, path: Path) -> "_CheckFile":
         given = check_file.arguments(check_file.read(path))
-        self._device = str(given.pop("device", "")).strip().lower()
-        host, self._stated = given.pop("host", None), set(given)
         try:
-            # The op need not be built yet for its cases to be listed.
-            request = self._request = arguments.request_of(**given, must_exist=False)
-            points = [p for p in sweep.points(request) if p.edge in (None, sweep.PAST_THREADS)]
+            check = cls(path, given)
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error
+        if check.name in catalog.all_families():
+            raise UsageError(f"{path} has the name of one of plugbench's families. Rename it.")
+        return check
+
+    def __init__(self, path: Path, given: dict[str, Any]) -> None:
+        self.path, self.name = path, re.sub(r"\W", "_", path.stem)
+        self._device = str(given.pop("device", "")).strip().lower()
+        host, self._stated = given.pop("host", None), set(given)
+        # The op need not be built yet for its cases to be listed.
+        request = self._request = arguments.request_of(**given, must_exist=False)
+        points = [point for point in sweep.points(request) if point.is_timed]
         hosts = (
             [host]
             if host

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from plugbench.checking import shapes
 from plugbench.checking.combinations import TensorFormat
+from plugbench.checking.flops import Formula
 from plugbench.checking.inputs import InputSpec
 from plugbench.checking.shapes import Limits
 from plugbench.core import dtypes
@@ -61,6 +62,9 @@ class Request:
     values: Mix = ()
     """The kinds of values to draw, in place of ordinary ones and then all others."""
     strict: bool = False
+    flops: Formula | None = None
+    has_yardsticks: bool = True
+    """Whether a time is held against `memcpy`, the reference and the roofline."""
     limits: Mapping[str, Limits] = field(default_factory=dict)
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     rtol: Mapping[DType, float] = field(default_factory=dict)

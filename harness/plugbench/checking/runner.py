@@ -51,13 +51,19 @@ def run(request: Request, device: DeviceInfo) -> ReportData:
     """Raises UsageError, or CannotRun if this machine lacks what the op needs."""
     began, points = time.monotonic(), sweep.points(request)
     with examiner_for(request, device, Settings()) as examiner:
-        check = _Sweep(examiner)
-        cases = suspects.explained(check.cases(points))
-        notes = status.notes(cases, check.limits(cases))
-        name = str(device.ordinal) if device.is_gpu else "cpu"
-        failures = [
-            check.failure(group, name, n < _MOST_SHRUNK) for n, group in enumerate(_grouped(cases))
-        ]
+        report = examine(examiner, points)
+    return replace(report, seconds=round(time.monotonic() - began, 3))
+
+
+def examine(examiner: Examiner, points: Sequence[Point]) -> ReportData:
+    began, request, device = time.monotonic(), examiner.request, examiner.worker.device
+    check = _Sweep(examiner)
+    cases = suspects.explained(check.cases(points))
+    notes = status.notes(cases, check.limits(cases))
+    name = str(device.ordinal) if device.is_gpu else "cpu"
+    failures = [
+        check.failure(group, name, n < _MOST_SHRUNK) for n, group in enumerate(_grouped(cases))
+    ]
     return ReportData(
         op=name_of(request.op),
         host=request.host,
@@ -216,7 +222,7 @@ class _Sweep:
         if reason := sparing.why_spared(swept, self._history):
             return self._examiner.skipped(swept, reason)
         skip = {}
-        if swept.after or point.edge not in (None, sweep.PAST_THREADS):
+        if swept.after or not point.is_timed:
             skip["timing"] = "it is an edge"
         # Each of these would cost a worker, or a gate's timeout, in every case.
         kinds = {finding.kind for case in history for finding in case.findings}

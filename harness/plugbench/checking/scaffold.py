@@ -23,6 +23,7 @@ inputs = ["x:fp16,fp32:RxC"]
 
 # For a TensorRT plugin, drop `op` and `device`, and give:
 # library = "../build/libmine.so"
+# build = "make -C .."    # for `plugbench compare --revisions`; it runs in this folder
 # plugin = "Name"
 # fields = { scale = 2 }
 device = "cpu"
@@ -40,10 +41,33 @@ def reference(x):
     return 2 * x
 '''
 
+_WORKFLOW = """\
+# Fails a pull request that makes a check's op faulty or slower.
+name: plugbench
+on: pull_request
+permissions:
+  contents: read
+jobs:
+  compare:
+    # It runs the pull request's code on your machine, so those from forks are left out.
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    # A runner with a GPU, with plugbench on its PATH, and with all that your build needs.
+    runs-on: [self-hosted, gpu]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 2
+          submodules: recursive
+          persist-credentials: false
+      - name: Compare the merged code with its base
+        working-directory: {folder}
+        run: plugbench compare --revisions HEAD^1 HEAD --markdown >>"$GITHUB_STEP_SUMMARY"
+"""
+
 _IGNORED = (".asv/", "__pycache__/", "/profiles/", "/site/", "*.nsys-rep")
 
 
-def _files(folder: Path) -> dict[str, str]:
+def _files(folder: Path, *, with_workflow: bool) -> dict[str, str]:
     configuration = {
         "version": 1,
         "project": folder.name,
@@ -63,6 +87,11 @@ def _files(folder: Path) -> dict[str, str]:
     }
     if not check_files(folder):
         files |= {f"{CHECKS_FOLDER}/example.toml": _CHECK, f"{CHECKS_FOLDER}/example.py": _OP}
+    if with_workflow:
+        top = _way_to_repository(folder)
+        within = json.dumps(os.path.relpath(folder, folder / top), ensure_ascii=False)
+        name = os.path.normpath(f"{top}/.github/workflows/plugbench.yml")
+        files[name] = _WORKFLOW.format(folder=within)
     return files
 
 
@@ -71,11 +100,11 @@ def _way_to_repository(folder: Path) -> str:
     return os.path.relpath(root, folder)
 
 
-def write(folder: Path) -> list[str]:
+def write(folder: Path, *, with_workflow: bool = False) -> list[str]:
     """Gives the names of the files that it wrote or added to. It replaces none."""
     folder = folder.resolve()
     try:
-        files = _files(folder)
+        files = _files(folder, with_workflow=with_workflow)
         there = [name for name in files if os.path.lexists(folder / name)]
         for name in there:
             if files[name] and (folder / name).read_bytes() != files[name].encode():

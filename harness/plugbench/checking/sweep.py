@@ -77,6 +77,10 @@ class Point:
         pairs = zip(self.shapes, self.dtypes, strict=True)
         return max(math.prod((*shape, dtype.itemsize)) for shape, dtype in pairs)
 
+    @property
+    def is_timed(self) -> bool:
+        return self.edge in (None, PAST_THREADS)
+
     def bounds(self, position: int) -> tuple[float, float] | None:
         if not (ends := self.inputs[position].bounds):
             return None
@@ -132,6 +136,8 @@ def points(request: Request) -> list[Point]:
                 f"At {point}, a size is negative, or a range is empty or has too few distinct "
                 "values. Correct it."
             )
+        if request.flops and point.is_timed and point.is_valid and point.elements:
+            request.flops.at(point.sizes)
     require_light(request, sum(point.nbytes for point in found if not point.edge))
     return [point for point in found if point.is_valid]
 

@@ -9,7 +9,18 @@ import click
 
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 
-_COMMANDS = ("check", "init", "list", "run", "report", "diagnose", "profile", "publish", "doctor")
+_COMMANDS = (
+    "check",
+    "compare",
+    "init",
+    "list",
+    "run",
+    "report",
+    "diagnose",
+    "profile",
+    "publish",
+    "doctor",
+)
 
 
 class _Commands(click.Group):
@@ -47,6 +58,7 @@ def main() -> None:
     Examples:
       plugbench doctor
       plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference identity
+      plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
       plugbench run 'fp32/1x128x4096'
       plugbench diagnose
       plugbench profile

@@ -9,7 +9,10 @@ from plugbench.checking import scaffold
 
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
-def command(folder: Path) -> None:
+@click.option(
+    "--workflow", is_flag=True, help="Also write a GitHub workflow that compares each pull request."
+)
+def command(folder: Path, workflow: bool) -> None:
     """Set up your repository to track its own ops.
 
     It writes the files that `asv run`, `profile` and `publish` need, and an example check.
@@ -19,9 +22,11 @@ def command(folder: Path) -> None:
       plugbench init && git add . && git commit -m "Add plugbench" && asv run
       plugbench init bench                        in a folder of its own
     """
-    written = scaffold.write(folder)
+    written = scaffold.write(folder, with_workflow=workflow)
     click.echo(f"Wrote {', '.join(written)}." if written else "All the files are there already.")
     click.echo(
         "Describe each op in a file in checks/, and commit. Then `asv run`, `plugbench profile` "
         "and `plugbench publish` in that folder work on those."
     )
+    if not workflow:
+        click.echo("`plugbench init --workflow` adds a GitHub workflow that runs `compare`.")

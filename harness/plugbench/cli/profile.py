@@ -2,22 +2,24 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
-from plugbench.checking.repository import suite_at
-from plugbench.cli import options
+from plugbench.checking import arguments, check_file
+from plugbench.checking.repository import suite_of
+from plugbench.cli import op_options, options
 from plugbench.core.errors import UsageError
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
 from plugbench.families import catalog
-from plugbench.profile import events, nsys, perfetto, privacy, recording
+from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
 from plugbench.report import tables, traces
 from plugbench.report.progress import busy, tracked
 from plugbench.storage import provenance, store
@@ -32,11 +34,11 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
 
 
 @click.command("profile")
-@options.pattern
+@click.argument("pattern", metavar="[PATTERN | LIBRARY | FILE.py:FUNCTION | FILE.toml]", default="")
 @click.option(
     "--device",
     metavar=options.DEVICES,
-    help="Where to run. [default: all, or cpu if there is no GPU]",
+    help="Where to run. [default: all, or cpu if there is no GPU; for your own op, as `check`]",
 )
 @options.dtype
 @click.option(
@@ -52,12 +54,19 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     metavar="PATH",
     help="The nsys program to use. [default: the first that is found]",
 )
+@click.option(
+    "--counters",
+    "with_counters",
+    is_flag=True,
+    help="Also have Nsight Compute count the bytes that each kernel reads and writes.",
+)
 @click.option("--save", is_flag=True, help="Also store the summary in results/, under HEAD.")
 @click.option(
     "--machine",
     metavar="PREFIX",
     help="With --save: put this before the machine's name, as `asv run --machine` does.",
 )
+@op_options.of_the_op
 @options.seed
 @options.timeout
 @options.max_mib
@@ -68,19 +77,23 @@ def command(
     only_dtypes: tuple[str, ...],
     out: Path,
     named_nsys: str | None,
+    with_counters: bool,
     save: bool,
     machine: str | None,
     seed: int,
     timeout: float,
     max_mib: int | None,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """Trace cases with Nsight Systems, and show what they copy.
 
-    With no PATTERN, it traces the reported fault and its fixes.
+    It takes your own op as `check` does, or a PATTERN of the suite's cases. With neither, it traces
+    the reported fault and its fixes.
 
     \b
     Examples:
+      plugbench profile libmine.so --plugin Name --input x:fp16:1x128x4096 --counters
       plugbench profile
       plugbench profile 'tuned/direct/fp16/1x8192x4096' --out /tmp/traces
       plugbench profile --save
@@ -88,24 +101,34 @@ def command(
     if machine is not None and not save:
         raise UsageError("--machine names the folder for --save. Give both, or neither.")
     settings = options.settings(seed, timeout, max_mib)
-    program = nsys.find(named_nsys)
-    devices = options.devices(device, every_gpu=True)
-    suite = suite_at(Path.cwd())
-    offered = suite.cases() if pattern else recording.reported_cases(suite, devices)
-    cases = catalog.select(offered, pattern, only_dtypes)
+    check, devices = _own_op(pattern, given, max_mib, device)
+    if check is not None and save:
+        raise UsageError("--save stores the cases of a repository. Put the op in checks/ first.")
+    devices = devices or options.devices(device, every_gpu=True)
+    suite = suite_of(check, Path.cwd())
+    offered = suite.cases() if pattern or check else recording.reported_cases(suite, devices)
+    order = target.Order(
+        check, catalog.select(offered, "" if check else pattern, only_dtypes), devices, settings
+    )
+    if with_counters and not all(one.is_gpu for one in devices):
+        raise UsageError("--counters reads a GPU's counters. Drop it, or give --device a GPU.")
+    program, counter = nsys.find(named_nsys), with_counters and ncu.find()
     nsys.native_ranges()
+    refusal = None
     stored = _places_to_save(suite, devices, machine) if save else {}
     try:
         _prepare(out)
         with tempfile.TemporaryDirectory(prefix="plugbench-") as name:
             scratch = Path(name)
-            results = recording.record(program, scratch, suite, cases, devices, settings, tracked)
+            results = recording.record(program, scratch, suite, order, tracked)
             with busy("Reading the trace"):
                 database, stem = program.export(scratch), _free_stem(out)
                 _keep(program.report_in(scratch), stem, is_safe=not privacy.has_leaked(database))
                 recorded = events.read(database)
                 profiled = recording.join(results, recorded, program.version)
-                _write_beside(stem, recorded, profiled)
+            if counter:
+                profiled, refusal = _counted(counter, order, profiled)
+            _write_beside(stem, recorded, profiled)
         click.echo(
             f"Wrote in {out}: {', '.join(stem.name + end for end in _ENDINGS[1:])}", err=True
         )
@@ -116,10 +139,52 @@ def command(
         raise UsageError(
             f"Cannot write the profile: {error}. Make room, or give another --out."
         ) from error
+    if refusal:
+        click.echo(f"plugbench: {refusal}", err=True)
+    status = 2 if refusal else 0
     if as_json:
-        options.finish_as_json(results, [one.to_json() for one in profiled])
+        options.finish_as_json(results, [one.to_json() for one in profiled], status)
     traces.print_traces(tables.console(), profiled)
-    options.finish(results)
+    options.finish(results, status=status)
+
+
+def _own_op(
+    text: str, given: Mapping[str, Any], max_mib: int | None, device: str | None
+) -> tuple[dict[str, Any] | None, Sequence[DeviceInfo]]:
+    """Its settings and its device, if an op is named and not a pattern."""
+    is_file = re.search(r"\.(toml|so[.0-9]*)$|\.(py|so[.0-9]*):\w", text, re.IGNORECASE)
+    if not (is_file or any(map(op_options.is_given, given.values()))):
+        return None, ()
+    settings = op_options.with_options(op_options.of_target(text), {**given, "max_mib": max_mib})
+    if not ("op" in settings or settings.get("plugin")):
+        raise UsageError(
+            "No op is named. Give FILE.py:FUNCTION, FILE.toml, or a library and --plugin."
+        )
+    choice = settings.pop("device", None)
+    asked = check_file.arguments(settings)
+    if not asked["examples"]:
+        raise UsageError(op_options.NO_INPUT)
+    request = arguments.request_of(**asked)
+    return settings, () if device else [arguments.device_for(request, choice)]
+
+
+def _counted(
+    program: str, order: target.Order, profiled: list[Profiled]
+) -> tuple[list[Profiled], UsageError | None]:
+    """The trace is kept where the counters cannot be read."""
+    for device in order.devices:
+        own = [one.result.environment.label == device.label and bool(one.trace) for one in profiled]
+        cases = [one.result.case for one in itertools.compress(profiled, own)]
+        try:
+            with busy("Reading the counters"):
+                counts = ncu.count(program, order._replace(cases=cases, devices=[device]))
+        except UsageError as error:
+            return profiled, error
+        profiled = [
+            counters.with_counts(one, counts[one.result.case]) if is_own else one
+            for one, is_own in zip(profiled, own, strict=True)
+        ]
+    return profiled, None
 
 
 def _prepare(out: Path) -> None:

@@ -100,11 +100,17 @@ def _import_for(path: Path, statement: str) -> None:
     exec(statement, {})
 
 
-def imported_files(*_: object) -> set[Path]:
-    """Of every module in this process."""
+def files_of_modules() -> dict[str, str]:
+    """Of every module in this process, by its name."""
     # Through `vars`, since asking a lazy module for an attribute may import it.
-    modules = [vars(one) for one in list(sys.modules.values()) if isinstance(one, ModuleType)]
-    return {Path(own["__file__"]) for own in modules if isinstance(own.get("__file__"), str)}
+    modules = {n: vars(one) for n, one in list(sys.modules.items()) if isinstance(one, ModuleType)}
+    return {
+        n: own["__file__"] for n, own in modules.items() if isinstance(own.get("__file__"), str)
+    }
+
+
+def imported_files(*_: object) -> set[Path]:
+    return set(map(Path, files_of_modules().values()))
 
 
 def describe(error: BaseException) -> str:

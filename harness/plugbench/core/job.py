@@ -32,6 +32,10 @@ class Settings:
     """For the suite's cases; None for no limit on a GPU, and the usual one on cpu."""
     traced: bool = False
     """Under a profiler: few samples, and the trace is saved after each case."""
+    counted: bool = False
+    """Under Nsight Compute: one launch of each case is counted, and none is verified."""
+    times_kernels: bool = False
+    """Whether to take the `kernels` time too, which compares well between processes."""
 
 
 @dataclass(frozen=True, kw_only=True)

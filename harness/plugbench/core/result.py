@@ -12,6 +12,8 @@ from plugbench.core.finding import Finding
 from plugbench.core.records import Integer, Real, Words, set_fields
 
 Verdict = Words["correct", "faulty", "skipped"]
+FlopsFrom = Words["stated", "counted"]
+Bound = Words["memory", "arithmetic", "launch latency"]
 
 NVML_SLACK_BYTES = 8 << 20
 """Each allocation is rounded up to 2 MiB, and graphs take some memory of their own."""
@@ -37,6 +39,8 @@ class Timing:
     """False when the host's launch overhead is inside the span."""
     dropped_throttled: Integer
     launches_per_sample: Integer
+    throttled_mhz: Integer | None = None
+    """The SMs' clock, if every sample met a power or thermal limit; 0 if it is not known."""
     samples: tuple[float, ...] = field(default=(), repr=False, compare=False)
     """Handed to asv; not part of the JSON form."""
 
@@ -128,6 +132,25 @@ class Hosting:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Roofline:
+    """How far a cold launch is from the card's limits. On cpu only its arithmetic is known."""
+
+    flops: Real | None
+    """None where the op does no arithmetic that was stated or could be counted."""
+    flops_from: FlopsFrom | None
+    flop_per_s: Real | None
+    flops_per_byte: Real | None
+    share: Real | None = None
+    """The least time that the peaks allow, over the cold time."""
+    bound: Bound | None = None
+    peak_flop_per_s: Real | None = None
+    peak_from: str | None = None
+    """How that peak is worked out, in words."""
+    launch_seconds: Real | None = None
+    """The cold time of a copy of one byte."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What verification and the timer observed."""
 
@@ -146,6 +169,7 @@ class Outcome:
     """Of a case with findings, from the launch that got least right."""
     fenced: bool = False
     """Whether it was also launched with unmapped pages behind its buffers."""
+    roofline: Roofline | None = None
 
     # These are not stored.
     not_run: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -215,13 +239,14 @@ class Result:
             "graph_seconds": outcome.seconds("graph"),
             "metrics": {name: asdict(metric) for name, metric in outcome.metrics.items()},
             "timings": {
-                name: {key: value for key, value in vars(timing).items() if key != "samples"}
+                name: {key: value for key, value in set_fields(timing).items() if key != "samples"}
                 for name, timing in outcome.timings.items()
             },
             "gpu_state": set_fields(outcome.gpu_state) if outcome.gpu_state else None,
             **({"hosting": asdict(outcome.hosting)} if outcome.hosting else {}),
             **({"strips": [asdict(strip) for strip in outcome.strips]} if outcome.strips else {}),
             **({"fenced": True} if outcome.fenced else {}),
+            **({"roofline": asdict(outcome.roofline)} if outcome.roofline else {}),
             "environment": set_fields(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),

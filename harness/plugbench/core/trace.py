@@ -1,6 +1,6 @@
 """What a profiler's trace shows of a case, and its JSON form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,8 +10,21 @@ from plugbench.core.records import Integer, Real, Words
 from plugbench.core.result import Result
 
 WorkKind = Words["memcpy", "memset", "kernel"]
-BytesFrom = Words["trace", "verification"]
+BytesFrom = Words["trace", "verification", "counters"]
 CopyLength = Words["short", "exact", "long"]
+
+
+def busy_ns(spans: Iterable[Sequence[int]]) -> int:
+    """Of starts and ends, in order of start. Those that overlap, on two streams, count once.
+
+    >>> busy_ns([(0, 4), (2, 6), (10, 11)])
+    7
+    """
+    total = reached = 0
+    for start, end in spans:
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +43,16 @@ class Operation:
     seconds: Real | None
     bytes_needed: Integer | None = None
     """Set on a copy that is taken to be of the wrong length."""
+    bytes_read: Integer | None = None
+    bytes_written: Integer | None = None
+    bytes_read_from_dram: Integer | None = None
+    """These three are a kernel's, where its counters were read."""
 
     @property
     def gb_per_s(self) -> float | None:
-        if not self.bytes or not self.seconds:
-            return None
-        return self.bytes * (2 if self.kind == "memcpy" else 1) / self.seconds / 1e9
+        counted = (self.bytes_read or 0) + (self.bytes_written or 0)
+        traffic = (self.bytes or 0) * (2 if self.kind == "memcpy" else 1) or counted
+        return traffic / self.seconds / 1e9 if traffic and self.seconds else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +68,17 @@ class Launch:
     """From the start of its first operation to the end of its last."""
 
     @property
+    def gaps(self) -> list[float | None]:
+        """For each operation but the first, how long the GPU had been idle when it began."""
+        found, reached = list[float | None](), None
+        for one in self.operations:
+            if one.start is None or one.seconds is None:
+                return [None] * len(self.operations)
+            found.append(None if reached is None else round(max(one.start - reached, 0), 9))
+            reached = max(reached or 0, one.start + one.seconds)
+        return found
+
+    @property
     def bytes_traced(self) -> int:
         return sum(operation.bytes or 0 for operation in self.operations)
 
@@ -61,7 +89,7 @@ class Trace:
     """What the variant must write, in the types and formats that it was given."""
     bytes_moved: Integer
     bytes_from: BytesFrom
-    """Where `bytes_moved` comes from: verification, if the variant launched a kernel."""
+    """Where `bytes_moved` comes from. A trace does not have a kernel's bytes."""
     copy: CopyLength
     notes: list[str]
     """Which copy is of the wrong length."""
@@ -83,9 +111,14 @@ class Profiled:
         return {
             **self.result.to_json(),
             "bytes_traced": trace.cold.bytes_traced if trace else None,
-            "trace": asdict(trace) if trace else None,
+            "trace": asdict(trace, dict_factory=_without_unread_counters) if trace else None,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Profiled":
         return cls(Result.from_json(data), msgspec.convert(data["trace"], Trace | None))
+
+
+def _without_unread_counters(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    counters = ("bytes_read", "bytes_written", "bytes_read_from_dram")
+    return {key: value for key, value in pairs if value is not None or key not in counters}

@@ -10,7 +10,7 @@ def format_bytes(count: int) -> str:
     """
     for unit, size in _SIZES:
         if count >= size:
-            return f"{_three_digits(count / size)} {unit}"
+            return f"{three_digits(count / size)} {unit}"
     return f"{count} B"
 
 
@@ -41,9 +41,20 @@ def format_seconds(seconds: float) -> str:
     """
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
         if seconds >= size:
-            return f"{_three_digits(seconds / size)} {unit}"
-    return f"{_three_digits(seconds * 1e6)} µs"
+            return f"{three_digits(seconds / size)} {unit}"
+    return f"{three_digits(seconds * 1e6)} µs"
 
 
-def _three_digits(value: float) -> str:
+def format_count(value: float, unit: str) -> str:
+    """
+    >>> format_count(6.543e14, "FLOP/s"), format_count(12, "FLOP")
+    ('654 TFLOP/s', '12 FLOP')
+    """
+    for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value >= size:
+            return f"{three_digits(value / size)} {prefix}{unit}"
+    return f"{three_digits(value)} {unit}"
+
+
+def three_digits(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"

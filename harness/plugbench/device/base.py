@@ -243,9 +243,24 @@ class Gpu(Device):
     def throttle_reasons(self) -> list[str] | None:
         """What slows the clocks now; None if the GPU does not say."""
 
-    def is_busy(self) -> bool | None:
-        """Whether another process has had work on it just now; None if that cannot be told."""
+    def is_busy(self, *, afresh: bool = False) -> bool | None:
+        """Whether another process has had work on it just now; None if that cannot be told.
+
+        Unless `afresh`, the answer may be half a second old.
+        """
         return None
 
     @abstractmethod
     def state(self) -> GpuState: ...
+
+    def spans_of(self, work: Enqueue) -> NDArray[np.int64] | None:
+        """The start and end in ns of each kernel and copy of it, if the GPU can tell."""
+        return None
+
+    def persisting_bytes(self) -> int:
+        """How much of the L2 cache this process has set aside. That slows all other work."""
+        return 0
+
+    def counted(self) -> AbstractContextManager[object]:
+        """Nsight Compute reads the counters of the kernels that are launched inside it."""
+        return nullcontext()

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.plan import Array, Region
-from plugbench.core.ranges import nvtx_range
 from plugbench.core.result import GpuState
-from plugbench.device import abi, cuda_memory, graph_nodes, tasks
+from plugbench.device import abi, activity, cuda_memory, graph_nodes, tasks
 from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
 from plugbench.device.driver import attribute, checked, cu
 from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
+from plugbench.device.ranges import nvtx_range
 
 GATE_TIMEOUT_SECONDS = 0.25
 
@@ -241,9 +241,9 @@ class CudaGpu(Gpu):
     def throttle_reasons(self) -> list[str] | None:
         return self._monitor.throttle_reasons()
 
-    def is_busy(self) -> bool:
+    def is_busy(self, *, afresh: bool = False) -> bool:
         """NVML cannot tell: it counts our own work, and in a container may hide the others'."""
-        if time.monotonic() >= self._next_watch:
+        if afresh or time.monotonic() >= self._next_watch:
             self._busy = all(self.longest_pause_ns() > _PAUSE_NS for _ in range(2))
             self._next_watch = time.monotonic() + _WATCH_EVERY_SECONDS
         return self._busy
@@ -254,3 +254,20 @@ class CudaGpu(Gpu):
 
     def state(self) -> GpuState:
         return self._monitor.state()
+
+    def spans_of(self, work: Enqueue) -> NDArray[np.int64] | None:
+        self.synchronize()
+        return activity.spans_of(work, self.native)
+
+    def persisting_bytes(self) -> int:
+        status, nbytes = cu.cuCtxGetLimit(cu.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE)
+        return 0 if status else int(nbytes)
+
+    @contextlib.contextmanager
+    def counted(self) -> Iterator[None]:
+        checked(cu.cuProfilerStart())
+        try:
+            yield
+            self.synchronize()
+        finally:
+            cu.cuProfilerStop()

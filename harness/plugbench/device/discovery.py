@@ -12,6 +12,7 @@ from plugbench.core.result import device_label
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.cpu import Cpu
+from plugbench.device.peaks import Processors
 
 _MOST_HOST_DEVICES = 16
 
@@ -28,6 +29,7 @@ class DeviceInfo:
     uuid: str = ""
     memory_bytes: int | None = None
     peak_gb_per_s: float | None = None
+    processors: Processors | None = None
     driver: str | None = None
     slot: int | None = None
     """Which of several workers on the same hardware."""
@@ -133,6 +135,8 @@ def gpus() -> tuple[DeviceInfo, ...]:
         index = monitor.index()
         transfers_per_s = 2e3 * attribute(ordinal, "MEMORY_CLOCK_RATE")
         bus_bytes = attribute(ordinal, "GLOBAL_MEMORY_BUS_WIDTH") / 8
+        major, minor = (attribute(ordinal, f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        count, kilohertz = (attribute(ordinal, n) for n in ("MULTIPROCESSOR_COUNT", "CLOCK_RATE"))
         found.append(
             DeviceInfo(
                 name=checked(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode(),
@@ -141,6 +145,7 @@ def gpus() -> tuple[DeviceInfo, ...]:
                 uuid=gpu_uuid,
                 memory_bytes=checked(cu.cuDeviceTotalMem(handle)),
                 peak_gb_per_s=round(transfers_per_s * bus_bytes / 1e9, 1),
+                processors=Processors((major, minor), count, 1e3 * kilohertz),
                 driver=monitor.driver_version(),
             )
         )

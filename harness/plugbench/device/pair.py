@@ -137,10 +137,10 @@ class GpuPair(Pair, Gpu):
         first, second = self._first.throttle_reasons(), self._second.throttle_reasons()
         return None if first is second is None else sorted({*(first or ()), *(second or ())})
 
-    def is_busy(self) -> bool | None:
+    def is_busy(self, *, afresh: bool = False) -> bool | None:
         with self._using(second=True):
-            there = self._second.is_busy()
-        return self._first.is_busy() or there
+            there = self._second.is_busy(afresh=afresh)
+        return self._first.is_busy(afresh=afresh) or there
 
     def state(self) -> GpuState:
         return self._first.state()

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.core import ranges
 from plugbench.core.errors import CannotRun, WrongResult
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job, Settings
+from plugbench.device import ranges
 from plugbench.device.base import Device, Gpu
 from plugbench.device.fenced import FencedMemory
 from plugbench.device.memory import Side

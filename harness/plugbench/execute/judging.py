@@ -89,7 +89,7 @@ def with_figures(
         metrics["throughput"] = Metric(float(f"{gb_per_s:.5g}"), "GB/s")
     reason = None
     if missing := " and ".join(name for name in figures if name not in timings):
-        reason = f"No {missing} time: every sample was throttled, or took too long to queue."
+        reason = f"No {missing} time: every sample took too long to queue."
     return replace(outcome, timings=timings, metrics={**metrics, **more}, reason=reason)
 
 

@@ -1,22 +1,23 @@
 """A job inside its worker: create the op, verify it, hold it to the prediction, then time it."""
 
 import contextlib
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench import hosts
-from plugbench.core import ranges
 from plugbench.core.errors import CannotRun, CaptureError, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction, Settings
 from plugbench.core.plan import Array, Plan
-from plugbench.core.ranges import nvtx_range
 from plugbench.core.result import Metric, Outcome, Timing
 from plugbench.core.units import format_bytes
+from plugbench.device import ranges
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
 from plugbench.device.metered import MeteredMemory, Usage
 from plugbench.device.pair import pair_of
+from plugbench.device.ranges import nvtx_range
 from plugbench.execute import judging, remembering
 from plugbench.hosts.base import Host
 from plugbench.measure.timer import Timer
@@ -140,6 +141,9 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
             ranges.case_range(job.case, plan.bytes_written()),
             prepared(job, device, settings) as op,
         ):
+            if settings.counted:
+                _count(job, op)
+                return judging.skipped("It was only counted.")
             verifier = Verifier(op.buffers, op.host)
             plan, found = op.buffers.plan, verifier.findings
             outcome = _verify_and_time(job, op, verifier, fenced, settings)
@@ -154,6 +158,15 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
         return judging.cut_short(job, plan, *found, failure)
     except CannotRun as error:
         return judging.skipped(str(error), plan.bytes_written())
+
+
+def _count(job: Job, op: Prepared) -> None:
+    op.launch("real")
+    op.buffers.load("real")
+    if isinstance(gpu := op.buffers.device, Gpu):
+        gpu.synchronize()
+        with ranges.counted_range(job.case), gpu.counted():
+            op.host.enqueue()
 
 
 def _verify_and_time(
@@ -175,15 +188,24 @@ def _verify_and_time(
     if outcome.reason or "timing" in job.skip:
         return outcome
     usage = _meter(job, op, verifier) if buffers.memory.loans else {}
+    on_host: list[float] = []
+
+    def enqueue() -> None:
+        verifier.host.enqueue()
+        if not buffers.device.is_capturing:
+            on_host.append(verifier.host.op_seconds)
+
     timer = Timer(
         buffers.device,
-        verifier.host.enqueue,
+        enqueue,
         plan.traffic_bytes,
         quick=settings.quick,
         traced=settings.traced,
         audit=verifier.audit,
     )
-    timings = _time(verifier, timer)
+    timings = _time(verifier, timer, settings)
+    if isinstance(buffers.device, Gpu):
+        usage["host_time"] = Metric(float(f"{statistics.median(on_host):.4g}"), "s")
     untimed = None
     if plan.redraws and not found and not settings.traced:
         untimed = remembering.why_untimed(verifier, timer, timings["cold"])
@@ -216,7 +238,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
         return judging.memory_metrics(first=launch(), warm=launch())
 
 
-def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
+def _time(verifier: Verifier, timer: Timer, settings: Settings) -> dict[str, Timing | None]:
     """What the timed launches leave is checked too, and may add to the verifier's findings."""
     plan, timings = verifier.buffers.plan, dict[str, Timing | None]()
     for name in ["cold"] + ["graph"] * verifier.tried_a_graph:
@@ -226,5 +248,10 @@ def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
                 timer.cold(gate=not verifier.allocates) if name == "cold" else timer.graph()
             )
         with nvtx_range("verify", plan.bytes_written()):
+            verifier.after_timing()
+    if settings.times_kernels and not settings.traced and (cold := timings["cold"]):
+        verifier.before_timing()
+        if kernels := timer.kernels(cold):
+            timings["kernels"] = kernels
             verifier.after_timing()
     return timings

@@ -15,7 +15,6 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from plugbench.core import ranges
 from plugbench.core.errors import (
     CannotRun,
     CaptureError,
@@ -28,6 +27,7 @@ from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Settings
 from plugbench.core.judge import Judge, JudgeCall, presiding
 from plugbench.core.plan import Array
+from plugbench.device import ranges
 from plugbench.device.base import Device
 from plugbench.execute.channel import Channel
 from plugbench.execute.judging import error_finding

@@ -27,7 +27,7 @@ class Families(Suite):
     def run(
         self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
-        cases = list(cases)
+        cases, settings = list(cases), replace(settings, times_kernels=not settings.quick)
         with ProcessWorker(device, settings) as worker:
             once = functools.cache(lambda case: _execute(case, worker))
             trials = FamilyTrials(cases, worker)
@@ -65,6 +65,6 @@ def _with_cost_over(direct: Outcome, outcome: Outcome) -> Outcome:
     costs = {
         f"{name}_over_direct": Metric(round(timing.median - direct.timings[name].median, 12), "s")
         for name, timing in outcome.timings.items()
-        if name in direct.timings
+        if name in direct.timings and name != "kernels"
     }
     return replace(outcome, metrics={**outcome.metrics, **costs})

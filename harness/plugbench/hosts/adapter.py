@@ -12,12 +12,12 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, OpError
 from plugbench.core.job import Job
 from plugbench.core.plan import Moved, Plan, Tensor
-from plugbench.core.ranges import nvtx_range
 from plugbench.core.result import Given, Hosting
 from plugbench.core.setups import Setup
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
+from plugbench.device.ranges import nvtx_range
 from plugbench.device.variant import NativeVariant
 from plugbench.hosts import calls
 from plugbench.hosts.base import Host, OneStepHost
@@ -121,7 +121,7 @@ class AdapterHost(Host):
         native.pb_set_watch(watch)
         try:
             with nvtx_range("launch", self._output_bytes):
-                self._inner.launch()
+                self._call_op(self._inner.launch)
         except OpError as error:
             failure = error
         finally:

@@ -1,15 +1,16 @@
 """The one interface of an op that has been created, as verification and the timer see it."""
 
 import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
-from plugbench.core import ranges
 from plugbench.core.errors import CannotRun, OpError
 from plugbench.core.job import Job
 from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.core.result import Hosting
+from plugbench.device import ranges
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
 
@@ -23,6 +24,13 @@ class Host(ABC):
     """Whether the op is written in it."""
     returns_results = False
     """Whether a launch leaves them in the op's own memory, and not in the outputs."""
+    op_seconds = 0.0
+    """What the host spent in the op's own code in the latest launch."""
+
+    def _call_op(self, call: Callable[[], object]) -> None:
+        began = time.perf_counter()
+        call()
+        self.op_seconds = time.perf_counter() - began
 
     @abstractmethod
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
@@ -53,6 +61,9 @@ class Host(ABC):
         """What TensorRT would make for another context, which must be closed before this one.
         None if that is just a new instance."""
         return None
+
+    def drop_results(self) -> None:  # noqa: B027
+        """Frees them, if they are in the op's own memory."""
 
     def keeping_results(self) -> AbstractContextManager[object]:
         """Launches inside it do not take the place of the latest one's results."""

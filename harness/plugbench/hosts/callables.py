@@ -52,7 +52,7 @@ class CallableHost(OneStepHost):
     def launch(self) -> None:
         with np.errstate(all="ignore"), self._on_stream():  # numpy would warn of the poison
             try:
-                self._call()
+                self._call_op(self._call)
             except (Exception, SystemExit) as error:
                 raise OpError(f"it raised {functions.describe(error)}") from error
 

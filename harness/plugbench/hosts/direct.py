@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Plan
-from plugbench.core.ranges import nvtx_range
 from plugbench.device import abi
 from plugbench.device.base import Device, Graph
 from plugbench.device.memory import Memory
+from plugbench.device.ranges import nvtx_range
 from plugbench.device.variant import NativeVariant
 from plugbench.hosts import calls
 from plugbench.hosts.base import Host
@@ -60,7 +60,7 @@ class DirectHost(Host):
 
     def enqueue(self) -> None:
         with nvtx_range("launch", self._output_bytes):
-            self.take_steps()
+            self._call_op(self.take_steps)
 
     def take_steps(self) -> None:
         for step, call in self._calls:

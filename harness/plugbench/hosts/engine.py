@@ -38,7 +38,7 @@ class EngineHost(OneStepHost):
         self._context.bind(own, workspace)
 
     def launch(self) -> None:
-        self._context.enqueue(self._stream)
+        self._call_op(lambda: self._context.enqueue(self._stream))
 
     def close(self) -> None:
         self._device.synchronize()

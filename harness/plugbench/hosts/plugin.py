@@ -86,7 +86,7 @@ class PluginHost(OneStepHost):
         )
 
     def launch(self) -> None:
-        self._launch()
+        self._call_op(self._launch)
 
     def close(self) -> None:
         self._device.synchronize()

@@ -5,10 +5,10 @@ from typing import Any
 
 from plugbench.core.errors import OpError
 from plugbench.core.plan import Plan
-from plugbench.core.ranges import nvtx_range
 from plugbench.device import torch_bridge
 from plugbench.device.base import Device, Enqueue, Gpu
 from plugbench.device.memory import Memory
+from plugbench.device.ranges import nvtx_range
 from plugbench.hosts.base import Host
 from plugbench.hosts.direct import DirectHost
 
@@ -62,7 +62,7 @@ class TorchHost(Host):
             torch_bridge.on_stream_of(self._device),
         ):
             try:
-                self._work()
+                self._call_op(self._work)
             except RuntimeError as error:
                 if not self._device.is_capturing:
                     self._device.synchronize()  # raises DeviceLost if a kernel is to blame

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from plugbench.core.errors import CannotRun, OpError
 from plugbench.core.plan import Plan, Step, Tensor
-from plugbench.core.ranges import nvtx_range
 from plugbench.core.result import Hosting
 from plugbench.core.units import format_bytes
 from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
+from plugbench.device.ranges import nvtx_range
 from plugbench.device.variant import NativeVariant
 from plugbench.hosts import calls
 from plugbench.hosts.base import Host
@@ -105,8 +105,11 @@ class RequestsHost(Host):
 
     def enqueue(self) -> None:
         with nvtx_range("launch", self._output_bytes):
-            for step, tensor in self._requests:
-                self._serve(step, tensor)
+            self._call_op(self._serve_all)
+
+    def _serve_all(self) -> None:
+        for step, tensor in self._requests:
+            self._serve(step, tensor)
 
     def _serve(self, step: Step, tensor: Tensor) -> None:
         if tensor.profile and not is_within_profile(tensor):

@@ -58,6 +58,9 @@ class ReturningHost(CallableHost):
             views = (self._arrays[tensor.name] for tensor in self._outputs)
             _ = [view.clone() if self._library == "torch" else view.copy() for view in views]
 
+    def drop_results(self) -> None:
+        self._returned = None
+
     @contextlib.contextmanager
     def keeping_results(self) -> Iterator[None]:
         kept = self._returned

@@ -47,12 +47,15 @@ def is_steady(samples: Sequence[float], budget: Budget) -> bool:
 @dataclass
 class Samples:
     kept: list[float] = field(default_factory=list)
-    dropped: int = 0
+    throttled: list[float] = field(default_factory=list)
+    clocks_mhz: list[int] = field(default_factory=list)
+    """One for each that was throttled."""
     steady: bool = False
     throttle_reasons: set[str] = field(default_factory=set)
 
     def timing(self, *, gated: bool, launches: int) -> Timing:
-        each = tuple(seconds / launches for seconds in self.kept)
+        """From the throttled ones, with their clock, if there are no others."""
+        each = tuple(seconds / launches for seconds in self.kept or self.throttled)
         q25, median, q75 = (float(f"{q:.6g}") for q in np.quantile(each, (0.25, 0.5, 0.75)))
         return Timing(
             median=median,
@@ -61,7 +64,8 @@ class Samples:
             count=len(each),
             steady=self.steady,
             gated=gated,
-            dropped_throttled=self.dropped,
+            dropped_throttled=len(self.throttled) if self.kept else 0,
+            throttled_mhz=None if self.kept else round(np.median(self.clocks_mhz)),
             launches_per_sample=launches,
             samples=each,
         )
@@ -73,6 +77,7 @@ def collect(
     throttle_reasons: Callable[[], list[str] | None] = lambda: None,
     clock: Callable[[], float] = time.perf_counter,
     audit: Callable[[], None] | None = None,
+    sm_clock_mhz: Callable[[], int | None] = lambda: None,
 ) -> Samples:
     """Samples until the median is steady or time is up. `take` gives None for no sample.
 
@@ -88,7 +93,9 @@ def collect(
         seconds = take()
         after = throttle_reasons() or []
         if before or after:
-            samples.dropped += 1
+            if seconds is not None:
+                samples.throttled.append(seconds)
+                samples.clocks_mhz.append(sm_clock_mhz() or 0)
             samples.throttle_reasons.update(before, after)
             time.sleep(budget.cap_seconds / 10)  # a rest may lift the limit
             after = throttle_reasons() or []

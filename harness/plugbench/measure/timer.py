@@ -1,4 +1,4 @@
-"""The two figures of a case: cold, and replayed in a graph."""
+"""The times of a case: cold, replayed in a graph, and of its kernels alone."""
 
 import contextlib
 import math
@@ -7,16 +7,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.core.ranges import nvtx_range
+import numpy as np
+
 from plugbench.core.result import GpuState, Timing
+from plugbench.core.trace import busy_ns
 from plugbench.device.base import Device, Enqueue, Gpu, Graph
+from plugbench.device.ranges import nvtx_range
 from plugbench.measure import sampling
 
 # A short span moves by up to 1 µs with the count of kernels that the stream has launched, modulo
 # four, and a graph's with where the driver put it. A median would flip between those levels, so a
 # sample is the mean of a round that visits all four counts, or eight copies of the graph.
-_ROUND = 8
+ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
+_MOST_RECORDED, _RECORDED_SECONDS = 48, 0.005
 
 
 def launches_per_graph(traffic_bytes: int) -> int:
@@ -28,8 +32,32 @@ def launches_per_graph(traffic_bytes: int) -> int:
     return max(2, min(128, round(2**31 / max(traffic_bytes, 1))))
 
 
+def round_seconds(gpu: Gpu, spans: Sequence[Enqueue], *, gated: bool, flush: bool) -> float | None:
+    """Of them all, each timed alone; None if a gate timed out."""
+    total = 0.0
+    for position, span in enumerate(spans):
+        if position % 2:
+            # With one more kernel here, a round visits each count twice, however many kernels the
+            # span launches.
+            with gpu.gate():
+                pass
+        if flush:
+            gpu.flush_cache()
+        seconds = gpu.time(span, gated=gated)
+        if seconds is None:
+            return None
+        total += seconds
+    return total
+
+
+def host_seconds(enqueue: Enqueue) -> float:
+    start = time.perf_counter()
+    enqueue()
+    return time.perf_counter() - start
+
+
 class Timer:
-    """Times work that has run before. A figure is None if throttling left no sample."""
+    """Times work that has run before. A figure is None if it never got behind the gate in time."""
 
     def __init__(
         self,
@@ -47,7 +75,7 @@ class Timer:
         usual = sampling.GPU if isinstance(device, Gpu) else sampling.CPU
         self._budget = sampling.QUICK if quick else sampling.TRACED if traced else usual
         # These go by size, not by a first timing, so that every run measures the same thing.
-        self._round = 1 if quick or traffic_bytes > _LARGEST_SHORT_TRAFFIC_BYTES else _ROUND
+        self._round = 1 if quick or traffic_bytes > _LARGEST_SHORT_TRAFFIC_BYTES else ROUND
         self._graph_copies, self._launches_per_graph = (
             self._round,
             launches_per_graph(traffic_bytes),
@@ -62,7 +90,9 @@ class Timer:
         gpu = self._device
         if not isinstance(gpu, Gpu):
             audit = self._audit and partial(self._audit, self._enqueue, 1)
-            samples = sampling.collect(self._host_call, self._budget, audit=audit)
+            samples = sampling.collect(
+                partial(host_seconds, self._enqueue), self._budget, audit=audit
+            )
             return samples.timing(gated=False, launches=1)
         return self._sample(gpu, [self._enqueue] * self._round, gate=gate, flush=True, launches=1)
 
@@ -70,7 +100,7 @@ class Timer:
         """The seconds of one cold launch."""
         gpu = self._device
         if not isinstance(gpu, Gpu):
-            return self._host_call()
+            return host_seconds(self._enqueue)
         gpu.flush_cache()
         return gpu.time(self._enqueue, gated=gated) or math.ulp(0)
 
@@ -89,6 +119,29 @@ class Timer:
             launches = self._launches_per_graph
             return self._sample(gpu, spans, gate=True, flush=False, launches=launches)
 
+    def kernels(self, cold: Timing) -> Timing | None:
+        """For how long a cold launch's kernels and copies run, without the gaps around them.
+
+        None without CUPTI, under throttling, or if launches differ in their number of operations.
+        """
+        gpu = self._device
+        if not isinstance(gpu, Gpu) or cold.throttled_mhz is not None:
+            return None
+        launches = max(3, min(_MOST_RECORDED, round(_RECORDED_SECONDS / cold.median)))
+
+        def work() -> None:
+            for _ in range(launches):
+                gpu.flush_cache()
+                gpu.time(self._enqueue, gated=cold.gated)
+
+        spans = gpu.spans_of(work)
+        if spans is None or len(spans) % launches or not spans.all() or gpu.throttle_reasons():
+            return None
+        own = (one[1 + cold.gated :] for one in np.split(spans, launches))  # after flush and gate
+        samples = sampling.Samples(kept=[busy_ns(one.tolist()) / 1e9 for one in own])
+        samples.steady = sampling.is_steady(samples.kept, self._budget)
+        return samples.timing(gated=cold.gated, launches=1) if all(samples.kept) else None
+
     def gpu_state(self) -> GpuState | None:
         """The clocks and temperature now, and all that slowed the GPU while sampling."""
         if not isinstance(self._device, Gpu):
@@ -103,11 +156,6 @@ class Timer:
         for _ in range(self._launches_per_graph):
             self._enqueue()
 
-    def _host_call(self) -> float:
-        start = time.perf_counter()
-        self._enqueue()
-        return time.perf_counter() - start
-
     def _sample(
         self, gpu: Gpu, spans: Sequence[Enqueue], *, gate: bool, flush: bool, launches: int
     ) -> Timing | None:
@@ -115,26 +163,17 @@ class Timer:
         # fills the launch queue, and can never be queued whole behind a gate.
         gated = gate and any(gpu.time(spans[0], gated=True) is not None for _ in range(2))
 
-        def take() -> float | None:
-            total = 0.0
-            for position, span in enumerate(spans):
-                if position % 2:
-                    # With one more kernel here, a round visits each count twice, however many
-                    # kernels the span launches.
-                    with gpu.gate():
-                        pass
-                if flush:
-                    gpu.flush_cache()
-                seconds = gpu.time(span, gated=gated)
-                if seconds is None:
-                    return None
-                total += seconds
-            return total
-
-        audit = self._audit and partial(self._audit, spans[-1], launches)
-        samples = sampling.collect(take, self._budget, gpu.throttle_reasons, audit=audit)
+        samples = sampling.collect(
+            partial(round_seconds, gpu, spans, gated=gated, flush=flush),
+            self._budget,
+            gpu.throttle_reasons,
+            audit=self._audit and partial(self._audit, spans[-1], launches),
+            sm_clock_mhz=lambda: gpu.state().sm_clock_mhz,
+        )
         self._throttle_reasons |= samples.throttle_reasons
-        return samples.timing(gated=gated, launches=launches * len(spans)) if samples.kept else None
+        if not (samples.kept or samples.throttled):
+            return None
+        return samples.timing(gated=gated, launches=launches * len(spans))
 
 
 def _replay(graph: Graph) -> None:

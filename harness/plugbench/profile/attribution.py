@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from plugbench.core.ranges import DOMAIN, WORKER_MARK
+from plugbench.device.ranges import DOMAIN, WORKER_MARK
 from plugbench.profile.events import Events, Moment, Range, Work, process_of, uncollected
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugbench.core.errors import UsageError
-from plugbench.core.ranges import HOST_WORK_DOMAIN
 from plugbench.core.trace import WorkKind
+from plugbench.device.ranges import HOST_WORK_DOMAIN
 
 _MARK, _PUSHED_RANGE, _NEW_DOMAIN = 34, 59, 75
 _THREAD_BITS = 24
@@ -81,7 +81,7 @@ def read(path: Path) -> Events:
     except sqlite3.Error as error:
         raise UsageError(
             f"The trace cannot be read ({error}). Name another version of nsys with --nsys; "
-            "plugbench is tested with 2025.3."
+            "plugbench is tested with 2024.1 and 2025.3."
         ) from error
 
 
@@ -158,11 +158,10 @@ class _Reader:
     def _nodes(self) -> dict[tuple[int, int], Moment]:
         """When each was first made. Those that run are copies, from the graph's instantiation."""
         made: dict[tuple[int, int], Moment] = {}
-        for start, thread, node, original in self._select(
-            "CUDA_GRAPH_NODE_EVENTS",
-            "start, globalTid, graphNodeId, originalGraphNodeId",
-            "1 ORDER BY start",
-        ):
+        tables = ("CUDA_GRAPH_NODE_EVENTS", "CUDA_GRAPH_EVENTS")  # the second until nsys 2024.1
+        table = next(filter(self._tables.__contains__, tables), "")
+        columns = "start, globalTid, graphNodeId, originalGraphNodeId"
+        for start, thread, node, original in self._select(table, columns, "1 ORDER BY start"):
             process = process_of(thread)
             if (process, original) in made:
                 made[process, node] = made[process, original]

@@ -1,15 +1,12 @@
 """Runs cases under nsys, and joins their results with what the trace shows."""
 
-import os
 import pickle
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from plugbench.core.case import Case
 from plugbench.core.errors import HarnessError, UsageError
-from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
@@ -33,17 +30,14 @@ def record(
     nsys: Nsys,
     folder: Path,
     suite: Suite,
-    cases: Sequence[Case],
-    devices: Sequence[DeviceInfo],
-    settings: Settings,
+    order: target.Order,
     progress: Progress = lambda cases, _: cases,
 ) -> list[Result]:
     """Leaves the report in the folder, which must be empty and private."""
-    order = Path.cwd(), dict(os.environ), cases, devices, replace(settings, traced=True)
-    (folder / target.ORDER).write_bytes(pickle.dumps(order))
+    command = order._replace(settings=replace(order.settings, traced=True)).place_in(folder)
     said = []
-    with nsys.recording([sys.executable, "-m", target.__name__, "."], folder) as lines:
-        for _ in (case for device in devices for case in progress(cases, device.label)):
+    with nsys.recording(command, folder) as lines:
+        for _ in (case for device in order.devices for case in progress(order.cases, device.label)):
             for line in lines:
                 if target.CASE_DONE in line:
                     break

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from plugbench.core import dtypes, formats
 from plugbench.core.plan import Plan
 from plugbench.core.result import Result
-from plugbench.core.trace import CopyLength, Launch, Operation, Trace
+from plugbench.core.trace import CopyLength, Launch, Operation, Trace, busy_ns
 from plugbench.core.units import format_bytes
 from plugbench.families import catalog
 from plugbench.profile.attribution import CaseLaunches, Placed
@@ -40,7 +40,7 @@ def summarise(result: Result, launches: CaseLaunches, nsys: str) -> Trace | None
         moved = round(needed * share_right)
         copy = "short" if any(f.kind == "unwritten" for f in outcome.findings) else "exact"
     else:
-        moved = sum(operation.bytes or 0 for operation in cold.operations if _writes(operation))
+        moved = sum(operation.bytes or 0 for operation in cold.operations if writes(operation))
         copy = "short" if moved < needed else "long" if moved > needed else "exact"
         if copy != "exact":
             cold, notes = _with_lengths_needed(cold, needs)
@@ -59,7 +59,7 @@ def summarise(result: Result, launches: CaseLaunches, nsys: str) -> Trace | None
     )
 
 
-def _writes(operation: Operation) -> bool:
+def writes(operation: Operation) -> bool:
     """Bytes that go to another GPU through host memory are traced twice, and arrive once."""
     return operation.own and operation.kind != "kernel" and operation.name != TO_HOST
 
@@ -95,12 +95,7 @@ def _typical(launches: Sequence[Sequence[Placed]], is_timed: bool) -> Launch | N
 
 
 def _busy_ns(placed: Sequence[Placed]) -> int:
-    """Operations that overlap, on two streams or two GPUs, count once."""
-    total = reached = 0
-    for one in placed:
-        total += max(one.work.end - max(one.work.start, reached), 0)
-        reached = max(reached, one.work.end)
-    return total
+    return busy_ns((one.work.start, one.work.end) for one in placed)
 
 
 def _needs(plan: Plan, result: Result) -> list[_Need]:
@@ -122,7 +117,7 @@ def _with_lengths_needed(launch: Launch, needs: Sequence[_Need]) -> tuple[Launch
     """A trace has no addresses. So copies are paired with writes by size: equal, then largest."""
     operations, unmet, odd = list(launch.operations), sorted(needs, reverse=True), []
     for position, operation in enumerate(operations):
-        if not _writes(operation):
+        if not writes(operation):
             continue
         if met := next((need for need in unmet if need.bytes == operation.bytes), None):
             unmet.remove(met)

@@ -1,14 +1,14 @@
-"""The program that nsys runs. It is given a private folder, and starts a worker for each device."""
+"""The program that nsys and ncu run. It takes a private folder, and starts each device's worker."""
 
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, NamedTuple, TextIO
 
-from plugbench.checking.repository import suite_at
+from plugbench.checking.repository import suite_of
 from plugbench.core.case import Case
 from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.job import Settings
@@ -30,10 +30,22 @@ def _end_with_input() -> None:
     os._exit(1)
 
 
-def _run(
-    cases: Sequence[Case], devices: Sequence[DeviceInfo], settings: Settings, progress: TextIO
-) -> Answer:
-    suite, results = suite_at(Path.cwd()), []
+class Order(NamedTuple):
+    check: Mapping[str, Any] | None
+    """The settings of one check; None for the suite of the folder that it was started in."""
+    cases: Sequence[Case]
+    devices: Sequence[DeviceInfo]
+    settings: Settings
+
+    def place_in(self, folder: Path) -> list[str]:
+        """Gives the command that carries it out, from that folder."""
+        (folder / ORDER).write_bytes(pickle.dumps((Path.cwd(), dict(os.environ), tuple(self))))
+        return [sys.executable, "-m", "plugbench.profile.target", "."]
+
+
+def _run(order: Order, progress: TextIO) -> Answer:
+    check, cases, devices, settings = order
+    suite, results = suite_of(check, Path.cwd()), []
     for device in devices:
         for result in suite.run(cases, device, settings):
             results.append(result)
@@ -44,7 +56,7 @@ def _run(
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_input, daemon=True).start()
     folder = folder.absolute()
-    started_in, environment, *order = pickle.loads((folder / ORDER).read_bytes())
+    started_in, environment, order = pickle.loads((folder / ORDER).read_bytes())
     (folder / ORDER).unlink()
     privacy.restore(environment)
     os.chdir(started_in)
@@ -55,7 +67,7 @@ def main(folder: Path) -> None:
         os.dup2(log.fileno(), 2)
     answer: Answer | Exception
     try:
-        answer = _run(*order, progress=progress)  # type: ignore[misc]
+        answer = _run(Order(*order), progress)
     except (HarnessError, UsageError) as error:
         answer = error
     (folder / ANSWER).write_bytes(pickle.dumps(answer))

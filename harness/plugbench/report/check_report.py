@@ -9,13 +9,17 @@ from plugbench.checking.results import Failure, ReportData
 from plugbench.checking.sweep import describe_edge
 from plugbench.core.finding import CHECKS, Note
 from plugbench.core.units import format_seconds
-from plugbench.report import tables
-from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table
+from plugbench.report import roofline, tables
+from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table, filled_table
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
 
 _MOST_ROWS_UNASKED = 24
 _VERDICTS = {"correct": "correct", "faulty": "FAULTY", "skipped": "not run"}
+_COLUMNS = {
+    "error": "`error` is the worst error, as a share of what is allowed.",
+    "host": "`host` is the CPU's time in the op's call.",
+}
 _GUILT = {True: "GUILTY", False: "not guilty", None: "untested"}
 
 
@@ -42,6 +46,7 @@ def write_up(report: ReportData, *, verbose: bool = False) -> Iterator[Block]:
         f"Run on {tables.describe(report.environment)}, through {how}, in {report.seconds:.1f} s."
     )
     yield from _cases(report.cases, verbose)
+    yield from roofline.write_up({case.id: case for case in report.cases})
     yield Heading("Checks")
     yield Table(("check", "passed", "failed", "not run", "shows that"), list(_checks(report)))
     if reasons := list(_not_run(report)):
@@ -93,16 +98,17 @@ def _cases(cases: Sequence[CheckResult], verbose: bool) -> Iterator[Block]:
         "error",
         "cold",
         "graph",
+        "host",
         "GB/s",
         "memcpy",
         "findings",
     )
-    rows = [_row(case) for case in shown]
-    used = [n for n in range(len(headers)) if any(row[n] for row in rows)]
-    if rows:
-        yield Table([headers[n] for n in used], [[row[n] for n in used] for row in rows])
-    if headers.index("error") in used:
-        yield Paragraph("`error` is the worst error, as a share of what is allowed.")
+    table = filled_table(headers, [_row(case) for case in shown])
+    if table.rows:
+        yield table
+    told = [text for name, text in _COLUMNS.items() if name in table.headers]
+    if told := [*told, *filter(None, [tables.throttling(case.outcome for case in shown)])]:
+        yield Paragraph(" ".join(told))
     if (
         hidden := sum(case.outcome.verdict != "skipped" for case in cases) - len(shown)
         if not verbose
@@ -125,7 +131,8 @@ def _row(case: CheckResult) -> list[str]:
         "" if case.swept.after else describe_edge(case.swept.point.edge or ""),
         _VERDICTS[outcome.verdict],
         _error(case),
-        *(format_seconds(timing.median) if timing else "" for timing in times),
+        *(tables.time_text(timing) if timing else "" for timing in times),
+        format_seconds(seconds) if (seconds := outcome.metric("host_time")) else "",
         *(
             "" if speed is None else f"{speed:.0f}" if speed >= 100 else f"{speed:.3g}"
             for speed in speeds

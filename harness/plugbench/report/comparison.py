@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.console import Console
 
 from plugbench.core.result import Result
-from plugbench.core.units import format_seconds
 from plugbench.report import tables
 from plugbench.storage import differences, store
 from plugbench.storage.differences import Flag
@@ -79,7 +78,11 @@ def _cell(result: Result | None) -> str:
     if result is None:
         return "-"
     outcome = result.outcome
-    times = " / ".join(format_seconds(timing.median) for timing in outcome.timings.values())
+    times = " / ".join(
+        tables.time_text(outcome.timings[name])
+        for name in ("cold", "graph")
+        if name in outcome.timings
+    )
     marks = "FAULTY" * (outcome.verdict == "faulty"), "BUSY" * outcome.was_busy
     return " ".join(filter(None, (*marks, times))) or outcome.verdict
 

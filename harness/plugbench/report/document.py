@@ -46,6 +46,12 @@ class Table:
 Block = Heading | Paragraph | Bullets | Code | Table
 
 
+def filled_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Without the columns that are empty."""
+    used = [n for n in range(len(headers)) if any(row[n] for row in rows)]
+    return Table([headers[n] for n in used], [[row[n] for n in used] for row in rows])
+
+
 def print_blocks(out: Console, blocks: Iterable[Block]) -> None:
     def wrapped(text: str, first: str = "") -> str:
         return textwrap.fill(

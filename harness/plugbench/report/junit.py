@@ -1,20 +1,30 @@
-"""A check as JUnit XML: a test case for each case, and a skipped one for each check not run."""
+"""A check or a comparison as JUnit XML, with a test case for each case."""
 
 import re
+from collections.abc import Mapping
 from xml.etree import ElementTree
 
 from plugbench.checking.results import ReportData
+from plugbench.comparing.results import ComparisonData, TimeRatio
 from plugbench.core.finding import CHECKS
+from plugbench.core.result import Environment
+from plugbench.report import compare_report
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def as_junit(report: ReportData) -> str:
-    suite = ElementTree.Element("testsuite", name=f"plugbench check {report.op}")
+def _suite(name: str, environment: Environment | None) -> ElementTree.Element:
+    suite = ElementTree.Element("testsuite", name=name)
     properties = ElementTree.SubElement(suite, "properties")
-    for name, value in vars(report.environment).items():
+    for key, value in vars(environment).items() if environment else ():
         if value is not None:
-            ElementTree.SubElement(properties, "property", name=name, value=str(value))
+            ElementTree.SubElement(properties, "property", name=key, value=str(value))
+    return suite
+
+
+def as_junit(report: ReportData) -> str:
+    """It also has a skipped test case for each check that was not run."""
+    suite = _suite(f"plugbench check {report.op}", report.environment)
     repeats = {id(case): one.repeat for one in report.failures for case in one.cases}
 
     def add(name: str) -> ElementTree.Element:
@@ -42,6 +52,48 @@ def as_junit(report: ReportData) -> str:
         if report.strict:
             ElementTree.SubElement(add("notes"), "failure", type="note", message=text)
         ElementTree.SubElement(suite, "system-out").text = text
+    return _document(suite, report.seconds)
+
+
+def of_comparison(report: ComparisonData) -> str:
+    suite = _suite(
+        f"plugbench compare {report.old} {report.new}", next(iter(report.environments), None)
+    )
+
+    def add(name: str, result: str | None = None, **details: str) -> ElementTree.Element:
+        element = ElementTree.SubElement(suite, "testcase", classname=report.new, name=name)
+        if result:
+            ElementTree.SubElement(element, result, details)
+        return element
+
+    def add_times(name: str, times: Mapping[str, TimeRatio]) -> None:
+        told = "; ".join(
+            f"{n}: {t.verdict}, {compare_report.ratio_text(t)}" for n, t in times.items()
+        )
+        if any(time.fails for time in times.values()):
+            element = add(name, "failure", type="slower", message=told)
+        else:
+            is_unsure = any(time.verdict == "unsure" for time in times.values())
+            element = add(name, "skipped" if is_unsure else None, message=told)
+        ElementTree.SubElement(element, "system-out").text = told
+
+    for pair in report.checks:
+        name = f"{compare_report.prefix(pair.name)}NEW is right"
+        if faults := [text for text, _ in compare_report.fault_lines(pair)]:
+            add(name, "failure", type="faulty", message="\n".join(faults))
+        elif pair.new and pair.new.ok and (pair.old_is_reference or pair.cases or not pair.old):
+            add(name)
+    several = len({case.result.swept.point.example for case in report.cases}) > 1
+    for case in report.cases:
+        name = f"example {case.result.swept.point.example}: " * several + case.id
+        if case.times:
+            add_times(name, case.times)
+        else:
+            add(name, "skipped", message=str(case.reason))
+    if sum(bool(case.times) for case in report.cases) > 1:
+        add_times("geometric mean", report.geometric_means)
+    for number, gap in enumerate(report.incomplete, 1):
+        add(f"incomplete {number}", "error", message=gap)
     return _document(suite, report.seconds)
 
 

@@ -11,12 +11,16 @@ from rich.text import Text
 from plugbench.core.result import Environment, Outcome, Result, Timing
 from plugbench.core.units import format_bytes, format_percent, format_seconds
 
+THROTTLED = "A time with a clock was taken while {} held the SMs to that clock."
+
 _MOST_FINDINGS_UNASKED = 12
 _MEMORY = {"peak": "memory_peak", "mean": "memory_mean", "NVML": "memory_nvml"}
 _FIGURES = (
     "right",
     "cold",
     "graph",
+    "kernels",
+    "host",
     "GB/s",
     "memcpy",
     *_MEMORY,
@@ -117,6 +121,8 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
         out.print(f"{what} ({count}): {reason}")
     if any(is_ungated(result, t) for result in results for t in result.outcome.timings.values()):
         out.print("* This time includes the host's launch overhead.")
+    if told := throttling(outcomes):
+        out.print(told)
     if busy := sum(outcome.was_busy for outcome in outcomes):
         warning = f"GPU BUSY ({busy}): another process had work on it, so these times are in doubt."
         out.print(warning, style="bold yellow")
@@ -166,6 +172,31 @@ def is_ungated(result: Result, timing: Timing) -> bool:
     return not timing.gated and result.environment.gpu_index is not None
 
 
+def clock_mark(throttled_mhz: int | None) -> str:
+    """
+    >>> clock_mark(None), clock_mark(1410), clock_mark(0)
+    ('', ' at 1410 MHz', ' throttled')
+    """
+    return (
+        ""
+        if throttled_mhz is None
+        else f" at {throttled_mhz} MHz"
+        if throttled_mhz
+        else " throttled"
+    )
+
+
+def time_text(timing: Timing) -> str:
+    return format_seconds(timing.median) + clock_mark(timing.throttled_mhz)
+
+
+def throttling(outcomes: Iterable[Outcome]) -> str | None:
+    """What it means that some of their times have a clock."""
+    slowed = [o for o in outcomes if any(t.throttled_mhz is not None for t in o.timings.values())]
+    reasons = {one for o in slowed if o.gpu_state for one in o.gpu_state.throttle_reasons or ()}
+    return THROTTLED.format(" and ".join(sorted(reasons)) or "a limit") if slowed else None
+
+
 def _share_right(outcome: Outcome) -> str:
     if outcome.verdict == "skipped" or not outcome.bytes_expected:
         return "-"
@@ -184,9 +215,15 @@ def _row(result: Result) -> dict[str, str | Text]:
     for name in ("cold", "graph"):
         timing, cost = outcome.timings.get(name), outcome.metric(f"{name}_over_direct")
         mark = "*" if timing and is_ungated(result, timing) else ""
-        row[name] = format_seconds(timing.median) + mark if timing else "-"
+        row[name] = time_text(timing) + mark if timing else "-"
         if cost is not None:
             row[f"+{name}"] = f"{round(cost * 1e6, 2) or 0:+.2f} µs"
+    for name, seconds in (
+        ("kernels", outcome.seconds("kernels")),
+        ("host", outcome.metric("host_time")),
+    ):
+        if seconds is not None:
+            row[name] = format_seconds(seconds)
     for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
         speed = outcome.metric(metric)
         row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"

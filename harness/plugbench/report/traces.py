@@ -12,7 +12,20 @@ from plugbench.core.units import format_bytes, format_seconds
 from plugbench.report import tables
 
 _MOST_OPERATIONS = 16
-_FIGURES = ("moved", "needed", "time", "GB/s", "span", "in a graph", "bytes", "start")
+_FIGURES = (
+    "moved",
+    "needed",
+    "time",
+    "GB/s",
+    "span",
+    "in a graph",
+    "bytes",
+    "read",
+    "written",
+    "from DRAM",
+    "start",
+    "gap",
+)
 _WHY_NO_TRACE = "it was never launched, or its worker was lost before nsys had saved its events."
 _COPIES = {
     "short": Text("SHORT", "bold red"),
@@ -39,13 +52,16 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
         for one, trace in traced:
             out.print(f"One launch of {one.result.case.id}")
             listed = trace.cold.operations[:_MOST_OPERATIONS]
-            _print_rows(out, [_operation_row(operation) for operation in listed])
+            _print_rows(out, list(map(_operation_row, listed, trace.cold.gaps)))
             if more := len(trace.cold.operations) - len(listed):
                 out.print(f"  And {more:,} more, which the CSV file of operations has.")
             if not trace.cold.operations:
                 out.print("  It asked for no copy and launched no kernel.")
             for note in trace.notes:
-                out.print(f"  {trace.copy.upper()}: {note}", style="bold red")
+                is_wrong = trace.copy != "exact"
+                out.print(
+                    f"  {f'{trace.copy.upper()}: ' * is_wrong}{note}", style="bold red" * is_wrong
+                )
             if trace.graph:
                 out.print(f"  In a graph: {_in_brief(trace.graph)}")
             out.print()
@@ -91,12 +107,20 @@ def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
     }
 
 
-def _operation_row(operation: Operation) -> dict[str, str | Text]:
+def _size(nbytes: int | None) -> str:
+    return "-" if nbytes is None else format_bytes(nbytes)
+
+
+def _operation_row(operation: Operation, gap: float | None) -> dict[str, str | Text]:
     return {
         " ": "",
         "kind": "kernel" if operation.kind == "kernel" else operation.name,
-        "bytes": "-" if operation.bytes is None else format_bytes(operation.bytes),
+        "bytes": _size(operation.bytes),
+        "read": _size(operation.bytes_read),
+        "written": _size(operation.bytes_written),
+        "from DRAM": _size(operation.bytes_read_from_dram),
         "start": _time(operation.start),
+        "gap": _time(gap),
         "time": _time(operation.seconds),
         "GB/s": _speed(operation.gb_per_s),
         "layer": _shortened(operation.layer) if operation.layer else "-",
@@ -137,7 +161,7 @@ _CASE_COLUMNS = (
 _OPERATION_COLUMNS = (
     *_WHICH,
     *("launch", "kind", "name", "layer", "own", "bytes", "bytes_needed"),
-    *("start", "seconds", "gb_per_s"),
+    *("start", "seconds", "gb_per_s", "gap", "bytes_read", "bytes_written", "bytes_read_from_dram"),
 )
 
 
@@ -155,9 +179,9 @@ def _operation_records(one: Profiled) -> Iterator[dict[str, object]]:
     record = _case_record(one)
     launches = {"cold": one.trace.cold, "graph": one.trace.graph} if one.trace else {}
     for name, launch in launches.items():
-        for operation in launch.operations if launch else ():
+        for operation, gap in zip(launch.operations, launch.gaps, strict=True) if launch else ():
             speed = operation.gb_per_s and round(operation.gb_per_s, 2)
-            yield {**record, "launch": name, **vars(operation), "gb_per_s": speed}
+            yield {**record, "launch": name, **vars(operation), "gb_per_s": speed, "gap": gap}
 
 
 def _write_csv(

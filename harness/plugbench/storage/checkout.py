@@ -31,7 +31,7 @@ def _python_sources(package: Path) -> dict[Path, bytes]:
     return {path.relative_to(package): path.read_bytes() for path in paths}
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def git(folder: Path, *arguments: str) -> str:
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
@@ -52,7 +52,7 @@ def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
     """Those that the folder's repository has, and their ancestors; parents first."""
     try:
         options = ("--date-order", "--reverse", "--ignore-missing")
-        return _git(folder, "rev-list", *options, *commits, "--").split()
+        return git(folder, "rev-list", *options, *commits, "--").split()
     except UsageError:
         return []
 
@@ -91,7 +91,7 @@ class Checkout:
                 ) from error
             return cls(root, is_users=True)
         try:
-            checkout = cls(Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
+            checkout = cls(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
             checkout.head()
             if not (checkout.root / "harness" / "plugbench").is_dir():
                 raise UsageError(f"the repository at {checkout.root} is another project's")
@@ -103,7 +103,7 @@ class Checkout:
         return checkout
 
     def head(self) -> str:
-        return _git(self.root, "rev-parse", "--verify", "--quiet", "HEAD").strip()
+        return git(self.root, "rev-parse", "--verify", "--quiet", "HEAD").strip()
 
     def uncommitted(self, code: Iterable[Path] = (), used: Iterable[Path] = ()) -> list[str]:
         """Changed files outside results/, and new files among the code.
@@ -111,18 +111,16 @@ class Checkout:
         Each file in `code` must be in git. One in `used` may instead lie outside the repository or
         be ignored, as installed packages and built files are.
         """
-        top = Path(_git(self.root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        top = Path(git(self.root, "rev-parse", "--show-toplevel").rstrip("\n"))
         own = (path.resolve() for path in used if "site-packages" not in path.parts)
         paths = [f":(literal){path}" for path in own if path.is_relative_to(top)]
         status = ("status", "--porcelain", "--no-renames")
-        changed = _git(self.root, *status, "--untracked-files=no", "--", ":/", ":(exclude)results")
-        new = _git(self.root, *status, "--untracked-files=all", "--", *_CODE_FOLDERS, *paths)
+        changed = git(self.root, *status, "--untracked-files=no", "--", ":/", ":(exclude)results")
+        new = git(self.root, *status, "--untracked-files=all", "--", *_CODE_FOLDERS, *paths)
         names = {line[3:] for line in (changed + new).splitlines()}
         for path in (path.resolve() for path in code if path.is_file()):
             # Asked in its own folder, which may be a submodule's.
-            if not (
-                path.is_relative_to(top) and _git(path.parent, "ls-files", f":(literal){path}")
-            ):
+            if not (path.is_relative_to(top) and git(path.parent, "ls-files", f":(literal){path}")):
                 names.add(os.path.relpath(path, top))
         return sorted(names)
 

@@ -23,13 +23,19 @@ class Allowance(NamedTuple):
     seconds: float
 
 
-_COLD, _GRAPH, _ON_CPU = Allowance(0.05, 1.5e-6), Allowance(0.05, 0.5e-6), Allowance(1.0, 20e-6)
+_ON_GPU = {
+    "cold": Allowance(0.05, 1.5e-6),
+    "graph": Allowance(0.05, 0.5e-6),
+    "kernels": Allowance(0.03, 0.1e-6),
+}
+_ON_CPU = Allowance(1.0, 20e-6)
+FIGURES = tuple(_ON_GPU)
 _SECONDS_A_REFORMAT = 1e-6
 
 
 def noise_of(figure: str, *, on_gpu: bool, reformats: int = 0) -> Allowance:
     """Each build of an engine picks its reformats' kernels anew."""
-    share, seconds = (_GRAPH if figure == "graph" else _COLD) if on_gpu else _ON_CPU
+    share, seconds = _ON_GPU.get(figure, _ON_GPU["cold"]) if on_gpu else _ON_CPU
     return Allowance(share, seconds + reformats * _SECONDS_A_REFORMAT)
 
 
@@ -39,7 +45,13 @@ def is_slower(one: Spread, other: Spread, noise: Allowance) -> bool:
 
 
 def spreads(outcome: Outcome) -> dict[str, Spread]:
-    return {k: Spread(t.median, t.q25, t.q75) for k, t in outcome.timings.items() if t.median > 0}
+    """Without a throttled time, which goes by the card's temperature."""
+    own = outcome.timings.items()
+    return {
+        k: Spread(t.median, t.q25, t.q75)
+        for k, t in own
+        if t.median > 0 and t.throttled_mhz is None
+    }
 
 
 def work_of(outcome: Outcome) -> tuple[int, str]:

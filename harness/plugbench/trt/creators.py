@@ -3,10 +3,10 @@
 import ctypes as c
 import difflib
 import functools
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from plugbench.core import mapped_files
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
 from plugbench.device.base import Device, Gpu
@@ -226,6 +226,18 @@ def registry_of(tensorrt: c.CDLL) -> CppObject:
     return CppObject(address, "IPluginRegistry", major)
 
 
+def deregister(plugin: Plugin, native: c.CDLL) -> None:
+    """Makes room for another build's creators. Its library's own are still found by `find`."""
+    library = str(plugin.library)
+    if libraries.uses_registry(library):
+        loaded = libraries.load(library)
+        is_linked = hasattr(loaded, "getPluginRegistry")
+        registry = registry_of(loaded if is_linked else libraries.runtime(None, library))
+        for creator in listed(plugin, native)[0]:
+            if creator.library == library:
+                registry.deregisterCreator(creator.address)
+
+
 def _registered(tensorrt: c.CDLL, plugin: Plugin) -> Iterator[Creator]:
     registry, count = registry_of(tensorrt), c.c_int32()
     release, own = libraries.release_of(tensorrt, "TensorRT"), _file_of_class(registry.address)
@@ -239,6 +251,4 @@ def _registered(tensorrt: c.CDLL, plugin: Plugin) -> Iterator[Creator]:
 
 def _file_of_class(address: int) -> str | None:
     """The library that holds this object's virtual table."""
-    info = (c.c_char_p * 4)()
-    is_known = c.CDLL(None).dladdr(c.c_void_p.from_address(address), info)
-    return os.fsdecode(info[0]) if is_known and info[0] else None
+    return mapped_files.file_at(c.c_void_p.from_address(address))

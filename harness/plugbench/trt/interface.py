@@ -128,6 +128,7 @@ _TABLES: dict[str, dict[str, _Entry]] = {
     },
     "IPluginRegistry": {
         "registerCreator": ("b:pp", 0, 12, 8),
+        "deregisterCreator": ("b:p", 7, 15, 11),
         "getPluginCreatorList": ("p:p", 1, None, None),
         "getAllCreators": ("p:p", None, 13, 9),
     },

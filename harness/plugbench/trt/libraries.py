@@ -48,12 +48,16 @@ def _in_wheels(pattern: str) -> list[Path]:
     ]
 
 
-def load(library: str, release: Release | None = None) -> ctypes.CDLL:
-    """One that uses TensorRT, and is not linked to it, gets that release's major version."""
+def load(library: str, release: Release | None = None, *, is_private: bool = False) -> ctypes.CDLL:
+    """One that uses TensorRT, and is not linked to it, gets that release's major version.
+
+    A private one's symbols do not take the place of a later library's.
+    """
+    scope = ctypes.RTLD_LOCAL if is_private else ctypes.RTLD_GLOBAL
     tried = set()
     while library not in _loaded:
         try:
-            _loaded[library] = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+            _loaded[library] = ctypes.CDLL(library, scope)
         except OSError as error:
             name, _, is_missing = str(error).partition(": cannot open shared object file")
             is_new, found = (

@@ -22,6 +22,7 @@ class _Stored(msgspec.Struct):
         median: Real
         q25: Real
         q75: Real
+        throttled_mhz: int | None = None
 
     measured_at: str
     verdict: str
@@ -41,6 +42,8 @@ class HistoryPoint(NamedTuple):
     busy: bool
     as_predicted: bool
     reformats: int = 0
+    throttled: frozenset[str] = frozenset()
+    """The times that met a power or thermal limit."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "HistoryPoint":
@@ -56,13 +59,16 @@ class HistoryPoint(NamedTuple):
             busy=bool(state.get("busy")),
             as_predicted=stored.as_predicted,
             reformats=len(hosting.get("reformats") or ()),
+            throttled=frozenset(
+                n for n, t in stored.timings.items() if t.throttled_mhz is not None
+            ),
         )
 
 
 class Regression(NamedTuple):
     position: int
     figure: str
-    """`cold`, `graph`, or `verdict` where a case stopped being as predicted."""
+    """The name of a time, or `verdict` where a case stopped being as predicted."""
     ratio: float | None
     lasts: bool
     """Whether the newest commit still has it."""
@@ -85,11 +91,11 @@ def regressions(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Itera
         if before.as_predicted and not point.as_predicted:
             yield Regression(position, "verdict", None, not ran[-1][1].as_predicted)
     reformats = max((point.reformats for _, point in ran), default=0)
-    for figure in ("cold", "graph"):
+    for figure in differences.FIGURES:
         noise = differences.noise_of(figure, on_gpu=on_gpu, reformats=reformats)
         series: dict[str, list[tuple[int, Spread]]] = {}
         for position, point in ran:
-            if figure in point.times and not point.busy:
+            if figure in point.times and not point.busy and figure not in point.throttled:
                 series.setdefault(point.work, []).append((position, point.times[figure]))
         for times in series.values():
             for count, (position, spread) in enumerate(times[1:], 1):

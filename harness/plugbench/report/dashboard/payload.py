@@ -12,6 +12,7 @@ from plugbench.report import comparison, tables
 from plugbench.report.dashboard import history
 from plugbench.report.dashboard.collect import MachineResults
 from plugbench.report.dashboard.headline import headline
+from plugbench.storage import differences
 
 Json = dict[str, Any]
 
@@ -97,6 +98,11 @@ def _case(result: Result) -> Json:
         "memory": _memory(outcome),
         "busy": outcome.was_busy,
         "ungated": any(tables.is_ungated(result, t) for t in outcome.timings.values()),
+        "throttled": " ".join(
+            f"The {name} time met a power or thermal limit: {tables.time_text(timing)}."
+            for name, timing in outcome.timings.items()
+            if timing.throttled_mhz is not None
+        ),
         "given": outcome.hosting and outcome.hosting.given and outcome.hosting.summary,
         **{name: max(outcome.seconds(name) or 0, 0) for name in ("cold", "graph")},
     }
@@ -120,7 +126,7 @@ def _history(source: MachineResults, result: Result, commits: Sequence[str]) -> 
         "regressions": [regression._asdict() for regression in found],
         "busy": [position for position, point in enumerate(points) if point and point.busy],
     }
-    for figure in ("cold", "graph"):
+    for figure in differences.FIGURES:
         times = [point.times.get(figure) if point else None for point in points]
         lists[figure] = [t and _short(t.median * 1e6) for t in times] if any(times) else []
     return {key: value for key, value in lists.items() if value}

@@ -20,6 +20,7 @@ function showDetail({ chosen: one, source }) {
       "This variant has a fault, which this dtype and shape do not expose.",
     one.reason && (hasRun(one) && one.predicted ? `Not timed. ${one.reason}` : one.reason),
     one.ungated && "Timed without the gate, so launch overhead is included.",
+    one.throttled,
     one.busy && "The GPU was busy with other work, so these times are in doubt.",
     ...(one.flags ?? []).map((flag) => flag.message),
   ];

@@ -6,7 +6,7 @@ const regressionText = ({ figure: name, ratio }) =>
 
 function historyChart({ source: { commits }, chosen }) {
   const { regressions = [], busy = [], ...times } = chosen?.history ?? {};
-  const timings = ["cold", "graph"].filter((name) => times[name]);
+  const timings = ["cold", "graph", "kernels"].filter((name) => times[name]);
   if (!timings.length) return "This case has no time in any commit.";
   const describe = (name) => (commit, at) =>
     lines(

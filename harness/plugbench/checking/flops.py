@@ -1,0 +1,79 @@
+"""An op's arithmetic as `--flops` states it: a formula in the names of its sizes."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plugbench.core.errors import UsageError
+
+_OPERATORS: dict[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: math.pow,
+}
+_FUNCTIONS: dict[str, Callable[[float], float]] = {"log2": math.log2, "sqrt": math.sqrt}
+_HOW = "Write it as 2*M*N*K, with numbers, the names of sizes, + - * / ** ( ), log2 and sqrt."
+_LONGEST = 300
+
+
+@dataclass(frozen=True)
+class Formula:
+    """
+    >>> Formula.parse("2 × M*N^2 + log2(M)").at({"M": 8, "N": 10})
+    1603.0
+    """
+
+    text: str
+
+    @classmethod
+    def parse(cls, given: Any) -> "Formula":
+        text = " ".join(str(given).replace("×", "*").replace("^", "**").split())
+        try:
+            nodes = list(ast.walk(ast.parse(text, mode="eval"))) if len(text) <= _LONGEST else []
+        except (SyntaxError, ValueError):
+            nodes = []
+        if not (nodes and all(map(_is_allowed, nodes))):
+            raise UsageError(f"The flops {given!r:.80} are malformed. {_HOW}")
+        return cls(text)
+
+    def at(self, sizes: Mapping[str, int]) -> float:
+        def value(node: ast.expr) -> float:
+            match node:
+                case ast.Constant(int() | float() as number):
+                    return float(number)
+                case ast.BinOp(left, how, right):
+                    return _OPERATORS[type(how)](value(left), value(right))
+                case ast.Call(ast.Name(name), [argument]):
+                    return _FUNCTIONS[name](value(argument))
+                case ast.Name(name) if name in sizes:
+                    return sizes[name]
+            known = (
+                f"Use one of: {' '.join(sizes)}." if sizes else "Name it in one, or give a number."
+            )
+            raise UsageError(f"The flops name {ast.unparse(node)}, which is in no shape. {known}")
+
+        try:
+            found = float(value(ast.parse(self.text, mode="eval").body))
+        except UsageError:
+            raise
+        except (ArithmeticError, ValueError):
+            found = math.nan
+        if not 0 <= found < 1e24:
+            where = ", ".join(f"{name}={size}" for name, size in sizes.items())
+            raise UsageError(f"The flops {self.text} give no count{f' at {where}' * bool(where)}.")
+        return found
+
+
+def _is_allowed(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant(number):
+            return type(number) in (int, float)
+        case ast.Call(ast.Name(name), [_], []):
+            return name in _FUNCTIONS
+    return isinstance(node, (ast.Expression, ast.BinOp, ast.Name, ast.Load, *_OPERATORS))

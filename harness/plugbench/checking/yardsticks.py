@@ -1,0 +1,113 @@
+"""What a timed case is held against: `memcpy`, a reference on the GPU, and the card's roofline."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from plugbench.checking.attempts import Attempt
+from plugbench.checking.request import IDENTITY, Request
+from plugbench.core import formats
+from plugbench.core.dtypes import INT8, DType
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.job import Job, Settings
+from plugbench.core.ops import Returning
+from plugbench.core.result import Metric, Outcome, Roofline, Timing
+from plugbench.device.base import Device
+from plugbench.execute import pipeline
+from plugbench.execute.executor import execute
+from plugbench.execute.local_worker import LocalWorker
+from plugbench.execute.workers import Worker
+from plugbench.families import baseline
+from plugbench.measure.timer import Timer
+
+_LEAST_TRAFFIC_BYTES = 2
+
+
+class Yardsticks:
+    def __init__(self, request: Request, worker: Worker) -> None:
+        self._request, self._worker = request, worker
+        self._memcpy: dict[int, Outcome] = {}
+
+    def beside(self, outcome: Outcome, tried: Attempt) -> Outcome:
+        traffic, cold = int(outcome.metric("traffic") or 0), outcome.seconds("cold")
+        if not (traffic and cold and self._request.has_yardsticks):
+            return outcome
+        outcome = baseline.beside(outcome, self._copy_of(traffic))
+        if self._worker.settings.traced:
+            return outcome
+        if timing := self._reference_time(tried):
+            name = "reference_time" if timing.gated else "reference_time_ungated"
+            outcome = replace(
+                outcome, metrics={**outcome.metrics, name: Metric(timing.median, "s")}
+            )
+        return replace(outcome, roofline=self._roofline(tried, traffic, cold))
+
+    def _copy_of(self, traffic: int) -> Outcome:
+        if traffic not in self._memcpy:
+            self._memcpy[traffic] = execute(baseline.job_of(traffic), self._worker).outcome
+        return self._memcpy[traffic]
+
+    def _reference_time(self, tried: Attempt) -> Timing | None:
+        """In the op's own types. It runs in this process, where the reference is."""
+        reference, job = tried.judge and tried.judge.expectations.reference, tried.job
+        function = reference and reference.on_gpu(tried.case.point, tried.case.input_types)
+        if not (function and job and self._worker.device.is_gpu):
+            return None
+        if any(
+            t.scale or t.on_host or t.format != formats.LINEAR for t in job.nominal_plan.tensors
+        ):
+            return None
+        own = replace(job, op=Returning(function, "torch"), case=replace(job.case, host="callable"))
+        with contextlib.suppress(CannotRun, Fault, UsageError):
+            here = LocalWorker(self._worker.device, self._worker.settings, forks=False)
+            return here.call(partial(_cold_time, own))
+        return None
+
+    def _roofline(self, tried: Attempt, traffic: int, seconds: float) -> Roofline | None:
+        request, case, device = self._request, tried.case, self._worker.device
+        flops = 0.0 if request.reference == IDENTITY else None
+        if request.flops:
+            flops = request.flops.at(case.point.sizes)
+        elif tried.judge and (reference := tried.judge.expectations.reference):
+            flops = reference.flops(case.point, tried.judge.expected.to_compare.inputs)
+        if flops is None or not (flops or device.is_gpu):
+            return None
+        found = Roofline(
+            flops=flops or None,
+            flops_from=None if not flops else "stated" if request.flops else "counted",
+            flop_per_s=flops / seconds or None,
+            flops_per_byte=flops / traffic or None,
+        )
+        arithmetic = request.precision.name if request.precision else _narrowest(case.input_types)
+        card = device.processors
+        rate = card and card.flops_a_clock(arithmetic)
+        if not (card and device.peak_gb_per_s) or (flops and not rate):
+            return found
+        in_memory, in_arithmetic = traffic / (1e9 * device.peak_gb_per_s), 0.0
+        if flops and rate:
+            peak, mhz = rate * card.sms * card.clock_hz, card.clock_hz / 1e6
+            told = f"{card.sms} SMs × {mhz:.0f} MHz × {rate:,} a clock in {arithmetic}"
+            found, in_arithmetic = (
+                replace(found, peak_flop_per_s=peak, peak_from=told),
+                flops / peak,
+            )
+        launch = self._copy_of(_LEAST_TRAFFIC_BYTES).seconds("cold")
+        found = replace(found, share=max(in_memory, in_arithmetic) / seconds, launch_seconds=launch)
+        if launch and launch > max(in_memory, in_arithmetic):
+            return replace(found, bound="launch latency")
+        return replace(found, bound="memory" if in_memory >= in_arithmetic else "arithmetic")
+
+
+def _narrowest(types: Sequence[DType]) -> str:
+    """The fastest arithmetic that an op on such inputs could use."""
+    numbers = [dtype for dtype in types if dtype.is_float or dtype == INT8]
+    return min(numbers, key=lambda dtype: dtype.itemsize).name if numbers else "fp32"
+
+
+def _cold_time(job: Job, device: Device, settings: Settings) -> Timing | None:
+    with pipeline.prepared(job, device, settings) as op:
+        for _ in range(2):  # a library may choose its kernel in the first
+            op.launch("real")
+        return Timer(device, op.host.enqueue, op.buffers.plan.traffic_bytes).cold()

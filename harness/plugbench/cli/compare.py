@@ -1,0 +1,101 @@
+"""`plugbench compare`."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from plugbench import api
+from plugbench.checking import check_file
+from plugbench.cli import op_options, outputs
+from plugbench.comparing import revisions, sides, verdicts
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Plugin
+from plugbench.report import compare_report
+from plugbench.report.progress import busy
+
+
+@click.command("compare", cls=outputs.WithJunit)
+@click.argument("old")
+@click.argument("new")
+@click.option(
+    "--revisions",
+    "are_revisions",
+    is_flag=True,
+    help="OLD and NEW are git revisions: build each, and compare the repository's checks.",
+)
+@click.option(
+    "--threshold",
+    metavar="PERCENT",
+    help="Fail if NEW is slower by more than this. [default: 2, and 10 on cpu]",
+)
+@op_options.of_the_op
+@op_options.of_the_run
+@outputs.formats
+def command(
+    old: str,
+    new: str,
+    are_revisions: bool,
+    threshold: str | None,
+    junit: str | None,
+    markdown: bool,
+    verbose: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Verify two ops, and say whether NEW is faster than OLD.
+
+    Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. The exit status is 1
+    if NEW is faulty or slower beyond the threshold, 2 if they could not be compared, and else 0.
+
+    \b
+    Examples:
+      plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
+      plugbench compare ref.py:in_torch libmine.so:Name --input x:fp16:64x4096
+      plugbench compare ops.py:plain ops.py:tiled --input x:fp32:BxH --size B=1,64 --size H=4096
+      plugbench compare --revisions main HEAD --markdown
+    """
+    chosen = outputs.chosen(junit, markdown=markdown, as_json=as_json)
+    with chosen as output, outputs.prints_to_stderr(), busy("Comparing"):
+        report = (_of_revisions if are_revisions else _of_ops)(old, new, threshold, given)
+    output.finish(report, compare_report.write_up(report, verbose=verbose))
+
+
+def _of_ops(
+    old: str, new: str, threshold: str | None, given: Mapping[str, Any]
+) -> api.ComparisonReport:
+    targets = {text: op_options.of_target(text) for text in (old, new)}
+    files = [own for text, own in targets.items() if text.lower().endswith(".toml")]
+    both = []
+    for text, own in zip(
+        (old, new), sides.on_the_same_inputs(targets[old], targets[new]), strict=True
+    ):
+        if targets[text] in files:
+            both.append(op_options.with_options(own, given))
+            continue
+        # A bare library beside a file is another build of that file's.
+        inherited = files[0] if files and "op" not in {**own, **files[0]} else {}
+        both.append(op_options.with_options({**inherited, **own}, given) | targets[text])
+    asked = [check_file.arguments(own) for own in sides.each_its_own(*both)]
+    for own, text in zip(asked, (old, new), strict=True):
+        if isinstance(op := own["op"], Plugin) and not op.name:
+            how = f"Give --plugin; `plugbench check {text}` lists them."
+            if ".so" not in text and not Path(text).exists():
+                how = "Give a library, FILE.py:FUNCTION or FILE.toml; or, for git's, --revisions."
+            raise UsageError(f"{text} names no plugin. {how}")
+    if not asked[1]["examples"]:
+        raise UsageError(op_options.NO_INPUT)
+    return api.compare_each(asked[0], asked[1], threshold, (old, new))
+
+
+def _of_revisions(
+    old: str, new: str, threshold: str | None, given: Mapping[str, Any]
+) -> api.ComparisonReport:
+    began, percent = time.monotonic(), verdicts.percent_of(threshold)
+    checks = list(
+        revisions.compare(old, new, Path.cwd(), lambda own: op_options.with_options(own, given))
+    )
+    seconds = round(time.monotonic() - began, 3)
+    return api.ComparisonReport(old=old, new=new, checks=checks, threshold=percent, seconds=seconds)

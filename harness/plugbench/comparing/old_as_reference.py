@@ -1,0 +1,83 @@
+"""With no reference, OLD's results are what NEW must give."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plugbench.checking import no_reference
+from plugbench.checking.cases import SweepCase
+from plugbench.checking.examiner import Examiner
+from plugbench.checking.reference import Reference, Way
+from plugbench.checking.results import ReportData
+from plugbench.checking.shapes import Term
+from plugbench.checking.sweep import Point
+from plugbench.core import arrays, formats
+from plugbench.core.dtypes import FP32, DType
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.plan import Array
+
+
+class OldAsReference(Reference):
+    """It runs in its own worker, and only in types in which it has passed its check."""
+
+    takes_any_integers = False
+
+    def __init__(self, examiner: Examiner, report: ReportData) -> None:
+        super().__init__(self, None, op_is_torch=False, widens_own=False)
+        self._examiner = examiner
+        self._passed: dict[tuple[int, tuple[DType, ...]], SweepCase] = {}
+        # The first in the widest outputs, of those that need no scales or padding.
+        for case in sorted(report.cases, key=lambda c: -sum(t.dtype.itemsize for t in c.outputs)):
+            swept = case.swept
+            is_linear = all(one.format == formats.LINEAR for one in swept.formats)
+            if case.outputs and is_linear and not swept.after:
+                self._passed.setdefault((swept.point.example, swept.input_types), swept)
+
+    def __call__(self, *_: object) -> None:
+        """Only so that it can stand where a function does. `call` needs the point too."""
+        raise NotImplementedError
+
+    def _places(self, point: Point) -> list[str | None]:
+        return [None]
+
+    def _ways(
+        self, point: Point, place: str | None, values: Sequence[Array]
+    ) -> tuple[Way, Way, Way]:
+        wide = tuple(FP32 if t.is_float and t.itemsize < 4 else t for t in point.dtypes)
+        own = tuple(map(arrays.dtype_of, values))
+
+        def first_of(*each: tuple[DType, ...]) -> Way:
+            return Way(None, next((t for t in each if (point.example, t) in self._passed), own))
+
+        widest = first_of(wide, own, point.dtypes)
+        return widest, widest, first_of(own, wide, point.dtypes)
+
+    def on_host(self, point: Point, values: Sequence[Array]) -> None:
+        return None
+
+    def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
+        why = "it has not passed in these types"
+        if passed := self._passed.get((point.example, way.types)):
+            try:
+                return self._results(passed, point, way, values)
+            except (CannotRun, UsageError) as error:
+                why = str(error)
+            except Fault as fault:
+                why = fault.finding.message
+        raise ReferenceFailed(
+            f"OLD stands in for a reference, and gives no result at {point}: {why.rstrip('.')}. "
+            "Give --reference."
+        )
+
+    def _results(
+        self, passed: SweepCase, point: Point, way: Way, values: Sequence[Array]
+    ) -> list[Array]:
+        request, tested = self._examiner.request, self._examiner.tested
+        own = replace(passed.point, terms=point.terms, sizes=point.sizes, edge=point.edge)
+        if (shapes := tuple(x.shape for x in values)) != own.shapes:
+            own = replace(own, terms=tuple(tuple(map(Term, shape)) for shape in shapes))
+        case = SweepCase(point=own, forced=passed.forced, tactic=passed.tactic, is_dense=True)
+        if case.forced:
+            tested.plugin.accepted(own, case.forced)  # which asks it for its outputs
+        given = [arrays.convert(x, dtype) for x, dtype in zip(values, way.types, strict=True)]
+        return no_reference.results_of(request, tested, case, given)[-1]

@@ -1,0 +1,246 @@
+"""What a comparison found, and its JSON form."""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from plugbench.checking.cases import CheckResult
+from plugbench.checking.results import ReportData
+from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
+from plugbench.core.records import set_fields
+from plugbench.core.result import Environment
+from plugbench.measure.ratio import Ratio
+from plugbench.measure.turns import Pairs
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeRatio:
+    """One kind of time, such as `cold`, of both ops."""
+
+    estimate: Ratio = field(repr=False)
+    old_seconds: float | None = None
+    new_seconds: float | None = None
+    """Medians; None in a geometric mean."""
+    pairs: int | None = None
+    gated: bool | None = None
+    throttled_mhz: int | None = None
+    verdict: Speed = "unsure"
+    fails: bool = False
+    """Whether it is slower beyond the threshold."""
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "TimeRatio":
+        old, new = map(float, np.median(pairs.seconds, axis=0))
+        return cls(
+            estimate=Ratio.of_pairs(pairs.seconds, pairs.slack),
+            old_seconds=old,
+            new_seconds=new,
+            pairs=len(pairs.seconds),
+            gated=pairs.gated,
+            throttled_mhz=pairs.throttled_mhz,
+        )
+
+    @property
+    def ratio(self) -> float:
+        """NEW's time over OLD's."""
+        return self.estimate.value
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.estimate.interval()
+
+    def judged(self, criteria: Criteria) -> "TimeRatio":
+        verdict, fails = criteria.verdict(self.estimate), criteria.fails(self.estimate)
+        return replace(self, verdict=verdict, fails=fails)
+
+    def to_json(self) -> dict[str, Any]:
+        own = {name: value for name, value in set_fields(self).items() if name != "estimate"}
+        return {"ratio": self.ratio, "interval": list(self.interval), **own}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedCase:
+    check: str | None = None
+    """The name of its file, in a comparison of revisions."""
+    result: CheckResult = field(repr=False)
+    """From NEW's check."""
+    times: Mapping[str, TimeRatio] = field(default_factory=dict)
+    reason: str | None = None
+    """Why it has no times."""
+    host_seconds: tuple[float, ...] = ()
+    """OLD's and NEW's, on a GPU."""
+    apart: str | None = None
+    """Why the two ops were timed in separate processes, if they were."""
+    was_busy: bool = False
+    seconds: float = 0.0
+    """That timing it took."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.check}: {self.result.id}" if self.check else self.result.id
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.result.environment.gpu_index is not None
+
+    @property
+    def verdict(self) -> Speed | None:
+        return min((one.verdict for one in self.times.values()), key=BY_WEIGHT.index, default=None)
+
+    @property
+    def fails(self) -> bool:
+        return any(one.fails for one in self.times.values())
+
+    def to_json(self) -> dict[str, Any]:
+        result = self.result
+        return {
+            "id": self.id,
+            "check": self.check,
+            "example": result.swept.point.example,
+            "types": result.types,
+            "shape": result.shape,
+            "verdict": self.verdict,
+            "fails": self.fails,
+            "reason": self.reason,
+            "times": {name: one.to_json() for name, one in self.times.items()},
+            "host_seconds": dict(zip(("old", "new"), self.host_seconds, strict=False)) or None,
+            "apart": self.apart,
+            "busy": self.was_busy,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedPair:
+    """Two ops' checks, and their cases before those are judged."""
+
+    name: str | None = None
+    old: ReportData | None = None
+    new: ReportData | None = None
+    old_is_reference: bool = False
+    cases: Sequence[ComparedCase] = ()
+    incomplete: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    files: frozenset[Path] = frozenset()
+    """The modules and libraries that the ops' processes loaded."""
+
+    def named(self, name: str) -> "CheckedPair":
+        return replace(
+            self,
+            name=name,
+            cases=[replace(case, check=name) for case in self.cases],
+            incomplete=[f"{name}: {text}" for text in self.incomplete],
+            notes=[f"{name}: {text}" for text in self.notes],
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ComparisonData:
+    old: str
+    new: str
+    """Their names."""
+    checks: Sequence[CheckedPair]
+    threshold: float | None
+    """In percent; None for each device's default."""
+    seconds: float
+
+    @property
+    def environments(self) -> list[Environment]:
+        """Several, if the checks of a repository name different devices."""
+        return list(dict.fromkeys(pair.new.environment for pair in self.checks if pair.new))
+
+    def criteria(self, *, on_gpu: bool) -> Criteria:
+        return Criteria.of(self.threshold, on_gpu=on_gpu, ratios=self._ratios)
+
+    @functools.cached_property
+    def _ratios(self) -> int:
+        counts = Counter(n for pair in self.checks for case in pair.cases for n in case.times)
+        return sum(count + (count > 1) for count in counts.values()) or 1
+
+    def _judged(self, time: TimeRatio, cases: Sequence[ComparedCase]) -> TimeRatio:
+        """What was timed on a busy GPU stays unsure."""
+        if any(case.was_busy for case in cases):
+            return time
+        return time.judged(self.criteria(on_gpu=all(case.on_gpu for case in cases)))
+
+    @functools.cached_property
+    def cases(self) -> list[ComparedCase]:
+        return [
+            replace(case, times={n: self._judged(t, [case]) for n, t in case.times.items()})
+            for pair in self.checks
+            for case in pair.cases
+        ]
+
+    @functools.cached_property
+    def geometric_means(self) -> dict[str, TimeRatio]:
+        """For each kind of time, over the cases that have it."""
+        means = {}
+        for name in dict.fromkeys(name for case in self.cases for name in case.times):
+            own = [case for case in self.cases if name in case.times]
+            mean = Ratio.geometric_mean([case.times[name].estimate for case in own])
+            means[name] = self._judged(TimeRatio(estimate=mean), own)
+        return means
+
+    @property
+    def thresholds_percent(self) -> list[float]:
+        """Those that held."""
+        kinds = dict.fromkeys(one.gpu_index is not None for one in self.environments)
+        each = (round(100 * self.criteria(on_gpu=on_gpu).threshold, 9) for on_gpu in kinds)
+        return sorted(set(each))
+
+    @property
+    def incomplete(self) -> list[str]:
+        """What was asked for, and could not be compared."""
+        found = [text for pair in self.checks for text in pair.incomplete]
+        if any(case.was_busy for case in self.cases):
+            found.append(
+                "Another process had work on the GPU, so the cases timed meanwhile are unsure. "
+                "Run it again when the GPU is free, or choose another with --device."
+            )
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        return [text for pair in self.checks for text in pair.notes]
+
+    @property
+    def status(self) -> Literal["passed", "faulty", "slower", "incomplete"]:
+        if any(pair.new and pair.new.status == "faulty" for pair in self.checks):
+            return "faulty"
+        if any(one.fails for one in self.cases) or any(
+            t.fails for t in self.geometric_means.values()
+        ):
+            return "slower"
+        return "incomplete" if self.incomplete else "passed"
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "passed"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "status": self.status,
+            "old": self.old,
+            "new": self.new,
+            "threshold_percent": min(self.thresholds_percent, default=self.threshold),
+            "cases": [case.to_json() for case in self.cases],
+            "geometric_means": {n: one.to_json() for n, one in self.geometric_means.items()},
+            "incomplete": self.incomplete,
+            "notes": self.notes,
+            "checks": [
+                {
+                    "name": pair.name,
+                    "old_is_reference": pair.old_is_reference,
+                    "old": pair.old and pair.old.to_json(),
+                    "new": pair.new and pair.new.to_json(),
+                }
+                for pair in self.checks
+            ],
+            "seconds": self.seconds,
+            "environment": next(map(set_fields, self.environments), None),
+        }

@@ -1,0 +1,144 @@
+"""Compares each check of a repository at two of its commits."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from plugbench.checking import arguments, check_file
+from plugbench.checking import runner as checks
+from plugbench.checking.request import Request
+from plugbench.comparing import runner, sides
+from plugbench.comparing.results import CheckedPair
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.ops import Function, Plugin
+from plugbench.device.discovery import DeviceInfo
+from plugbench.storage import checkout, revisions
+
+FileSettings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Revision:
+    name: str
+    top: Path
+    checks: dict[str, FileSettings]
+    """By the name of the file."""
+    folder: Path
+    """That of the checks."""
+
+
+def compare(
+    old: str, new: str, folder: Path, with_options: Callable[[FileSettings], FileSettings]
+) -> Iterator[CheckedPair]:
+    """`with_options` adds the command's options to what a file says. Raises UsageError."""
+    top = revisions.top_of(folder := folder.resolve())
+    commits = [revisions.commit_of(top, name) for name in (old, new)]
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
+        tops = [Path(scratch).resolve() / side / top.name for side in ("old", "new")]
+        for commit, own in zip(commits, tops, strict=True):
+            revisions.export(top, commit, own)
+        within = _root_of_checks(folder.relative_to(top), tops[1], new)
+        before, after = (
+            _read(name, own, within) for name, own in zip((old, new), tops, strict=True)
+        )
+        for revision in (before, after):
+            _build(revision, after)
+        for name in after.checks:
+            try:
+                pair = _of_check(name, before, after, with_options, top)
+            except (CannotRun, UsageError) as error:
+                told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
+                pair = CheckedPair(incomplete=[told])
+            yield pair.named(name)
+    notes = [f"{name} is gone in {new}." for name in before.checks if name not in after.checks]
+    if commits[0] == commits[1]:
+        notes.append(f"{old} and {new} are the same commit.")
+    if revisions.commit_of(top, "HEAD") == commits[1] and checkout.Checkout(top).uncommitted():
+        notes.append(f"Changes that are not committed are not part of {new}.")
+    if notes:
+        yield CheckedPair(notes=notes)
+
+
+def _root_of_checks(here: Path, top: Path, name: str) -> Path:
+    root = next((one for one in (here, *here.parents) if checkout.check_files(top / one)), None)
+    if root is None:
+        raise UsageError(
+            f"{name} has no {checkout.CHECKS_FOLDER}/*.toml here or in a folder above. "
+            "`plugbench init` writes one; then commit it."
+        )
+    return root
+
+
+def _read(name: str, top: Path, within: Path) -> _Revision:
+    try:
+        found = {path.stem: check_file.read(path) for path in checkout.check_files(top / within)}
+    except UsageError as error:
+        raise UsageError(f"In {name}, {str(error).replace(f'{top}/', '')}") from error
+    return _Revision(name, top, found, top / within / checkout.CHECKS_FOLDER)
+
+
+def _build(revision: _Revision, new: _Revision) -> None:
+    """A file that names no command has NEW's, which may be the first to name one."""
+    names = [name for name in revision.checks if name in new.checks]
+    commands = (revision.checks[n].get("build", new.checks[n].get("build")) for n in names)
+    for command in dict.fromkeys(filter(None, commands)):
+        try:
+            revisions.build(command, revision.folder)
+        except UsageError as error:
+            told = str(error).replace(f"{revision.top}/", "")
+            raise UsageError(f"{revision.name} does not build: {told}") from error
+
+
+def _of_check(
+    name: str,
+    before: _Revision,
+    after: _Revision,
+    with_options: Callable[[FileSettings], FileSettings],
+    work_tree: Path,
+) -> CheckedPair:
+    if name not in before.checks:
+        given = with_options(after.checks[name])
+        new, device = _request(given, after)
+        report = checks.run(replace(new, on_gpu=device.is_gpu), device)
+        note = f"{before.name} has no such check, so it was only verified."
+        return CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
+    both = sides.on_the_same_inputs(before.checks[name], after.checks[name])
+    settings = sides.each_its_own(*map(with_options, both))
+    (old, _), (new, device) = _request(settings[0], before), _request(settings[1], after)
+    pair = runner.compare(old, new, device)
+    elsewhere = (
+        Path(sys.prefix).resolve(),
+        Path(sys.base_prefix).resolve(),
+        Path(__file__).resolve().parents[1],
+        before.top,
+        after.top,
+    )
+    own = (path for path in pair.files if not any(map(path.is_relative_to, elsewhere)))
+    if stray := min((path for path in own if path.is_relative_to(work_tree)), default=None):
+        raise UsageError(
+            f"Its op uses {stray.relative_to(work_tree)} of the work tree, and not each revision's "
+            "own, as with an editable install. Have it import by a path from its own file."
+        )
+    return pair
+
+
+def _request(settings: FileSettings, revision: _Revision) -> tuple[Request, DeviceInfo]:
+    given = check_file.arguments(settings)
+    choice, op = given.pop("device", None), arguments.op_of(given["op"], must_exist=False)
+    place = op.place if isinstance(op, Function) else op.library if isinstance(op, Plugin) else ""
+    if not Path(place or "").resolve().is_relative_to(revision.top):
+        raise UsageError(
+            f"{place or 'Its plugin'} is not in the repository, so both revisions would run the "
+            "same code. Name it by a path from the check's file, as in ../build/libmine.so."
+        )
+    if not os.path.exists(path := os.path.normpath(place or "")):  # noqa: PTH110
+        raise UsageError(
+            f"{revision.name} has no {path}. Commit it, or give the check's file the command that "
+            'makes it, as in build = "make -C ..".'
+        )
+    request = replace(arguments.request_of(**given), folder=revision.folder.parent)
+    return request, arguments.device_for(request, choice)

@@ -1,0 +1,110 @@
+"""A comparison of two ops: OLD's check, NEW's check, and then each pair of cases in turns."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from plugbench.checking import runner, sweep
+from plugbench.checking.request import Request
+from plugbench.checking.results import ReportData
+from plugbench.comparing import matching
+from plugbench.comparing.matching import Match
+from plugbench.comparing.old_as_reference import OldAsReference
+from plugbench.comparing.results import CheckedPair, ComparedCase
+from plugbench.comparing.timing import PairTimer
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
+from plugbench.core.finding import TRIALS
+from plugbench.core.job import Settings
+from plugbench.core.ops import Function
+from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.workers import ProcessWorker
+from plugbench.hosts import loading
+
+_NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshape"})
+"""OLD need only be right where it is timed, or gives NEW's expected results."""
+
+
+def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
+    """Raises UsageError."""
+    if "timing" in new.skip:
+        raise UsageError("A comparison needs `timing`. To leave it out, use `plugbench check`.")
+    old = replace(old, skip=old.skip | _NOT_FOR_OLD, strict=False, has_yardsticks=False)
+    old, new = (replace(one, on_gpu=device.is_gpu) for one in (old, new))
+    points = sweep.points(new)
+    settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
+    # The worker that both will share imports OLD while OLD's own does.
+    steps = loading.slow_steps(old.op, old.host, on_gpu=device.is_gpu)
+    with contextlib.ExitStack() as life:
+        shared = life.enter_context(
+            ProcessWorker(device, settings, None, steps if isinstance(old.op, Function) else ())
+        )
+        with _blaming("OLD"):
+            of_old = life.enter_context(runner.examiner_for(old, device, settings))
+            needed = [one for one in sweep.points(old) if one.is_timed or not new.reference]
+            old_report = runner.examine(of_old, needed)
+        if old_is_reference := not new.reference and old_report.ok:
+            stand_in = OldAsReference(of_old, old_report)
+            new = replace(new, reference=stand_in, skip=new.skip | {"shrinking"})
+        with _blaming("NEW"):
+            of_new = life.enter_context(runner.examiner_for(new, device, settings))
+            new_report = runner.examine(of_new, points)
+        pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
+        if new_report.status == "faulty":
+            return pair
+        if not new.reference:
+            return replace(pair, incomplete=[_why_unverified(old_report)])
+        matches = list(matching.matches(old_report, new_report))
+        timer = PairTimer(of_old, of_new, shared)
+        cases = [_timed(match, timer) for match in matches]
+    gaps, notes = _without_ratio(matches, cases)
+    return replace(
+        pair,
+        cases=cases,
+        incomplete=[*(f"NEW: {text}" for text in new_report.incomplete), *gaps],
+        notes=[*notes, *(f"NEW: {note.kind}: {note.message}" for note in new_report.notes)],
+        files=timer.files_loaded(),
+    )
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ReferenceFailed:
+        raise
+    except (CannotRun, UsageError) as error:
+        raise UsageError(f"{name}: {error}") from error
+
+
+def _why_unverified(old: ReportData) -> str:
+    if not old.failures:
+        return f"There is no reference, and OLD cannot stand in for one. {old.incomplete[0]}"
+    failure = old.failures[0]
+    return (
+        "There is no reference, and OLD is faulty, so nothing shows that NEW is right. Give "
+        f"--reference. In {failure.cases[0].id}, OLD has {failure.finding.kind}: "
+        f"{failure.finding.message}"
+    )
+
+
+def _timed(match: Match, timer: PairTimer) -> ComparedCase:
+    if match.old and not match.reason:
+        return timer.time(match.old, match.new)
+    return ComparedCase(result=match.new, reason=match.reason)
+
+
+def _without_ratio(
+    matches: Sequence[Match], cases: Sequence[ComparedCase]
+) -> tuple[list[str], list[str]]:
+    """Those that leave the comparison incomplete, and those that are only notes.
+
+    Each type and shape that was asked for needs a ratio for one kind of outputs at least.
+    """
+    timed = {matching.inputs_of(case.result) for case in cases if case.times}
+    gaps, notes = list[str](), list[str]()
+    for match, case in zip(matches, cases, strict=True):
+        has_failed = not match.reason  # as it was timed
+        is_needed = has_failed or (match.is_asked and matching.inputs_of(match.new) not in timed)
+        if not case.times:
+            (gaps if is_needed else notes).append(f"{case.id} has no ratio. {case.reason}")
+    return gaps or ["No case has a ratio."] * (not timed), notes

@@ -1,0 +1,61 @@
+"""Adds each kernel's counted bytes to a trace, and holds them against those that are needed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plugbench.core.trace import CopyLength, Profiled
+from plugbench.core.units import format_bytes
+from plugbench.families import catalog
+from plugbench.profile.ncu import Counts
+from plugbench.profile.summary import writes
+
+_WASTEFUL, _SLACK_BYTES = 1.25, 16 << 10
+"""Sectors are counted whole, and a kernel may write a few bytes for itself."""
+
+
+def with_counts(profiled: Profiled, counts: Sequence[Counts]) -> Profiled:
+    trace, case = profiled.trace, profiled.result.case
+    if not trace or not (kernels := sum(one.kind == "kernel" for one in trace.cold.operations)):
+        return profiled
+    if kernels != len(counts):
+        told = f"ncu counted {len(counts)} of its {kernels} kernels, so their bytes are not shown."
+        return replace(profiled, trace=replace(trace, notes=[*trace.notes, told]))
+    waiting, operations = list(counts), []
+    for one in trace.cold.operations:
+        if one.kind == "kernel":
+            read, written, from_dram = waiting.pop(0)
+            one = replace(
+                one, bytes_read=read, bytes_written=written, bytes_read_from_dram=from_dram
+            )
+        operations.append(one)
+    trace = replace(trace, cold=replace(trace.cold, operations=tuple(operations)))
+    if trace.bytes_from != "verification":  # its kernels are all an engine's
+        return replace(profiled, trace=trace)
+
+    own = [one for one in operations if one.own]
+    moved = sum(one.bytes_written or (one.bytes or 0) * writes(one) for one in own)
+    scratch = (
+        catalog.plan(case).scratch_traffic_bytes // 2
+        if case.family in catalog.all_families()
+        else 0
+    )
+    needed = trace.bytes_needed + scratch
+    read = sum(one.bytes_read or 0 for one in own)
+    to_read = int(profiled.result.outcome.metric("traffic") or 0) - needed
+    copy: CopyLength = "long" if _is_wasteful(moved, needed) else trace.copy
+    copy = "short" if moved < needed else copy
+    notes = [f"It writes {format_bytes(moved)} where {format_bytes(needed)} are needed."] * (
+        moved < needed or copy == "long"
+    )
+    if to_read > 0 and _is_wasteful(read, to_read):
+        notes.append(
+            f"Its kernels read {format_bytes(read)} for {format_bytes(to_read)} of inputs."
+        )
+    counted = replace(
+        trace, bytes_needed=needed, bytes_moved=moved, bytes_from="counters", copy=copy, notes=notes
+    )
+    return replace(profiled, trace=counted)
+
+
+def _is_wasteful(nbytes: int, needed: int) -> bool:
+    return nbytes > _WASTEFUL * needed + _SLACK_BYTES

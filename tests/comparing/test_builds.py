@@ -1,0 +1,143 @@
+"""Two builds of one op have the same names for everything. Each must run its own code."""
+
+import subprocess
+
+import pytest
+
+import plugbench
+from commands import ROOT
+from plugbench.core.finding import TRIALS
+
+DELAYS = {"old": 0, "new": 3000}
+"""In µs."""
+
+BINDING = """
+import ctypes, pathlib
+
+library = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libop.so")), {mode})
+
+
+def run(inputs, outputs, stream):
+    library.wait()
+    outputs[0][...] = inputs[0]
+"""
+
+
+def compared(old, new):
+    report = plugbench.compare(old, new, [("x:fp32:64",)], "identity", "cpu", skip=TRIALS)
+    assert report.status == "slower", report
+    (case,) = (one for one in report.cases if one.result.types.startswith("fp32"))
+    assert case.times["cold"].old_seconds < 0.003 <= case.times["cold"].new_seconds
+    return case
+
+
+def each_build(tmp_path):
+    for name, delay in DELAYS.items():
+        (tmp_path / name).mkdir()
+        yield tmp_path / name, delay
+
+
+def built(folder, name, source, *flags):
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", "-x", "c++", "-", "-x", "none", *flags]
+    text = f"#include <unistd.h>\n{source}"
+    subprocess.run([*command, "-o", name], input=text, text=True, cwd=folder, check=True)
+
+
+WAIT = 'extern "C" void wait() { if (int const n = delay()) usleep(n); }'
+
+
+@pytest.mark.parametrize(
+    ("source", "mode", "apart"),
+    [
+        ("int delay() { return DELAY; }", "RTLD_LOCAL", None),
+        ("int delay() { return DELAY; }", "RTLD_GLOBAL", "would share the symbol"),
+        (
+            "inline int& delay() { static int n = DELAY; return n; }",
+            "RTLD_LOCAL",
+            "static variable",
+        ),
+    ],
+)
+def test_libraries_with_the_same_symbols(tmp_path, source, mode, apart):
+    for folder, delay in each_build(tmp_path):
+        built(folder, "libop.so", source + WAIT, f"-DDELAY={delay}")
+        (folder / "op.py").write_text(BINDING.format(mode=f"ctypes.{mode}"))
+    case = compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run")
+    assert apart in case.apart if apart else "would share" not in str(case.apart)
+
+
+def test_libraries_that_need_namesakes(tmp_path):
+    for folder, delay in each_build(tmp_path):
+        built(folder, "libkernels.so", f"int delay() {{ return {delay}; }}")
+        built(folder, "libop.so", "int delay();" + WAIT, "-L.", "-lkernels", "-Wl,-rpath,$ORIGIN")
+        (folder / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_LOCAL"))
+    case = compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run")
+    assert case.apart == "each needs its own libkernels.so"
+
+
+@pytest.mark.parametrize(
+    "imports", [("from mine import kernels", "pass"), ("", "from mine import kernels")]
+)
+def test_modules_of_the_same_name_stay_each_ops_own(tmp_path, imports):
+    for folder, delay in each_build(tmp_path):
+        (folder / "mine").mkdir()
+        (folder / "mine/kernels.py").write_text(
+            f"import time\nwait = lambda: time.sleep({delay}e-6)"
+        )
+        (folder / "op.py").write_text(
+            f"{imports[0]}\ndef run(inputs, outputs, stream):\n"
+            f"    {imports[1]}\n    kernels.wait()\n    outputs[0][...] = inputs[0]\n"
+        )
+    case = compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run")
+    assert case.apart is None or case.apart.startswith("OLD takes another time")  # on a loaded host
+
+
+def test_an_op_that_changes_a_setting_of_the_process_is_timed_apart(tmp_path):
+    for folder, delay in each_build(tmp_path):
+        (folder / "op.py").write_text(
+            f"import os, time\nos.environ['DELAY'] = '{delay}'\ndef run(inputs, outputs, stream):\n"
+            "    time.sleep(int(os.environ['DELAY']) / 1e6)\n    outputs[0][...] = inputs[0]\n"
+        )
+    case = compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run")
+    assert case.apart == "OLD takes another time beside the other than alone"
+
+
+def test_torch_ops_of_the_same_name_are_timed_apart(torch, tmp_path):
+    for folder, delay in each_build(tmp_path):
+        (folder / "op.py").write_text(
+            "import time, torch\n@torch.library.custom_op('mine::copy', mutates_args=())\n"
+            f"def copy(x: torch.Tensor) -> torch.Tensor:\n    time.sleep({delay}e-6)\n"
+            "    return x.clone()\ndef run(x):\n    return torch.ops.mine.copy(x)\n"
+        )
+    case = compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run")
+    assert case.apart == "both register the torch op mine::copy"
+
+
+REGISTERED = """
+struct Fixed : Creator { Fixed() : Creator(true) {} };
+REGISTER_TENSORRT_PLUGIN(Fixed);
+"""
+
+
+@pytest.mark.tensorrt("plugin host")
+@pytest.mark.parametrize("registers", [False, True])
+def test_plugins_with_the_same_symbols_and_creator(header_flags, sdk, tmp_path, request, registers):
+    source = (ROOT / "examples/own_plugin/pass_through.cpp").read_text()
+    source = source.replace("size_t bytes = 2;", "size_t bytes = 2; if (DELAY) usleep(DELAY);")
+    on_host = f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host"
+    if registers:
+        request.getfixturevalue("registry")
+        source = (
+            source.partition("// What TensorRT's")[0].replace("Creator final", "Creator")
+            + REGISTERED
+        )
+    for folder, delay in each_build(tmp_path):
+        built(folder, "libmine.so", source, f"-DDELAY={delay}", *on_host, *header_flags)
+    ops = [
+        plugbench.Plugin(
+            tmp_path / name / "libmine.so", "PassThrough", version=2, tensorrt=sdk.split(".")[0]
+        )
+        for name in DELAYS
+    ]
+    case = compared(*ops)
+    assert case.apart is None or case.apart.startswith("OLD takes another time")

@@ -1,0 +1,130 @@
+"""`compare --revisions`, and the workflow that runs it."""
+
+import json
+
+import pytest
+
+from commands import git, plugbench
+
+CHECK = """op = "../built.py:run"
+build = "cp ../source.py ../built.py"
+inputs = ["x:fp32:64"]
+reference = "identity"
+skip = ["leaks", "contexts", "alignment"]
+"""
+
+
+def commit(folder, delay, copied="..."):
+    (folder / "source.py").write_text(
+        "import time\ndef run(inputs, outputs, stream):\n"
+        f"    time.sleep({delay})\n    outputs[0][{copied}] = inputs[0][{copied}]\n"
+    )
+    git(folder, "add", ".")
+    git(folder, "commit", "--allow-empty", "-qm", "A change")
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "a project"
+    (folder / "checks").mkdir(parents=True)
+    (folder / "checks/copy.toml").write_text(CHECK)
+    git(folder, "init", "-q")
+    commit(folder, 0)
+    return folder
+
+
+def compared(folder, *more):
+    return plugbench("compare", "--revisions", "HEAD~1", "HEAD", *more, cwd=folder)
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_each_revision_is_built_and_the_work_tree_is_left_alone(project):
+    (project / "checks/added.toml").write_text(CHECK)
+    commit(project, 0.003)
+    (project / "source.py").write_text("not committed")
+    before = files_of(project)
+    done = compared(project / "checks", "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"]) == (1, "slower")
+    assert [(c["id"], c["verdict"]) for c in report["cases"]] == [("copy: fp32 at 64", "slower")]
+    assert report["notes"] == [
+        "added: HEAD~1 has no such check, so it was only verified.",
+        "Changes that are not committed are not part of HEAD.",
+    ]
+    assert files_of(project) == before
+
+
+def test_a_faulty_revision_fails_with_a_command_that_works_in_the_work_tree(project):
+    commit(project, 0, ":32")
+    done = compared(project)
+    assert (done.returncode, "NEW is FAULTY" in done.stdout) == (1, True)
+    assert "plugbench check checks/../built.py:run" in done.stdout
+
+
+def test_a_revision_that_does_not_build_is_named_with_its_output(project):
+    (project / "checks/copy.toml").write_text(CHECK.replace("cp ../source.py", "cp ../absent.py"))
+    commit(project, 0)
+    done = compared(project)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "HEAD does not build: `cp ../absent.py ../built.py` exited with status 1" in done.stderr
+    assert "No such file" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            CHECK.replace("../built.py", "{project}/source.py", 1),
+            "both revisions would run the same",
+        ),
+        (CHECK.replace("build =", "# "), "HEAD has no built.py"),
+    ],
+)
+def test_an_op_that_is_not_the_revisions_own_is_never_called_the_same(project, text, message):
+    (project / "checks/copy.toml").write_text(text.format(project=project))
+    commit(project, 0)
+    done = compared(project)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_an_op_that_imports_from_the_work_tree_is_never_called_the_same(project):
+    (project / "checks/copy.toml").write_text(CHECK.replace("../built.py:", "op.py:"))
+    (project / "checks/op.py").write_text("from source import run\n")
+    commit(project, 0)
+    commit(project, 0.003)
+    done = plugbench(
+        "compare", "--revisions", "HEAD~1", "HEAD", cwd=project, env={"PYTHONPATH": str(project)}
+    )
+    assert (done.returncode, "uses source.py of the work tree" in done.stderr) == (2, True)
+
+
+def test_a_submodule_is_at_each_revisions_own_commit(project, tmp_path):
+    git(tmp_path, "init", "-q", "kernels")
+    commit(tmp_path / "kernels", 0.003)
+    git(project, "-c", "protocol.file.allow=always", "submodule", "-q", "add", "../kernels")
+    (project / "checks/copy.toml").write_text(CHECK.replace("../source", "../kernels/source"))
+    commit(project, 0)
+    commit(project / "kernels", 0)
+    commit(project, 0)
+    assert json.loads(compared(project, "--json").stdout)["cases"][0]["verdict"] == "faster"
+
+
+def test_an_unknown_revision_and_a_folder_with_no_repository_say_so(project, tmp_path):
+    assert "has no revision 'HEAD~1'" in compared(project).stderr
+    assert "needs a git repository" in compared(tmp_path).stderr
+
+
+def test_the_workflows_command_runs_on_what_init_writes(tmp_path):
+    git(tmp_path, "init", "-q")
+    assert plugbench("init", "a: bench", "--workflow", cwd=tmp_path).returncode == 0
+    commit(tmp_path, 0)
+    commit(tmp_path, 0)
+    workflow = (tmp_path / ".github/workflows/plugbench.yml").read_text()
+    assert 'working-directory: "a: bench"' in workflow
+    words = workflow.partition("run: plugbench ")[2].partition(">>")[0].split()
+    sizes = ("--size", "R=4", "--size", "C=8", "--threshold", "1e9")
+    done = plugbench(*words, *sizes, cwd=tmp_path / "a: bench")
+    assert (done.returncode, "| example: fp16 at 4x8 |" in done.stdout) == (0, True), done.stderr
