@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -26,8 +27,8 @@ _HERE = Path(__file__).parent
 _SMALL = [MIB + 4096 * n for n in range(10)]
 """Each takes about 5 µs."""
 _UP_TO_A_MILLISECOND = [int(n * MIB) for n in (1, 1.5, 2, 4, 8, 16, 32, 64, 256, 1400)]
-_BESIDE_NVBENCH = _SMALL[:5]
-_USUAL_STEPS, _MANY_STEPS, _SLOWDOWN = 4, 36, 0.03
+_BESIDE_NVBENCH = _SMALL[:3]
+_USUAL_STEPS, _FIRST_GUESS, _SLOWDOWN = 4, 8, 0.03
 
 _BINDING = """\
 import ctypes
@@ -36,7 +37,7 @@ library = ctypes.CDLL({library!r})
 
 
 def launch(*words):
-    if status := library.run(*map(ctypes.c_void_p, words)):
+    if status := library.run(*map(ctypes.c_void_p, (*words, {steps}))):
         raise RuntimeError(f"CUDA status {{status}}")
 
 
@@ -46,27 +47,27 @@ def run(inputs, outputs, stream):
 
 
 class _Builds:
-    """Of one library, each in a folder of its own."""
+    """Copies of one library, each in a folder of its own."""
 
     def __init__(self, folder: Path, gpu: DeviceInfo) -> None:
-        self.folder, self._gpu = folder, gpu
-        self.old, self.copy = (self._built(name, _USUAL_STEPS) for name in ("old", "copy"))
+        self._folder, self._gpu, self._library = folder, gpu, folder / "libcopy.so"
+        flags = ("-arch=native", "-shared", "-Xcompiler=-fPIC", "-o", self._library)
+        subprocess.run(["nvcc", *flags, _HERE / "delayed_copy.cu"], check=True)
+        self.old, self.copy = self._op(_USUAL_STEPS), self._op(_USUAL_STEPS)
 
-    def _built(self, name: str, steps: int) -> Path:
-        library = self.folder / name / "libcopy.so"
-        library.parent.mkdir()
-        flags = ("-arch=native", "-shared", "-Xcompiler=-fPIC", f"-DSTEPS={steps}")
-        subprocess.run(["nvcc", *flags, _HERE / "delayed_copy.cu", "-o", library], check=True)
-        library.with_name("op.py").write_text(_BINDING.format(library=str(library)))
+    def _op(self, steps: int) -> Path:
+        library = Path(shutil.copy(self._library, tempfile.mkdtemp(dir=self._folder)))
+        library.with_name("op.py").write_text(_BINDING.format(library=str(library), steps=steps))
         return library.with_name("op.py")
 
     def slowed(self) -> Path:
-        """By 3%, going by the much larger slowdown of a longer delay."""
-        cases = self.compared(self._built("long", _MANY_STEPS), _SMALL[:3])
-        a_step = (statistics.fmean(c.times["cold"].ratio for c in cases) - 1) / (
-            _MANY_STEPS - _USUAL_STEPS
-        )
-        return self._built("slowed", _USUAL_STEPS + round(_SLOWDOWN / a_step))
+        """With the delay that comes nearest to 3% in a few comparisons, which do not count."""
+        slowdowns, more = dict[int, float](), _FIRST_GUESS
+        while more not in slowdowns and len(slowdowns) < 5:
+            cases = self.compared(self._op(_USUAL_STEPS + more), _SMALL[:4])
+            slowdowns[more] = statistics.fmean(case.times["cold"].ratio for case in cases) - 1
+            more = max(1, round(more * (_SLOWDOWN / max(slowdowns[more], 0.005)) ** 0.7))
+        return self._op(_USUAL_STEPS + min(slowdowns, key=lambda n: abs(slowdowns[n] - _SLOWDOWN)))
 
     def compared(
         self, new: Path, sizes: Sequence[int], *, is_brief: bool = True
@@ -169,7 +170,7 @@ def _of_equals(cases: Sequence[ComparedCase]) -> Iterator[Figure]:
 def beside_nvbench(gpu: DeviceInfo) -> Iterator[Figure]:
     """Both at their defaults. One run of nvbench on OLD serves both of its comparisons."""
     with _builds(gpu) as builds:
-        news = {"its copy": builds.copy, "a build that is 3% slower": builds.slowed()}
+        news = {"its copy": builds.copy, "a delay of 3%": builds.slowed()}
         old_json, old_seconds = _under_nvbench(builds.old, gpu)
         theirs = ours = timing = 0.0
         for name, new in news.items():
@@ -202,7 +203,9 @@ def _called(name: str, count: int, counts: Counter[str]) -> Figure:
 def _under_nvbench(op: Path, gpu: DeviceInfo) -> tuple[Path, float]:
     path, began = op.with_name("nvbench.json"), time.perf_counter()
     options = ("--devices", str(gpu.ordinal), "--quiet", "--jsonbin", path)
-    subprocess.run([sys.executable, __file__, op, *options], check=True)
+    subprocess.run(
+        [sys.executable, __file__, op, *options], check=True, timeout=60 * len(_BESIDE_NVBENCH)
+    )
     return path, time.perf_counter() - began
 
 

@@ -67,9 +67,9 @@ struct PagedPiece {
 };
 
 // A block stays within one slot.
-template <typename Word>
+template <typename Word, unsigned Threads, unsigned PerThread>
 struct PagedBody {
-  static constexpr unsigned kThreads = 128, kPerThread = 2;
+  static constexpr unsigned kThreads = Threads, kPerThread = PerThread;
   static constexpr size_t kBlockBytes = sizeof(Word) * kThreads * kPerThread;
 
   uint32_t first_blocks[kPagedPerLaunch];
@@ -101,22 +101,32 @@ struct PagedBody {
   }
 };
 
+template <typename Body>
+cudaError_t launch_paged_as(PagedPiece const* pieces, int count, cudaStream_t stream) {
+  Body body{};
+  std::fill_n(body.first_blocks, kPagedPerLaunch, UINT32_MAX);
+  size_t blocks = 0;
+  for (int i = 0; i < count; ++i) {
+    PagedPiece& piece = body.pieces[i] = pieces[i];
+    size_t const slot_blocks = ceil_div(piece.slot_bytes, Body::kBlockBytes);
+    piece.slot_blocks = static_cast<uint32_t>(slot_blocks);
+    body.first_blocks[i] = static_cast<uint32_t>(blocks);
+    blocks += slot_blocks * piece.layer_count * piece.row_count;
+  }
+  return launch(body, blocks, stream);
+}
+
+// Large blocks start a copy sooner, and small ones keep the memory busier in a long one.
 inline cudaError_t launch_paged(PagedPiece const* pieces, int count, cudaStream_t stream) {
-  uint64_t bits = 0;
-  for (int i = 0; i < count; ++i) bits |= pieces[i].alignment_bits();
+  uint64_t bits = 0, bytes = 0;
+  for (int i = 0; i < count; ++i) {
+    bits |= pieces[i].alignment_bits();
+    bytes += pieces[i].slot_bytes * pieces[i].layer_count * pieces[i].row_count;
+  }
   return with_widest_word(bits, [&](auto word) {
-    using Body = PagedBody<decltype(word)>;
-    Body body{};
-    std::fill_n(body.first_blocks, kPagedPerLaunch, UINT32_MAX);
-    size_t blocks = 0;
-    for (int i = 0; i < count; ++i) {
-      PagedPiece& piece = body.pieces[i] = pieces[i];
-      size_t const slot_blocks = ceil_div(piece.slot_bytes, Body::kBlockBytes);
-      piece.slot_blocks = static_cast<uint32_t>(slot_blocks);
-      body.first_blocks[i] = static_cast<uint32_t>(blocks);
-      blocks += slot_blocks * piece.layer_count * piece.row_count;
-    }
-    return launch(body, blocks, stream);
+    using Word = decltype(word);
+    return bytes <= 32 << 20 ? launch_paged_as<PagedBody<Word, 256, 4>>(pieces, count, stream)
+                             : launch_paged_as<PagedBody<Word, 128, 2>>(pieces, count, stream);
   });
 }
 

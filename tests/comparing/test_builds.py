@@ -123,7 +123,8 @@ REGISTER_TENSORRT_PLUGIN(Fixed);
 @pytest.mark.parametrize("registers", [False, True])
 def test_plugins_with_the_same_symbols_and_creator(header_flags, sdk, tmp_path, request, registers):
     source = (ROOT / "examples/own_plugin/pass_through.cpp").read_text()
-    source = source.replace("size_t bytes = 2;", "size_t bytes = 2; if (DELAY) usleep(DELAY);")
+    waits = "static int volatile delay = DELAY; if (delay) usleep(delay);"  # a unique symbol
+    source = source.replace("size_t bytes = 2;", f"size_t bytes = 2; {waits}")
     on_host = f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host"
     if registers:
         request.getfixturevalue("registry")
@@ -139,5 +140,4 @@ def test_plugins_with_the_same_symbols_and_creator(header_flags, sdk, tmp_path, 
         )
         for name in DELAYS
     ]
-    case = compared(*ops)
-    assert case.apart is None or case.apart.startswith("OLD takes another time")
+    assert compared(*ops).apart is None

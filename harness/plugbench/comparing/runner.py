@@ -1,8 +1,10 @@
 """A comparison of two ops: OLD's check, NEW's check, and then each pair of cases in turns."""
 
 import contextlib
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from plugbench.checking import runner, sweep
 from plugbench.checking.request import Request
@@ -54,7 +56,8 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
         if not new.reference:
             return replace(pair, incomplete=[_why_unverified(old_report)])
         matches = list(matching.matches(old_report, new_report))
-        timer = PairTimer(of_old, of_new, shared)
+        scratch = life.enter_context(tempfile.TemporaryDirectory(prefix="plugbench-"))
+        timer = PairTimer(of_old, of_new, shared, Path(scratch))
         cases = [_timed(match, timer) for match in matches]
     gaps, notes = _without_ratio(matches, cases)
     return replace(

@@ -35,9 +35,10 @@ _LAUNCHES_ALLOWED = 100
 
 
 class PairTimer:
-    def __init__(self, old: Examiner, new: Examiner, spare: Worker) -> None:
+    def __init__(self, old: Examiner, new: Examiner, spare: Worker, scratch: Path) -> None:
         """Both ops are loaded into the `spare`, unless only this process has one of them."""
         self._examiners, self._device = (old, new), spare.device
+        self._scratch = scratch
         is_local = not (old.worker.can_restart and new.worker.can_restart)
         self._worker = LocalWorker(spare.device, spare.settings, forks=False) if is_local else spare
 
@@ -64,9 +65,10 @@ class PairTimer:
                 )
                 for name, e, own in zip(_NAMES, self._examiners, alone, strict=True)
             )
+            old = sharing.with_own_statics(old, new, self._scratch)
             seconds = 2 * self._worker.settings.timeout_seconds + executor.BUILD_SECONDS
             self._worker.call(partial(sharing.load_both, old, new), seconds)
-        except (CannotRun, Fault, UsageError) as error:
+        except (CannotRun, Fault, OSError, UsageError) as error:
             return _why(error)
         return old, new
 
@@ -127,7 +129,8 @@ class PairTimer:
             rival.inputs_of(new.swept), new.outputs
         ):
             raise CannotRun("they take their tensors in different places or strides")
-        jobs = replace(job, op=tested.op, case=old.case, tactic=old.swept.tactic), job
+        op = tenants[0].op if tenants[0].library else tested.op
+        jobs = replace(job, op=op, case=old.case, tactic=old.swept.tactic), job
         work = partial(pairing.in_turns, tenants, jobs, pace)
         times = self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)
         for side, case in enumerate((old, new) if not times.was_busy else ()):

@@ -11,7 +11,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -99,6 +99,19 @@ class Tenant:
 def namesake_packages(old: Footprint, new: Footprint) -> frozenset[str]:
     names = _in_other_files(old.modules, new.modules)
     return frozenset(n.partition(".")[0] for n in names if not n.startswith(("plugbench", "__m")))
+
+
+def with_own_statics(old: Tenant, new: Tenant, folder: Path) -> Tenant:
+    """A plugin as a copy in that folder, if its library would share a static variable."""
+    path = os.path.realpath(old.library)
+    if not isinstance(old.op, Plugin) or path not in old.alone.libraries - new.alone.libraries:
+        return old
+    common = _common_symbols([path], new.alone.libraries - old.alone.libraries)
+    if not (unique := {name for name, is_unique in common.items() if is_unique}):
+        return old
+    copy = str(symbols.copy_with_own(unique, path, folder).resolve())
+    alone = old.alone._replace(libraries=old.alone.libraries - {path} | {copy})
+    return replace(old, op=replace(old.op, library=copy), alone=alone)
 
 
 def load_both(old: Tenant, new: Tenant, device: Device, settings: Settings) -> None:
