@@ -16,6 +16,7 @@ class Tuned : public Corrected {
     RowHints there, back;
     there.is_from_ready = there.streams_from = back.goes_backwards = true;
     back.streams_to = entries * bytes > kCachedBytes;
+    back.streams_from = !back.streams_to;
     PLUGBENCH_TRY(rank_by_key(parts.map, static_cast<int32_t*>(call.outputs[kExperts].data),
                               static_cast<int32_t const*>(experts.data), entries, kExpertCount,
                               call.stream));

@@ -34,7 +34,8 @@ struct PagedPiece {
   char* batch;
   int64_t batch_layer_stride, batch_row_stride, slot_stride;
   uint64_t slot_bytes;
-  uint32_t layer_count, row_count, slot_blocks;
+  uint32_t layer_count, row_count;
+  DivisorOf<uint32_t> by_rows, by_slot_blocks;
   bool is_gather;
   int32_t slots[kPieceRows];
   char* layers[kPieceLayers];
@@ -50,7 +51,7 @@ struct PagedPiece {
         slot_bytes(copy.slot_bytes),
         layer_count(std::min<int64_t>(copy.layer_count - layer, kPieceLayers)),
         row_count(std::min<int64_t>(copy.row_count - row, kPieceRows)),
-        slot_blocks(0),
+        by_rows(row_count),
         is_gather(copy.direction == PagedCopy::gather),
         slots{},
         layers{} {
@@ -79,16 +80,15 @@ struct PagedBody {
     int which = 0;
     for (int i = 1; i < kPagedPerLaunch; ++i) which += block >= first_blocks[i];
     PagedPiece const& piece = pieces[which];
-    block -= first_blocks[which];
-    uint32_t const cell = block / piece.slot_blocks;
-    uint32_t const layer = cell / piece.row_count, row = cell % piece.row_count;
+    uint32_t layer = block - first_blocks[which];
+    uint32_t const part = piece.by_slot_blocks.split(layer), row = piece.by_rows.split(layer);
     char* const paged = piece.layers[layer] + piece.slots[row] * piece.slot_stride;
     char* const packed =
         piece.batch + layer * piece.batch_layer_stride + row * piece.batch_row_stride;
     char const* const from = piece.is_gather ? paged : packed;
     char* const to = piece.is_gather ? packed : paged;
 
-    uint64_t const first = block % piece.slot_blocks * kBlockBytes + thread * sizeof(Word);
+    uint64_t const first = part * kBlockBytes + thread * sizeof(Word);
     Word held[kPerThread] = {};
     for (unsigned i = 0; i < kPerThread; ++i) {
       uint64_t const at = first + i * kThreads * sizeof(Word);
@@ -109,14 +109,15 @@ cudaError_t launch_paged_as(PagedPiece const* pieces, int count, cudaStream_t st
   for (int i = 0; i < count; ++i) {
     PagedPiece& piece = body.pieces[i] = pieces[i];
     size_t const slot_blocks = ceil_div(piece.slot_bytes, Body::kBlockBytes);
-    piece.slot_blocks = static_cast<uint32_t>(slot_blocks);
+    if (slot_blocks > INT32_MAX) return cudaErrorInvalidValue;
+    piece.by_slot_blocks = DivisorOf<uint32_t>(std::max<uint32_t>(slot_blocks, 1));
     body.first_blocks[i] = static_cast<uint32_t>(blocks);
     blocks += slot_blocks * piece.layer_count * piece.row_count;
   }
   return launch(body, blocks, stream);
 }
 
-// Large blocks start a copy sooner, and small ones keep the memory busier in a long one.
+// Many words a thread start a copy sooner, and few keep the memory busier in a long one.
 inline cudaError_t launch_paged(PagedPiece const* pieces, int count, cudaStream_t stream) {
   uint64_t bits = 0, bytes = 0;
   for (int i = 0; i < count; ++i) {
@@ -125,7 +126,7 @@ inline cudaError_t launch_paged(PagedPiece const* pieces, int count, cudaStream_
   }
   return with_widest_word(bits, [&](auto word) {
     using Word = decltype(word);
-    return bytes <= 32 << 20 ? launch_paged_as<PagedBody<Word, 256, 4>>(pieces, count, stream)
+    return bytes <= 32 << 20 ? launch_paged_as<PagedBody<Word, 32, 8>>(pieces, count, stream)
                              : launch_paged_as<PagedBody<Word, 128, 2>>(pieces, count, stream);
   });
 }

@@ -13,7 +13,8 @@ struct Rows {
   int64_t stride;
 };
 
-// What the caller knows of the kernels around a copy. None of it changes the result.
+// What the caller knows of the kernels around a copy. None of it changes the result, and short
+// rows make no use of it.
 struct RowHints {
   // The previous kernel does not write `from`, and lets this one start only once all earlier work
   // is done, as rank_by_key does. A scatter then loads its rows while it waits for the index.
@@ -26,9 +27,10 @@ struct RowHints {
 
 namespace detail {
 
+// For short rows: a block spans several.
 template <typename Word, bool IsGather>
-struct RowsBody : WaitsItself {
-  static constexpr unsigned kThreads = 64, kPerThread = 4;
+struct RowsBody {
+  static constexpr unsigned kThreads = 256, kPerThread = 4;
 
   Rows<void*> to;
   Rows<void const*> from;
@@ -36,39 +38,72 @@ struct RowsBody : WaitsItself {
   int32_t copies;
   Divisor row_words;
   uint64_t words;
-  unsigned blocks;
-  RowHints hints;
 
   __host__ __device__ void operator()(unsigned block, unsigned thread) const {
-    if (hints.goes_backwards) block = blocks - 1 - block;
     uint64_t const first = uint64_t{block} * kThreads * kPerThread + thread;
     int64_t rows[kPerThread], sources[kPerThread], columns[kPerThread];
     for (unsigned i = 0; i < kPerThread; ++i) {
       uint64_t row = first + i * kThreads;
       bool const exists = row < words;
       columns[i] = row_words.split(row) * sizeof(Word);
-      rows[i] = exists ? static_cast<int64_t>(row) : -1;
-    }
-    if (IsGather || !hints.is_from_ready) wait_for_previous_kernel();
-    for (unsigned i = 0; i < kPerThread; ++i) {
-      sources[i] = IsGather && rows[i] >= 0 ? index[rows[i]] : rows[i];
+      rows[i] = row;
+      sources[i] = !exists ? -1 : IsGather ? index[row] : rows[i];
     }
     Word held[kPerThread] = {};
     for (unsigned i = 0; i < kPerThread; ++i) {
       if (sources[i] < 0 || sources[i] >= from.count) continue;
       char const* const row = static_cast<char const*>(from.data) + sources[i] * from.stride;
-      held[i] = load_word<Word>(row + columns[i], hints.streams_from);
+      held[i] = load_word<Word>(row + columns[i]);
     }
-    if (!IsGather) wait_for_previous_kernel();
-    for (int32_t copy = 0; copy < (IsGather ? 1 : copies); ++copy) {
+    for (int32_t copy = 0; copy < copies; ++copy) {
       int64_t targets[kPerThread];
       for (unsigned i = 0; i < kPerThread; ++i) {
-        targets[i] = IsGather || rows[i] < 0 ? rows[i] : index[rows[i] * copies + copy];
+        bool const exists = first + i * kThreads < words;
+        targets[i] = !exists ? -1 : IsGather ? rows[i] : index[rows[i] * copies + copy];
       }
       for (unsigned i = 0; i < kPerThread; ++i) {
         if (targets[i] < 0 || targets[i] >= to.count) continue;
-        char* const row = static_cast<char*>(to.data) + targets[i] * to.stride;
-        store_word(row + columns[i], held[i], hints.streams_to);
+        store_word(static_cast<char*>(to.data) + targets[i] * to.stride + columns[i], held[i]);
+      }
+    }
+  }
+};
+
+// For long rows: a block stays within one, and so looks up its index once.
+template <typename Word, bool IsGather>
+struct LongRowsBody : WaitsItself {
+  static constexpr unsigned kThreads = 128, kPerThread = 2;
+  static constexpr size_t kStep = sizeof(Word) * kThreads, kBlockBytes = kStep * kPerThread;
+
+  Rows<void*> to;
+  Rows<void const*> from;
+  int32_t const* index;
+  int32_t copies;
+  size_t row_bytes;
+  DivisorOf<uint32_t> row_blocks;
+  uint32_t blocks;
+  RowHints hints;
+
+  __host__ __device__ void operator()(uint32_t block, unsigned thread) const {
+    uint32_t row = hints.goes_backwards ? blocks - 1 - block : block;
+    size_t const first = row_blocks.split(row) * kBlockBytes + thread * sizeof(Word);
+    if (IsGather || !hints.is_from_ready) wait_for_previous_kernel();
+    int64_t const source = IsGather ? index[row] : int64_t{row};
+    Word held[kPerThread] = {};
+    if (source >= 0 && source < from.count) {
+      char const* const at = static_cast<char const*>(from.data) + source * from.stride + first;
+      for (unsigned i = 0; i < kPerThread; ++i) {
+        if (first + i * kStep < row_bytes)
+          held[i] = load_word<Word>(at + i * kStep, hints.streams_from);
+      }
+    }
+    if (!IsGather) wait_for_previous_kernel();
+    for (int32_t copy = 0; copy < (IsGather ? 1 : copies); ++copy) {
+      int64_t const target = IsGather ? int64_t{row} : index[int64_t{row} * copies + copy];
+      if (target < 0 || target >= to.count) continue;
+      char* const at = static_cast<char*>(to.data) + target * to.stride + first;
+      for (unsigned i = 0; i < kPerThread; ++i) {
+        if (first + i * kStep < row_bytes) store_word(at + i * kStep, held[i], hints.streams_to);
       }
     }
   }
@@ -80,15 +115,21 @@ cudaError_t launch_rows(Rows<void*> to, Rows<void const*> from, size_t row_bytes
   if (to.count < 0 || from.count < 0 || copies < 0) return cudaErrorInvalidValue;
   if (row_bytes == 0) return cudaSuccess;
   uint64_t const bits = bits_of(to.data) | bits_of(from.data) | to.stride | from.stride | row_bytes;
+  uint64_t const rows = IsGather ? to.count : from.count;
   return with_widest_word(bits, [&](auto word) {
+    using Long = LongRowsBody<decltype(word), IsGather>;
+    if (row_bytes >= Long::kBlockBytes) {
+      size_t const row_blocks = ceil_div(row_bytes, Long::kBlockBytes), blocks = rows * row_blocks;
+      if (row_blocks > INT32_MAX) return cudaErrorInvalidValue;
+      DivisorOf<uint32_t> const each(static_cast<uint32_t>(row_blocks));
+      return launch(
+          Long{{}, to, from, index, copies, row_bytes, each, static_cast<uint32_t>(blocks), hints},
+          blocks, stream);
+    }
     using Body = RowsBody<decltype(word), IsGather>;
-    uint64_t const row_words = row_bytes / sizeof word;
-    uint64_t const words = row_words * (IsGather ? to.count : from.count);
-    size_t const blocks = ceil_div(words, Body::kThreads * Body::kPerThread);
-    Body const body{
-        {},   to, from, index, copies, Divisor(row_words), words, static_cast<unsigned>(blocks),
-        hints};
-    return launch(body, blocks, stream);
+    uint64_t const row_words = row_bytes / sizeof word, words = row_words * rows;
+    return launch(Body{to, from, index, copies, Divisor(row_words), words},
+                  ceil_div(words, Body::kThreads * Body::kPerThread), stream);
   });
 }
 

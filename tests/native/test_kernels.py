@@ -120,7 +120,7 @@ def test_strided_copies_match_numpy_and_touch_nothing_else(kernels, seed, shapes
     assert np.array_equal(found, expected)
 
 
-lengths = st.sampled_from([0, 1, 6, 16, 100, 4096, 16400])
+lengths = st.sampled_from([0, 1, 6, 16, 100, 301, 4096, 16400])
 gaps = st.sampled_from([0, 0, 1, 16])
 
 
