@@ -146,6 +146,7 @@ def stored_by_asv(folder, *arguments):
     theirs = json.loads(own.with_name(own.name.replace(".plugbench.jsonl", ".json")).read_text())
     listed = json.loads((folder / "results/benchmarks.json").read_text())
     assert own.name.startswith(git(folder, "rev-parse", "HEAD")[:8] + "-py3.")
+    theirs["results"] = [name for name in theirs["results"] if "kernels_time" not in name]  # added
     return {
         "lines": [json.loads(line) for line in own.read_text().splitlines()],
         "asv": {name: len(theirs[name]) for name in ("result_columns", "results")},

@@ -91,7 +91,7 @@ def _false_regressions(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> F
         (one[case][figure], other[case][figure])
         for one, other in itertools.permutations(each, 2)
         for case in one
-        if figure in one[case] and figure in other[case]
+        if figure in one[case] and figure in other.get(case, ())
     ]
     needed = max(a.median - b.median * (1 + noise.share) for a, b in pairs)
     detail = (

@@ -42,7 +42,7 @@ def test_a_faulty_op_is_short_and_fails(real_nsys, tmp_path):
         (("--counters",), "reads a GPU's counters"),
     ],
 )
-def test_bad_usage_says_why_and_writes_nothing(words, message, tmp_path):
+def test_bad_usage_says_why_and_writes_nothing(real_nsys, words, message, tmp_path):
     done = plugbench("profile", *words, cwd=tmp_path)
     assert (done.returncode, message in done.stderr, [*tmp_path.iterdir()]) == (2, True, [])
 

@@ -104,6 +104,7 @@ def command(
     check, devices = _own_op(pattern, given, max_mib, device)
     if check is not None and save:
         raise UsageError("--save stores the cases of a repository. Put the op in checks/ first.")
+    program = nsys.find(named_nsys)
     devices = devices or options.devices(device, every_gpu=True)
     suite = suite_of(check, Path.cwd())
     offered = suite.cases() if pattern or check else recording.reported_cases(suite, devices)
@@ -112,7 +113,7 @@ def command(
     )
     if with_counters and not all(one.is_gpu for one in devices):
         raise UsageError("--counters reads a GPU's counters. Drop it, or give --device a GPU.")
-    program, counter = nsys.find(named_nsys), with_counters and ncu.find()
+    counter = with_counters and ncu.find()
     nsys.native_ranges()
     refusal = None
     stored = _places_to_save(suite, devices, machine) if save else {}
