@@ -74,8 +74,10 @@ def verified(case: Case, gpu: Gpu) -> Iterator[tuple[Buffers, Host]]:
 def outcomes_of(cases: Iterable[Case], info: DeviceInfo) -> dict[Case, Outcome]:
     """Through a worker, as `plugbench run` measures them. All must be as predicted."""
     outcomes = {one.case: one.outcome for one in Families().run(cases, info, Settings())}
-    if surprises := [case.id for case, outcome in outcomes.items() if not outcome.as_predicted]:
-        raise HarnessError(f"Not as predicted: {', '.join(surprises)}.")
+    if surprises := {case.id: one for case, one in outcomes.items() if not one.as_predicted}:
+        first = next(iter(surprises.values()))
+        told = " ".join([str(first.reason), *(finding.message for finding in first.findings)])
+        raise HarnessError(f"{told} Not as predicted: {', '.join(surprises)}.")
     return outcomes
 
 

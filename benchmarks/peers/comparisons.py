@@ -1,6 +1,7 @@
 """How sharp and how quick `compare` is, alone and beside nvbench."""
 
 import contextlib
+import os
 import re
 import shutil
 import statistics
@@ -27,7 +28,8 @@ _HERE = Path(__file__).parent
 _SMALL = [MIB + 4096 * n for n in range(10)]
 """Each takes about 5 µs."""
 _UP_TO_A_MILLISECOND = [int(n * MIB) for n in (1, 1.5, 2, 4, 8, 16, 32, 64, 256, 1400)]
-_BESIDE_NVBENCH = _SMALL[:3]
+_BESIDE_NVBENCH = _SMALL[: int(os.environ.get("NVBENCH_CASES", "10"))]
+"""nvbench takes 10 s for each, in each of its three runs."""
 _USUAL_STEPS, _FIRST_GUESS, _SLOWDOWN = 4, 8, 0.03
 
 _BINDING = """\

@@ -15,6 +15,7 @@ __global__ void delayed_copy(uint4* to, uint4 const* from, size_t count, int ste
 }
 
 extern "C" int run(uint4 const* from, uint4* to, size_t bytes, cudaStream_t stream, size_t steps) {
+  if ((uintptr_t(from) | uintptr_t(to) | bytes) % 16) return cudaErrorInvalidValue;
   delayed_copy<<<(bytes / 16 + 255) / 256, 256, 0, stream>>>(to, from, bytes / 16, steps);
   return cudaGetLastError();
 }

@@ -27,8 +27,9 @@ def test_the_kinds_and_offsets_are_those_of_cuptis_header(tmp_path):
 
 def test_a_run_has_the_kernels_time_and_the_hosts(real_gpu):
     done = plugbench(
-        "run", "update_inputs/(tuned|corrected)/direct/fp16/1x2048x4096", "--json", gpus=True
+        "run", "update_inputs/(tuned|corrected)/direct/fp16/1x(1|2048)x4096", "--json", gpus=True
     )
+    assert done.returncode == 0  # CUPTI must not spoil the smaller shape's search for leaks
     for result in by_variant(done).values():
         assert (
             0.5 * result["cold_seconds"]

@@ -10,6 +10,7 @@ from plugbench.core.job import Settings
 from plugbench.device.discovery import CPU
 from plugbench.execute.executor import seconds_allowed
 from plugbench.execute.local_worker import LocalWorker
+from plugbench.execute.workers import ProcessWorker
 from plugbench.families import catalog
 
 THREE = "/(memcpy|corrected|tuned)/direct/fp16/1x1x4096"
@@ -94,3 +95,10 @@ def test_the_workers_channel_has_no_address(hung):
 
 def _descriptors(pid):
     return Path("/proc", str(pid), "fd").iterdir()
+
+
+def test_a_twin_is_another_process_that_ends_with_its_worker():
+    with ProcessWorker(CPU, Settings()) as worker:
+        own, twins = worker.start()._pid, worker.twin().start()._pid
+        assert own != twins == worker.twin().start()._pid
+    assert not Path(f"/proc/{twins}").exists()

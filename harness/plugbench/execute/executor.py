@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, HarnessError
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
 from plugbench.core.judge import LENIENT
-from plugbench.core.result import Outcome, Result
+from plugbench.core.result import Outcome, Result, Timing
 from plugbench.execute import fences, judging, pipeline
 from plugbench.execute.fences import NotRepeated
 from plugbench.execute.serving import Answer, Work
-from plugbench.execute.workers import Worker
+from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.verify import verifier
 
 SLOW_CHECKS = ("fences", *verifier.SLOW, "timing")
@@ -34,7 +34,29 @@ def execute(job: Job, worker: Worker) -> Result:
     except CannotRun as error:
         outcome = judging.skipped(str(error), job.nominal_plan.bytes_written())
     outcome = replace(outcome, not_run={**outcome.not_run, **job.skip})
+    if kernels := _kernels_time(job, outcome, worker):
+        outcome = replace(outcome, timings={**outcome.timings, "kernels": kernels})
     return Result(case=job.case, outcome=outcome, environment=worker.environment)
+
+
+def _kernels_time(job: Job, outcome: Outcome, worker: Worker) -> Timing | None:
+    """In a second process: once CUPTI has been in one, it would show there as the op's leak.
+
+    An engine would have to be built again, and might then get other reformats.
+    """
+    settings, cold = worker.settings, outcome.timings.get("cold")
+    is_wanted = settings.times_kernels and worker.device.is_gpu and not settings.traced
+    if not (is_wanted and cold and isinstance(worker, ProcessWorker)):
+        return None
+    if job.setup.host == "engine" or job.needs_peer or not (twin := worker.twin()):
+        return None
+    try:
+        return twin.call(partial(pipeline.kernels_time, job, cold), seconds_allowed(job, twin))
+    except CannotRun:
+        return None
+    except (Fault, HarnessError):
+        twin.restart()
+        return None
 
 
 def _attempt(job: Job, worker: Worker) -> Outcome:

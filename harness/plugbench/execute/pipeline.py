@@ -160,6 +160,15 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
         return judging.skipped(str(error), plan.bytes_written())
 
 
+def kernels_time(job: Job, cold: Timing, device: Device, settings: Settings) -> Timing | None:
+    """Of a job that has been verified and timed."""
+    device.take_last_failure()  # which an earlier variant may have ignored
+    with prepared(job, device, settings, MeteredMemory) as op:
+        for _ in range(2):  # an op may set itself up in the first
+            op.launch("real")
+        return Timer(device, op.host.enqueue, op.buffers.plan.traffic_bytes).kernels(cold)
+
+
 def _count(job: Job, op: Prepared) -> None:
     op.launch("real")
     op.buffers.load("real")
@@ -203,7 +212,7 @@ def _verify_and_time(
         traced=settings.traced,
         audit=verifier.audit,
     )
-    timings = _time(verifier, timer, settings)
+    timings = _time(verifier, timer)
     if isinstance(buffers.device, Gpu):
         usage["host_time"] = Metric(float(f"{statistics.median(on_host):.4g}"), "s")
     untimed = None
@@ -238,7 +247,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
         return judging.memory_metrics(first=launch(), warm=launch())
 
 
-def _time(verifier: Verifier, timer: Timer, settings: Settings) -> dict[str, Timing | None]:
+def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
     """What the timed launches leave is checked too, and may add to the verifier's findings."""
     plan, timings = verifier.buffers.plan, dict[str, Timing | None]()
     for name in ["cold"] + ["graph"] * verifier.tried_a_graph:
@@ -248,10 +257,5 @@ def _time(verifier: Verifier, timer: Timer, settings: Settings) -> dict[str, Tim
                 timer.cold(gate=not verifier.allocates) if name == "cold" else timer.graph()
             )
         with nvtx_range("verify", plan.bytes_written()):
-            verifier.after_timing()
-    if settings.times_kernels and not settings.traced and (cold := timings["cold"]):
-        verifier.before_timing()
-        if kernels := timer.kernels(cold):
-            timings["kernels"] = kernels
             verifier.after_timing()
     return timings

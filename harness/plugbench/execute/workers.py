@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job, Settings
 from plugbench.core.judge import LENIENT, Judge
@@ -91,7 +91,9 @@ class ProcessWorker(Worker):
         self._spare: WorkerProcess | None = None
         self._starting: set[WorkerProcess] = set()
         self._has_restarted = False
-        self._may_have_spare = True
+        self._may_have_spare = self._may_have_twin = True
+        self._slow_steps = slow_steps
+        self._twin: ProcessWorker | None = None
 
     def call(
         self,
@@ -122,6 +124,20 @@ class ProcessWorker(Worker):
                 return self._start(with_spare=True)
             self._give_up_spares()
         return self._start(with_spare=False)
+
+    def twin(self) -> "ProcessWorker | None":
+        """A second worker for the same op, which ends with this one; None if it does not start."""
+        if not self._may_have_twin:
+            return None
+        if not self._twin:
+            self._twin = ProcessWorker(self.device, self.settings, self.load, self._slow_steps)
+            self._twin._may_have_spare = False
+        try:
+            self._twin.start()
+        except (CannotRun, Fault, UsageError):
+            self._may_have_twin = False
+            return None
+        return self._twin
 
     def _start(self, *, with_spare: bool) -> WorkerProcess:
         try:
@@ -191,4 +207,8 @@ class ProcessWorker(Worker):
             self._server.close()
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._end_all(gently=error_type is None)
+        try:
+            self._end_all(gently=error_type is None)
+        finally:
+            if self._twin:
+                self._twin.__exit__(error_type)

@@ -65,6 +65,6 @@ def _with_cost_over(direct: Outcome, outcome: Outcome) -> Outcome:
     costs = {
         f"{name}_over_direct": Metric(round(timing.median - direct.timings[name].median, 12), "s")
         for name, timing in outcome.timings.items()
-        if name in direct.timings and name != "kernels"
+        if name in direct.timings
     }
     return replace(outcome, metrics={**outcome.metrics, **costs})
