@@ -27,11 +27,15 @@ def commands_in(page):
 
 
 ALL = [shown for page in PAGES for shown in commands_in(page)]
-OF_A_USER = [shown for shown in ALL if shown.words[0] in ("check", "init")]
+OF_A_USER = [
+    shown for shown in ALL if shown.words[0] in ("check", "init") or "--input" in shown.words
+]
+OF_THE_SUITE = [one for one in ALL if one not in OF_A_USER and "--revisions" not in one.words]
+"""tests/comparing runs that last one, in repositories of its own."""
 
 
 @pytest.mark.parametrize(
-    "words", dict.fromkeys(shown.words for shown in ALL if shown not in OF_A_USER), ids=" ".join
+    "words", dict.fromkeys(shown.words for shown in OF_THE_SUITE), ids=" ".join
 )
 def test_a_command_of_the_suite_runs(words, request, tmp_path):
     if words[0] == "profile":
@@ -43,7 +47,8 @@ def test_a_command_of_the_suite_runs(words, request, tmp_path):
 def assert_as_shown(commands, folder):
     for words, output in commands:
         done = plugbench(*words, cwd=folder)
-        assert done.returncode == ("FAULTY" in output), (words, done.stderr)
+        is_by_time = words[0] == "compare" and "SLOWER" in done.stdout
+        assert done.returncode == ("FAULTY" in output or is_by_time), (words, done.stderr)
         for summary in re.findall(r"^\w+: (?:FAULTY|no finding).*", output, re.M):
             assert summary in done.stdout
 
@@ -54,7 +59,7 @@ def test_init_and_the_checks_that_it_writes_run(tmp_path):
     assert_as_shown(commands, tmp_path)
 
 
-def test_the_tutorial_and_the_other_checks_of_its_plugin_run(header_flags, tmp_path):
+def test_the_tutorial_and_the_other_checks_of_its_plugin_run(header_flags, real_nsys, tmp_path):
     build = re.search(r"^c\+\+ (?:.*\\\n)*.*", (ROOT / "docs/tutorial.md").read_text(), re.M)[0]
     words = shlex.split(build.replace("\\\n", "").replace(LIBRARY, "-"))
     subprocess.run([*words[:-1], tmp_path / LIBRARY, *header_flags], cwd=ROOT, check=True)

@@ -1,6 +1,7 @@
 """`tuned` beside `corrected` and `memcpy`, and every figure beside itself in other runs."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -72,6 +73,8 @@ def _agreement(runs: Sequence[Mapping[Case, Outcome]], figure: str) -> Figure:
             f"; all above {max(miss[0] for miss in misses) * 1e6:.1f} µs agree; "
             f"the widest miss is {key}, {a * 1e6:.2f} and {b * 1e6:.2f} µs"
         )
+        by_variant = Counter(key.split("/")[1] for *_, key in misses)
+        detail += f"; the misses by variant are {dict(by_variant.most_common())}"
     return Figure(
         name=f"{figure} medians that agree, in the worst pair of {len(runs)} runs",
         value=min(shares),

@@ -103,6 +103,13 @@ def test_outputs_of_another_shape_are_named():
     assert "OLD's outputs are fp32 4x64." in told
 
 
+def test_an_op_that_returns_and_one_that_fills_share_the_stated_outputs():
+    def fills(inputs, outputs, stream):
+        outputs[0][...] = inputs[0].sum(-1)
+
+    assert compare(fills, rivals.row_sums, outputs=["y:fp32:4"], threshold=1e9).status == "passed"
+
+
 def test_outputs_of_another_type_are_named():
     report = compare(rivals.returns, rivals.widened, [("x:fp16:4x64",)], rivals.doubled)
     assert report.status == "incomplete"
@@ -133,8 +140,8 @@ def test_both_ops_are_given_the_same_buffers():
 
         return op
 
-    (case,) = compare(recording("old"), recording("new")).cases
-    assert seen["old"] == seen["new"] or case.apart  # a loaded machine may part them
+    compare(recording("old"), recording("new"))
+    assert seen["old"] == seen["new"] != []
 
 
 def test_a_busy_gpu_gives_unsure_and_never_same(monkeypatch):

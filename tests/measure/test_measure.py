@@ -72,17 +72,25 @@ def test_a_cold_sample_visits_every_launch_count_equally(kernels):
 
 
 class Recording(SimulatedGpu):
-    """Each launch is a flush, a gate and then these spans."""
+    """Each flush and gate leaves a record, and each launch these."""
 
     def __init__(self, spans):
         super().__init__()
         self._own, self._spans = spans, []
 
-    def time(self, enqueue, *, gated):
+    def _record(self, spans):
         at = 10_000 * (len(self._spans) + 1)
-        own = [(0, 900), *[(1000, 1900)] * gated, *self._own()]
-        self._spans += [(at + start, at + end) for start, end in own]
-        return 5e-6
+        self._spans += [(at + start, at + end) for start, end in spans]
+
+    def flush_cache(self):
+        self._record([(0, 900)])
+
+    def gate(self):
+        self._record([(0, 700)])
+        return super().gate()
+
+    def time(self, enqueue, *, gated):
+        return super().time(lambda: self._record(self._own()), gated=gated)
 
     def spans_of(self, work):
         self._spans = []
@@ -91,8 +99,10 @@ class Recording(SimulatedGpu):
 
 
 @pytest.mark.parametrize("gate", [True, False])
-def test_the_kernels_time_leaves_out_the_harness_and_the_gaps(gate):
-    timer = Timer(Recording(lambda: [(2000, 2500), (2400, 3000), (5000, 5250)]), lambda: None, 0)
+@pytest.mark.parametrize("traffic_bytes", [0, 1 << 30])
+def test_the_kernels_time_leaves_out_the_harness_and_the_gaps(gate, traffic_bytes):
+    gpu = Recording(lambda: [(2000, 2500), (2400, 3000), (5000, 5250)])
+    timer = Timer(gpu, lambda: None, traffic_bytes)
     assert timer.kernels(timer.cold(gate=gate)).median == 1.25e-6
 
 

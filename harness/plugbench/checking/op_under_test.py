@@ -103,7 +103,8 @@ class OpUnderTest:
         """Its outputs, as the plugin or `--output` has them; none if neither says."""
         if case.forced:
             return self._offer(case).outputs
-        return outputs.asked_for(self._request.outputs, case.point, self.inputs_of(case)[0])
+        asked = () if self.convention.returns else self._request.outputs
+        return outputs.asked_for(asked, case.point, self.inputs_of(case)[0])
 
     def job(self, case: SweepCase, own: CaseArrays) -> Job:
         job = Job(

@@ -1,5 +1,6 @@
 """With no reference, OLD's results are what NEW must give."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -81,3 +82,11 @@ class OldAsReference(Reference):
             tested.plugin.accepted(own, case.forced)  # which asks it for its outputs
         given = [arrays.convert(x, dtype) for x, dtype in zip(values, way.types, strict=True)]
         return no_reference.results_of(request, tested, case, given)[-1]
+
+
+def naming_old(message: str) -> str:
+    """
+    >>> naming_old("Its answer is not the reference's.")
+    "Its answer is not OLD's."
+    """
+    return re.sub(r"\b[Tt]he reference\b", "OLD", message)

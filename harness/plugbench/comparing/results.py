@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from plugbench.checking.cases import CheckResult
 from plugbench.checking.results import ReportData
 from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
@@ -35,7 +33,7 @@ class TimeRatio:
 
     @classmethod
     def of(cls, pairs: Pairs) -> "TimeRatio":
-        old, new = map(float, np.median(pairs.seconds, axis=0))
+        old, new = pairs.medians
         return cls(
             estimate=Ratio.of_pairs(pairs.seconds, pairs.slack),
             old_seconds=old,

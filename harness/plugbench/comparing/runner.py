@@ -11,7 +11,7 @@ from plugbench.checking.request import Request
 from plugbench.checking.results import ReportData
 from plugbench.comparing import matching
 from plugbench.comparing.matching import Match
-from plugbench.comparing.old_as_reference import OldAsReference
+from plugbench.comparing.old_as_reference import OldAsReference, naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
@@ -60,12 +60,13 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
         timer = PairTimer(of_old, of_new, shared, Path(scratch))
         cases = [_timed(match, timer) for match in matches]
     gaps, notes = _without_ratio(matches, cases)
+    told = [f"NEW: {note.kind}: {note.message}" for note in new_report.notes]
     return replace(
         pair,
         cases=cases,
         incomplete=[*(f"NEW: {text}" for text in new_report.incomplete), *gaps],
-        notes=[*notes, *(f"NEW: {note.kind}: {note.message}" for note in new_report.notes)],
-        files=timer.files_loaded(),
+        notes=[*notes, *(map(naming_old, told) if old_is_reference else told)],
+        files=timer.files_loaded,
     )
 
 

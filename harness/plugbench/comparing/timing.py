@@ -1,9 +1,7 @@
 """Times a pair of cases: in one process if the ops can share it, and else in their own two."""
 
-import functools
 import math
 import random
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from plugbench.checking.attempts import BRIEF
 from plugbench.checking.cases import CheckResult
 from plugbench.checking.examiner import Examiner
 from plugbench.comparing.results import ComparedCase, TimeRatio
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job
-from plugbench.core.plan import Tensor
 from plugbench.core.result import Timing
 from plugbench.execute import executor, pairing, sharing
 from plugbench.execute.local_worker import LocalWorker
@@ -39,31 +37,32 @@ class PairTimer:
         """Both ops are loaded into the `spare`, unless only this process has one of them."""
         self._examiners, self._device = (old, new), spare.device
         self._scratch = scratch
+        self._footprints: list[sharing.Footprint] = []
+        self._tenants: tuple[Tenant, Tenant] | str | None = None
         is_local = not (old.worker.can_restart and new.worker.can_restart)
         self._worker = LocalWorker(spare.device, spare.settings, forks=False) if is_local else spare
 
-    @functools.cached_property
-    def _footprints(self) -> list[sharing.Footprint]:
-        return [one.worker.call(sharing.footprint) for one in self._examiners]
-
+    @property
     def files_loaded(self) -> frozenset[Path]:
         """By either op, if it was timed."""
-        each = vars(self).get("_footprints", ())
+        each = self._footprints
         return frozenset(Path(f) for one in each for f in (*one.libraries, *one.modules.values()))
 
-    @functools.cached_property
-    def _tenants(self) -> tuple[Tenant, Tenant] | str:
-        """Or why they cannot share a process."""
+    def _share(self, cases: tuple[CheckResult, CheckResult]) -> tuple[Tenant, Tenant] | str:
+        """Loads both ops into one process; or says why they cannot share it."""
         try:
-            alone = self._footprints
-            packages = sharing.namesake_packages(*alone)
+            for examiner, case in zip(self._examiners, cases, strict=True):
+                if examiner.worker.has_restarted:  # an op may load its code as it is launched
+                    examiner.attempts.run(case.swept, BRIEF)
+                self._footprints.append(examiner.worker.call(sharing.footprint))
+            packages = sharing.namesake_packages(*self._footprints)
             if packages and not self._worker.can_restart:
                 return f"each has its own module {min(packages)}"
             old, new = (
                 Tenant(
                     name=name, op=e.request.op, host=e.request.host, alone=own, packages=packages
                 )
-                for name, e, own in zip(_NAMES, self._examiners, alone, strict=True)
+                for name, e, own in zip(_NAMES, self._examiners, self._footprints, strict=True)
             )
             old = sharing.with_own_statics(old, new, self._scratch)
             seconds = 2 * self._worker.settings.timeout_seconds + executor.BUILD_SECONDS
@@ -73,31 +72,13 @@ class PairTimer:
         return old, new
 
     def time(self, old: CheckResult, new: CheckResult) -> ComparedCase:
-        tenants, timings = self._tenants, [case.outcome.timings for case in (old, new)]
-        pace = Pace(
-            seconds=max(own["cold"].median for own in timings),
-            gated=all(own["cold"].gated for own in timings),
-            has_graphs=all("graph" in own and own["graph"].gated for own in timings),
-        )
-        apart = None
+        self._tenants = self._tenants or self._share((old, new))
         for examiner in self._examiners:
             examiner.worker.wait_until_quiet()
         try:
             job, began = self._job(1, new), time.monotonic()
-            try:
-                if isinstance(tenants, str):
-                    raise CannotRun(tenants)
-                times = self._together(tenants, old, new, job, pace)
-            except (CannotRun, Fault, UsageError) as error:
-                apart = _why(error)
-                if isinstance(error, Fault):  # its process may be gone, or spoiled
-                    self._tenants = apart
-                times = self._apart((self._job(0, old), job), pace)
-        except Fault as fault:
-            return ComparedCase(
-                result=new, reason=f"It failed as it was timed. {fault.finding.message}"
-            )
-        except (CannotRun, UsageError) as error:
+            times, apart = self._times(old, new, job)
+        except (CannotRun, Fault, UsageError) as error:
             return ComparedCase(result=new, reason=f"It could not be timed: {_why(error)}.")
         of_checks = tuple(filter(None, (case.outcome.metric("host_time") for case in (old, new))))
         return ComparedCase(
@@ -109,42 +90,57 @@ class PairTimer:
             seconds=time.monotonic() - began,
         )
 
+    def _times(self, old: CheckResult, new: CheckResult, job: Job) -> tuple[PairTimes, str | None]:
+        """And why they were taken in separate processes, if they were."""
+        timings = [case.outcome.timings for case in (old, new)]
+        pace = Pace(
+            seconds=max(own["cold"].median for own in timings),
+            gated=all(own["cold"].gated for own in timings),
+            has_graphs=all("graph" in own and own["graph"].gated for own in timings),
+        )
+        try:
+            together = self._together(old, new, job, pace)
+        except (CannotRun, Fault, UsageError) as error:
+            if isinstance(error, Fault):  # its process may be gone, or spoiled
+                self._tenants = _why(error)
+            return self._apart((self._job(0, old), job), pace), _why(error)
+        in_checks = [own["cold"].median for own in timings]
+        is_parted = any(examiner.worker.can_restart for examiner in self._examiners)
+        if not (is_parted and self._disturbed(together, in_checks)):
+            return together, None
+        # A check's time is one short sample, so the two are first timed alone again.
+        apart = self._apart((self._job(0, old), job), pace)
+        if name := self._disturbed(together, apart.figures["cold"].medians):
+            return apart, f"{name} takes another time beside the other than alone"
+        return together, None
+
+    def _disturbed(self, together: PairTimes, alone: Sequence[float]) -> str | None:
+        """One op may change a setting of the process, or replace code, that the other uses."""
+        cold = together.figures["cold"]
+        if together.was_busy or cold.throttled_mhz is not None:
+            return None
+        noise = differences.noise_of("cold", on_gpu=cold.gated)
+        for name, *seconds in zip(_NAMES, cold.medians, alone, strict=True):
+            if max(seconds) > min(seconds) * (1 + noise.share) + noise.seconds:
+                return name
+        return None
+
     def _job(self, side: int, case: CheckResult) -> Job:
         return self._examiners[side].attempts.job(case.swept, {})[0]
 
     def _seconds_allowed(self, job: Job, pace: Pace) -> float:
         return 2 * executor.seconds_allowed(job, self._worker) + _LAUNCHES_ALLOWED * pace.seconds
 
-    def _together(
-        self,
-        tenants: tuple[Tenant, Tenant],
-        old: CheckResult,
-        new: CheckResult,
-        job: Job,
-        pace: Pace,
-    ) -> PairTimes:
+    def _together(self, old: CheckResult, new: CheckResult, job: Job, pace: Pace) -> PairTimes:
         """OLD takes NEW's job, and so its buffers, its inputs and its judge."""
-        tested, rival = (examiner.tested for examiner in self._examiners)
-        if _placing(tested.inputs_of(old.swept), old.outputs) != _placing(
-            rival.inputs_of(new.swept), new.outputs
-        ):
+        if not isinstance(tenants := self._tenants, tuple):
+            raise CannotRun(tenants)
+        if _placing(self._examiners[0], old) != _placing(self._examiners[1], new):
             raise CannotRun("they take their tensors in different places or strides")
-        op = tenants[0].op if tenants[0].library else tested.op
+        op = tenants[0].op if tenants[0].library else self._examiners[0].tested.op
         jobs = replace(job, op=op, case=old.case, tactic=old.swept.tactic), job
         work = partial(pairing.in_turns, tenants, jobs, pace)
-        times = self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)
-        for side, case in enumerate((old, new) if not times.was_busy else ()):
-            self._require_as_alone(times.figures["cold"], side, case.outcome.timings["cold"])
-        return times
-
-    def _require_as_alone(self, pairs: Pairs, side: int, alone: Timing) -> None:
-        """One op may change a setting of the process, or replace code, that the other uses."""
-        if alone.gated != pairs.gated or (alone.throttled_mhz, pairs.throttled_mhz) != (None, None):
-            return
-        low, high = sorted((alone.median, statistics.median(one[side] for one in pairs.seconds)))
-        noise = differences.noise_of("cold", on_gpu=self._device.is_gpu and alone.gated)
-        if high > low * (1 + noise.share) + noise.seconds:
-            raise CannotRun(f"{_NAMES[side]} takes another time beside the other than alone")
+        return self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)
 
     def _apart(self, jobs: tuple[Job, Job], pace: Pace) -> PairTimes:
         figures, was_busy = defaultdict[str, Pairs](Pairs), False
@@ -161,7 +157,8 @@ class PairTimer:
                 pairs.gated = old.gated and new.gated
                 pairs.throttled_mhz = old.throttled_mhz or new.throttled_mhz or pairs.throttled_mhz
                 pairs.slack = self._slack(name, min(old.median, new.median))
-        if not (kept := {n: pairs for n, pairs in figures.items() if len(pairs.seconds) >= 4}):
+        kept = {name: pairs for name, pairs in figures.items() if len(pairs.seconds) >= 4}
+        if "cold" not in kept:
             raise CannotRun("its launches could not be queued in time")
         return PairTimes(kept, was_busy=was_busy)
 
@@ -177,8 +174,8 @@ def _why(error: Exception) -> str:
     return (error.finding.message if isinstance(error, Fault) else str(error)).rstrip(".")
 
 
-def _placing(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[object]:
-    tensors = (*inputs, *outputs)
+def _placing(examiner: Examiner, case: CheckResult) -> list[object]:
+    tensors = (*examiner.tested.inputs_of(case.swept), *case.outputs)
     return [
         (t.name, t.strides, t.flipped, t.shift_bytes, t.on_host, bool(t.extents)) for t in tensors
     ]

@@ -31,6 +31,7 @@ class Worker(ABC):
     survives_crashes = True
     can_restart = False
     """Whether `restart` makes the op forget all earlier calls."""
+    has_restarted = False
 
     def __init__(self, device: DeviceInfo, settings: Settings) -> None:
         self.device, self.settings = device, settings
@@ -90,7 +91,6 @@ class ProcessWorker(Worker):
         self._process: WorkerProcess | None = None
         self._spare: WorkerProcess | None = None
         self._starting: set[WorkerProcess] = set()
-        self._has_restarted = False
         self._may_have_spare = self._may_have_twin = True
         self._slow_steps = slow_steps
         self._twin: ProcessWorker | None = None
@@ -119,7 +119,7 @@ class ProcessWorker(Worker):
             return self._process
         # Where each process must import the op for itself, the next one does so meanwhile.
         is_slow = not (self._server.took_every_step or self.settings.traced)
-        if self._has_restarted and is_slow and self._may_have_spare:
+        if self.has_restarted and is_slow and self._may_have_spare:
             with contextlib.suppress(Fault, UsageError):
                 return self._start(with_spare=True)
             self._give_up_spares()
@@ -196,7 +196,7 @@ class ProcessWorker(Worker):
     def _drop(self, *, gently: bool) -> None:
         process, self._process, self.history = self._process, None, []
         if process:
-            self._has_restarted = True
+            self.has_restarted = True
             process.stop(gently=gently)
 
     def _end_all(self, *, gently: bool) -> None:

@@ -20,7 +20,8 @@ from plugbench.measure import sampling
 # sample is the mean of a round that visits all four counts, or eight copies of the graph.
 ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
-_MOST_RECORDED, _RECORDED_SECONDS = 48, 0.005
+_MOST_RECORDED, _RECORDED_SECONDS = 10, 0.005
+"""Rounds, and the GPU's time that they may take."""
 
 
 def launches_per_graph(traffic_bytes: int) -> int:
@@ -127,20 +128,27 @@ class Timer:
         gpu = self._device
         if not isinstance(gpu, Gpu) or cold.throttled_mhz is not None:
             return None
-        launches = max(3, min(_MOST_RECORDED, round(_RECORDED_SECONDS / cold.median)))
+        one_round, gated = [self._enqueue] * self._round, cold.gated
+        wanted = round(_RECORDED_SECONDS / cold.median / self._round)
+        rounds = max(3, min(_MOST_RECORDED, wanted))
 
         def work() -> None:
-            for _ in range(launches):
-                gpu.flush_cache()
-                gpu.time(self._enqueue, gated=cold.gated)
+            for _ in range(rounds):
+                round_seconds(gpu, one_round, gated=gated, flush=True)
 
         spans = gpu.spans_of(work)
-        if spans is None or len(spans) % launches or not spans.all() or gpu.throttle_reasons():
+        if spans is None or not spans.all() or gpu.throttle_reasons():
             return None
-        own = (one[1 + cold.gated :] for one in np.split(spans, launches))  # after flush and gate
-        samples = sampling.Samples(kept=[busy_ns(one.tolist()) / 1e9 for one in own])
+        # Before each launch come the flush and the gate, and at odd positions one more gate.
+        before = [position % 2 + 1 + gated for position in range(self._round)] * rounds
+        own, rest = divmod(len(spans) - sum(before), len(before))
+        if rest or own < 1:
+            return None
+        ends = np.cumsum(np.add(before, own))
+        each = np.reshape([busy_ns(spans[end - own : end].tolist()) for end in ends], (rounds, -1))
+        samples = sampling.Samples(kept=(each.sum(axis=1) / 1e9).tolist())
         samples.steady = sampling.is_steady(samples.kept, self._budget)
-        return samples.timing(gated=cold.gated, launches=1) if all(samples.kept) else None
+        return samples.timing(gated=gated, launches=self._round)
 
     def gpu_state(self) -> GpuState | None:
         """The clocks and temperature now, and all that slowed the GPU while sampling."""

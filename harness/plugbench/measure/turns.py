@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -52,6 +53,10 @@ class Pairs:
     """As a Timing's, if most of them met a limit. They are kept, since both ops did."""
     slack: float = 0.0
     """As a Ratio's."""
+
+    @property
+    def medians(self) -> list[float]:
+        return [statistics.median(own) for own in zip(*self.seconds, strict=True)]
 
 
 Take = Callable[[Enqueue], float | None]

@@ -1,10 +1,10 @@
 """A comparison of two ops as people read it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 from plugbench.comparing import matching
+from plugbench.comparing.old_as_reference import naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase, ComparisonData, TimeRatio
 from plugbench.core.units import format_seconds
 from plugbench.report import check_report, roofline, tables
@@ -16,13 +16,14 @@ _MOST_LISTED = 24
 
 def summary(report: ComparisonData) -> str:
     counts = Counter(case.verdict or "with no ratio" for case in report.cases)
-    found = ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "nothing timed"
+    each = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    found = (
+        f"of {counts.total()} case{'s' * (counts.total() > 1)}, {each}" if each else "nothing timed"
+    )
     limit = " or ".join(f"{one:g}%" for one in report.thresholds_percent)
-    faulty = [pair for pair in report.checks if pair.new and pair.new.status == "faulty"]
-    differs = all(pair.old_is_reference for pair in faulty)
     lead = {
         "passed": "",
-        "faulty": f"NEW is FAULTY{', going by OLD' * differs}; ",
+        "faulty": "NEW is FAULTY; ",
         "slower": f"SLOWER by more than {limit}; ",
         "incomplete": "INCOMPLETE; ",
     }[report.status]
@@ -71,7 +72,7 @@ def fault_lines(pair: CheckedPair) -> Iterator[tuple[str, str | None]]:
             alike = [c for c in pair.old.cases if c.outputs and matching.inputs_of(c) == inputs]
             if alike and failure.finding.kind == "error" and not failure.finding.is_refusal:
                 text += f" OLD's outputs are {matching.outputs_of(alike[0])}."
-            yield re.sub(r"\b[Tt]he reference\b", "OLD", text), None
+            yield naming_old(text), None
         else:
             yield text, failure.repeat
     if not pair.new.failures:
@@ -82,7 +83,8 @@ def _faults(pair: CheckedPair) -> Iterator[Block]:
     if not (lines := list(fault_lines(pair))):
         return
     yield Heading(f"{prefix(pair.name)}NEW is faulty, so it gets no ratio")
-    if pair.old_is_reference:
+    kinds = {finding.kind for finding in pair.new.findings} if pair.new else set()
+    if pair.old_is_reference and kinds & {"wrong-values", "error"}:
         yield Paragraph(
             "With no reference, OLD's results are the expected ones. If they are the wrong ones, "
             "give --reference."
