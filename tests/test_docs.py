@@ -54,7 +54,7 @@ def assert_as_shown(commands, folder):
 
 
 def test_init_and_the_checks_that_it_writes_run(tmp_path):
-    commands = [shown for shown in OF_A_USER if LIBRARY not in shown.words]
+    commands = [shown for shown in OF_A_USER if LIBRARY not in " ".join(shown.words)]
     assert {shown.words[0] for shown in commands} == {"init", "check"}
     assert_as_shown(commands, tmp_path)
 
@@ -63,7 +63,7 @@ def test_the_tutorial_and_the_other_checks_of_its_plugin_run(header_flags, real_
     build = re.search(r"^c\+\+ (?:.*\\\n)*.*", (ROOT / "docs/tutorial.md").read_text(), re.M)[0]
     words = shlex.split(build.replace("\\\n", "").replace(LIBRARY, "-"))
     subprocess.run([*words[:-1], tmp_path / LIBRARY, *header_flags], cwd=ROOT, check=True)
-    commands = [shown for shown in OF_A_USER if LIBRARY in shown.words]
+    commands = [shown for shown in OF_A_USER if LIBRARY in " ".join(shown.words)]
     assert {"FAULTY" in shown.output for shown in commands} == {True, False}
     assert_as_shown(commands, tmp_path)
 

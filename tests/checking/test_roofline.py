@@ -43,6 +43,19 @@ def test_a_torch_reference_is_counted(torch):
         assert (own.flops, own.flops_from) == (flops, "counted")
 
 
+def test_a_reference_is_only_ever_given_tensors_that_have_memory(torch):
+    """One that hands their addresses to a kernel would crash on any others."""
+    addresses = []
+
+    def reference(x):
+        addresses.append(torch.as_tensor(x).data_ptr())
+        return torch.relu(x)
+
+    checked(torch.relu, reference, [("x:fp32:8x16",)], None)
+    assert addresses
+    assert all(addresses)
+
+
 @pytest.mark.parametrize(
     ("gb_per_s", "clock_hz", "bound", "least_seconds"),
     [

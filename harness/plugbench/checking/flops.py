@@ -1,9 +1,10 @@
-"""An op's arithmetic as `--flops` states it: a formula in the names of its sizes."""
+"""An op's arithmetic: stated as a formula in the names of its sizes, or counted by PyTorch."""
 
 import ast
+import importlib
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,3 +78,17 @@ def _is_allowed(node: ast.AST) -> bool:
         case ast.Call(ast.Name(name), [_], []):
             return name in _FUNCTIONS
     return isinstance(node, (ast.Expression, ast.BinOp, ast.Name, ast.Load, *_OPERATORS))
+
+
+def counted(work: Callable[[], object]) -> float | None:
+    """Of the products, convolutions and attention that it does. None if it returns None."""
+    aten = importlib.import_module("torch").ops.aten
+    on_cpu = getattr(aten, "_scaled_dot_product_flash_attention_for_cpu", None)  # it has no count
+    mode = importlib.import_module("torch.utils.flop_counter").FlopCounterMode
+    with mode(display=False, custom_mapping={on_cpu: _of_attention} if on_cpu else {}) as counter:
+        has_run = work() is not None
+    return float(counter.get_total_flops()) if has_run else None
+
+
+def _of_attention(q: Sequence[int], k: Sequence[int], v: Sequence[int], *_: Any, **__: Any) -> int:
+    return 2 * math.prod(q[:-1]) * k[-2] * (q[-1] + v[-1])

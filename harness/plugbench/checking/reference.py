@@ -1,14 +1,13 @@
 """Calls a user's reference: with the kind of arrays that it takes, in the widest type it can."""
 
-import contextlib
 import copy
-import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from plugbench.checking import flops
 from plugbench.checking.sweep import Point
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP32, FP64, DType
@@ -192,23 +191,11 @@ class Reference:
         return function if place.startswith("cuda") else None
 
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
-        """Of its products, convolutions and attention, as PyTorch counts them. None if it does not
-        take torch tensors."""
+        """None if it does not take torch tensors."""
         ways = self._settled.get((point.example, tuple(map(arrays.dtype_of, values))))
         if not (ways and (way := ways.widest).torch_device):
             return None
-        torch = sys.modules["torch"]
-        counter = importlib.import_module("torch.utils.flop_counter").FlopCounterMode
-        # With no data, nothing is computed, and attention is counted on any device.
-        with contextlib.suppress(Exception), counter(display=False) as counted:
-            types = (getattr(torch, dtype.numpy.name) for dtype in way.types)
-            shapes = zip(values, types, strict=True)
-            empty = [torch.empty(x.shape, dtype=dtype, device="meta") for x, dtype in shapes]
-            self._function_for(way._replace(torch_device="meta"))(*empty)
-            return float(counted.get_total_flops())
-        with counter(display=False) as counted:
-            has_run = self.attempt(point, way, values)
-        return float(counted.get_total_flops()) if has_run else None
+        return flops.counted(lambda: self.attempt(point, way, values))
 
     def _function_for(self, way: Way) -> Callable[..., Any]:
         """A torch module's weights are widened and moved with its inputs."""
