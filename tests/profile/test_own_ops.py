@@ -6,9 +6,13 @@ import os
 import pytest
 
 from commands import SUPPORT, by_variant, plugbench
+from plugbench.core.errors import UsageError
+from plugbench.core.job import Settings
 from plugbench.core.trace import Launch, Operation
+from plugbench.device.discovery import CPU
 from plugbench.profile import counters, ncu
 from plugbench.profile.ncu import Counts
+from plugbench.profile.target import Order
 from plugbench.storage import store
 from stored import WITH_TRACES
 
@@ -81,6 +85,14 @@ def test_counters_are_read_by_the_range_around_their_launch():
         '"2","7 ""plugbench:count5at2:none"" ","other()","a","0.5"',
     ]
     assert ncu.parse(lines) == {"count5at": [{"a": 2048}, {"a": 0.5}]}
+
+
+def test_an_ncu_that_may_not_read_counters_is_quoted(tmp_path):
+    program = tmp_path / "ncu"
+    program.write_text("#!/bin/sh\necho '==ERROR== ERR_NVGPUCTRPERM - no permission' >counts.csv\n")
+    program.chmod(0o755)
+    with pytest.raises(UsageError, match=r"cannot read this GPU's counters.* ERR_NVGPUCTRPERM"):
+        ncu.count(str(program), Order(None, [], [CPU], Settings()))
 
 
 @pytest.mark.parametrize(
