@@ -102,6 +102,20 @@ def test_an_op_that_changes_a_setting_of_the_process_is_timed_apart(tmp_path):
     assert case.apart == "OLD takes another time beside the other than alone"
 
 
+def test_a_library_that_is_built_again_is_not_timed_as_this_process_loaded_it(tmp_path):
+    (tmp_path / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_LOCAL"))
+
+    def against_a_closure(delay):
+        built(tmp_path, "libop.so", f"int delay() {{ return {delay}; }}{WAIT}")
+        ops = lambda x: x.copy(), f"{tmp_path}/op.py:run"
+        return plugbench.compare(*ops, [("x:fp32:64",)], "identity", "cpu", skip=TRIALS).cases[0]
+
+    against_a_closure(0)
+    case = against_a_closure(3000)
+    assert case.apart == "this process may hold an earlier libop.so"
+    assert case.times["cold"].new_seconds >= 0.003
+
+
 def test_torch_ops_of_the_same_name_are_timed_apart(torch, tmp_path):
     for folder, delay in each_build(tmp_path):
         (folder / "op.py").write_text(

@@ -39,14 +39,14 @@ class PairTimer:
         self._scratch = scratch
         self._footprints: list[sharing.Footprint] = []
         self._tenants: tuple[Tenant, Tenant] | str | None = None
+        self._is_parted = old.worker.can_restart or new.worker.can_restart
         is_local = not (old.worker.can_restart and new.worker.can_restart)
         self._worker = LocalWorker(spare.device, spare.settings, forks=False) if is_local else spare
 
     @property
     def files_loaded(self) -> frozenset[Path]:
         """By either op, if it was timed."""
-        each = self._footprints
-        return frozenset(Path(f) for one in each for f in (*one.libraries, *one.modules.values()))
+        return frozenset(Path(file) for one in self._footprints for file in one.files)
 
     def _share(self, cases: tuple[CheckResult, CheckResult]) -> tuple[Tenant, Tenant] | str:
         """Loads both ops into one process; or says why they cannot share it."""
@@ -58,6 +58,9 @@ class PairTimer:
             packages = sharing.namesake_packages(*self._footprints)
             if packages and not self._worker.can_restart:
                 return f"each has its own module {min(packages)}"
+            is_guest = self._is_parted and not self._worker.can_restart
+            if is_guest and (paths := sharing.maybe_outdated(*self._footprints)):
+                return f"this process may hold an earlier {paths[0].name}"
             old, new = (
                 Tenant(
                     name=name, op=e.request.op, host=e.request.host, alone=own, packages=packages
@@ -105,8 +108,7 @@ class PairTimer:
                 self._tenants = _why(error)
             return self._apart((self._job(0, old), job), pace), _why(error)
         in_checks = [own["cold"].median for own in timings]
-        is_parted = any(examiner.worker.can_restart for examiner in self._examiners)
-        if not (is_parted and self._disturbed(together, in_checks)):
+        if not (self._is_parted and self._disturbed(together, in_checks)):
             return together, None
         # A check's time is one short sample, so the two are first timed alone again.
         apart = self._apart((self._job(0, old), job), pace)

@@ -9,6 +9,7 @@ import ctypes
 import os
 import re
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -40,6 +41,10 @@ class Footprint(NamedTuple):
     """The file that defines each custom op."""
     search_path: tuple[str, ...]
     persisting_bytes: int
+
+    @property
+    def files(self) -> set[str]:
+        return {one.removesuffix(" (deleted)") for one in (*self.libraries, *self.modules.values())}
 
 
 def footprint(device: Device, _: Settings) -> Footprint:
@@ -99,6 +104,15 @@ class Tenant:
 def namesake_packages(old: Footprint, new: Footprint) -> frozenset[str]:
     names = _in_other_files(old.modules, new.modules)
     return frozenset(n.partition(".")[0] for n in names if not n.startswith(("plugbench", "__m")))
+
+
+def maybe_outdated(old: Footprint, new: Footprint) -> list[Path]:
+    """The files that both have loaded, and that were written after this process began. It may hold
+    an earlier version of those than a new worker does."""
+    ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    began = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+    common = map(Path, sorted(old.files & new.files))
+    return [path for path in common if path.is_file() and path.stat().st_mtime > began]
 
 
 def with_own_statics(old: Tenant, new: Tenant, folder: Path) -> Tenant:
