@@ -92,3 +92,21 @@ def test_throttled_pairs_are_kept_with_their_clock():
 def test_launches_that_never_get_behind_the_gate_end_it():
     with pytest.raises(CannotRun, match="queued in time"):
         turns.collect(lambda op: None, (Turn(None), Turn(None)), SimulatedGpu())
+
+
+@pytest.mark.parametrize("period", [8, 20])
+def test_an_op_that_stalls_now_and_then_is_judged_by_its_total_time(period):
+    stalling = itertools.cycle([1.0] * (period - 1) + [1.0 + period])
+    clock = (tick / 100 for tick in itertools.count())
+    both = Turn(lambda: 1.0), Turn(stalling.__next__)
+    found = turns.collect(lambda op: op(), both, SimulatedGpu(), clock.__next__)
+    own = Ratio.of_pairs(found.seconds)
+    assert own.value == pytest.approx(2, rel=0.05)
+    assert GPU.fails(own)
+
+
+@pytest.mark.parametrize("count", [16, 100, 1000])
+def test_stalls_that_meet_both_ops_alike_accuse_neither(count):
+    rng = np.random.default_rng(count)
+    stalls = 1 + rng.pareto(1, (500, count, 2)) * (rng.random((500, count, 2)) < 0.1)
+    assert not any(GPU.fails(Ratio.of_pairs(own)) for own in stalls)

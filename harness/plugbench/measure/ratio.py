@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 _TRIMMED = 0.2
 """Of the pairs, at each end."""
+_MOST_HIDDEN = 0.05
+"""The share by which NEW's total time may exceed what the trimmed mean gives."""
+_SURE = 3.3
+"""Standard errors. It takes about ten stalls, however long each is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +25,13 @@ class Ratio:
     degrees_of_freedom: int
     slack: float = 0.0
     """For a bias that more samples would not show."""
+    may_hide_stalls: bool = False
+    """Whether NEW had long launches that count, but too few to tell from the machine's noise."""
 
     @classmethod
     def of_pairs(cls, pairs: Sequence[tuple[float, float]], slack: float = 0.0) -> "Ratio":
-        """The trimmed mean of three or more (old, new), with Tukey and McLaughlin's error."""
+        """The trimmed mean of three or more (old, new), with Tukey and McLaughlin's error; or the
+        ratio of the totals, if NEW stalls."""
         seconds = np.maximum(pairs, 1e-12)
         logs = np.sort(np.log(seconds[:, 1] / seconds[:, 0]))
         count, cut = len(logs), int(_TRIMMED * len(logs))
@@ -34,7 +42,18 @@ class Ratio:
             standard_error=math.sqrt(squares / (len(kept) * (len(kept) - 1))),
             degrees_of_freedom=len(kept) - 1,
             slack=slack,
-        )
+        )._with_stalls(seconds[:, 0], seconds[:, 1])
+
+    def _with_stalls(self, old: NDArray[np.float64], new: NDArray[np.float64]) -> "Ratio":
+        """Trimming drops the machine's stalls, which meet both ops alike, and also NEW's own."""
+        overall, root = float(new.sum() / old.sum()), math.sqrt(len(new))
+        if overall <= self.value * (1 + _MOST_HIDDEN):
+            return self
+        excess = new - self.value * old
+        if excess.mean() < _SURE * excess.std(ddof=1) / root:
+            return replace(self, may_hide_stalls=True)
+        error = float((new - overall * old).std(ddof=1) / root / new.mean())
+        return replace(self, log=math.log(overall), standard_error=error)
 
     @classmethod
     def geometric_mean(cls, ratios: Sequence["Ratio"]) -> "Ratio":

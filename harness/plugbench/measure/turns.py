@@ -1,6 +1,7 @@
 """Times two ops in turns, so that whatever drifts slows both alike."""
 
 import contextlib
+import math
 import random
 import statistics
 import time
@@ -85,7 +86,8 @@ def collect(
             elif (timeouts := timeouts + 1) == _MOST_TIMEOUTS:
                 raise CannotRun("its launches could not be queued in time")
         clocks.append(gpu.state().sm_clock_mhz or 0 if gpu and gpu.throttle_reasons() else None)
-        spent, half = clock() - start, Ratio.of_pairs(pairs.seconds).half_width()
+        spent, ratio = clock() - start, Ratio.of_pairs(pairs.seconds)
+        half = math.inf if ratio.may_hide_stalls else ratio.half_width()
         is_precise = half <= aim.half_width and len(clocks) > 1 and spent >= aim.least_seconds
         if is_precise or spent >= aim.seconds * (5 if half > 3 * aim.half_width else 1):
             break
