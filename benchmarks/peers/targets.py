@@ -23,7 +23,7 @@ PARTS = (
     "variants",
     "against_nvbench",
     "comparisons",
-    "comparisons.beside_nvbench",
+    "nvbench_comparisons",
     "tuning",
     "against_numpy",
     "whole_run",

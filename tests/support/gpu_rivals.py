@@ -1,5 +1,6 @@
 """torch functions to compare and profile on a GPU."""
 
+import itertools
 import time
 
 import torch
@@ -19,4 +20,14 @@ def in_two_steps(x):
 
 def dawdles(x):
     time.sleep(0.001)
+    return doubled(x)
+
+
+_calls = itertools.count()
+
+
+def stalls(x):
+    """For a millisecond or so, in one launch of 64."""
+    if next(_calls) % 64 == 0:
+        torch.cuda._sleep(2_000_000)
     return doubled(x)
