@@ -57,6 +57,16 @@ def test_each_revision_is_built_and_the_work_tree_is_left_alone(project):
     assert files_of(project) == before
 
 
+def test_a_library_that_is_built_beside_its_check_is_found_by_its_bare_name(project):
+    (project / "checks/copy.toml").write_text(
+        'library = "libmine.so"\nplugin = "Mine"\ninputs = ["x:fp32:64"]\n'
+        'build = "echo damaged > libmine.so"\n'
+    )
+    commit(project, 0)
+    commit(project, 0)
+    assert "checks/libmine.so: file too short" in compared(project).stderr
+
+
 def test_a_faulty_revision_fails_with_a_command_that_works_in_the_work_tree(project):
     commit(project, 0, ":32")
     done = compared(project)

@@ -42,11 +42,11 @@ def compare(
         for commit, own in zip(commits, tops, strict=True):
             revisions.export(top, commit, own)
         within = _root_of_checks(folder.relative_to(top), tops[1], new)
-        before, after = (
-            _read(name, own, within) for name, own in zip((old, new), tops, strict=True)
-        )
-        for revision in (before, after):
-            _build(revision, after)
+        unbuilt = [_read(name, own, within) for name, own in zip((old, new), tops, strict=True)]
+        for revision in unbuilt:
+            _build(revision, unbuilt[1])
+        # A library's bare name means the one beside the check's file, once that is there.
+        before, after = (_read(one.name, one.top, within) for one in unbuilt)
         for name in after.checks:
             try:
                 pair = _of_check(name, before, after, with_options, top)
