@@ -106,6 +106,13 @@ def test_the_kernels_time_leaves_out_the_harness_and_the_gaps(gate, traffic_byte
     assert timer.kernels(timer.cold(gate=gate)).median == 1.25e-6
 
 
+def test_slow_first_launches_of_a_long_op_do_not_move_the_kernels_time():
+    nanoseconds = itertools.chain([3300, 3000], itertools.repeat(2800))
+    timer = Timer(Recording(lambda: [(2000, 2000 + next(nanoseconds))]), lambda: None, 8 << 30)
+    cold = sampling.Samples(kept=[0.003]).timing(gated=True, launches=1)
+    assert timer.kernels(cold).median == 2.8e-6
+
+
 def test_launches_of_unequal_counts_get_no_kernels_time():
     counts = itertools.cycle([1] * 46 + [2])
     timer = Timer(Recording(lambda: [(2000, 2500)] * next(counts)), lambda: None, 0)

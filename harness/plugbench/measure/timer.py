@@ -20,8 +20,6 @@ from plugbench.measure import sampling
 # sample is the mean of a round that visits all four counts, or eight copies of the graph.
 ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
-_MOST_RECORDED, _RECORDED_SECONDS = 10, 0.005
-"""Rounds, and the GPU's time that they may take."""
 
 
 def launches_per_graph(traffic_bytes: int) -> int:
@@ -129,8 +127,9 @@ class Timer:
         if not isinstance(gpu, Gpu) or cold.throttled_mhz is not None:
             return None
         one_round, gated = [self._enqueue] * self._round, cold.gated
-        wanted = round(_RECORDED_SECONDS / cold.median / self._round)
-        rounds = max(3, min(_MOST_RECORDED, wanted))
+        # On large new buffers, the first 5 ms of launches can be a sixth slower.
+        affordable = round(self._budget.cap_seconds / cold.median / self._round)
+        rounds = max(3, min(self._budget.min_samples, affordable))
 
         def work() -> None:
             for _ in range(rounds):

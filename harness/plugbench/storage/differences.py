@@ -26,7 +26,7 @@ class Allowance(NamedTuple):
 _ON_GPU = {
     "cold": Allowance(0.05, 1.5e-6),
     "graph": Allowance(0.05, 0.3e-6),
-    "kernels": Allowance(0.03, 0.5e-6),
+    "kernels": Allowance(0.03, 0.15e-6),
 }
 _ON_CPU = Allowance(1.0, 20e-6)
 FIGURES = tuple(_ON_GPU)
