@@ -139,6 +139,14 @@ def test_a_gpu_run_with_no_cuda_events_is_an_error_with_a_fix(read, results):
         traces_of(results, read(*(f"DROP TABLE {table}" for table in WORK)))
 
 
+def test_an_nsys_that_stopped_at_a_newer_cuda_call_is_named_as_the_cause(read, results):
+    said = "INSERT INTO StringIds VALUES (-1, 'Unknown driver API function index: 780')"
+    recorded = read(said, *(f"DELETE FROM {t} WHERE start > 7.5e9" for t in WORK))
+    with pytest.raises(UsageError, match="after a CUDA call that it does not know"):
+        traces_of(results, recorded)
+    assert traces_of(results[1:2], recorded)[TUNED].copy == "exact"
+
+
 def test_events_lost_with_a_worker_never_read_as_a_short_copy(read, results):
     found = traces_of(results, read(*(f"DELETE FROM {t} WHERE start > 7.5e9" for t in WORK)))
     assert found[IN_ENGINE] is None

@@ -51,10 +51,12 @@ def test_bad_usage_says_why_and_writes_nothing(real_nsys, words, message, tmp_pa
     assert (done.returncode, message in done.stderr, [*tmp_path.iterdir()]) == (2, True, [])
 
 
-def test_an_nsys_from_before_2025_gives_the_same_sizes(lacking, tmp_path):
+def test_an_nsys_from_before_2025_gives_the_same_sizes(lacking, device_name, tmp_path):
     if not (old := os.environ.get("OLD_NSYS")):
         lacking("needs an nsys of 2023 or 2024, named by OLD_NSYS")
-    done = plugbench("profile", "--nsys", old, "--json", cwd=tmp_path)
+    done = plugbench(
+        "profile", "--nsys", old, "--device", device_name, "--json", cwd=tmp_path, gpus=True
+    )
     trace = by_variant(done)["any_format"]["trace"]
     assert (trace["nsys"] < "2025", trace["copy"], trace["bytes_moved"]) == (
         True,

@@ -16,7 +16,7 @@ from plugbench.core.plan import Array, Region
 from plugbench.core.result import GpuState
 from plugbench.device import abi, activity, cuda_memory, graph_nodes, tasks
 from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
-from plugbench.device.driver import attribute, checked, cu
+from plugbench.device.driver import attribute, checked, cu, elapsed_seconds
 from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
 from plugbench.device.ranges import nvtx_range
@@ -236,7 +236,7 @@ class CudaGpu(Gpu):
         checked(cu.cuEventSynchronize(self._stop))
         if gated and self._flags.timed_out:
             return None
-        return float(checked(cu.cuEventElapsedTime(self._start, self._stop))) / 1e3
+        return elapsed_seconds(self._start, self._stop)
 
     def throttle_reasons(self) -> list[str] | None:
         return self._monitor.throttle_reasons()

@@ -16,6 +16,7 @@ from plugbench.device.ranges import HOST_WORK_DOMAIN
 
 _MARK, _PUSHED_RANGE, _NEW_DOMAIN = 34, 59, 75
 _THREAD_BITS = 24
+_UNKNOWN_CALL = re.compile(r"Unknown \w+ API function index")
 _DIRECTIONS = {1: "memcpy from host", 2: "memcpy to host", 10: "memcpy to peer"}
 TO_HOST = _DIRECTIONS[2]
 
@@ -55,6 +56,8 @@ class Events:
     ranges: list[Range]
     marks: list[Range]
     work: list[Work]
+    met_unknown_call: bool
+    """Whether nsys met a CUDA call that is newer than it. It drops what comes after."""
 
 
 def process_of(thread: int) -> int:
@@ -104,7 +107,12 @@ class _Reader:
             else:
                 ranges.append(found)
         work.sort(key=lambda one: one.start)
-        return Events(ranges=ranges, marks=list(self._nvtx(_MARK)), work=work)
+        return Events(
+            ranges=ranges,
+            marks=list(self._nvtx(_MARK)),
+            work=work,
+            met_unknown_call=any(map(_UNKNOWN_CALL.search, filter(None, self._strings.values()))),
+        )
 
     def _nvtx(self, kind: int) -> Iterator[Range]:
         # A process numbers its own domains.

@@ -67,11 +67,15 @@ def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[P
         found = launches.get((environment.label, result.case.id), attribution.CaseLaunches())
         if environment.cuda and environment.label not in with_cuda:
             raise UsageError(_no_cuda_events(environment.label, environment.driver))
-        if environment.cuda and not found.is_followed:
-            profiled.append(Profiled(result, None))  # what is missing would read as a short copy
-            continue
-        trace = summarise(result, found, nsys_version)
-        if trace is None and outcome.timings:
+        # What is missing would read as a short copy.
+        is_whole = found.is_followed or not environment.cuda
+        trace = summarise(result, found, nsys_version) if is_whole else None
+        if trace is None and events.met_unknown_call:
+            raise UsageError(
+                f"nsys {nsys_version} dropped the trace of {result.case.id} after a CUDA call that "
+                "it does not know. Name an nsys as new as the CUDA of your op with --nsys."
+            )
+        if trace is None and is_whole and outcome.timings:
             raise UsageError(
                 f"The trace has no NVTX ranges of {result.case.id}. Run plugbench outside any "
                 "other profiler, or name another nsys with --nsys."
