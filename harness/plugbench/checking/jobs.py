@@ -15,6 +15,7 @@ from plugbench.checking.case_judge import CaseJudge
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.draws import ORDINARY, Draws
 from plugbench.checking.expectations import Expectations
+from plugbench.checking.function_reference import FunctionReference
 from plugbench.checking.integer_roles import IntegerRoles
 from plugbench.checking.op_under_test import OpUnderTest
 from plugbench.checking.profiles import Profiles
@@ -45,7 +46,7 @@ class JobMaker:
     def __init__(self, request: Request, worker: Worker) -> None:
         self._request, self._gpu = request, worker.device.ordinal if worker.device.is_gpu else None
         self._function, self._canonical_function = (
-            None if one is None or isinstance(one, str) else functions.resolved(one)
+            None if one is None or isinstance(one, (str, Reference)) else functions.resolved(one)
             for one in (request.reference, request.canonical)
         )
         self._function = _with_shape_inputs(self._function, request)
@@ -56,10 +57,12 @@ class JobMaker:
 
     @functools.cached_property
     def _reference(self) -> Reference | None:
-        if self._function is None or isinstance(self._function, Reference):
-            return self._function
+        if isinstance(self._request.reference, Reference):
+            return self._request.reference
+        if self._function is None:
+            return None
         is_plugin = self._request.host != "callable"
-        return Reference(
+        return FunctionReference(
             self._function, self._gpu, op_is_torch=self.tested.is_torch, widens_own=is_plugin
         )
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from plugbench.checking import shapes
 from plugbench.checking.combinations import TensorFormat
@@ -20,6 +20,9 @@ from plugbench.core.ops import Function, Op
 from plugbench.device.abi import MAX_RANK
 from plugbench.numerics.precision import Precision
 from plugbench.numerics.values import Mix
+
+if TYPE_CHECKING:
+    from plugbench.checking.reference import Reference
 
 SKIPPABLE = (
     "fences",
@@ -52,7 +55,7 @@ class Request:
     folder: Path
     """The one that the check was started in."""
     examples: tuple[tuple[InputSpec, ...], ...]
-    reference: Function | Callable[..., Any] | Literal["identity"] | None
+    reference: "Function | Callable[..., Any] | Reference | Literal['identity'] | None"
     outputs: tuple[InputSpec, ...] = ()
     """Of a callable, where no reference gives them."""
     returns: bool | None = None

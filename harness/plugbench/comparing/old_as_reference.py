@@ -24,7 +24,7 @@ class OldAsReference(Reference):
     takes_any_integers = False
 
     def __init__(self, examiner: Examiner, report: ReportData) -> None:
-        super().__init__(self, None, op_is_torch=False, widens_own=False)
+        super().__init__()
         self._examiner = examiner
         self._passed: dict[tuple[int, tuple[DType, ...]], SweepCase] = {}
         # The first in the widest outputs, of those that need no scales or padding.
@@ -33,10 +33,6 @@ class OldAsReference(Reference):
             is_linear = all(one.format == formats.LINEAR for one in swept.formats)
             if case.outputs and is_linear and not swept.after:
                 self._passed.setdefault((swept.point.example, swept.input_types), swept)
-
-    def __call__(self, *_: object) -> None:
-        """Only so that it can stand where a function does. `call` needs the point too."""
-        raise NotImplementedError
 
     def _places(self, point: Point) -> list[str | None]:
         return [None]
