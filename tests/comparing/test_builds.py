@@ -66,6 +66,14 @@ def test_libraries_with_the_same_symbols(tmp_path, source, mode, apart):
     assert apart in case.apart if apart else "would share" not in str(case.apart)
 
 
+def test_a_build_that_stalls_in_a_process_of_its_own_is_slower(tmp_path):
+    source = "int delay() { static int calls; return ++calls % 8 ? 500 : 500 + 10 * DELAY; }"
+    for folder, delay in each_build(tmp_path):
+        built(folder, "libop.so", source + WAIT, f"-DDELAY={delay}")
+        (folder / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_GLOBAL"))
+    assert compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run").apart
+
+
 def test_libraries_that_need_namesakes(tmp_path):
     for folder, delay in each_build(tmp_path):
         built(folder, "libkernels.so", f"int delay() {{ return {delay}; }}")

@@ -39,6 +39,13 @@ class PairTimes(NamedTuple):
     was_busy: bool = False
 
 
+class LoneTurn(NamedTuple):
+    """Of an op that cannot share a process."""
+
+    timings: dict[str, Timing]
+    was_busy: bool
+
+
 class _Contestant:
     def __init__(self, tenant: Tenant, host: Host, buffers: Buffers) -> None:
         self._tenant, self._host = tenant, host
@@ -100,10 +107,7 @@ def in_turns(
     return PairTimes(figures, on_host, was_busy)
 
 
-def alone(
-    job: Job, pace: Pace, device: Device, settings: Settings
-) -> tuple[dict[str, Timing], bool]:
-    """One turn of an op that cannot share a process; and whether the GPU was busy."""
+def alone(job: Job, pace: Pace, device: Device, settings: Settings) -> LoneTurn:
     with pipeline.prepared(job, device, settings, MeteredMemory) as op:
         op.launch("real")
         timer = Timer(device, op.host.enqueue, op.buffers.plan.traffic_bytes)
@@ -111,4 +115,4 @@ def alone(
         graph = timer.graph() if pace.has_graphs else None
         timings = {"cold": cold, "graph": graph, "kernels": cold and timer.kernels(cold)}
         state = timer.gpu_state()
-    return {name: one for name, one in timings.items() if one}, bool(state and state.busy)
+    return LoneTurn({name: one for name, one in timings.items() if one}, bool(state and state.busy))
