@@ -34,7 +34,8 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
     old, new = (replace(one, on_gpu=device.is_gpu) for one in (old, new))
     points = sweep.points(new)
     settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
-    # The worker that both will share imports OLD while OLD's own does.
+    # The worker that both will share imports OLD while OLD's own does. NEW's import must wait: it
+    # may compile into the same cache folder, and would then be given OLD's code.
     steps = loading.slow_steps(old.op, old.host, on_gpu=device.is_gpu)
     with contextlib.ExitStack() as life:
         shared = life.enter_context(
