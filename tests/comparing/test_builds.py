@@ -66,12 +66,22 @@ def test_libraries_with_the_same_symbols(tmp_path, source, mode, apart):
     assert apart in case.apart if apart else "would share" not in str(case.apart)
 
 
+def compared_apart(tmp_path, new_source):
+    """Against a build that always takes 500 µs."""
+    for name, source in (("old", "int delay() { return 500; }"), ("new", new_source)):
+        (tmp_path / name).mkdir()
+        built(tmp_path / name, "libop.so", source + WAIT)
+        (tmp_path / name / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_GLOBAL"))
+    ops = (f"{tmp_path}/{name}/op.py:run" for name in DELAYS)
+    report = plugbench.compare(*ops, [("x:fp32:64",)], "identity", "cpu", skip=TRIALS)
+    assert report.cases[0].apart
+    return report
+
+
 def test_a_build_that_stalls_in_a_process_of_its_own_is_slower(tmp_path):
-    source = "int delay() { static int calls; return ++calls % 8 ? 500 : 500 + 10 * DELAY; }"
-    for folder, delay in each_build(tmp_path):
-        built(folder, "libop.so", source + WAIT, f"-DDELAY={delay}")
-        (folder / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_GLOBAL"))
-    assert compared(f"{tmp_path}/old/op.py:run", f"{tmp_path}/new/op.py:run").apart
+    report = compared_apart(tmp_path, "int delay() { static int n; return ++n % 8 ? 500 : 30500; }")
+    assert report.status == "slower", report
+    assert report.cases[0].times["cold"].ratio > 3
 
 
 def test_libraries_that_need_namesakes(tmp_path):

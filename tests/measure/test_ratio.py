@@ -110,3 +110,9 @@ def test_stalls_that_meet_both_ops_alike_accuse_neither(count):
     rng = np.random.default_rng(count)
     stalls = 1 + rng.pareto(1, (500, count, 2)) * (rng.random((500, count, 2)) < 0.1)
     assert not any(GPU.fails(Ratio.of_pairs(own)) for own in stalls)
+
+
+@pytest.mark.parametrize(("slow_in_a_turn", "expected"), [(1, 1.0), (5, 2.95)])
+def test_a_set_up_in_each_of_six_turns_is_no_stall_but_a_recurring_one_is(slow_in_a_turn, expected):
+    turn = [(1.0, 40.0)] * slow_in_a_turn + [(1.0, 1.0)] * (100 - slow_in_a_turn)
+    assert Ratio.of_pairs([(1.0, 1.0)] * 6, samples=turn * 6).value == pytest.approx(expected)

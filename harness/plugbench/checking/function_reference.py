@@ -19,25 +19,6 @@ _OF_BITS = {"ctypes", "data_ptr", "frombuffer", "itemsize", "nextafter", "spacin
 _INTEGER_TYPES = {"int16", "int32", "uint8", "uint16", "uint32"}
 
 
-def _places_for(
-    function: Any, point: Point, gpu: int | None, op_is_torch: bool
-) -> list[str | None]:
-    given = max(filter(None, (spec.torch_device for spec in point.inputs)), default=None)
-    device, used = (
-        given or ("cpu" if gpu is None else f"cuda:{gpu}"),
-        array_library.used_by(function),
-    )
-    if "torch" not in sys.modules:
-        return [None]
-    is_first = (
-        given
-        or array_library.own_library(function) == "torch"
-        or (op_is_torch and "numpy" not in used)
-    )
-    on_torch = list(dict.fromkeys([device, "cpu"]))
-    return [*on_torch, None] if is_first and used != {"numpy"} else [None, *on_torch]
-
-
 class FunctionReference(Reference):
     def __init__(
         self, function: Callable[..., Any], gpu: int | None, *, op_is_torch: bool, widens_own: bool
@@ -58,7 +39,18 @@ class FunctionReference(Reference):
         )
 
     def _places(self, point: Point) -> list[str | None]:
-        return _places_for(self._function, point, self._gpu, self._op_is_torch)
+        if "torch" not in sys.modules:
+            return [None]
+        given = max(filter(None, (spec.torch_device for spec in point.inputs)), default=None)
+        device = given or ("cpu" if self._gpu is None else f"cuda:{self._gpu}")
+        used = array_library.used_by(self._function)
+        is_first = (
+            given
+            or array_library.own_library(self._function) == "torch"
+            or (self._op_is_torch and "numpy" not in used)
+        )
+        on_torch = list(dict.fromkeys([device, "cpu"]))
+        return [*on_torch, None] if is_first and used != {"numpy"} else [None, *on_torch]
 
     def _ways(
         self, point: Point, place: str | None, values: Sequence[Array]

@@ -35,7 +35,7 @@ class TimeRatio:
     def of(cls, pairs: Pairs) -> "TimeRatio":
         old, new = pairs.medians
         return cls(
-            estimate=Ratio.of_pairs(pairs.seconds, pairs.slack),
+            estimate=pairs.ratio,
             old_seconds=old,
             new_seconds=new,
             pairs=len(pairs.seconds),

@@ -2,10 +2,9 @@
 
 import math
 import random
-import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +19,10 @@ from plugbench.core.job import Job
 from plugbench.core.result import Timing
 from plugbench.execute import executor, pairing, sharing
 from plugbench.execute.local_worker import LocalWorker
-from plugbench.execute.pairing import LoneTurn, Pace, PairTimes
+from plugbench.execute.pairing import Pace, PairTimes
 from plugbench.execute.sharing import Tenant
 from plugbench.execute.workers import Worker
+from plugbench.measure import sampling
 from plugbench.measure.turns import Pairs
 from plugbench.storage import differences
 
@@ -107,16 +107,14 @@ class PairTimer:
         except (CannotRun, Fault, UsageError) as error:
             if isinstance(error, Fault):  # its process may be gone, or spoiled
                 self._tenants = _why(error)
-            return self._paired(self._apart((self._job(0, old), job), pace), _mean), _why(error)
+            return self._apart((self._job(0, old), job), pace), _why(error)
         in_checks = [own["cold"].median for own in timings]
         if not (self._is_parted and self._disturbed(together, in_checks)):
             return together, None
         # A check's time is one short sample, so the two are first timed alone again.
         apart = self._apart((self._job(0, old), job), pace)
-        alone = self._paired(apart, lambda timing: timing.median).figures["cold"].medians
-        if name := self._disturbed(together, alone):
-            why = f"{name} takes another time beside the other than alone"
-            return self._paired(apart, _mean), why
+        if name := self._disturbed(together, apart.figures["cold"].medians):
+            return apart, f"{name} takes another time beside the other than alone"
         return together, None
 
     def _disturbed(self, together: PairTimes, alone: Sequence[float]) -> str | None:
@@ -147,32 +145,35 @@ class PairTimer:
         work = partial(pairing.in_turns, tenants, jobs, pace)
         return self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)
 
-    def _apart(self, jobs: tuple[Job, Job], pace: Pace) -> list[tuple[LoneTurn, LoneTurn]]:
-        turns = []
+    def _apart(self, jobs: tuple[Job, Job], pace: Pace) -> PairTimes:
+        times = self._in_own_processes(jobs, pace, None)
+        if times.figures["cold"].ratio.may_hide_stalls:
+            # Longer turns, and not more: an op may set itself up once in each.
+            return self._in_own_processes(jobs, pace, sampling.LONG)
+        return times
+
+    def _in_own_processes(
+        self, jobs: tuple[Job, Job], pace: Pace, cold_budget: sampling.Budget | None
+    ) -> PairTimes:
+        figures, was_busy = defaultdict[str, Pairs](Pairs), False
         for first in random.sample([0, 1] * (_TURNS_APART // 2), _TURNS_APART):
-            taken: dict[int, LoneTurn] = {}
+            taken: dict[int, Mapping[str, Timing]] = {}
             for side in (first, 1 - first):
                 worker, job = self._examiners[side].worker, jobs[side]
-                work = partial(pairing.alone, job, pace)
-                taken[side] = worker.call(work, self._seconds_allowed(job, pace))
-            turns.append((taken[0], taken[1]))
-        return turns
-
-    def _paired(
-        self, turns: Sequence[tuple[LoneTurn, LoneTurn]], seconds_of: Callable[[Timing], float]
-    ) -> PairTimes:
-        figures = defaultdict[str, Pairs](Pairs)
-        for of_old, of_new in turns:
-            for name in (name for name in of_old.timings if name in of_new.timings):
-                old, new, pairs = of_old.timings[name], of_new.timings[name], figures[name]
-                pairs.seconds.append((seconds_of(old), seconds_of(new)))
+                work = partial(pairing.alone, job, pace, cold_budget)
+                taken[side], is_busy = worker.call(work, self._seconds_allowed(job, pace))
+                was_busy |= is_busy
+            for name in (name for name in taken[0] if name in taken[1]):
+                old, new, pairs = taken[0][name], taken[1][name], figures[name]
+                pairs.seconds.append((old.median, new.median))
+                pairs.samples += zip(old.samples, new.samples, strict=False)
                 pairs.gated = old.gated and new.gated
                 pairs.throttled_mhz = old.throttled_mhz or new.throttled_mhz or pairs.throttled_mhz
                 pairs.slack = self._slack(name, min(old.median, new.median))
         kept = {name: pairs for name, pairs in figures.items() if len(pairs.seconds) >= 4}
         if "cold" not in kept:
             raise CannotRun("its launches could not be queued in time")
-        return PairTimes(kept, was_busy=any(one.was_busy for both in turns for one in both))
+        return PairTimes(kept, was_busy=was_busy)
 
     def _slack(self, figure: str, seconds: float) -> float:
         """A process can be slower than another for as long as it lives."""
@@ -180,11 +181,6 @@ class PairTimer:
             return _SLACK_ON_CPU
         noise = differences.noise_of(figure, on_gpu=True)
         return math.log1p(noise.share + noise.seconds / max(seconds, 1e-9))
-
-
-def _mean(timing: Timing) -> float:
-    """A median would hide an op's stalls. The machine's spoil few turns, which are trimmed."""
-    return statistics.fmean(timing.samples)
 
 
 def _why(error: Exception) -> str:

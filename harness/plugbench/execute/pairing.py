@@ -15,6 +15,7 @@ from plugbench.execute import pipeline
 from plugbench.execute.sharing import Tenant
 from plugbench.hosts.base import Host
 from plugbench.measure import turns
+from plugbench.measure.sampling import Budget
 from plugbench.measure.timer import Timer
 from plugbench.measure.turns import Pairs, Turn
 from plugbench.verify import findings
@@ -37,13 +38,6 @@ class PairTimes(NamedTuple):
     host_seconds: tuple[float, ...] = ()
     """OLD's and NEW's, on a GPU."""
     was_busy: bool = False
-
-
-class LoneTurn(NamedTuple):
-    """Of an op that cannot share a process."""
-
-    timings: dict[str, Timing]
-    was_busy: bool
 
 
 class _Contestant:
@@ -107,12 +101,15 @@ def in_turns(
     return PairTimes(figures, on_host, was_busy)
 
 
-def alone(job: Job, pace: Pace, device: Device, settings: Settings) -> LoneTurn:
+def alone(
+    job: Job, pace: Pace, budget: Budget | None, device: Device, settings: Settings
+) -> tuple[dict[str, Timing], bool]:
+    """One turn of an op that cannot share a process; and whether the GPU was busy."""
     with pipeline.prepared(job, device, settings, MeteredMemory) as op:
         op.launch("real")
         timer = Timer(device, op.host.enqueue, op.buffers.plan.traffic_bytes)
-        cold = timer.cold(gate=pace.gated)
+        cold = timer.cold(gate=pace.gated, budget=budget)
         graph = timer.graph() if pace.has_graphs else None
         timings = {"cold": cold, "graph": graph, "kernels": cold and timer.kernels(cold)}
         state = timer.gpu_state()
-    return LoneTurn({name: one for name, one in timings.items() if one}, bool(state and state.busy))
+    return {name: one for name, one in timings.items() if one}, bool(state and state.busy)

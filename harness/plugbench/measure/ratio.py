@@ -29,9 +29,14 @@ class Ratio:
     """Whether NEW had long launches that count, but too few to tell from the machine's noise."""
 
     @classmethod
-    def of_pairs(cls, pairs: Sequence[tuple[float, float]], slack: float = 0.0) -> "Ratio":
+    def of_pairs(
+        cls,
+        pairs: Sequence[tuple[float, float]],
+        slack: float = 0.0,
+        samples: Sequence[tuple[float, float]] = (),
+    ) -> "Ratio":
         """The trimmed mean of three or more (old, new), with Tukey and McLaughlin's error; or the
-        ratio of the totals, if NEW stalls."""
+        ratio of the totals, if NEW stalls. Pairs of medians need their `samples` for that."""
         seconds = np.maximum(pairs, 1e-12)
         logs = np.sort(np.log(seconds[:, 1] / seconds[:, 0]))
         count, cut = len(logs), int(_TRIMMED * len(logs))
@@ -42,7 +47,7 @@ class Ratio:
             standard_error=math.sqrt(squares / (len(kept) * (len(kept) - 1))),
             degrees_of_freedom=len(kept) - 1,
             slack=slack,
-        )._with_stalls(seconds[:, 0], seconds[:, 1])
+        )._with_stalls(*np.maximum(samples or pairs, 1e-12).T)
 
     def _with_stalls(self, old: NDArray[np.float64], new: NDArray[np.float64]) -> "Ratio":
         """Trimming drops the machine's stalls, which meet both ops alike, and also NEW's own."""

@@ -27,6 +27,8 @@ class Budget:
 
 GPU = Budget()
 CPU = Budget(cap_seconds=0.04, relative_precision=0.02)
+LONG = Budget(min_samples=1000, cap_seconds=0.2)
+"""To meet an op's rare stalls."""
 QUICK = Budget(min_samples=1)
 TRACED = Budget(max_samples=3)
 """Few enough for a timeline that a person can read."""

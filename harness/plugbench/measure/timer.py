@@ -84,16 +84,15 @@ class Timer:
         self._throttle_reasons: set[str] = set()
         self._was_busy = isinstance(device, Gpu) and device.is_busy()
 
-    def cold(self, *, gate: bool = True) -> Timing | None:
+    def cold(self, *, gate: bool = True, budget: sampling.Budget | None = None) -> Timing | None:
         """One launch on a flushed L2 cache. On cpu: one call by the host's clock, with no flush."""
-        gpu = self._device
+        gpu, budget = self._device, budget or self._budget
         if not isinstance(gpu, Gpu):
             audit = self._audit and partial(self._audit, self._enqueue, 1)
-            samples = sampling.collect(
-                partial(host_seconds, self._enqueue), self._budget, audit=audit
-            )
+            samples = sampling.collect(partial(host_seconds, self._enqueue), budget, audit=audit)
             return samples.timing(gated=False, launches=1)
-        return self._sample(gpu, [self._enqueue] * self._round, gate=gate, flush=True, launches=1)
+        spans = [self._enqueue] * self._round
+        return self._sample(gpu, spans, budget, gate=gate, flush=True, launches=1)
 
     def once(self, *, gated: bool) -> float:
         """The seconds of one cold launch."""
@@ -116,7 +115,7 @@ class Timer:
                 _replay(graph)  # the first replay uploads it
                 spans.append(partial(_replay, graph))
             launches = self._launches_per_graph
-            return self._sample(gpu, spans, gate=True, flush=False, launches=launches)
+            return self._sample(gpu, spans, self._budget, gate=True, flush=False, launches=launches)
 
     def kernels(self, cold: Timing) -> Timing | None:
         """For how long a cold launch's kernels and copies run, without the gaps around them.
@@ -164,7 +163,14 @@ class Timer:
             self._enqueue()
 
     def _sample(
-        self, gpu: Gpu, spans: Sequence[Enqueue], *, gate: bool, flush: bool, launches: int
+        self,
+        gpu: Gpu,
+        spans: Sequence[Enqueue],
+        budget: sampling.Budget,
+        *,
+        gate: bool,
+        flush: bool,
+        launches: int,
     ) -> Timing | None:
         # One timeout may be the host's hiccup. Two mean that the work waits for the stream, or
         # fills the launch queue, and can never be queued whole behind a gate.
@@ -172,7 +178,7 @@ class Timer:
 
         samples = sampling.collect(
             partial(round_seconds, gpu, spans, gated=gated, flush=flush),
-            self._budget,
+            budget,
             gpu.throttle_reasons,
             audit=self._audit and partial(self._audit, spans[-1], launches),
             sm_clock_mhz=lambda: gpu.state().sm_clock_mhz,

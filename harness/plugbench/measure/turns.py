@@ -54,6 +54,12 @@ class Pairs:
     """As a Timing's, if most of them met a limit. They are kept, since both ops did."""
     slack: float = 0.0
     """As a Ratio's."""
+    samples: list[tuple[float, float]] = field(default_factory=list)
+    """If `seconds` holds medians, what they are the medians of."""
+
+    @property
+    def ratio(self) -> Ratio:
+        return Ratio.of_pairs(self.seconds, self.slack, self.samples)
 
     @property
     def medians(self) -> list[float]:
@@ -86,7 +92,7 @@ def collect(
             elif (timeouts := timeouts + 1) == _MOST_TIMEOUTS:
                 raise CannotRun("its launches could not be queued in time")
         clocks.append(gpu.state().sm_clock_mhz or 0 if gpu and gpu.throttle_reasons() else None)
-        spent, ratio = clock() - start, Ratio.of_pairs(pairs.seconds)
+        spent, ratio = clock() - start, pairs.ratio
         half = math.inf if ratio.may_hide_stalls else ratio.half_width()
         is_precise = half <= aim.half_width and len(clocks) > 1 and spent >= aim.least_seconds
         if is_precise or spent >= aim.seconds * (5 if half > 3 * aim.half_width else 1):
