@@ -1,4 +1,8 @@
-"""`plugbench check` on right computations and subtly wrong siblings, beside `assert_close`."""
+"""`plugbench check` on right computations and subtly wrong siblings, beside `assert_close`.
+
+check has its defaults, except --precision tf32 for a convolution. `assert_close` has its default
+tolerances, and gets one draw of normal values. The first set needs the package liger-kernel.
+"""
 
 import importlib
 import importlib.util

@@ -1,4 +1,9 @@
-"""Builds and runs copy_strategies.cu, which needs nvcc and a Hopper GPU or later."""
+"""Builds and runs copy_strategies.cu, which needs nvcc and a Hopper GPU or later.
+
+The flat copy keeps 256 threads to a block. Blocks of 1,024 are up to 1% faster on an H100, but cost
+an H200 several times that. Bulk copies through shared memory gain too little to reach a missed
+target.
+"""
 
 import csv
 import os

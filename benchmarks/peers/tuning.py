@@ -1,4 +1,10 @@
-"""Each `tuned` copy as a share of `memcpy`'s speed, and the counters of its slowest case."""
+"""Each `tuned` copy as a share of `memcpy`'s speed, and the counters of its slowest case.
+
+In the slowest cases, Nsight Compute counts no needless read, and finds the SMs under a quarter
+busy. K and V alone are read in pieces of 256 bytes, and written to four places. Routing must sort
+before it scatters rows. Copies of 32 to 44 MiB end so soon on an H200 that starting and draining
+count.
+"""
 
 import statistics
 from collections.abc import Iterator

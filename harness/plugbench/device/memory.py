@@ -1,4 +1,9 @@
-"""The owner of one case's device memory. Every buffer that an op sees is guarded."""
+"""The owner of one case's device memory. Every buffer that an op sees is guarded.
+
+Memory that an op frees is poisoned again, never reused, and scanned after every launch. A later
+write is `out-of-bounds` if it was freed on the stream, `stale-capture` if a capture had held it,
+and `stream-order` if it was freed outside the stream's order.
+"""
 
 import contextlib
 from collections.abc import Hashable

@@ -1,4 +1,8 @@
-"""The most arithmetic that a GPU can do, from its generation, its SMs and its top clock."""
+"""The most arithmetic that a GPU can do, from its generation, its SMs and its top clock.
+
+The roofline takes the rate of the narrowest type among the inputs, or of --precision. Its bandwidth
+is the memory's clock times the width of its bus.
+"""
 
 from typing import NamedTuple
 

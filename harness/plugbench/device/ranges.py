@@ -2,6 +2,20 @@
 
 plugin_src/core/range.h makes them, and adds those from native code.
 plugbench.profile reads them all back.
+
+    fenced <case id>                    the launches with fences
+    <case id>                           orange for a faulty variant
+      create                            includes a new engine's build
+      meter                             the launches that measure memory
+      verify, time cold, time graph
+        capture, replay                 for a timed graph
+        launch
+          enqueue                       from native code, inside TensorRT's own ranges
+            ask for memcpy, ask for memset, ...
+
+A range's payload is the output's bytes; for `time`, the bytes read and written; and for `ask for`,
+the bytes asked for. Each finding is a mark. On cpu, copies and kernels are ranges in the domain
+`plugbench cpu`.
 """
 
 import time

@@ -2,6 +2,10 @@
 
 A read leaves no trace in a guard band, and a fault here takes the worker with it. So this comes
 before a job's other checks, in a call of its own.
+
+A fence is 1 GiB of addresses. After a fault, one buffer at a time is fenced, to name it. There are
+no fences for diagnose's experiments, nor for cases with two devices or invalid inputs, nor for
+those that are predicted to crash, write out of bounds or copy a negative size.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""After the timed launches: is the op still right on new inputs, and as fast?"""
+"""After the timed launches: is the op still right on new inputs, and as fast?
+
+An op gets no time if, in ten of twelve pairs of launches, new inputs take over twice as long as
+known ones, plus 30 µs. One that keeps every result, and not just its latest, is missed if all its
+inputs are given arrays of under six rows, since those yield too few new inputs.
+"""
 
 import itertools
 import statistics

@@ -2,6 +2,14 @@
 
 Two builds of one op have the same names for everything. So each first runs in a worker of its own,
 whose footprint shows what the two would fight over.
+
+They stay in their own processes if:
+
+- each needs its own library of one name, or a callable's libraries would share a symbol;
+- both register a torch op of one name, or a creator of one name in Python or for an engine;
+- they set aside different amounts of the L2 cache, or take their tensors in different strides;
+- one exists only in the caller's process, which may hold an older copy of the other's files;
+- beside the other, one fails, is wrong, or takes another time than alone.
 """
 
 import contextlib

@@ -1,4 +1,14 @@
-"""What a family provides."""
+"""What a family provides.
+
+Its plan describes each write as a strided region that is `Moved` from an input, is `Zeros`, or is
+`Computed` by a numpy reference. A tensor's `values` draws inputs that must be valid, such as
+indices; `host_values` puts it in host memory; and `on_peer` puts it on the second device. The
+plan's `invalid` marks a case that the variant must refuse. `predict` reads `plan.given(name)` to
+see a tensor as TensorRT's builder chose it.
+
+A plugin takes only a plan of one launch, with no strides, and with no in-out tensors except those
+behind pointers.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Puts each right variant through the trials, at one small shape of each dtype."""
+"""Puts each right variant through the trials, at one small shape of each dtype.
+
+That is on the `direct` and `plugin` hosts, and for `sanitizer` on `direct` alone.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,9 @@
-"""The `engine` host: the op is the one plugin of a TensorRT engine."""
+"""The `engine` host: the op is the one plugin of a TensorRT engine.
+
+The suite's builds share a timing cache, so that every variant gets the same reformats. Its float
+inputs there are limited to values that survive a reformat, and its poison lies outside them. A
+faulty case whose outcome cannot be predicted, such as a race with a reformat, is skipped.
+"""
 
 import contextlib
 from collections.abc import Mapping

@@ -1,4 +1,9 @@
-"""The times of a case: cold, replayed in a graph, and of its kernels alone."""
+"""The times of a case: cold, replayed in a graph, and of its kernels alone.
+
+Some processes are slower by about 0.1 µs for each operation in a cold launch. A control launch,
+timed in turns with the case, cancels that for one operation but not for several, so there is none.
+The kernels' time leaves out nearly all of it.
+"""
 
 import contextlib
 import math

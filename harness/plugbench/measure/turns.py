@@ -1,4 +1,9 @@
-"""Times two ops in turns, so that whatever drifts slows both alike."""
+"""Times two ops in turns, so that whatever drifts slows both alike.
+
+Sampling ends once the ratio's interval is within 0.35%, or after 0.2 s. One that is still three
+times that wide, or that may hide stalls, gets up to 1 s. If either op cannot be queued behind the
+gate, neither is.
+"""
 
 import contextlib
 import math

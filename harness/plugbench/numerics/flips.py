@@ -1,4 +1,9 @@
-"""Integers that rounding inside an op flips, though no probe of its floats in fp64 does."""
+"""Integers that rounding inside an op flips, though no probe of its floats in fp64 does.
+
+Three such flips pass: an 8-bit value within 2, if the reference gives the same on the op's own
+types; up to 2% of 8-bit values that flip when integer inputs are rounded as floats; and up to 32
+other integers, and 2% of them, if the reference gives the same on or near the op's own types.
+"""
 
 import itertools
 

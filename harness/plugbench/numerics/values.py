@@ -1,4 +1,8 @@
-"""The kinds of values that a sweep tries, and how each is drawn."""
+"""The kinds of values that a sweep tries, and how each is drawn.
+
+To save time, a tensor of over 32,768 elements gets several kinds at once, each in a run of its
+rows. If the reference mixes rows, a kind that this would hide fills the whole tensor.
+"""
 
 import itertools
 import math

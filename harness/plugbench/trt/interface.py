@@ -1,6 +1,9 @@
 """TensorRT's binary interface for plugins: the slots that we call or fill, and the layouts.
 
 This is the only place that knows them. tests/trt/test_interface.py holds each against the headers.
+
+To add a major version, add it here and to release.py, and run that test with TENSORRT_ROOT at its
+headers.
 """
 
 import ctypes as c

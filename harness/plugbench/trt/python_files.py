@@ -1,4 +1,9 @@
-"""Gets a Python file to register its plugins, without running the program that it may also be."""
+"""Gets a Python file to register its plugins, without running the program that it may also be.
+
+After the import, it takes these steps until the plugin is registered: it calls the function that
+--init names; it runs the statements under `if __name__ == "__main__"` that register something, and
+those that they need; and it makes and registers each creator class of the file.
+"""
 
 import ast
 import contextlib

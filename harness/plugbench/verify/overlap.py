@@ -1,4 +1,9 @@
-"""Finds work that overlaps the layer before the op, or the one after it."""
+"""Finds work that overlaps the layer before the op, or the one after it.
+
+A stream that is forked and never joined shows when the outputs are overwritten right behind eight
+launches. A kernel that starts too early, through programmatic dependent launch, shows when a slow
+kernel delivers its inputs. That needs Hopper or later, and a case that moves up to 256 MiB.
+"""
 
 import contextlib
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Finds a result that depends on what an earlier kernel left in shared memory."""
+"""Finds a result that depends on what an earlier kernel left in shared memory.
+
+An op's second and later kernels see the fill only where its earlier ones have not written. A case
+that moves over 256 MiB gets only the fill of NaN.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -2,6 +2,11 @@
 
 Two launches on differently poisoned outputs establish what the op does. Every later check
 changes one circumstance, and requires the very same bytes again.
+
+Poison is the expected bytes XOR a mask, so a leftover byte can never pass. The suite's inputs are
+random bits, with NaN payloads, subnormals and signed zeros, and its copies must match bit for bit.
+Later launches are left out after a `nondeterministic` or `stream-order` finding, which they would
+only repeat.
 """
 
 import contextlib

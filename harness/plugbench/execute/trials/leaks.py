@@ -2,6 +2,11 @@
 
 The work is done in rounds that double in length. A cache or a pool stops growing, and a leak grows
 at the same rate in the last rounds.
+
+The search ends after 32,766 launches or 2,046 instances, after 1 GiB of growth, or after 4 s (12 s
+for an op that has run under 1,000 times by then). CUDA counts free memory in pages of 2 MiB, for
+all processes together, so a small cudaMalloc that is never freed shows as the driver's record of it
+in host memory. Memory that also grows while the op rests belongs to another thread.
 """
 
 import contextlib

@@ -1,4 +1,10 @@
-"""Tells the kernels of NVIDIA's libraries and PyTorch's from an op's own."""
+"""Tells the kernels of NVIDIA's libraries and PyTorch's from an op's own.
+
+racecheck misreads some of their barriers, so they are never accused. Many have ordinary names, so a
+kernel is also looked for in the libraries that the op has loaded. That needs the `graph` check, and
+misses a library that is linked statically. If an op's kernel has the same name and argument types
+as one of theirs, its race is found only if it was built with -lineinfo.
+"""
 
 import contextlib
 import ctypes
