@@ -18,6 +18,7 @@ from plugbench.comparing.results import ComparisonData
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin, name_of
 from plugbench.report import check_report, compare_report, document, junit
+from plugbench.report.dashboard import run_page
 
 __all__ = ["ComparisonReport", "Input", "Plugin", "Report", "check", "compare"]
 
@@ -37,6 +38,9 @@ class Report(ReportData):
 
     def to_junit(self) -> str:
         return junit.as_junit(self)
+
+    def to_html(self) -> str:
+        return run_page.of_checks(self.op, [(self.op, self)])
 
     def __bool__(self) -> bool:
         return self.ok
@@ -61,6 +65,9 @@ class ComparisonReport(ComparisonData):
 
     def to_junit(self) -> str:
         return junit.of_comparison(self)
+
+    def to_html(self) -> str:
+        return run_page.of_comparison(self)
 
     def __bool__(self) -> bool:
         return self.ok

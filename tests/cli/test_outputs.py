@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from commands import plugbench
+from plugbench.report.dashboard import run_page
+from stored import data_in
 
 OPS = """
 import atexit, ctypes, os, subprocess
@@ -27,6 +29,7 @@ chatter()
 atexit.register(chatter)
 """
 CHECK = 'op = "ops.py:op"\nreference = "ops.py:reference"\ninputs = "x:fp32:4"\n'
+BOTH = ("--junit", "out.xml", "--html", "out.html")
 
 
 @pytest.fixture
@@ -43,6 +46,7 @@ def folder(tmp_path):
     [
         ("check a.toml --json", json.loads),
         ("check a.toml --junit -", ElementTree.fromstring),
+        ("check a.toml --html -", data_in),
         ("run ^a/ --json", json.loads),
     ],
 )
@@ -53,12 +57,19 @@ def test_what_a_reference_prints_goes_to_standard_error(folder, words, parse):
 
 
 @pytest.mark.parametrize(
-    "words", ["a.toml b.toml", "a.toml", "a.toml b.toml b.toml", "ops.py a.toml", "page.xml a.toml"]
+    "words",
+    [
+        *("--junit a.toml b.toml", "--junit a.toml", "--junit a.toml b.toml b.toml"),
+        *("--junit ops.py a.toml", "--junit page.xml a.toml"),
+        *("--html a.toml", "--html page.html a.toml", "--html page.html --no-such-option"),
+        "--html new --junit new a.toml",
+    ],
 )
-def test_junit_replaces_no_file_of_another_kind(folder, words):
+def test_no_file_of_another_kind_is_replaced(folder, words):
     (folder / "page.xml").write_text("<project><testsuite/></project>")
+    (folder / "page.html").write_text("<!doctype html><title>plugbench</title>")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    done = plugbench("check", "--junit", *words.split(), cwd=folder)
+    done = plugbench("check", *words.split(), cwd=folder)
     assert done.returncode == 2
     assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
 
@@ -73,15 +84,28 @@ def test_junit_replaces_no_file_of_another_kind(folder, words):
 )
 def test_after_exit_2_no_earlier_pass_is_left_standing(folder, mistake, said):
     (folder / "out.xml").write_text('<testsuites tests="1" failures="0" errors="0"/>')
-    done = plugbench("check", mistake, "a.toml", "--junit", "out.xml", cwd=folder)
+    (folder / "out.html").write_text(run_page.of_checks("earlier", []))
+    done = plugbench("check", mistake, "a.toml", *BOTH, cwd=folder)
     root = ElementTree.parse(folder / "out.xml").getroot()
     assert (done.returncode, root.get("errors")) == (2, "1")
     assert said in root.find(".//error").get("message")
+    page = data_in((folder / "out.html").read_text())
+    assert page["status"] == "error"
+    assert said in page["problems"][0]["text"]
 
 
-def test_junit_replaces_its_own_kind_and_an_empty_file(folder):
+@pytest.mark.parametrize("path", ["gone/out.html", ".", "ops.py/out.html", "x" * 300])
+def test_a_page_that_cannot_be_written_is_refused_before_any_code_runs(folder, path):
+    done = plugbench("compare", "a.toml", "b.toml", "--html", path, cwd=folder)
+    assert done.returncode == 2
+    assert done.stderr.startswith("plugbench: Cannot write")
+
+
+def test_each_replaces_its_own_kind_and_an_empty_file(folder):
     (folder / "out.xml").touch()
+    (folder / "out.html").touch()
     for _ in range(2):
-        assert plugbench("check", "a.toml", "--junit", "out.xml", cwd=folder).returncode == 0
+        assert plugbench("check", "a.toml", *BOTH, cwd=folder).returncode == 0
+        assert data_in((folder / "out.html").read_text())["status"] == "passed"
         root = ElementTree.parse(folder / "out.xml").getroot()
         assert (root.get("errors"), root.get("failures")) == ("0", "0")

@@ -77,7 +77,7 @@ def test_only_its_own_page_is_ever_replaced(folder):
     assert [publish(folder).returncode for _ in range(2)] == [0, 0]
     assert [path.read_text() for path in theirs] == ["mine", "mine"]
     assert len(list((folder / "site").iterdir())) == 3
-    assert page_data(folder)["asv"]["exists"]
+    assert page_data(folder)["asv"] == "asv/index.html"
 
 
 def test_a_folder_that_cannot_be_made_is_an_error_with_the_fix(folder):

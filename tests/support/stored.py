@@ -40,5 +40,8 @@ def publish(folder, *arguments):
 
 
 def page_data(folder):
-    text = (folder / "site" / "index.html").read_text()
+    return data_in((folder / "site" / "index.html").read_text())
+
+
+def data_in(text):
     return json.loads(re.search(r'id="data">(.*?)</script>', text)[1])

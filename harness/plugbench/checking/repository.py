@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import arguments, check_file, runner, shapes, suspects, sweep
+from plugbench.checking import arguments, check_file, runner, shapes, stored, suspects, sweep
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.sweep import Point
@@ -26,7 +26,7 @@ from plugbench.execute import judging
 from plugbench.execute.suite import Suite
 from plugbench.families import catalog
 from plugbench.families.suite import Families
-from plugbench.storage import checkout, provenance
+from plugbench.storage import checkout, paths, provenance
 
 
 def suite_at(folder: Path) -> Suite:
@@ -199,7 +199,9 @@ class _CheckFile:
             return _not_run(CannotRun(error) if swept.point.edge else error)
         except (CannotRun, UsageError) as error:
             return _not_run(error)
-        outcome = result.outcome
+        outcome = stored.outcome_of(result)
+        notes = (replace(one, message=paths.without_folders(one.message)) for one in outcome.notes)
+        outcome = replace(outcome, notes=tuple(notes))
         if result.findings:
             return replace(outcome, reason="It has findings.")
         if self._request.strict and (result.notes or result.left_out_by == "op"):

@@ -14,7 +14,7 @@ from plugbench.report.progress import busy
 from plugbench.trt import fields
 
 
-@click.command("check", cls=outputs.WithJunit)
+@click.command("check", cls=outputs.WithFiles)
 @click.argument("target", metavar="[LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False)
 @op_options.of_the_op
 @op_options.of_the_run
@@ -22,6 +22,7 @@ from plugbench.trt import fields
 def command(
     target: str | None,
     junit: str | None,
+    html: str | None,
     markdown: bool,
     verbose: bool,
     as_json: bool,
@@ -38,9 +39,9 @@ def command(
       plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference ref.py:fn
       plugbench check --plugin ScatterND --input x:fp32:64x8 --input at:rows.npy --input y:fp32:4x8
       plugbench check kernels.py:run --input x:fp16,fp32:BxH --reference identity --device 0
-      plugbench check checks/mine.toml --junit report.xml
+      plugbench check checks/mine.toml --junit report.xml --html report.html
     """
-    with outputs.chosen(junit, markdown=markdown, as_json=as_json) as output:
+    with outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json) as output:
         if target is None and not given["plugin"]:
             raise UsageError(
                 "There is nothing to check. Give a library, FILE.py:FUNCTION, FILE.toml, or "

@@ -17,7 +17,7 @@ from plugbench.report import compare_report
 from plugbench.report.progress import busy
 
 
-@click.command("compare", cls=outputs.WithJunit)
+@click.command("compare", cls=outputs.WithFiles)
 @click.argument("old")
 @click.argument("new")
 @click.option(
@@ -40,6 +40,7 @@ def command(
     are_revisions: bool,
     threshold: str | None,
     junit: str | None,
+    html: str | None,
     markdown: bool,
     verbose: bool,
     as_json: bool,
@@ -57,7 +58,7 @@ def command(
       plugbench compare ops.py:plain ops.py:tiled --input x:fp32:BxH --size B=1,64 --size H=4096
       plugbench compare --revisions main HEAD --markdown
     """
-    chosen = outputs.chosen(junit, markdown=markdown, as_json=as_json)
+    chosen = outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json)
     with chosen as output, outputs.prints_to_stderr(), busy("Comparing"):
         report = (_of_revisions if are_revisions else _of_ops)(old, new, threshold, given)
     output.finish(report, compare_report.write_up(report, verbose=verbose))

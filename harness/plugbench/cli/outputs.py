@@ -5,7 +5,7 @@ import contextlib
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -17,6 +17,7 @@ from plugbench.api import ComparisonReport, Report
 from plugbench.cli import options
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.report import document, junit, tables
+from plugbench.report.dashboard import page, run_page
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
@@ -52,40 +53,88 @@ def _is_junit(path: Path) -> bool:
     return False
 
 
-def _claim_junit(path: Path) -> None:
-    """Raises UsageError unless it may be written. An earlier result there is withdrawn."""
-    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else path.parent, os.W_OK):  # noqa: PTH110, PTH112
-        raise UsageError(f"Cannot write {path}. Give --junit a file in a folder that exists.")
-    if path.is_file() and path.stat().st_size and not _is_junit(path):
-        raise UsageError(
-            f"--junit would replace {path}, which is not a JUnit file. Give it a file of its own, "
-            "as in `plugbench check mine.toml --junit report.xml`."
-        )
-    _withdraw_junit(path, "The check gave no verdict.")
+@dataclass(frozen=True, kw_only=True)
+class _FileKind:
+    """What an option writes to the file that it names."""
+
+    option: str
+    noun: str
+    example: str
+    recognises: Callable[[Path], bool]
+    of_report: Callable[[Report | ComparisonReport], str]
+    of_error: Callable[[str], str]
+
+    def require_free(self, path: Path) -> None:
+        """Raises UsageError unless it may be written."""
+        place = path if os.path.exists(path) else path.parent  # noqa: PTH110, as for a long name
+        is_placed = os.path.isdir(path.parent) and os.access(place, os.W_OK)  # noqa: PTH112
+        if os.path.isdir(path) or not is_placed:  # noqa: PTH112
+            raise UsageError(
+                f"Cannot write {path}. Give --{self.option} a file in a folder that exists."
+            )
+        try:
+            is_taken = path.is_file() and path.stat().st_size and not self.recognises(path)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+        if is_taken:
+            raise UsageError(
+                f"--{self.option} would replace {path}, which is not {self.noun}. Give it a file "
+                f"of its own, as in `plugbench check mine.toml --{self.option} {self.example}`."
+            )
+
+    def withdraw(self, path: Path, why: str) -> None:
+        """Puts an error in place of an earlier result, which must not pass for this run's."""
+        with contextlib.suppress(OSError, UsageError):  # `require_free` says what is wrong
+            if path.is_file() and self.recognises(path):
+                _write(path, self.of_error(why))
 
 
-def _withdraw_junit(path: Path, why: str) -> None:
-    """Puts an error in place of an earlier result, which must not pass for this run's."""
-    if os.path.isfile(path) and _is_junit(path):  # noqa: PTH113, since too long a name is no error
-        _write_junit(path, junit.of_error(why))
+_FILE_KINDS = (
+    _FileKind(
+        option="junit",
+        noun="a JUnit file",
+        example="report.xml",
+        recognises=_is_junit,
+        of_report=lambda report: report.to_junit(),
+        of_error=junit.of_error,
+    ),
+    _FileKind(
+        option="html",
+        noun="a page that plugbench wrote",
+        example="report.html",
+        recognises=page.is_ours,
+        of_report=lambda report: report.to_html(),
+        of_error=run_page.of_error,
+    ),
+)
 
 
-def _write_junit(path: Path, text: str) -> None:
+def _files(given: Mapping[str, Any]) -> dict[_FileKind, Path]:
+    named = {kind: given.get(kind.option) for kind in _FILE_KINDS}
+    return {kind: Path(name) for kind, name in named.items() if name not in (None, "-")}
+
+
+def _withdraw(files: Mapping[_FileKind, Path], why: str) -> None:
+    for kind, path in files.items():
+        kind.withdraw(path, why)
+
+
+def _write(path: Path, text: str) -> None:
     try:
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-class WithJunit(click.Command):
+class WithFiles(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A mistyped option also ends in status 2, so it too withdraws an earlier JUnit file."""
+        """A mistyped option also ends in status 2, so it too withdraws earlier results."""
         try:
             return super().parse_args(ctx, list(args))
         except click.UsageError as error:
             lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
-            if path := self.make_context(ctx.info_name, args, None, **lenient).params.get("junit"):
-                _withdraw_junit(Path(path), error.format_message())
+            given = self.make_context(ctx.info_name, args, None, **lenient).params
+            _withdraw(_files(given), error.format_message())
             raise
 
 
@@ -99,6 +148,9 @@ def formats(command: _Command) -> _Command:
         click.option(
             "--junit", metavar="FILE", help="Also write JUnit XML to FILE. With -, print only that."
         ),
+        click.option(
+            "--html", metavar="FILE", help="Also write a web page to FILE. With -, print only that."
+        ),
     ):
         command = option(command)
     return command
@@ -106,8 +158,8 @@ def formats(command: _Command) -> _Command:
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    junit_file: Path | None
-    as_junit: bool
+    files: Mapping[_FileKind, Path]
+    printed: _FileKind | None
     as_markdown: bool
     as_json: bool
 
@@ -120,34 +172,40 @@ class Output:
     def finish(
         self, report: Report | ComparisonReport, blocks: Iterable[document.Block]
     ) -> NoReturn:
-        if self.as_json:
-            options.print_json(report.to_json())
-        elif self.as_junit:
-            click.echo(report.to_junit(), nl=False)
-        else:
-            self.print(blocks)
-        if self.junit_file:
-            _write_junit(self.junit_file, report.to_junit())
+        try:  # the files come first, since a reader such as `head` may end the printing
+            for kind, path in self.files.items():
+                _write(path, kind.of_report(report))
+        finally:
+            if self.as_json:
+                options.print_json(report.to_json())
+            elif self.printed:
+                click.echo(self.printed.of_report(report).encode(), nl=False)
+            else:
+                self.print(blocks)
         if report.status == "incomplete":
             click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
         sys.exit(_EXIT_STATUS[report.status])
 
 
 @contextlib.contextmanager
-def chosen(junit_option: str | None, *, markdown: bool, as_json: bool) -> Iterator[Output]:
-    """An error inside it goes into the JUnit file, in place of any earlier result."""
-    file = Path(junit_option) if junit_option and junit_option != "-" else None
-    if file:
-        _claim_junit(file)
+def chosen(*, markdown: bool, as_json: bool, **named: str | None) -> Iterator[Output]:
+    """`named` has `junit` and `html`. An error inside goes into their files, over any result."""
+    files = _files(named)
+    printed = [kind for kind in _FILE_KINDS if named[kind.option] == "-"]
+    _withdraw(files, "The check gave no verdict.")
     try:
-        if markdown + as_json + (junit_option == "-") > 1:
+        for kind, path in files.items():
+            kind.require_free(path)
+        if len(set(map(os.path.realpath, files.values()))) < len(files):
+            raise UsageError("--junit and --html name the same file. Give each its own.")
+        if markdown + as_json + len(printed) > 1:
             raise UsageError(
-                "--json, --markdown and `--junit -` each take all of the output. Give one."
+                "--json, --markdown, `--junit -` and `--html -` each take all of the output. "
+                "Give one."
             )
         yield Output(
-            junit_file=file, as_junit=junit_option == "-", as_markdown=markdown, as_json=as_json
+            files=files, printed=next(iter(printed), None), as_markdown=markdown, as_json=as_json
         )
     except (CannotRun, HarnessError, UsageError) as error:
-        if file:
-            _withdraw_junit(file, str(error))
+        _withdraw(files, str(error))
         raise

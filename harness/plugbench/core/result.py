@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from plugbench.core.case import Case
-from plugbench.core.finding import Finding
+from plugbench.core.finding import Finding, Note
 from plugbench.core.records import Integer, Real, Words, set_fields
 
 Verdict = Words["correct", "faulty", "skipped"]
@@ -151,6 +151,15 @@ class Roofline:
 
 
 @dataclass(frozen=True, kw_only=True)
+class WorstError:
+    """The error that is largest for what was allowed there. None stands for infinity."""
+
+    share: Real | None
+    error: Real | None
+    allowed: Real | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What verification and the timer observed."""
 
@@ -170,6 +179,9 @@ class Outcome:
     fenced: bool = False
     """Whether it was also launched with unmapped pages behind its buffers."""
     roofline: Roofline | None = None
+    notes: tuple[Note, ...] = ()
+    accuracy: WorstError | None = None
+    """These two are of a repository's check."""
 
     # These are not stored.
     not_run: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -226,6 +238,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         outcome = self.outcome
+        notes = [{"kind": note.kind, "message": note.message} for note in outcome.notes]
         return {
             **self.case.to_json(),
             "device": self.environment.device,
@@ -247,6 +260,8 @@ class Result:
             **({"strips": [asdict(strip) for strip in outcome.strips]} if outcome.strips else {}),
             **({"fenced": True} if outcome.fenced else {}),
             **({"roofline": asdict(outcome.roofline)} if outcome.roofline else {}),
+            **({"notes": notes} if notes else {}),
+            **({"accuracy": asdict(outcome.accuracy)} if outcome.accuracy else {}),
             "environment": set_fields(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),

@@ -1,1 +1,1 @@
-"""The page that `plugbench publish` writes. Its own code is in assets/."""
+"""The pages of `plugbench publish` and of `--html`. Their own code is in assets/."""

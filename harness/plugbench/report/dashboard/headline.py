@@ -33,6 +33,12 @@ class Headline:
     """In place of `speed`, where the fix is one of memory."""
 
 
+def is_a_check(results: Sequence[Result]) -> bool:
+    """Whether this family is a check in a user's repository, and not one of the suite's."""
+    is_known = results[0].case.family in catalog.all_families()
+    return not is_known and all(result.case.role == "corrected" for result in results)
+
+
 def headline(results: Sequence[Result]) -> Headline:
     """The family need not be one that this release knows."""
     family = catalog.all_families().get(results[0].case.family)

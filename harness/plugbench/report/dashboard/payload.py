@@ -1,20 +1,19 @@
-"""All that the page knows, as one JSON object. Times are in seconds."""
+"""All that the dashboard knows, as one JSON object. Times are in seconds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from plugbench.core.result import Environment, Outcome, Result
+from plugbench.core.result import Result
 from plugbench.core.trace import Profiled
 from plugbench.families import catalog
-from plugbench.report import comparison, tables
-from plugbench.report.dashboard import history
+from plugbench.report import comparison
+from plugbench.report.dashboard import history, parts
 from plugbench.report.dashboard.collect import MachineResults
-from plugbench.report.dashboard.headline import headline
+from plugbench.report.dashboard.headline import headline, is_a_check
+from plugbench.report.dashboard.parts import Json
 from plugbench.storage import differences
-
-Json = dict[str, Any]
 
 
 def of_sources(sources: Sequence[MachineResults], repository: Path) -> list[Json]:
@@ -47,15 +46,19 @@ def _source(
     traces = sorted(source.traces.values(), key=lambda p: order.get(p.result.case.id, len(order)))
     used = (result.environment for result in (*results, *(one.result for one in traces)))
     numbers = {environment: number for number, environment in enumerate(dict.fromkeys(used))}
+    is_users = {name: is_a_check(own) for name, own in families.items()}
     return {
         "machine": source.machine,
         "stack": source.stack,
-        "environments": [_environment(environment) for environment in numbers],
+        "environments": [parts.of_environment(environment) for environment in numbers],
         "commits": [{"hash": commit, "at": source.first_measured[commit]} for commit in commits],
-        "families": [{"name": name, **asdict(headline(own))} for name, own in families.items()],
+        "families": [
+            {"name": name, **asdict(headline(own)), "rooflineRemarks": parts.roofline_remarks(own)}
+            for name, own in families.items()
+        ],
         "cases": [
             {
-                **_case(result),
+                **parts.of_case(result, is_users=is_users[result.case.family]),
                 **flags[id(result)],
                 "environment": numbers[result.environment],
                 "history": _history(source, result, commits),
@@ -66,55 +69,8 @@ def _source(
     }
 
 
-def _environment(environment: Environment) -> Json:
-    return {**asdict(environment), "description": tables.describe(environment)}
-
-
 def _short(seconds: float) -> float:
     return float(f"{seconds:.4g}")
-
-
-def _memory(outcome: Outcome) -> Json | None:
-    metrics = {
-        **{key: outcome.metric(f"memory_{key}") for key in ("peak", "mean", "reserved", "nvml")},
-        **{key: outcome.metric(f"allocations_{key}") for key in ("first", "warm")},
-    }
-    known = {key: value for key, value in metrics.items() if value is not None}
-    return {**known, "disagrees": outcome.nvml_disagrees} if "peak" in known else None
-
-
-def _case(result: Result) -> Json:
-    """Keys that would be empty are left out."""
-    outcome = result.outcome
-    sparse = {
-        "reason": outcome.reason,
-        "findings": [
-            {"kind": f.kind, "cause": f.cause, "message": f.message}
-            for f in sorted(outcome.findings, key=lambda f: -(f.bytes_affected or 0))
-        ],
-        "strips": [asdict(strip) for strip in outcome.strips],
-        "traffic": outcome.metric("traffic"),
-        "memcpy": outcome.metric("memcpy_throughput"),
-        "memory": _memory(outcome),
-        "busy": outcome.was_busy,
-        "ungated": any(tables.is_ungated(result, t) for t in outcome.timings.values()),
-        "throttled": " ".join(
-            f"The {name} time met a power or thermal limit: {tables.time_text(timing)}."
-            for name, timing in outcome.timings.items()
-            if timing.throttled_mhz is not None
-        ),
-        "given": outcome.hosting and outcome.hosting.given and outcome.hosting.summary,
-        **{name: max(outcome.seconds(name) or 0, 0) for name in ("cold", "graph")},
-    }
-    return {
-        **vars(result.case),
-        "verdict": outcome.verdict,
-        "predicted": outcome.as_predicted,
-        "expected": outcome.bytes_expected,
-        "right": outcome.bytes_correct,
-        "at": result.measured_at,
-        **{key: value for key, value in sparse.items() if value},
-    }
 
 
 def _history(source: MachineResults, result: Result, commits: Sequence[str]) -> Json:

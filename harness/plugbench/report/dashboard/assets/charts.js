@@ -8,6 +8,8 @@ let nextChart;
 
 const colour = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const onNewColours = (action) =>
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", action);
 const isNarrow = () => innerWidth < 560;
 
 // plotly.js reads some HTML in its labels.

@@ -1,8 +1,8 @@
-// The latest results, as a file to download.
+// The results, as a file to download.
+
+const told = (remarks) => remarks?.map(({ kind, message }) => `${kind}: ${message}`).join(" ");
 
 const CSV_COLUMNS = {
-  machine: (_, source) => source.machine,
-  stack: (_, source) => source.stack,
   ...Object.fromEntries(
     ["id", "family", "variant", "host", "dtype", "shape", "role", "verdict", "reason"].map(
       (key) => [key, (one) => one[key]],
@@ -17,7 +17,7 @@ const CSV_COLUMNS = {
   apparent_gb_per_s: (one) => apparentSpeed(one, "cold"),
   memcpy_gb_per_s: (one) => one.memcpy,
   busy: (one) => Boolean(one.busy),
-  findings: (one) => one.findings?.map(({ kind, message }) => `${kind}: ${message}`).join(" "),
+  findings: (one) => told(one.findings),
   ...Object.fromEntries(
     ["device", "peer", "driver", "cuda", "tensorrt", "torch", "python", "commit"].map((key) => [
       key,
@@ -29,6 +29,14 @@ const CSV_COLUMNS = {
   mean_bytes: (one) => one.memory?.mean,
   nvml_bytes: (one) => one.memory?.nvml,
   allocations: (one) => one.memory?.warm,
+  graph_gb_per_s: (one) => trueSpeed(one, "graph"),
+  peak_gb_per_s: peakOf,
+  kernels_seconds: (one) => one.kernels,
+  notes: (one) => told(one.notes),
+  error: (one) => one.accuracy && (one.accuracy.error ?? "inf"),
+  error_allowed: (one) => one.accuracy && (one.accuracy.allowed ?? "inf"),
+  flop_per_s: (one) => one.roofline?.flop_per_s,
+  roofline_share: (one) => one.roofline?.share,
 };
 
 // A spreadsheet would run text that starts like a formula.
@@ -38,15 +46,17 @@ function csvField(value) {
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-// `groups` has pairs of a source and some of its cases.
-function offerCsv(id, words, groups) {
+// `groups` has pairs of a place, such as a machine, and cases. `placeColumns` come first.
+function offerCsv(id, words, placeColumns, groups) {
   const count = groups.reduce((total, [, cases]) => total + cases.length, 0);
+  byId(id).hidden = !count;
   fill(byId(id), `${words} ${counted(count, "result")}`).onclick = () => {
-    const fields = Object.values(CSV_COLUMNS);
-    const rows = groups.flatMap(([source, cases]) =>
-      cases.map((one) => fields.map((field) => csvField(field(one, source)))),
+    const fields = (columns, one) => Object.values(columns).map((field) => csvField(field(one)));
+    const rows = groups.flatMap(([place, cases]) =>
+      cases.map((one) => [...fields(placeColumns, place), ...fields(CSV_COLUMNS, one)]),
     );
-    const text = [Object.keys(CSV_COLUMNS), ...rows].map((row) => `${row.join(",")}\r\n`);
+    const headers = Object.keys({ ...placeColumns, ...CSV_COLUMNS });
+    const text = [headers, ...rows].map((row) => `${row.join(",")}\r\n`);
     const href = URL.createObjectURL(new Blob(text, { type: "text/csv" }));
     make("a", { href, download: "plugbench.csv" }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);

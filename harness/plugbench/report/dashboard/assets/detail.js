@@ -1,50 +1,66 @@
 // What was found in the chosen case.
 
-function showDetail({ chosen: one, source }) {
-  byId("detail").hidden = !one;
-  if (!one) return;
+// An op that crashed left no bytes to count, and one that failed a later check had them all right.
+function hasCountedBytes(one) {
+  const isDamaged = one.findings?.some(({ kind }) => /^(unwritten|wrong-)/.test(kind));
+  const isShort = one.right < one.expected && (one.right > 0 || isDamaged);
+  return one.expected > 0 && (one.verdict === "correct" || Boolean(one.strips) || isShort);
+}
+
+function figuresOf(one) {
   const speed = (value) => typeof value === "number" && `${figure(value)} GB/s`;
   const isFaulty = one.verdict === "faulty";
-  const figures = [
-    ["Bytes right", hasRun(one) && one.expected > 0 && share(one.right, one.expected)],
+  return [
+    ["Bytes right", hasCountedBytes(one) && share(one.right, one.expected)],
+    ["Worst error", one.accuracy && errorInWords(one.accuracy)],
     ["The plugin was given", one.given],
     ["Cold", one.cold && duration(one.cold)],
     ["In a graph", one.graph && duration(one.graph)],
     ["Apparent speed", isFaulty && speed(apparentSpeed(one, "cold"))],
     [isFaulty ? "True speed" : "Speed", speed(trueSpeed(one, "cold"))],
     ["memcpy", speed(one.memcpy)],
+    ["Of the roofline", one.roofline?.share && roofShare(one.roofline)],
     ["Peak memory", one.memory && bytes(one.memory.peak)],
   ].filter(([, value]) => value);
-  const notes = [
+}
+
+function reasonOf(one) {
+  if (!one.reason || (one.isUsers && one.findings)) return null;
+  const reason = one.reason.replace(/\.?$/, ".");
+  if (!one.predicted) return reason;
+  return hasRun(one) ? `${one.cold ? "" : "Not timed. "}${reason}` : `Not run: ${reason}`;
+}
+
+// `place` names its machine or check, `repeat` is a command, and `link` leads to more about it.
+function showDetail(one, { place, repeat, link } = {}) {
+  byId("detail").hidden = !one;
+  if (!one) return;
+  const remarks = [
     signOf(one) === "hidden" &&
       "This variant has a fault, which this dtype and shape do not expose.",
-    one.reason && (hasRun(one) && one.predicted ? `Not timed. ${one.reason}` : one.reason),
+    reasonOf(one),
     one.ungated && "Timed without the gate, so launch overhead is included.",
     one.throttled,
     one.busy && "The GPU was busy with other work, so these times are in doubt.",
     ...(one.flags ?? []).map((flag) => flag.message),
   ];
   const finding = ({ kind, cause, message }) =>
-    make("p.finding", make("b", kind), cause && ` [${cause}]`, " ", message);
-  const showTrace = () => {
-    choose({ trace: one.id });
-    goTo("traces");
-  };
+    make("p.finding", make("b", kind), cause && ` [${cause}]`, " ", withCode(message));
+  const note = ({ kind, message }) =>
+    make("p.note", make("b", `Note: ${kind}`), " ", withCode(message));
   fill(
     byId("detail"),
     make("header", make("h3", one.id), verdictOf(one)),
+    place && make("p.small.place", place),
     make(
       "dl",
-      figures.map(([name, value]) => make("div", make("dt", name), make("dd", value))),
+      figuresOf(one).map(([name, value]) => make("div", make("dt", name), make("dd", value))),
     ),
     stripsOf(one),
     one.findings?.map(finding),
-    notes.filter(Boolean).map((note) => make("p", note)),
-    make(
-      "p.small",
-      originOf(one),
-      " ",
-      source.traces.some(({ id }) => id === one.id) && linkButton("Show its trace", showTrace),
-    ),
+    one.notes?.map(note),
+    remarks.filter(Boolean).map((remark) => make("p", withCode(remark))),
+    repeat && [make("p.small", "To repeat this failure:"), make("pre", repeat)],
+    make("p.small", originOf(one), " ", link),
   );
 }

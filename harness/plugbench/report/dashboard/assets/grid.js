@@ -1,45 +1,46 @@
-// The verdicts: a row for each variant, and a column for each dtype and shape.
+// The verdicts. A family of the suite has a row for each variant, and a column for each dtype and
+// shape. A user's op has a row for each shape, and a column for each type and format.
+
+const MOST_LEVEL_HEADINGS = 3;
 
 const gridCells = new Map();
 
-function showGrid({ cases }) {
-  const columnOf = (one) => JSON.stringify([one.dtype, one.shape]);
-  const sizeOf = (group) => Math.max(...group.map((one) => one.expected));
-  const dtypes = [...groupBy(cases, (one) => one.dtype)].map(([name, own]) => ({
-    name,
-    columns: [...groupBy(own, columnOf).values()]
-      .sort((a, b) => sizeOf(a) - sizeOf(b))
-      .map(([one]) => one),
-  }));
-  const columns = dtypes.flatMap((dtype) => dtype.columns);
+function showGrid(cases) {
+  const isUsers = cases.some((one) => one.isUsers);
+  const [row, group, column] = isUsers
+    ? ["shape", "variant", "dtype"]
+    : ["variant", "dtype", "shape"];
+  const columnOf = (one) => JSON.stringify([one[group], one[column]]);
+  const sizeOf = (own) => (isUsers ? 0 : Math.max(...own.map((one) => one.expected)));
+  const groups = [...groupBy(cases, (one) => one[group]).values()].map((own) =>
+    [...groupBy(own, columnOf).values()].sort((a, b) => sizeOf(a) - sizeOf(b)).map(([one]) => one),
+  );
+  const columns = groups.flat();
 
   gridCells.clear();
-  const rows = [...groupBy(cases, (one) => one.variant).values()].map((own) => {
-    const [{ variant, role }] = own;
+  const rows = [...groupBy(cases, (one) => one[row])].map(([name, own]) => {
     const cells = groupBy(own, columnOf);
-    const heading = make(
-      "th.side",
-      { scope: "row" },
-      make("b", variant),
-      role !== variant && make("span", role),
-    );
+    const aside = isUsers ? own[0].edge : own[0].role !== name && own[0].role;
     return make(
       "tr",
-      heading,
-      columns.map((column) => gridCell(cells.get(columnOf(column))?.[0])),
+      make("th.side", { scope: "row" }, make("b", name), aside && make("span", aside)),
+      columns.map((one) => gridCell(cells.get(columnOf(one))?.[0])),
     );
   });
   const above = (cells) => make("tr", make("td.side"), cells);
+  const spanning = (own) =>
+    make("th.group", { colspan: own.length, scope: "colgroup" }, own[0][group]);
   const head = make(
     "thead",
-    above(
-      dtypes.map(({ name, columns: own }) =>
-        make("th.dtype", { colspan: own.length, scope: "colgroup" }, name),
-      ),
-    ),
-    above(columns.map(({ shape }) => make("th.shape", { scope: "col" }, make("span", shape)))),
+    (!isUsers || groups.length > 1) && above(groups.map(spanning)),
+    above(columns.map((one) => make("th.column", { scope: "col" }, make("span", one[column])))),
   );
-  fill(byId("grid"), head, make("tbody", rows)).style.maxWidth = `${180 + 48 * columns.length}px`;
+  const isLevel = isUsers && columns.length <= MOST_LEVEL_HEADINGS;
+  const grid = fill(byId("grid"), head, make("tbody", rows));
+  grid.style.maxWidth = `${(isUsers ? 280 : 180) + (isLevel ? 110 : 48) * columns.length}px`;
+  grid.classList.toggle("by-shape", isUsers);
+  grid.classList.toggle("level", isLevel);
+  byId("grid-and-detail").classList.toggle("pair", isUsers && columns.length <= 10);
 
   const counts = groupBy(cases, signOf);
   const entry = (sign) =>
@@ -60,7 +61,7 @@ function gridCell(one) {
 }
 
 // The chosen cell is the grid's one tab stop.
-function markChosenCell({ chosen }) {
+function markChosenCell(chosen) {
   for (const cell of byId("grid").querySelectorAll("[aria-selected]")) {
     cell.removeAttribute("aria-selected");
     cell.firstChild.tabIndex = -1;
@@ -72,7 +73,7 @@ function markChosenCell({ chosen }) {
   const [cell, frame] = [button, byId("grid").parentElement].map((one) =>
     one.getBoundingClientRect(),
   );
-  if (cell.right > frame.right)
+  if (cell.right > frame.right || cell.left < frame.left)
     byId("grid").parentElement.scrollLeft += cell.right - frame.right + 40;
 }
 
@@ -92,10 +93,18 @@ function neighbour(button, key) {
   }[key];
 }
 
+const chooseCell = (id) => choose({ case: id, trace: null }, { replace: true });
+
+// From another section, where it is among the cases shown.
+function revealCell(id) {
+  choose({ case: id, trace: null });
+  goToCase();
+}
+
 function watchGrid() {
   byId("grid").addEventListener("click", ({ target }) => {
     if (!target.matches("button")) return;
-    choose({ case: target.value }, { replace: true });
+    chooseCell(target.value);
     byId("detail").scrollIntoView({ block: "nearest" });
   });
   byId("grid").addEventListener("keydown", (event) => {
@@ -103,6 +112,6 @@ function watchGrid() {
     if (!next) return;
     event.preventDefault();
     next.focus();
-    choose({ case: next.value }, { replace: true });
+    chooseCell(next.value);
   });
 }

@@ -46,17 +46,11 @@ function showHeadline({ source, headline, inFamily }) {
   showAlerts(source, inFamily);
 }
 
-function originOf({ environment, at }) {
-  const torch = environment.torch ? `, torch ${environment.torch}` : "";
-  return `Measured on ${environment.description}; Python ${environment.python}${torch}; ${at.slice(0, 10)}.`;
-}
-
 function speedBars(one) {
-  const peak = !one.environment.peer && one.environment.peak_gb_per_s;
   const rows = [
     [one.variant, trueSpeed(one, "cold")],
     ["memcpy", one.memcpy],
-    ["peak", peak],
+    ["peak", peakOf(one)],
   ].filter(([, v]) => v);
   const most = Math.max(...rows.map(([, value]) => value));
   const row = ([name, value]) => [

@@ -79,15 +79,18 @@ function showHistory(view) {
 }
 
 function showRegressions({ source, cases }) {
+  const built = [make("a", { href: data.asv }, "asv's own pages"), " have every graph."];
   const notBuilt = [
-    " open once they are built beside this one: ",
+    "For a link to asv's own pages, run ",
     make("code", "asv publish --html-dir site/asv"),
+    " before ",
+    make("code", "plugbench publish"),
+    ".",
   ];
   fill(
     byId("history-lead"),
     `This machine and stack have results of ${counted(source.commits.length, "commit")}. `,
-    make("a", { href: data.asv.href }, "asv's own pages"),
-    data.asv.exists ? " have every graph." : notBuilt,
+    data.asv ? built : notBuilt,
   );
   const found = cases.flatMap((one) =>
     (one.history.regressions ?? []).map((regression) => ({ one, ...regression })),

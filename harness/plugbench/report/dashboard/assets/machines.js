@@ -42,7 +42,7 @@ function machineRow(source, view) {
   const name =
     source === view.source
       ? make("b", source.machine)
-      : linkButton(source.machine, () => choose({ source: source.name }));
+      : linkButton(source.machine, () => choose({ ...linkTo(view), source: source.name }));
   const hardware = environment.gpu_index === null ? "host memory, not a GPU" : environment.device;
   return [
     make("div.fixed", name, make("div.small", hardware)),

@@ -44,7 +44,7 @@ function againstNvml({ nvml, reserved, disagrees }) {
 
 function showMemory(view) {
   const cases = memoryCases(view);
-  byId("memory").hidden = document.querySelector("a[href='#memory']").hidden = !cases.length;
+  byId("memory").hidden = !cases.length;
   if (!cases.length) return showChart("chart-memory", "No case here allocates.");
   const [{ dtype, shape }] = cases;
   fill(byId("memory-caption"), "Bytes held", make("span", `${dtype} ${shape}, on ${view.host}`));

@@ -1,6 +1,4 @@
-// The data, and the choices in the URL's fragment that say what is shown of it.
-
-const data = JSON.parse(byId("data").textContent);
+// What the dashboard shows of its data, for the choices in the URL.
 
 for (const source of data.sources) {
   source.name = `${source.machine}/${source.stack}`;
@@ -13,62 +11,73 @@ for (const source of data.sources) {
   source.traceById = new Map(source.traces.map((one) => [one.id, one]));
 }
 
-const hasRun = (one) => one.verdict !== "skipped";
-const isOnGpu = (one) => one.environment.gpu_index !== null;
-const apparentSpeed = (one, timing) =>
-  one[timing] && one.traffic ? one.traffic / one[timing] / 1e9 : null;
-const trueSpeed = (one, timing) =>
-  apparentSpeed(one, timing) &&
-  (apparentSpeed(one, timing) * one.right) / Math.max(one.expected, 1);
+const isNamed = (name) => (one) => one.name === name;
 
-const choices = () => new URLSearchParams(location.hash.slice(1));
+// A link needs only its case, which says the rest.
+function sourceAskedFor(asked) {
+  const hasIt = (source) =>
+    source.byId.has(asked.get("case")) || source.families.some(isNamed(asked.get("family")));
+  return (
+    data.sources.find(isNamed(asked.get("source"))) ?? data.sources.find(hasIt) ?? data.sources[0]
+  );
+}
 
-// A choice that the data does not have falls back to the default, so any old link opens.
+// A choice that the data does not have gives way to the default, and `notices` says so.
 function currentView() {
   const asked = choices();
-  const pick = (key, offered) => (offered.includes(asked.get(key)) ? asked.get(key) : offered[0]);
+  const source = sourceAskedFor(asked);
+  const linked = source.byId.get(asked.get("case"));
+  const lacking = [];
+  const pick = (key, offered, usual = offered[0]) => {
+    if (offered.includes(asked.get(key))) return asked.get(key);
+    if (asked.get(key)) lacking.push(`${key} ${asked.get(key)}`);
+    return offered.includes(usual) ? usual : offered[0];
+  };
 
-  const source = data.sources.find((one) => one.name === asked.get("source")) ?? data.sources[0];
   const offers = { family: source.families.map((one) => one.name) };
-  const family = pick("family", offers.family);
+  const family = pick("family", offers.family, linked?.family);
   const inFamily = source.cases.filter((one) => one.family === family);
   offers.host = distinct([...inFamily.filter(hasRun), ...inFamily].map((one) => one.host));
-  const host = pick("host", offers.host);
+  const host = pick("host", offers.host, linked?.host);
   const onHost = inFamily.filter((one) => one.host === host);
   for (const key of ["dtype", "variant"])
     offers[key] = ["", ...distinct(onHost.map((one) => one[key]))];
   const [dtype, variant] = [pick("dtype", offers.dtype), pick("variant", offers.variant)];
+  if (asked.get("case") && !linked) lacking.push(`case ${asked.get("case")}`);
 
   const inDtype = (one) => !dtype || one.dtype === dtype;
   const inVariant = (one) => !variant || one.variant === variant;
   const cases = onHost.filter((one) => inDtype(one) && inVariant(one));
-  const headline = source.families.find((one) => one.name === family);
+  const headline = source.families.find(isNamed(family));
   const named = (id) => cases.find((one) => one.id === id);
-  const chosen =
-    named(asked.get("case")) ??
-    named(headline.wrong?.case) ??
-    cases.find((one) => one.verdict === "faulty") ??
-    cases.find(hasRun) ??
-    cases[0];
+  const isChosen = cases.includes(linked);
+  const chosen = isChosen
+    ? linked
+    : (named(headline.memory?.case) ?? named(headline.wrong?.case) ?? firstToShow(cases));
+  const isElsewhere = asked.get("source") && asked.get("source") !== source.name;
   return {
     ...{ source, family, host, dtype, variant, offers, headline, inDtype, inVariant },
-    ...{ inFamily, onHost, cases, chosen },
-    trace: asked.get("trace"),
-    launch: pick("launch", ["cold", "graph"]),
+    ...{ inFamily, onHost, cases, chosen, isChosen },
+    trace: source.traceById.get(asked.get("trace")),
+    launch: asked.get("launch") === "graph" ? "graph" : "cold",
+    notices: [
+      isElsewhere && `This page has no results of ${asked.get("source")}.`,
+      lacking.length > 0 && `${source.label} has no results of ${lacking[0]} here.`,
+      (isElsewhere || lacking.length > 0) && `It shows ${family} on ${host}, of ${source.label}.`,
+    ],
   };
 }
 
-// A new filter is a step in the browser's history; a new cell of the grid is not.
-function choose(changes, { replace = false } = {}) {
-  const next = choices();
-  for (const [key, value] of Object.entries(changes))
-    value ? next.set(key, value) : next.delete(key);
-  history[replace ? "replaceState" : "pushState"](null, "", `#${next}`.replaceAll("%2F", "/"));
-  render();
-}
+// The machine is always named, so that a link outlives the coming of others.
+const linkTo = ({ source, family, host, dtype, variant, ...view }) => ({
+  ...{ source: source.name, family, host, dtype, variant },
+  case: view.isChosen && view.chosen.id,
+  trace: view.trace?.family === family && view.trace.id,
+  launch: view.launch !== "cold" && view.launch,
+});
 
 // Lifts the filters that would hide it.
-function showCase(one, source, section = "verdicts") {
+function showCase(one, source, section) {
   const view = currentView();
   choose({
     source: source.name,
@@ -77,21 +86,7 @@ function showCase(one, source, section = "verdicts") {
     dtype: view.inDtype(one) && view.dtype,
     variant: view.inVariant(one) && view.variant,
     case: one.id,
+    trace: null,
   });
-  goTo(section);
-}
-
-function goTo(section) {
-  byId(section).focus({ preventScroll: true });
-  byId(section).scrollIntoView();
-}
-
-function offer(name, values, chosen, labelOf = (value) => value || "all") {
-  const select = document.querySelector(`select[name=${name}]`);
-  fill(
-    select,
-    values.map((value) => make("option", { value }, labelOf(value))),
-  );
-  select.value = chosen;
-  select.disabled = !values.length;
+  section ? goTo(section) : goToCase();
 }

@@ -2,15 +2,20 @@
 
 const SIGNS = new Map([
   ["correct", ["✓", "correct"]],
+  ["noted", ["i", "correct, with a note"]],
   ["faulty", ["✕", "faulty"]],
   ["hidden", ["○", "fault hidden"]],
   ["surprise", ["!", "not as predicted"]],
-  ["skipped", ["–", "skipped"]],
+  ["unjudged", ["!", "no verdict"]],
+  ["skipped", ["–", "not run"]],
   ["unknown", ["?", "another verdict"]],
 ]);
 
 function signOf(one) {
-  if (!one.predicted) return "surprise";
+  if (!one.predicted && !one.isUsers) return "surprise";
+  // Nothing is predicted of a user's op but that it passes. A strict check's note fails it.
+  if (!one.predicted) return hasRun(one) ? "faulty" : "unjudged";
+  if (one.verdict === "correct" && one.notes) return "noted";
   if (one.verdict === "correct" && one.role === "faulty") return "hidden";
   return ["correct", "faulty", "skipped"].includes(one.verdict) ? one.verdict : "unknown";
 }

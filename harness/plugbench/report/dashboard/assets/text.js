@@ -1,6 +1,7 @@
 // Elements and figures. Text from results is only ever appended as text.
 
 const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
 
 // `spec` is a tag with classes, as in "p.small". A plain object first among the rest has attributes.
 function make(spec, ...children) {
@@ -55,31 +56,35 @@ function median(values) {
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
-const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
-const figure = (value) =>
-  value >= 100 ? whole(value) : String(Number(Number(value).toPrecision(3)));
-const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-
-function scaled(value, units) {
-  const [unit, size] = units.find(([, least]) => value >= least) ?? units.at(-1);
-  return `${figure(value / size)} ${unit}`;
+// Figures are rounded as Python rounds those in the page's sentences: to even, from the exact value.
+function rounder(digits) {
+  const { format } = new Intl.NumberFormat("en", { ...digits, roundingMode: "halfEven" });
+  return (value) => format(Number(value).toPrecision(60));
 }
 
-const bytes = (count) =>
-  scaled(count, [
-    ["GiB", 2 ** 30],
-    ["MiB", 2 ** 20],
-    ["KiB", 2 ** 10],
-    ["B", 1],
-  ]);
-const duration = (seconds) =>
-  seconds
-    ? scaled(seconds, [
-        ["s", 1],
-        ["ms", 1e-3],
-        ["µs", 1e-6],
-      ])
-    : "–";
+const whole = rounder({ maximumFractionDigits: 0 });
+const threeDigits = rounder({ maximumSignificantDigits: 3 });
+const figure = (value) => (value >= 100 ? whole(value) : threeDigits(value));
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+// `units` are in rising order, each `step` times the one before.
+function scaled(value, step, units) {
+  const power = Math.max(
+    units.findLastIndex((_, at) => value >= step ** at),
+    0,
+  );
+  return `${figure(value / step ** power)} ${units[power]}`;
+}
+
+const bytes = (count) => scaled(count, 1024, ["B", "KiB", "MiB", "GiB"]);
+const flopRate = (rate) =>
+  scaled(rate, 1000, ["FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s"]);
+
+function duration(seconds) {
+  if (!seconds) return "–";
+  if (seconds < 1e-3) return `${figure(seconds * 1e6)} µs`;
+  return seconds < 1 ? `${figure(seconds / 1e-3)} ms` : `${figure(seconds)} s`;
+}
 
 // In exact bytes where rounding would hide the difference.
 function share(part, all) {

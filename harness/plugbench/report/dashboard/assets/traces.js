@@ -15,14 +15,15 @@ function showTraces(view) {
   );
   const named = (id) => traces.find((trace) => trace.id === id);
   const chosen =
-    named(view.trace) ??
+    named(view.trace?.id) ??
     named(view.chosen?.id) ??
     fullest(traces.filter((t) => t.copy === "short")) ??
     traces[0];
   byId("traces").querySelector(".pair").style.display = chosen ? "" : "none";
   if (!chosen) {
     const other = data.sources.find((source) => source.traces.some(inFamily));
-    const showOther = () => choose({ source: other.name, dtype: "", variant: "" });
+    const showOther = () =>
+      choose({ source: other.name, family: view.family, dtype: "", variant: "" });
     const advice = [make("code", "plugbench profile --save"), " stores one. "];
     fill(
       byId("traces-lead"),

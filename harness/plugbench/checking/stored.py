@@ -1,0 +1,18 @@
+"""What is kept of a checked case beyond its run, in stored results and on pages."""
+
+from dataclasses import replace
+
+from plugbench.checking.cases import CheckResult
+from plugbench.core.result import Outcome, WorstError
+
+_LARGEST = 1e30
+"""Of the numbers that a stored result may hold."""
+
+
+def outcome_of(result: CheckResult) -> Outcome:
+    """With the case's notes and its worst error."""
+    worst = None
+    if found := result.accuracy:
+        figures = {"share": found.share, "error": found.error, "allowed": found.allowed}
+        worst = WorstError(**{k: float(v) if v < _LARGEST else None for k, v in figures.items()})
+    return replace(result.outcome, notes=tuple(dict.fromkeys(result.notes)), accuracy=worst)

@@ -1,0 +1,76 @@
+// The choices in the URL's fragment, and the ways from one part of a page to another.
+
+const choices = () => new URLSearchParams(location.hash.slice(1));
+
+// A page's `render` draws the choices, and returns those that a link to that view needs.
+// A new filter is a step in the browser's history; a new cell of the grid is not.
+function choose(changes, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](
+    "seen",
+    "",
+    fragmentOf({ ...Object.fromEntries(choices()), ...changes }),
+  );
+  settle();
+}
+
+function fragmentOf(values) {
+  const given = Object.entries(values).filter(([, value]) => value);
+  return `#${new URLSearchParams(given)}`.replaceAll("%2F", "/");
+}
+
+// Afterwards the URL says what is shown, whatever it asked for.
+function settle() {
+  const shown = render();
+  history.replaceState("seen", "", location.hash ? fragmentOf(shown) : location.href);
+  const sections = [...document.querySelectorAll("section:not([hidden])")];
+  fill(
+    document.querySelector("nav"),
+    sections.map(({ id }) => make("a", { href: `#${id}` }, byId(`${id}-title`).textContent)),
+  );
+}
+
+// Says where the page shows other than what was asked for.
+function showNotice(sentences) {
+  const told = sentences.filter(Boolean);
+  const close = linkButton("Close", () => showNotice([]));
+  fill(byId("notice"), told.length > 0 && [told.join(" "), " ", close]).hidden = !told.length;
+}
+
+function goTo(section) {
+  byId(section).focus({ preventScroll: true });
+  byId(section).scrollIntoView();
+}
+
+// With as much of the grid above it as fits.
+function goToCase() {
+  goTo("verdicts");
+  byId("detail").scrollIntoView({ block: "nearest" });
+}
+
+function offer(name, values, chosen, labelOf = (value) => value || "all") {
+  const select = document.querySelector(`select[name=${name}]`);
+  fill(
+    select,
+    values.map((value) => make("option", { value }, labelOf(value))),
+  );
+  select.value = chosen;
+  select.disabled = !values.length;
+}
+
+function start() {
+  const arrive = () => {
+    const isNew = history.state === null;
+    settle();
+    if (isNew && choices().has("case")) goToCase();
+  };
+  addEventListener("popstate", arrive);
+  // The fragment holds the choices, so a link to a section must not replace it.
+  document.querySelector("nav").addEventListener("click", (event) => {
+    if (!event.target.hash) return;
+    event.preventDefault();
+    goTo(event.target.hash.slice(1));
+  });
+  watchGrid();
+  watchCharts();
+  arrive();
+}

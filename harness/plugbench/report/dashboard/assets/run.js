@@ -1,0 +1,94 @@
+// Draws the page of one run of `check` or `compare`.
+
+const seenNames = new Map();
+for (const check of data.checks) {
+  const count = (seenNames.get(check.name) ?? 0) + 1;
+  seenNames.set(check.name, count);
+  if (count > 1) check.name += ` (${count})`;
+  for (const one of check.cases) one.environment = check.environment;
+}
+
+const statusMark = (status) => make(`span.status.${status}`, status);
+
+function showOutcome() {
+  document.title = `${data.title}: ${data.status}`;
+  fill(
+    byId("headline"),
+    statusMark(data.status),
+    make("h1", data.summary),
+    make("div.lead", blocksOf(data.lead ?? [])),
+  );
+  fill(byId("problems"), blocksOf(data.problems)).hidden = !data.problems.length;
+}
+
+function showRatios({ ratios = [], thresholds, blocks = [] } = {}) {
+  byId("ratios").hidden = !ratios.length;
+  const labelled = (one) => ({ ...one, label: [one.name, " ", make("span.small", one.figure)] });
+  if (ratios.length) fill(byId("ratios-gauge"), ratioGauge(ratios.map(labelled), thresholds));
+  fill(byId("ratios-table"), blocksOf(blocks));
+}
+
+function showChecks() {
+  byId("checks").hidden = byId("filters").hidden = data.checks.length < 2;
+  const show = (check) => {
+    choose({ check: check.name, case: null });
+    goTo(check.findings.length ? "findings" : "verdicts");
+  };
+  const row = (check) => [
+    linkButton(check.name, () => show(check)),
+    statusMark(check.status),
+    make("span.long", check.summary),
+  ];
+  fill(byId("checks-table"), table(["Check", "Status", "Result"], data.checks.map(row)));
+}
+
+let drawnCheck = null;
+
+function showCheck(check) {
+  const names = data.checks.map(({ name }) => name);
+  offer("check", names, check.name);
+  fill(byId("origin"), blocksOf(check.origin));
+  fill(byId("findings-text"), blocksOf(check.findings));
+  byId("findings").hidden = !check.findings.length;
+  showGrid(check.cases);
+  showAccuracy(check.cases);
+  showRoofline(check.cases, check.rooflineRemarks);
+  fill(byId("report-text"), blocksOf(check.rest));
+}
+
+// It opens on the check that explains its status. Of a comparison, that is never OLD's.
+function render() {
+  const asked = choices();
+  const check =
+    data.checks.find(({ name }) => name === asked.get("check")) ??
+    data.checks.find(({ status, isOld }) => status === data.status && !isOld) ??
+    data.checks[0];
+  if (!check) {
+    for (const section of document.querySelectorAll("section")) section.hidden = true;
+    return {};
+  }
+  if (check !== drawnCheck) showCheck((drawnCheck = check));
+  const linked = check.cases.find(({ id }) => id === asked.get("case"));
+  const chosen = linked ?? firstToShow(check.cases);
+  const place = data.checks.length > 1 && check.name;
+  markChosenCell(chosen);
+  showDetail(chosen, { place, repeat: chosen?.repeat });
+  showNotice([
+    asked.get("check") && asked.get("check") !== check.name && `No check is ${asked.get("check")}.`,
+    asked.get("case") && !linked && `${check.name} has no case ${asked.get("case")}.`,
+  ]);
+  return { check: place, case: linked?.id };
+}
+
+addEventListener("change", ({ target }) => choose({ check: target.value, case: null }));
+offerCsv(
+  "csv-all",
+  "CSV of all",
+  { check: (check) => check.name },
+  data.checks.map((check) => [check, check.cases]),
+);
+onNewColours(() => drawnCheck && showRoofline(drawnCheck.cases, drawnCheck.rooflineRemarks));
+showOutcome();
+showRatios(data.comparison);
+showChecks();
+start();
