@@ -10,6 +10,7 @@ from plugbench.checking.examiner import Examiner
 from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.shapes import Term
 from plugbench.checking.sweep import Point
+from plugbench.core import progress
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import CHECKS
 from plugbench.verify import verifier
@@ -40,7 +41,8 @@ def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[Che
             raise TimeoutError
         try:
             smaller = replace(best.swept, **{role: point})  # type: ignore[arg-type]
-            tried = examiner.examine(smaller, skip, explain=kind in experiments.KINDS)
+            with progress.step(f"trying {smaller.shape}"):
+                tried = examiner.examine(smaller, skip, explain=kind in experiments.KINDS)
         except UsageError:  # the reference does not take this shape
             return False
         if is_shown := any(finding.kind == kind for finding in tried.findings):

@@ -10,6 +10,7 @@ from plugbench.checking.attempts import BRIEF
 from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.sweep import Point
+from plugbench.core import progress
 from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.finding import TRIALS, Fault, Finding, Note
 from plugbench.core.job import Job
@@ -53,7 +54,8 @@ class Trials:
             return case
         self._formats[key] += 1
         self._chosen[swept.kernel] = swept
-        return self._made("graph-lifetime", case)
+        with progress.step("graph-lifetime"):
+            return self._made("graph-lifetime", case)
 
     def late(self, cases: Sequence[CheckResult]) -> list[CheckResult]:
         """For all cases. What may spoil the op's process comes last."""
@@ -64,8 +66,9 @@ class Trials:
             if name == "sanitizer":
                 results |= self._sanitized(list(filter(_has_passed, results.values())))
             elif name != "alignment" or self._request.host == "callable":
-                sound = (results[swept] for swept in chosen if not results[swept].findings)
-                results |= {case.swept: self._made(name, case) for case in sound}
+                sound = [results[swept] for swept in chosen if not results[swept].findings]
+                each = progress.counted(name, sound, lambda case: case.id)
+                results |= {case.swept: self._made(name, case) for case in each}
         done = [results.get(case.swept, case) for case in cases]
         for name in TRIALS:
             if name == "alignment" and self._request.host != "callable":
@@ -182,7 +185,8 @@ class Trials:
             plain = [case for case in cases if not (case.swept.after or case.swept.point.grown)]
             chosen = _to_sanitize(plain, self._worker.call(library_kernels.of_triton))
             jobs = [self._job(case.swept) for case in chosen]
-            seen = sanitizer.races(jobs, self._worker, [case.outcome.kernels for case in chosen])
+            with progress.step(f"sanitizer, on {len(jobs)} of the cases at once"):
+                seen = sanitizer.races(jobs, self._worker, [c.outcome.kernels for c in chosen])
         except (CannotRun, Fault, ReferenceFailed) as error:
             self.not_run["sanitizer"] = str(error).rstrip(".")
             return {}

@@ -13,6 +13,7 @@ from plugbench.checking import runner as checks
 from plugbench.checking.request import Request
 from plugbench.comparing import runner, sides
 from plugbench.comparing.results import CheckedPair
+from plugbench.core import progress
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Function, Plugin
 from plugbench.device.discovery import DeviceInfo
@@ -47,7 +48,7 @@ def compare(
             _build(revision, unbuilt[1])
         # A library's bare name means the one beside the check's file, once that is there.
         before, after = (_read(one.name, one.top, within) for one in unbuilt)
-        for name in after.checks:
+        for name in progress.counted("check", after.checks):
             try:
                 pair = _of_check(name, before, after, with_options, top)
             except (CannotRun, UsageError) as error:
@@ -87,7 +88,8 @@ def _build(revision: _Revision, new: _Revision) -> None:
     commands = (revision.checks[n].get("build", new.checks[n].get("build")) for n in names)
     for command in dict.fromkeys(filter(None, commands)):
         try:
-            revisions.build(command, revision.folder)
+            with progress.step(f"building {revision.name}: {command}"):
+                revisions.build(command, revision.folder)
         except UsageError as error:
             told = str(error).replace(f"{revision.top}/", "")
             raise UsageError(f"{revision.name} does not build: {told}") from error

@@ -14,6 +14,7 @@ from plugbench.comparing.matching import Match
 from plugbench.comparing.old_as_reference import OldAsReference, naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
+from plugbench.core import progress
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.finding import TRIALS
 from plugbench.core.job import Settings
@@ -41,14 +42,14 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
         shared = life.enter_context(
             ProcessWorker(device, settings, None, steps if isinstance(old.op, Function) else ())
         )
-        with _blaming("OLD"):
+        with _checking("OLD"):
             of_old = life.enter_context(runner.examiner_for(old, device, settings))
             needed = [one for one in sweep.points(old) if one.is_timed or not new.reference]
             old_report = runner.examine(of_old, needed)
         if old_is_reference := not new.reference and old_report.ok:
             stand_in = OldAsReference(of_old, old_report)
             new = replace(new, reference=stand_in, skip=new.skip | {"shrinking"})
-        with _blaming("NEW"):
+        with _checking("NEW"):
             of_new = life.enter_context(runner.examiner_for(new, device, settings))
             new_report = runner.examine(of_new, points)
         pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
@@ -59,7 +60,8 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
         matches = list(matching.matches(old_report, new_report))
         scratch = life.enter_context(tempfile.TemporaryDirectory(prefix="plugbench-"))
         timer = PairTimer(of_old, of_new, shared, Path(scratch))
-        cases = [_timed(match, timer) for match in matches]
+        each = progress.counted("timing", matches, lambda match: match.new.id)
+        cases = [_timed(match, timer) for match in each]
     gaps, notes = _without_ratio(matches, cases)
     told = [f"NEW: {note.kind}: {note.message}" for note in new_report.notes]
     return replace(
@@ -72,9 +74,11 @@ def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
 
 
 @contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _checking(name: str) -> Iterator[None]:
+    """Progress and errors inside it have that op's name."""
     try:
-        yield
+        with progress.step(name):
+            yield
     except ReferenceFailed:
         raise
     except (CannotRun, UsageError) as error:

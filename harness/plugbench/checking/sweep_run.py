@@ -1,0 +1,221 @@
+"""Runs the cases of a sweep, all at once or a group at a time, and then shrinks each failure."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from plugbench.checking import (
+    large,
+    limits,
+    repro_command,
+    shrinking,
+    sparing,
+    status,
+    suspects,
+    sweep,
+)
+from plugbench.checking.attempts import BRIEF
+from plugbench.checking.case_groups import EVERY_CASE, CaseGroup
+from plugbench.checking.cases import CheckResult, SweepCase
+from plugbench.checking.examiner import Examiner
+from plugbench.checking.planning import PlannedCases
+from plugbench.checking.results import Failure, ReportData
+from plugbench.checking.shapes import Limits
+from plugbench.checking.sweep import Point
+from plugbench.checking.trials import Trials
+from plugbench.core import progress
+from plugbench.core.errors import ReferenceFailed, UsageError
+from plugbench.core.ops import name_of
+
+_MOST_SHRUNK = 8
+
+
+class SweepRun:
+    """Its methods raise UsageError."""
+
+    def __init__(self, examiner: Examiner, points: Sequence[Point]) -> None:
+        self._examiner, self._request, self._worker = examiner, examiner.request, examiner.worker
+        self._points, self._planned = points, PlannedCases(examiner, points)
+        self._history: dict[object, list[CheckResult]] = defaultdict(list)
+        self._faulty_kernels: set[object] = set()
+        self._first: Point | None = None
+        self._not_run: dict[str, str] = {}
+
+    def report(self, group: CaseGroup = EVERY_CASE) -> ReportData:
+        """Runs that group's cases. The op keeps whatever earlier groups have left in it."""
+        began, request, info = time.monotonic(), self._request, self._planned.info
+        self._not_run = dict(self._planned.not_run)
+        cases = suspects.explained(self._cases(group))
+        with progress.step("finding its limits"):
+            notes = status.notes(cases, self._limits(cases))
+        each = progress.counted("shrinking", _by_failure(cases), lambda c: c[0].findings[0].kind)
+        failures = [self._failure(alike, n < _MOST_SHRUNK) for n, alike in enumerate(each)]
+        asked = [point for point in self._points if group.has(point.dtypes)]
+        return ReportData(
+            op=name_of(request.op),
+            host=request.host,
+            interface=info.interface if info else None,
+            tensorrt=" or ".join(map(str, info.releases[-2:])) if info else None,
+            environment=self._worker.environment,
+            cases=cases,
+            failures=failures,
+            suspects=suspects.verdicts(cases),
+            not_run=self._not_run,
+            notes=notes,
+            incomplete=status.gaps(request, asked, cases),
+            strict=request.strict,
+            seconds=round(time.monotonic() - began, 3),
+        )
+
+    def _cases(self, group: CaseGroup) -> list[CheckResult]:
+        planned = [
+            one
+            for one in self._planned.cases
+            if group.has((one if isinstance(one, SweepCase) else one.swept).input_types)
+        ]
+        # Formats of the same input types run in a row, and so share the reference's results.
+        rows = defaultdict(list)
+        for one in planned:
+            if isinstance(one, SweepCase):
+                rows[one.point, one.input_types].append(one)
+        ordered = [one for own in rows.values() for one in own]
+        trials = Trials(self._examiner, self._points)
+        usual = _counted("case", [one for one in ordered if not one.point.grown])
+        results = {one: trials.early(self._examine(one)) for one in usual}
+        pairs = _counted("reshape", self._reshaped([*results.values()]))
+        reshaped = [self._examine(swept) for swept in pairs]
+        # These are the likeliest to crash, which in the caller's process ends the check.
+        grown = _counted("large case", [one for one in ordered if one.point.grown])
+        results |= {one: self._examine(one) for one in grown}
+        cases = trials.late(
+            [results[v] if isinstance(v, SweepCase) else v for v in planned] + reshaped
+        )
+        self._not_run |= trials.not_run
+        for name, edges in (("widths", sweep.WIDTHS), ("large", sweep.HUGE)):
+            if name in self._request.skip:
+                self._not_run[name] = "it was skipped on request"
+            elif not any(point.edge in edges for point in self._points):
+                self._not_run[name] = "it needs a named size that is free to take them"
+            elif not any(name in case.checks for case in cases):
+                self._not_run[name] = "none of its shapes ran"
+        return [*cases, *self._seen_on_the_side(cases)]
+
+    def _seen_on_the_side(self, cases: Sequence[CheckResult]) -> Iterator[CheckResult]:
+        """A kernel may have failed as it prepared another case. A pass does not undo that."""
+        self._faulty_kernels |= {case.swept.kernel for case in cases if case.findings}
+        for swept, finding in self._examiner.tested.side_findings:
+            if self._history[swept.kernel] and swept.kernel not in self._faulty_kernels:
+                yield (case := self._examiner.stopped(swept, finding))
+                if case.findings:
+                    self._faulty_kernels.add(swept.kernel)
+
+    def _examine(self, swept: SweepCase) -> CheckResult:
+        history, point = self._history[swept.kernel], swept.point
+        if reason := sparing.why_spared(swept, self._history):
+            return self._examiner.skipped(swept, reason)
+        skip = {}
+        if swept.after or not point.is_timed:
+            skip["timing"] = "it is an edge"
+        # Each of these would cost a worker, or a gate's timeout, in every case.
+        kinds = {finding.kind for case in history for finding in case.findings}
+        if "out-of-bounds" in kinds and self._worker.can_restart:
+            skip["fences"] = (
+                "an earlier shape in these types and formats already went out of bounds"
+            )
+        if "not-capturable" in kinds:
+            skip["graph"] = "an earlier shape in these types and formats already failed this check"
+        if skip.keys() & {"fences", "graph"}:
+            skip["timing"] = "it may have a fault that was not looked for"
+        self._first = self._first or point
+        try:
+            if sweep.is_grown_on_gpu(self._request, point):
+                case = large.examine(self._examiner, swept)
+            else:
+                case = self._examiner.examine(swept, skip)
+        except ReferenceFailed as error:
+            if not point.edge:
+                raise
+            return replace(self._examiner.skipped(swept, str(error)), left_out_by="reference")
+        history.append(case)
+        return case
+
+    def _reshaped(self, cases: Sequence[CheckResult]) -> list[SweepCase]:
+        """The smallest and the largest shape that passed in each format, one after the other."""
+        alike = defaultdict(list)
+        for case in cases:
+            point = case.swept.point
+            if (
+                case.outcome.verdict == "correct"
+                and point.edge in (None, sweep.ODD)
+                and point.elements
+            ):
+                names = tuple(spec.name for spec in point.inputs)
+                alike[case.swept.kernel, names, tuple(map(len, point.shapes))].append(case.swept)
+        pairs = []
+        for swept_cases in alike.values():
+            ordered = sorted(swept_cases, key=lambda swept: swept.point.elements)
+            small, large = ordered[0], ordered[-1]
+            if small.point.shapes != large.point.shapes:
+                pairs += [replace(large, after=small.point), replace(small, after=large.point)]
+        if "reshape" in self._request.skip:
+            self._not_run["reshape"] = "it was skipped on request"
+        elif (info := self._planned.info) and not info.is_dynamic:
+            self._not_run["reshape"] = f"an {info.interface} is built for one shape"
+        elif not pairs:
+            self._not_run["reshape"] = (
+                "it needs two shapes that have the same rank and pass on their own"
+            )
+        return [] if "reshape" in self._not_run else pairs
+
+    def _limits(self, cases: Sequence[CheckResult]) -> dict[str, Limits]:
+        def accepts(swept: SweepCase) -> bool:
+            if sweep.why_left_out(self._request, swept.point):
+                return True
+            with contextlib.suppress(UsageError):
+                return self._examiner.examine(swept, BRIEF, explain=False).left_out_by is None
+            return False
+
+        names = dict.fromkeys(name for case in cases for name in case.swept.point.sizes)
+        return limits.of(
+            cases, [name for name in names if name not in self._request.sizes], accepts
+        )
+
+    def _failure(self, cases: Sequence[CheckResult], may_shrink: bool) -> Failure:
+        device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
+        smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
+        if smallest.needs_sweep:
+            repeat = repro_command.command(self._request, smallest.swept, device, is_swept=True)
+            return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
+        if may_shrink and "shrinking" not in self._request.skip:
+            smallest, is_shrunk = shrinking.shrink(self._request, self._examiner, smallest)
+        repeat = repro_command.command(self._request, self._with_history(smallest), device)
+        return Failure(cases=cases, smallest=smallest, is_shrunk=is_shrunk, repeat=repeat)
+
+    def _with_history(self, case: CheckResult) -> SweepCase:
+        """An op may keep something from its first call, and then needs that call to fail."""
+        swept, first = case.swept, self._first
+        if earlier := case.findings[0].needs_earlier:
+            first = self._examiner.attempts.points.get(earlier, first)
+        is_alike = first and first.inputs == swept.point.inputs
+        is_cheap = case.findings[0].kind != "timeout" and "shrinking" not in self._request.skip
+        if swept.after or not (is_alike and is_cheap and self._worker.can_restart):
+            return swept
+        self._worker.restart()
+        again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
+        return swept if again.findings else replace(swept, after=first)
+
+
+def _counted(noun: str, cases: Sequence[SweepCase]) -> Iterator[SweepCase]:
+    return progress.counted(noun, cases, lambda case: f"{case.types} at {case.shape}")
+
+
+def _by_failure(cases: Sequence[CheckResult]) -> list[list[CheckResult]]:
+    groups = defaultdict(list)
+    for case in cases:
+        if case.findings:
+            first = case.findings[0]
+            how = bool(case.swept.after), bool(first.values), case.needs_sweep
+            groups[first.kind, first.tensor, how].append(case)
+    return list(groups.values())
