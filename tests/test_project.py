@@ -14,8 +14,9 @@ from commands import ROOT
 
 PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
-    "__main__ api cli asv_glue",
+    "__main__ api cli asv_glue pytest_plugin",
     "report profile",
+    "models",
     "comparing",
     "checking diagnose",
     "families numerics",

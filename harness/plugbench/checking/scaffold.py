@@ -17,6 +17,7 @@ globals().update(benchmark.classes_of_checks(__file__))
 
 _CHECK = """\
 # One check. Paths are relative to this file, and its name starts the ids of its cases.
+# `plugbench check` runs it, and so does `pytest`.
 op = "example.py:double"
 reference = "example.py:reference"
 inputs = ["x:fp16,fp32:RxC"]

@@ -1,0 +1,73 @@
+"""Chooses a check's device, and tells a machine with no GPU from one whose GPU is broken."""
+
+import os
+import re
+from pathlib import Path
+
+from plugbench.checking import arguments
+from plugbench.checking.request import Request
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Plugin
+from plugbench.device import discovery
+from plugbench.device.discovery import DeviceInfo
+from plugbench.trt import libraries
+
+_NAME_OF_A_GPU = re.compile(r"cuda|gpu|all|(cuda:|gpu)?[0-9]+")
+_CUDA_IN_PYTHON = re.compile(rb"^[^#\n]*\b(cuda|cudart|cupy|pycuda|triton|warp)\b", re.M)
+
+
+class NoGpu(Exception):
+    """The check needs a GPU, and gets none. That says nothing about its op."""
+
+
+def choose(
+    request: Request, of_file: object, of_option: str | None, *, requires_gpu: bool
+) -> DeviceInfo:
+    """Raises NoGpu, or UsageError for a device that must be there and is not."""
+    choice = of_option or of_file
+    names_gpu = _NAME_OF_A_GPU.fullmatch(_key(choice))
+    lack = _why_no_gpu() if names_gpu or (choice is None and request.host != "callable") else None
+    if lack and (requires_gpu or (of_option and _should_have_gpu())):
+        raise UsageError(f"A GPU was asked for, and none can be used. {lack}")
+    if lack and names_gpu:
+        raise NoGpu(f"{'The device option' if of_option else 'Its file'} names a GPU. {lack}")
+    device = arguments.device_for(request, choice)
+    is_meant_for_cpu = _key(of_file) == "cpu"
+    if not (device.is_gpu or is_meant_for_cpu) and (need := _why_gpu_is_needed(request)):
+        raise NoGpu(f"{need}. {lack or 'The device is cpu.'}")
+    return device
+
+
+def _key(choice: object) -> str:
+    return str(choice).strip().lower()
+
+
+def _why_no_gpu() -> str | None:
+    try:
+        return None if discovery.gpus() else "The driver shows no GPU."
+    except UsageError as error:
+        return str(error)
+
+
+def _should_have_gpu() -> bool:
+    """Whether some part of NVIDIA's driver is here, and nobody has hidden the GPUs on purpose."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return discovery.driver_cuda_version() is not None or Path("/dev/nvidiactl").exists()
+
+
+def _why_gpu_is_needed(request: Request) -> str | None:
+    """Without loading the plugin, which may need libraries that only a GPU's machine has."""
+    if not isinstance(op := request.op, Plugin):
+        return None
+    if request.host == "engine":
+        return "Only a GPU runs a TensorRT engine"
+    if not op.library or libraries.release_in_name(str(op.library)):
+        return f"{op.name} is one of NVIDIA's plugins, which use CUDA"
+    if not (path := Path(op.library)).is_file():
+        return None
+    if path.suffix == ".py":
+        uses_cuda = bool(_CUDA_IN_PYTHON.search(path.read_bytes()))
+    else:
+        uses_cuda = libraries.uses_cuda(str(path))
+    return f"{path.name} uses CUDA" if uses_cuda else None

@@ -1,0 +1,140 @@
+"""A check file as pytest's collector, and each of its case groups as a test."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from plugbench.api import Report
+from plugbench.checking import arguments, case_groups, check_file, runner, sweep
+from plugbench.checking.case_groups import CaseGroup
+from plugbench.checking.request import Request
+from plugbench.checking.sweep_run import SweepRun
+from plugbench.core.errors import CannotRun, HarnessError, UsageError
+from plugbench.core.job import Settings
+from plugbench.core.ops import Plugin
+from plugbench.device.discovery import DeviceInfo
+from plugbench.pytest_plugin import NOTE, devices
+from plugbench.pytest_plugin.devices import NoGpu
+
+
+class CheckFile(pytest.File):
+    """Its tests share one worker, so the op is loaded once and meets one type after another."""
+
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        self._life = contextlib.ExitStack()
+        self._run: SweepRun | None = None
+        self.add_marker("plugbench")
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            request, _ = self._read()
+            groups = case_groups.of(request, sweep.points(request))
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+        for group in groups:
+            yield GroupTest.from_parent(self, name=group.name, file=self, group=group)
+
+    def _read(self) -> tuple[Request, object]:
+        """With the file's device. The op need not be built yet."""
+        given = check_file.arguments(check_file.read(self.path))
+        if not given["examples"]:
+            raise UsageError('It has no inputs. Give them, as in inputs = ["x:fp16:8x64"].')
+        if isinstance(given["op"], Plugin) and not given["op"].name:
+            raise UsageError('It names no plugin. Give one, as in plugin = "Name".')
+        if self.config.getoption("plugbench_strict"):
+            given["strict"] = True
+        device = given.pop("device", None)
+        request = arguments.request_of(**given, must_exist=False)
+        return replace(request, folder=self.config.invocation_params.dir), device
+
+    def load(self) -> SweepRun:
+        """Raises NoGpu, CannotRun, HarnessError or UsageError."""
+        if self._run:
+            return self._run
+        request, of_file = self._read()
+        self.device: DeviceInfo = devices.choose(
+            request,
+            of_file,
+            self.config.getoption("plugbench_device") or self.config.getini("plugbench_device"),
+            requires_gpu=self.config.getoption("plugbench_require_gpu"),
+        )
+        request = replace(request, op=arguments.op_of(request.op), on_gpu=self.device.is_gpu)
+        try:
+            examiner = self._life.enter_context(
+                runner.examiner_for(request, self.device, Settings())
+            )
+        except CannotRun as error:
+            if self.device.is_gpu:
+                raise
+            raise NoGpu(str(error)) from error
+        self._run = SweepRun(examiner, sweep.points(request))
+        return self._run
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """An error ends the test with no traceback, and the worker, which may be in mid-answer."""
+        try:
+            yield
+        except BaseException as error:
+            self._run = None
+            self._life.__exit__(type(error), error, error.__traceback__)
+            if isinstance(error, NoGpu) and not self.config.getoption("plugbench_require_gpu"):
+                _skip(str(error))
+            if isinstance(error, (NoGpu, CannotRun, HarnessError, UsageError)):
+                _fail(f"The check could not run. {error}")
+            raise
+
+    def teardown(self) -> None:
+        self._run = None
+        self._life.close()
+
+
+class GroupTest(pytest.Item):
+    def __init__(self, *, file: CheckFile, group: CaseGroup, **details: Any) -> None:
+        super().__init__(**details)
+        self._file, self._group = file, group
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.name} [{self.name}]"
+
+    def setup(self) -> None:
+        with self._file.in_use():
+            self._file.load()
+
+    def runtest(self) -> None:
+        with self._file.in_use():
+            report = Report(**vars(self._file.load().report(self._group)))
+        self.user_properties.append(("plugbench_device", report.environment.device))
+        self.user_properties += [(NOTE, f"{note.kind}: {note.message}") for note in report.notes]
+        try:
+            report.assert_ok()
+        except AssertionError as error:
+            whole = f"\n\nTo repeat the whole check:\n    {self._command(report)}"
+            _fail(str(error) + whole * (not report.failures))
+        if not report.cases:
+            _skip("The plugin took no types besides those that its file names.")
+        if all(case.outcome.verdict == "skipped" for case in report.cases):
+            _skip(f"None of its cases ran: {report.cases[0].outcome.reason}.")
+        self.add_report_section("call", "plugbench", str(report))
+
+    def _command(self, report: Report) -> str:
+        path = os.path.relpath(self.path, self.config.invocation_params.dir)
+        device = str(self._file.device.ordinal) if self._file.device.is_gpu else "cpu"
+        words = ["plugbench", "check", path, "--device", device, *["--strict"] * report.strict]
+        return shlex.join(words)
+
+
+def _fail(message: str) -> NoReturn:
+    raise pytest.fail.Exception(message, pytrace=False) from None
+
+
+def _skip(reason: str) -> NoReturn:
+    """`pytest.skip` would give this line as the place, and not the check's file."""
+    raise pytest.skip.Exception(reason, _use_item_location=True) from None
