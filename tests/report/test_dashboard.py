@@ -1,6 +1,5 @@
 """The published page, in a real Chromium. Any console message or request fails the test."""
 
-import csv
 import json
 import re
 import shutil
@@ -9,43 +8,12 @@ from dataclasses import replace
 import pytest
 
 from commands import ROOT, plugbench
+from pages import HOSTILE, NO_VALUE, PHONE, chart, downloaded, on
 from plugbench.core.result import Result
 from plugbench.storage import store
 from stored import VERSION_1, WITH_TRACES, at, page_data, publish, put, real, timed
 
 SHORT = "update_inputs/any_format/direct/fp32/1x128x4096"
-HOSTILE = """=1+1</script><img src=x onerror=alert(1)><!--<b>"a",'b' %{x} ${x} &amp;"""
-
-
-@pytest.fixture(scope="module")
-def browser(lacking):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        lacking("needs Chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    complaints, tabs = [], []
-
-    def visit(folder, fragment="", **options):
-        url = (folder / "site" / "index.html").as_uri()
-        tab = browser.new_page(offline=True, **options)
-        tabs.append(tab)
-        for event in ("console", "pageerror", "dialog"):
-            tab.on(event, lambda what: complaints.append(str(what)))
-        tab.on("request", lambda asked: asked.url.startswith(url) or complaints.append(asked.url))
-        tab.goto(f"{url}#{fragment}")
-        return tab
-
-    yield visit
-    for tab in tabs:
-        tab.close()
-    assert complaints == []
 
 
 @pytest.fixture(scope="module")
@@ -61,25 +29,6 @@ def site(tmp_path_factory):
     put(folder, "cpu", "new", map(Result.from_json, json.loads(ran.stdout)))
     assert publish(folder).returncode == 0
     return folder
-
-
-def on(folder, machine, stack=""):
-    sources = page_data(folder)["sources"]
-    source = next(s for s in sources if s["machine"] == machine and stack in s["stack"])
-    return f"source={machine}/{source['stack']}"
-
-
-def chart(tab, name):
-    """The texts that it draws."""
-    tab.evaluate("dispatchEvent(new Event('beforeprint'))")
-    return tab.locator(f"#chart-{name} svg text").all_text_contents()
-
-
-def downloaded(tab, button):
-    with tab.expect_download() as download:
-        tab.click(button)
-    with download.value.path().open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_first_screen_has_the_fault_the_fix_its_speed_and_the_hardware(visit, site):
@@ -182,8 +131,7 @@ def luminance(colour):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_it_fits_a_phone_and_can_be_read_in_light_and_dark(visit, site, scheme):
-    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": scheme}
-    tab = visit(site, on(site, "a", "torch"), **phone)
+    tab = visit(site, on(site, "a", "torch"), color_scheme=scheme, **PHONE)
     assert chart(tab, "cold")
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     tab.locator("#grid button").last.tap()
@@ -234,7 +182,7 @@ def test_every_view_of_the_committed_results_opens(visit, tmp_path):
             tab.select_option("[name=host]", host)
             assert tab.locator("#grid button").count() == views.count((family, host))
         chart(tab, "cold")
-        assert not re.search(r"NaN|undefined|Infinity|\[object", tab.text_content("main"))
+        assert not re.search(NO_VALUE, tab.text_content("main"))
 
 
 def test_memory_is_shown_for_a_family_that_allocates_and_for_no_other(visit, tmp_path):
@@ -245,7 +193,7 @@ def test_memory_is_shown_for_a_family_that_allocates_and_for_no_other(visit, tmp
     tab = visit(tmp_path)
     assert not tab.locator("#memory").is_visible()
     tab.select_option("select[name=family]", "context_memory")
-    assert tab.locator(".card.memory .figure").text_content() == "6.1%"  # 500 of 8192 tokens
+    assert tab.locator(".card.memory .figure").text_content() == "93.9%"  # 500 of 8192 tokens
     assert {"512 MiB", "31.2 MiB", "max_profile"} <= set(chart(tab, "memory"))
     rows = tab.locator("#memory-table tbody tr").all_inner_texts()
     assert [row.split()[:3] for row in rows] == [["max_profile", "1", "0"], ["corrected", "3", "0"]]

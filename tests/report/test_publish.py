@@ -104,7 +104,7 @@ def test_the_headline_follows_the_data():
     assert found.speed.lines[0].startswith("2 MiB in 10 µs")
 
     assert headline([results[0], timed(results[1], 4e-6)]).title == "A fault shows in 1 of 2 cases."
-    assert headline(results[1:]).title == "Every byte was right in 1 of 1 cases."
+    assert headline(results[1:]).title == "Every byte was right in 1 of 1 case."
     broken = headline([results[0], timed(results[1], 1, verdict="faulty", as_predicted=False)])
     assert broken.title == "Not as predicted: 1 of the 2 cases that ran."
     assert (broken.fix.figure, broken.speed) == ("0 of 1", None)
@@ -120,31 +120,37 @@ def test_a_cpu_figure_is_never_shown_as_a_gpus(folder):
     assert "not on a GPU" in second["families"][0]["speed"]["label"]
 
 
-def point(micros, **changes):
-    times = {"cold": Spread(*[micros * 1e-6] * 3)}
+def point(micros, figure="cold", gated=True, steady=True, **changes):
+    times = {figure: Spread(*[micros * 1e-6] * 3, gated, steady)}
     usual = HistoryPoint("", is_news=True, times=times, work="", busy=False, as_predicted=True)
     return usual._replace(**changes)
 
 
-def kernels(micros):
-    return point(0, times={"kernels": Spread(*[micros * 1e-6] * 3)})
+def each(*micros, **alike):
+    return [point(one, **alike) for one in micros]
 
 
 @pytest.mark.parametrize(
     ("points", "found"),
     [
-        ([100, 101, 130, 131, 129], [(2, "cold", 1.287, True)]),
-        ([100, None, 130, 100], [(2, "cold", 1.3, False)]),
+        ([100, 101, 130, 131, 129], [(2, "cold", 1.287, "lasts", 2)]),
+        ([100, None, 130, 100], [(2, "cold", 1.3, "recovered", 1)]),
         ([100, 104, 100, 105], []),
-        ([8.1, 10.3], [(1, "cold", 1.272, True)]),
-        ([point(8.1, reformats=4), point(10.3, reformats=4)], []),
+        ([100, 108], []),
+        ([100, 100, 108], [(2, "cold", 1.08, "unconfirmed", 2)]),
+        (each(100, 100, 108, steady=False), []),
+        (each(100, 100, 120, steady=False), [(2, "cold", 1.2, "unconfirmed", 2)]),
+        (each(600, 600, 750, gated=False), []),
+        (each(600, 1200, gated=False), [(1, "cold", 2, "unconfirmed", 1)]),
+        ([8.1, 8.1, 10.3], [(2, "cold", 1.272, "unconfirmed", 2)]),
+        (each(8.1, 8.1, 10.3, reformats=4), []),
         ([100, 100, 70, 100], []),
         ([100, point(200, busy=True), 100], []),
         ([100, point(200, throttled={"cold"}), 100], []),
-        ([kernels(2.3), kernels(2.5)], []),
-        ([kernels(2.3), kernels(2.53)], [(1, "kernels", 1.1, True)]),
+        (each(2.3, 2.3, 2.5, figure="kernels"), []),
+        (each(2.3, 2.3, 2.53, figure="kernels"), [(2, "kernels", 1.1, "unconfirmed", 2)]),
         ([100, point(200, work="twice the bytes")], []),
-        ([100, point(0, times={}, as_predicted=False)], [(1, "verdict", None, True)]),
+        ([100, point(0, times={}, as_predicted=False)], [(1, "verdict", None, "unconfirmed", 1)]),
     ],
 )
 def test_a_regression_is_a_step_beyond_the_noise_in_the_same_work(points, found):

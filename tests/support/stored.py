@@ -18,11 +18,16 @@ def real(variant):
     return next(result for result in store.read(VERSION_1) if result.case.variant == variant)
 
 
-def timed(result, median, spread=0.0, **changes):
+def timed(result, median, spread=0.0, *, gated=True, steady=True, **changes):
     """The result with only this cold time."""
     times = {"median": median, "q25": median - spread, "q75": median + spread}
-    timings = {"cold": replace(result.outcome.timings["cold"], **times)}
+    timings = {"cold": replace(result.outcome.timings["cold"], gated=gated, steady=steady, **times)}
     return replace(result, outcome=replace(result.outcome, timings=timings, **changes))
+
+
+def named(result, **names):
+    """The result as that of another case."""
+    return replace(result, case=replace(result.case, **names))
 
 
 def at(result, commit, measured_at):

@@ -52,7 +52,7 @@ def command(out: Path, folder: Path | None) -> None:
             paths.without_folders(str(problem).removeprefix(f"{folder}{os.sep}"))
             for problem in problems
         ]
-        data = {"sources": payload.of_sources(sources, folder), "problems": left_out}
+        data = payload.of_results(sources, folder, left_out)
         written = page.write(out, data)
     except OSError as error:
         raise UsageError(

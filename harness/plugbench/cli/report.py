@@ -1,12 +1,18 @@
 """`plugbench report`."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from plugbench.cli import options
 from plugbench.core.errors import UsageError
+from plugbench.core.result import Result
+from plugbench.execute.suite import exit_status
 from plugbench.families import catalog
+from plugbench.report import comparison, tables
+from plugbench.report.dashboard import collect, shared_commits
 from plugbench.storage import store
 
 
@@ -53,4 +59,23 @@ def command(
     order = {case: position for position, case in enumerate(catalog.all_cases())}
     results = [result for result in stored if result.case in wanted]
     results.sort(key=lambda result: (result.machine, order.get(result.case, len(order))))
-    options.show(results, verbose=verbose, as_json=as_json, status=2 if problems else 0)
+    status = 2 if problems else exit_status(results)
+    if as_json:
+        options.finish_as_json(results, [result.to_json() for result in results], status)
+    out = tables.console()
+    tables.print_results(out, results, verbose=verbose)
+    compared = results if commit else _at_shared_commits(folder, results)
+    comparison.print_comparison(out, compared, verbose=verbose)
+    comparison.print_uncompared(out, results, compared)
+    click.echo(tables.summary(results))
+    sys.exit(status)
+
+
+def _at_shared_commits(folder: Path, latest: Sequence[Result]) -> list[Result]:
+    """The same machines and cases, each at the newest commit that another machine has too."""
+    machines, cases = {result.machine for result in latest}, {result.case for result in latest}
+    if len(machines) < 2:
+        return []
+    sources = [source for source in collect.collect(folder)[0] if source.machine in machines]
+    shared = shared_commits.results(sources, collect.commits_of(sources, folder))
+    return sorted((one for one in shared if one.case in cases), key=lambda one: str(one.machine))

@@ -18,19 +18,20 @@ def name_of(result: Result) -> str:
     return result.machine or result.environment.label
 
 
-def groups(results: Iterable[Result]) -> list[Devices]:
-    """The devices that ran the same commit on the same stack, where there are several."""
-    found: dict[object, dict[str, list[Result]]] = {}
+def groups(results: Iterable[Result]) -> dict[tuple[str | None, str, bool], Devices]:
+    """The devices that ran the same cases: by commit, stack, and whether they are GPUs."""
+    found: dict[tuple[str | None, str, bool], dict[str, list[Result]]] = {}
     for result in results:
-        key = result.environment.commit, store.stack_name(result.environment)
+        own = result.environment
+        key = own.commit, store.stack_name(own), own.gpu_index is not None
         found.setdefault(key, {}).setdefault(name_of(result), []).append(result)
-    return [devices for devices in found.values() if differences.by_case(devices)]
+    return {key: devices for key, devices in found.items() if differences.by_case(devices)}
 
 
 def flags_in_json(results: Sequence[Result]) -> list[dict[str, object]]:
     """The keys to add to each result's object: none, unless it was compared."""
     found: dict[int, list[dict[str, object]]] = {}
-    for devices in groups(results):
+    for devices in groups(results).values():
         cases = differences.by_case(devices)
         found.update({id(result): [] for ran in cases.values() for result in ran.values()})
         for flag in differences.flags(devices):
@@ -39,9 +40,11 @@ def flags_in_json(results: Sequence[Result]) -> list[dict[str, object]]:
 
 
 def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool = False) -> None:
-    for devices in groups(results):
+    for (commit, stack, _), devices in groups(results).items():
         cases, flags = differences.by_case(devices), differences.flags(devices)
         out.print(f"Side by side, cold / in a graph: {', '.join(devices)}", style="bold")
+        if any(result.machine for own in devices.values() for result in own):
+            out.print(f"At commit {(commit or 'unknown')[:8]}, with {stack}")
         notes: dict[object, list[str]] = {}
         for flag in sorted(flags, key=lambda f: (f.kind != "disagrees", -(f.ratio or 0))):
             what = f"{flag.ratio:.2f}x {flag.figure}" if flag.ratio else flag.detail
@@ -71,6 +74,19 @@ def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool =
                 f"In the {len(cases)} case{'s' * (len(cases) != 1)} compared, the verdicts agree "
                 "and no device is slower beyond the noise."
             )
+        out.print()
+
+
+def print_uncompared(out: Console, shown: Sequence[Result], compared: Iterable[Result]) -> None:
+    """Of several machines, those that `compared` holds against no other."""
+    paired = {(name, key[1]) for key, devices in groups(compared).items() for name in devices}
+    places = dict.fromkeys((name_of(r), store.stack_name(r.environment)) for r in shown)
+    left = [f"{name} ({stack})" for name, stack in places if (name, stack) not in paired]
+    if left and len({name for name, _ in places}) > 1:
+        out.print(
+            f"Not compared: {', '.join(left)}. No other machine ran these cases at the same "
+            "commit with the same software."
+        )
         out.print()
 
 

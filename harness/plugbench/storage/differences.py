@@ -1,7 +1,7 @@
 """Holds the same case on several devices, or in several runs, against each other."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,8 @@ class Spread(NamedTuple):
     median: float
     q25: float
     q75: float
+    gated: bool = True
+    steady: bool = True
 
 
 class Allowance(NamedTuple):
@@ -22,6 +24,9 @@ class Allowance(NamedTuple):
     share: float
     seconds: float
 
+    def doubled(self) -> "Allowance":
+        return Allowance(2 * self.share, 2 * self.seconds)
+
 
 _ON_GPU = {
     "cold": Allowance(0.05, 1.5e-6),
@@ -29,14 +34,32 @@ _ON_GPU = {
     "kernels": Allowance(0.03, 0.15e-6),
 }
 _ON_CPU = Allowance(1.0, 20e-6)
+_UNGATED = Allowance(0.5, 20e-6)
+"""Such a time includes the host's work, which differs by up to a quarter between runs."""
 FIGURES = tuple(_ON_GPU)
 _SECONDS_A_REFORMAT = 1e-6
 
 
-def noise_of(figure: str, *, on_gpu: bool, reformats: int = 0) -> Allowance:
-    """Each build of an engine picks its reformats' kernels anew."""
-    share, seconds = _ON_GPU.get(figure, _ON_GPU["cold"]) if on_gpu else _ON_CPU
-    return Allowance(share, seconds + reformats * _SECONDS_A_REFORMAT)
+def noise_of(
+    figure: str,
+    times: Iterable[Spread] = (),
+    *,
+    on_gpu: bool,
+    reformats: int = 0,
+    is_doubtful: bool = False,
+) -> Allowance:
+    """For holding those `times` against each other. One that is unsteady makes that doubtful.
+
+    Each build of an engine picks its reformats' kernels anew.
+    """
+    times, noise = list(times), _ON_GPU.get(figure, _ON_GPU["cold"])
+    if not on_gpu:
+        noise = _ON_CPU
+    elif not all(time.gated for time in times):
+        noise = _UNGATED
+    elif is_doubtful or not all(time.steady for time in times):
+        noise = noise.doubled()
+    return Allowance(noise.share, noise.seconds + reformats * _SECONDS_A_REFORMAT)
 
 
 def is_slower(one: Spread, other: Spread, noise: Allowance) -> bool:
@@ -44,11 +67,21 @@ def is_slower(one: Spread, other: Spread, noise: Allowance) -> bool:
     return one.median > other.median * (1 + noise.share) + noise.seconds and one.q25 > other.q75
 
 
+def ratio_range(one: Spread, other: Spread, noise: Allowance) -> tuple[float, float]:
+    """What the ratio of their medians may be, noise aside. It is above 1 if `one` is slower."""
+
+    def least(a: Spread, b: Spread) -> float:
+        by_noise = a.median / (b.median * (1 + noise.share) + noise.seconds)
+        return min(by_noise, a.q25 / b.q75) if a.q25 > 0 and b.q75 > 0 else by_noise
+
+    return least(one, other), 1 / least(other, one)
+
+
 def spreads(outcome: Outcome) -> dict[str, Spread]:
     """Without a throttled time, which goes by the card's temperature."""
     own = outcome.timings.items()
     return {
-        k: Spread(t.median, t.q25, t.q75)
+        k: Spread(t.median, t.q25, t.q75, t.gated, t.steady)
         for k, t in own
         if t.median > 0 and t.throttled_mhz is None
     }
@@ -137,7 +170,8 @@ def _slower(case: Case, outcomes: Mapping[str, Outcome], *, on_gpu: bool) -> Ite
         for name, spread in times.items():
             hosting = outcomes[name].hosting
             reformats = len(hosting.reformats or ()) if hosting else 0
-            if is_slower(spread, best, noise_of(figure, on_gpu=on_gpu, reformats=reformats)):
+            noise = noise_of(figure, (spread, best), on_gpu=on_gpu, reformats=reformats)
+            if is_slower(spread, best, noise):
                 busy = ", while busy with other work" * outcomes[name].was_busy
                 both = " against ".join(format_seconds(s.median) for s in (spread, best))
                 yield Flag(

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from plugbench.core.case import Case
 from plugbench.core.errors import UsageError
 from plugbench.core.result import Environment, Result
 from plugbench.core.trace import Profiled
-from plugbench.report.dashboard.history import HistoryPoint
+from plugbench.report.dashboard.history import HistoryPoint, in_order
 from plugbench.storage import paths, store
 
 
@@ -28,7 +29,15 @@ class MachineResults:
     points: dict[str, dict[str, HistoryPoint]] = field(default_factory=lambda: defaultdict(dict))
     """Within a case, by commit."""
     first_measured: dict[str, str] = field(default_factory=dict)
-    """By commit."""
+    files: dict[str, set[Path]] = field(default_factory=lambda: defaultdict(set))
+    """These two go by commit."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(result.environment.gpu_index is not None for result in self.latest.values())
+
+    def commits_that_ran(self, name: str) -> list[str]:
+        return [commit for commit, point in self.points.get(name, {}).items() if point.has_run]
 
     def add_point(self, name: str, commit: str, point: HistoryPoint) -> None:
         points, at = self.points[name], point.measured_at
@@ -80,6 +89,7 @@ class _Reader:
                 )
             if point.is_news:
                 source.add_point(name, commit, point)
+                source.files[commit].add(path)
 
     def _line(self, machine: str, data: Any) -> _Line:
         if not self._environment or self._environment[0] != data["environment"]:
@@ -125,6 +135,14 @@ def collect(folder: Path) -> tuple[list[MachineResults], list[UsageError]]:
                 paths.result_without_folders(result), machine=source.machine
             )
     return list(reader.sources.values()), problems
+
+
+def commits_of(sources: Iterable[MachineResults], repository: Path) -> list[str]:
+    """Oldest first."""
+    measured: dict[str, str] = {}
+    for source in sources:
+        measured |= {c: min(at, measured.get(c, at)) for c, at in source.first_measured.items()}
+    return in_order(measured, repository)
 
 
 def _begun_at(path: Path) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from plugbench.core.result import Result
-from plugbench.core.units import format_bytes, format_percent, format_seconds
+from plugbench.core.units import format_bytes, format_percent, format_seconds, three_digits
 from plugbench.families import catalog
 from plugbench.families.base import Family
 
 _FIXES = ("corrected", "tuned")
+_OF_BYTES = ("unwritten", "wrong-values")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ def is_a_check(results: Sequence[Result]) -> bool:
 
 def headline(results: Sequence[Result]) -> Headline:
     """The family need not be one that this release knows."""
-    family = catalog.all_families().get(results[0].case.family)
+    family, is_users = catalog.all_families().get(results[0].case.family), is_a_check(results)
     ran = [result for result in results if result.outcome.verdict != "skipped"]
     fixes = [result for result in ran if result.case.role in _FIXES]
     fast = [r for r in fixes if r.outcome.verdict == "correct" and _cold(r)]
@@ -54,10 +55,10 @@ def headline(results: Sequence[Result]) -> Headline:
     background = family.background if family else None
     saving = _saving(fast, ran)
     return Headline(
-        title=_title(ran, fault, best if twins else None),
+        title=_verdict(results) if is_users else _title(ran, fault, best if twins else None),
         background=background if ran else results[0].outcome.reason,
         wrong=_wrong(fault, reported) if fault else None,
-        fix=_fix(fixes, family) if fixes else None,
+        fix=_fix(fixes, family, is_users=is_users) if fixes else None,
         speed=_speed(best, fast) if best and not saving else None,
         memory=saving,
     )
@@ -104,13 +105,30 @@ def _fault_to_show(
     return max(faulty, key=rank, default=None)
 
 
+def _verdict(results: Sequence[Result]) -> str:
+    """Of a check, in the words of `plugbench check`."""
+    outcomes = [result.outcome for result in results]
+    ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
+    failed, broken = sum(not o.as_predicted for o in ran), sum(o.is_broken for o in outcomes)
+    cases = f"{len(ran)} case{'s' * (len(ran) != 1)}"
+    kinds = ", ".join(dict.fromkeys(o.findings[0].kind for o in ran if o.findings))
+    noted = sum(bool(outcome.notes) for outcome in ran)
+    parts = [
+        f"FAULTY in {failed} of {cases} ({kinds or 'strict notes'})" * bool(failed),
+        f"no finding in {cases}" * bool(ran and not failed),
+        f"{broken} with no verdict" * bool(broken),
+        f"{noted} with a note" * bool(noted),
+    ]
+    return f"{results[0].case.family}: {'; '.join(filter(None, parts)) or 'no case ran here'}."
+
+
 def _title(ran: Sequence[Result], fault: Result | None, fix: Result | None) -> str:
     if not ran:
         return "Every case was skipped here."
     if surprises := sum(not result.outcome.as_predicted for result in ran):
         return f"Not as predicted: {surprises} of the {len(ran)} cases that ran."
     if not fault:
-        return f"Every byte was right in {len(ran)} of {len(ran)} cases."
+        return f"Every byte was right in {len(ran)} of {len(ran)} case{'s' * (len(ran) > 1)}."
     if fix and _cold(fault) and (ratio := _cold(fix) / _cold(fault)) >= 1.05:
         return (
             f"A plugin with {_right(fault)} of its output right "
@@ -128,6 +146,8 @@ def _wrong(fault: Result, reported: Sequence[Result]) -> Card:
     if is_unseen and worst and worst.bytes_affected:
         figure = format_bytes(worst.bytes_affected)
         label = f"{worst.kind} in {_named(fault)}, though its output is right"
+    elif worst and (is_unseen or not (fault.outcome.bytes_correct or worst.kind in _OF_BYTES)):
+        figure, label = worst.kind, f"in {_named(fault)}"  # a crash leaves no bytes to count
     return Card(
         figure=figure,
         label=label,
@@ -137,13 +157,13 @@ def _wrong(fault: Result, reported: Sequence[Result]) -> Card:
     )
 
 
-def _fix(fixes: Sequence[Result], family: Family | None) -> Card:
+def _fix(fixes: Sequence[Result], family: Family | None, *, is_users: bool) -> Card:
     right = sum(result.outcome.verdict == "correct" for result in fixes)
     *others, last = dict.fromkeys(result.case.variant for result in fixes)
     names = f"{', '.join(others)} and {last}" if others else last
     return Card(
         figure=f"{right} of {len(fixes)}",
-        label=f"cases of {names} are exact",
+        label=f"cases of {names} {'have no finding' if is_users else 'are exact'}",
         lines=[family.fix] if family and family.fix else [],
     )
 
@@ -161,7 +181,7 @@ def _speed(best: Result, fast: Sequence[Result]) -> Card:
         lines.append("The GPU was busy with other work, so this time is in doubt.")
     where = "cold" if environment.gpu_index is not None else "in host memory, not on a GPU"
     return Card(
-        figure=f"{speed:,.{0 if speed >= 100 else 1}f} GB/s",
+        figure=f"{f'{speed:,.0f}' if speed >= 100 else three_digits(speed)} GB/s",
         label=f"{where}, for {_named(best)}",
         lines=lines,
         case=best.case.id,
@@ -181,11 +201,11 @@ def _saving(fast: Sequence[Result], ran: Sequence[Result]) -> Card | None:
         return None
     fix, rival = min(pairs, key=lambda pair: peak(pair[0]) / peak(pair[1]))
     return Card(
-        figure=f"{peak(fix) / peak(rival):.1%}",
+        figure=f"{1 - peak(fix) / peak(rival):.1%}",
         label=f"of the memory of {rival.case.variant}, for {_named(fix)}",
         lines=[
-            f"{format_bytes(peak(fix))} against {format_bytes(peak(rival))}, "
-            f"in {format_seconds(_cold(fix))} against {format_seconds(_cold(rival))}."
+            f"It holds {format_bytes(peak(fix))} against {format_bytes(peak(rival))}, "
+            f"and takes {format_seconds(_cold(fix))} against {format_seconds(_cold(rival))}."
         ],
         case=fix.case.id,
     )
@@ -198,9 +218,11 @@ def _gain_when_small(best: Result, fast: Sequence[Result]) -> list[str]:
         r.case.variant for r in alike if (r.case.role, r.case.shape) == ("tuned", best.case.shape)
     }
     tuned = [r for r in alike if r.case.variant in names and r.case.shape in plain]
-    return [
-        f"At {format_bytes(small.outcome.bytes_expected)}, {small.case.variant} is "
-        f"{_cold(plain[small.case.shape]) / _cold(small):.1f}× as fast as "
-        f"{plain[small.case.shape].case.variant}."
-        for small in sorted(tuned, key=lambda r: r.outcome.bytes_expected)[:1]
-    ]
+    if not tuned:
+        return []
+    small = min(tuned, key=lambda r: r.outcome.bytes_expected)
+    rival = plain[small.case.shape]
+    ahead, behind = sorted((small, rival), key=_cold)
+    ratio, size = f"{_cold(behind) / _cold(ahead):.1f}", format_bytes(small.outcome.bytes_expected)
+    how = "about" if ratio == "1.0" else f"{ratio}×"
+    return [f"At {size}, {ahead.case.variant} is {how} as fast as {behind.case.variant}."]

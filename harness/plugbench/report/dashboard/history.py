@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -22,6 +22,8 @@ class _Stored(msgspec.Struct):
         median: Real
         q25: Real
         q75: Real
+        gated: bool
+        steady: bool
         throttled_mhz: int | None = None
 
     measured_at: str
@@ -44,18 +46,23 @@ class HistoryPoint(NamedTuple):
     reformats: int = 0
     throttled: frozenset[str] = frozenset()
     """The times that met a power or thermal limit."""
+    has_run: bool = True
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "HistoryPoint":
         """Several times as fast as making the whole Result."""
         stored = msgspec.convert(data, _Stored)
-        times = {name: Spread(t.median, t.q25, t.q75) for name, t in stored.timings.items()}
+        times = {
+            name: Spread(t.median, t.q25, t.q75, t.gated, t.steady)
+            for name, t in stored.timings.items()
+        }
         hosting, state = data.get("hosting") or {}, data["gpu_state"] or {}
         return cls(
             measured_at=stored.measured_at,
             is_news=stored.verdict != "skipped" or not stored.as_predicted,
             times={name: spread for name, spread in times.items() if spread.median > 0},
             work=f"{data.get('bytes_expected')} {hosting.get('summary')}",
+            has_run=stored.verdict != "skipped",
             busy=bool(state.get("busy")),
             as_predicted=stored.as_predicted,
             reformats=len(hosting.get("reformats") or ()),
@@ -70,8 +77,19 @@ class Regression(NamedTuple):
     figure: str
     """The name of a time, or `verdict` where a case stopped being as predicted."""
     ratio: float | None
-    lasts: bool
-    """Whether the newest commit still has it."""
+    now: Literal["unconfirmed", "lasts", "recovered"]
+    """What the last measurement after it shows. It is unconfirmed while there is none."""
+    runs_before: int
+    """How many earlier commits it was held against."""
+
+
+class Change(NamedTuple):
+    """A case's last time over its usual time before that."""
+
+    figure: str
+    ratio: float
+    interval: tuple[float, float]
+    verdict: Literal["slower", "faster", "within the noise"]
 
 
 def in_order(first_measured: Mapping[str, str], repository: Path) -> list[str]:
@@ -84,28 +102,81 @@ def in_order(first_measured: Mapping[str, str], repository: Path) -> list[str]:
     return commits
 
 
+class _Series(NamedTuple):
+    """One kind of time of the same work, over the commits at which it can be trusted."""
+
+    figure: str
+    positions: list[int]
+    times: list[Spread]
+    on_gpu: bool
+    reformats: int
+
+    def usual_before(self, index: int) -> Spread:
+        """One lucky run must not make the next one a regression."""
+        recent = sorted(self.times[max(index - _LOOK_BACK, 0) : index])
+        return recent[len(recent) // 2]
+
+    def noise(self, index: int, *times: Spread) -> differences.Allowance:
+        """A single run before `index` may itself have been the lucky one."""
+        return differences.noise_of(
+            self.figure, times, on_gpu=self.on_gpu, reformats=self.reformats, is_doubtful=index < 2
+        )
+
+    def regressions(self) -> Iterator[Regression]:
+        least, last = self.noise(_LOOK_BACK), self.times[-1]
+        for index, (before, time) in enumerate(itertools.pairwise(self.times), 1):
+            if not differences.is_slower(time, before, least):
+                continue
+            usual = self.usual_before(index)
+            if differences.is_slower(time, usual, self.noise(index, time, usual)):
+                lasts = differences.is_slower(last, usual, self.noise(_LOOK_BACK, last, usual))
+                now = _now(is_last=index == len(self.times) - 1, lasts=lasts)
+                ratio = round(time.median / usual.median, 3)
+                position, runs = self.positions[index], min(index, _LOOK_BACK)
+                yield Regression(position, self.figure, ratio, now, runs)
+
+    def last_change(self) -> Change:
+        index = len(self.times) - 1
+        time, usual = self.times[index], self.usual_before(index)
+        low, high = differences.ratio_range(time, usual, self.noise(index, time, usual))
+        return Change(
+            self.figure,
+            time.median / usual.median,
+            (low, high),
+            "slower" if low > 1 else "faster" if high < 1 else "within the noise",
+        )
+
+
+def _now(*, is_last: bool, lasts: bool) -> Literal["unconfirmed", "lasts", "recovered"]:
+    return "unconfirmed" if is_last else "lasts" if lasts else "recovered"
+
+
+def _series(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Iterator[_Series]:
+    reformats = max((point.reformats for point in points if point), default=0)
+    for figure in differences.FIGURES:
+        by_work: dict[str, _Series] = {}
+        for position, point in enumerate(points):
+            if point and figure in point.times and not point.busy and figure not in point.throttled:
+                if point.work not in by_work:
+                    by_work[point.work] = _Series(figure, [], [], on_gpu, reformats)
+                by_work[point.work].positions.append(position)
+                by_work[point.work].times.append(point.times[figure])
+        yield from by_work.values()
+
+
 def regressions(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Iterator[Regression]:
     """`points` has an item for each commit, in order."""
     ran = [(position, point) for position, point in enumerate(points) if point]
     for (_, before), (position, point) in itertools.pairwise(ran):
         if before.as_predicted and not point.as_predicted:
-            yield Regression(position, "verdict", None, not ran[-1][1].as_predicted)
-    reformats = max((point.reformats for _, point in ran), default=0)
-    for figure in differences.FIGURES:
-        noise = differences.noise_of(figure, on_gpu=on_gpu, reformats=reformats)
-        series: dict[str, list[tuple[int, Spread]]] = {}
-        for position, point in ran:
-            if figure in point.times and not point.busy and figure not in point.throttled:
-                series.setdefault(point.work, []).append((position, point.times[figure]))
-        for times in series.values():
-            for count, (position, spread) in enumerate(times[1:], 1):
-                if not differences.is_slower(spread, times[count - 1][1], noise):
-                    continue
-                # One lucky run must not make the next one a regression.
-                recent = sorted(time for _, time in times[max(count - _LOOK_BACK, 0) : count])
-                usual = recent[len(recent) // 2]
-                if differences.is_slower(spread, usual, noise):
-                    lasts = differences.is_slower(times[-1][1], usual, noise)
-                    yield Regression(
-                        position, figure, round(spread.median / max(usual.median, 1e-12), 3), lasts
-                    )
+            now = _now(is_last=position == ran[-1][0], lasts=not ran[-1][1].as_predicted)
+            yield Regression(position, "verdict", None, now, 1)
+    for series in _series(points, on_gpu=on_gpu):
+        yield from series.regressions()
+
+
+def last_changes(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> list[Change]:
+    """One for each time that the case has at its last commit, and had before."""
+    last = max((position for position, point in enumerate(points) if point), default=None)
+    each = _series(points, on_gpu=on_gpu)
+    return [one.last_change() for one in each if one.positions[1:] and one.positions[-1] == last]

@@ -5,39 +5,40 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from plugbench.core.result import Result
+from plugbench.core.result import NVML_SLACK_BYTES, Result
 from plugbench.core.trace import Profiled
 from plugbench.families import catalog
-from plugbench.report import comparison
-from plugbench.report.dashboard import history, parts
-from plugbench.report.dashboard.collect import MachineResults
+from plugbench.report.dashboard import history, parts, shared_commits
+from plugbench.report.dashboard.collect import MachineResults, commits_of
 from plugbench.report.dashboard.headline import headline, is_a_check
 from plugbench.report.dashboard.parts import Json
+from plugbench.report.dashboard.shared_commits import Key, Standing
 from plugbench.storage import differences
 
 
-def of_sources(sources: Sequence[MachineResults], repository: Path) -> list[Json]:
-    """The first is the one that the page opens on."""
-    results = [result for source in sources for result in source.latest.values()]
-    flags = dict(zip(map(id, results), comparison.flags_in_json(results), strict=True))
-    measured: dict[str, str] = {}
-    for source in sources:
-        measured |= {c: min(at, measured.get(c, at)) for c, at in source.first_measured.items()}
-    commits = history.in_order(measured, repository)
+def of_results(
+    sources: Sequence[MachineResults], repository: Path, problems: Sequence[str]
+) -> Json:
+    """The first of its sources is the one that the page opens on."""
+    commits = commits_of(sources, repository)
+    standings = shared_commits.standings(sources, commits)
     order = {case.id: position for position, case in enumerate(catalog.all_cases())}
-    return [
-        _source(source, [c for c in commits if c in source.first_measured], order, flags)
+    shown = [
+        _source(source, [c for c in commits if c in source.first_measured], order, standings)
         for source in sorted(sources, key=_has_to_show, reverse=True)
     ]
+    return {"sources": shown, "problems": problems, "nvmlSlack": NVML_SLACK_BYTES}
 
 
 def _has_to_show(source: MachineResults) -> tuple[bool, bool, int]:
-    on_gpu = any(result.environment.gpu_index is not None for result in source.latest.values())
-    return on_gpu, bool(source.traces), len(source.points)
+    return source.on_gpu, bool(source.traces), len(source.points)
 
 
 def _source(
-    source: MachineResults, commits: list[str], order: Mapping[str, int], flags: Mapping[int, Json]
+    source: MachineResults,
+    commits: list[str],
+    order: Mapping[str, int],
+    standings: Mapping[Key, Standing],
 ) -> Json:
     results = sorted(source.latest.values(), key=lambda r: order.get(r.case.id, len(order)))
     families: dict[str, list[Result]] = {}
@@ -59,9 +60,9 @@ def _source(
         "cases": [
             {
                 **parts.of_case(result, is_users=is_users[result.case.family]),
-                **flags[id(result)],
+                **_standing(standings.get((source.machine, source.stack, result.case.id))),
                 "environment": numbers[result.environment],
-                "history": _history(source, result, commits),
+                "history": _history(source, result, commits, is_users=is_users[result.case.family]),
             }
             for result in results
         ],
@@ -69,22 +70,30 @@ def _source(
     }
 
 
-def _short(seconds: float) -> float:
-    return float(f"{seconds:.4g}")
+def _standing(standing: Standing | None) -> Json:
+    if not standing:
+        return {}
+    flags = [flag.to_json() for flag in standing.flags]
+    return {"compared": {"commit": standing.commit[:8], "others": standing.others}, "flags": flags}
 
 
-def _history(source: MachineResults, result: Result, commits: Sequence[str]) -> Json:
+def _history(
+    source: MachineResults, result: Result, commits: Sequence[str], *, is_users: bool
+) -> Json:
     """Its lists of times have an item for each commit, in µs, which are shorter to write."""
     by_commit = source.points.get(result.case.id, {})
     points = [by_commit.get(commit) for commit in commits]
-    found = history.regressions(points, on_gpu=result.environment.gpu_index is not None)
+    on_gpu = result.environment.gpu_index is not None
+    found = history.regressions(points, on_gpu=on_gpu)
+    changes = history.last_changes(points, on_gpu=on_gpu) if is_users else []
     lists: dict[str, list[Any]] = {
         "regressions": [regression._asdict() for regression in found],
+        "changes": [change._asdict() for change in changes],
         "busy": [position for position, point in enumerate(points) if point and point.busy],
     }
     for figure in differences.FIGURES:
         times = [point.times.get(figure) if point else None for point in points]
-        lists[figure] = [t and _short(t.median * 1e6) for t in times] if any(times) else []
+        lists[figure] = [t and float(f"{t.median * 1e6:.6g}") for t in times] if any(times) else []
     return {key: value for key, value in lists.items() if value}
 
 

@@ -49,10 +49,15 @@ function axis(title, more = {}) {
   };
 }
 
-function sizeAxis() {
-  const tickvals = Array.from({ length: 9 }, (_, n) => 2 ** (5 * n));
+// With a few ticks at powers of two, however near each other the traces' sizes are.
+function sizeAxis(traces) {
+  const powers = traces.flatMap((trace) => trace.x).map(Math.log2);
+  const [least, most] = [Math.min(...powers) - 0.5, Math.max(...powers) + 0.5];
+  const step = [1, 2, 5].find((one) => (most - least) / one <= 5) ?? 10;
+  const tickvals = Array.from({ length: 50 }, (_, n) => 2 ** (step * n));
   return axis("output size", {
     type: "log",
+    range: [least, most].map((power) => power * Math.log10(2)),
     tickvals,
     ticktext: tickvals.map(bytes),
     tickangle: 0,
@@ -143,7 +148,15 @@ function watchCharts() {
       chartsInSight[entry.isIntersecting ? "add" : "delete"](entry.target);
     drawCharts();
   });
-  for (const element of document.querySelectorAll(".chart")) observer.observe(element);
+  for (const element of document.querySelectorAll(".chart")) {
+    observer.observe(element);
+    // plotly.js acts as a finger lifts. The browser's own click comes later, and would land on
+    // whatever that action has brought under the finger.
+    element.addEventListener("touchend", (event) => {
+      const hasActed = chartActions.get(element) && event.target.closest(".draglayer");
+      if (hasActed && event.cancelable) event.preventDefault();
+    });
+  }
   addEventListener("load", () => drawCharts());
   addEventListener("beforeprint", () => drawCharts(() => true));
 }

@@ -15,7 +15,8 @@ function render() {
     showGrid(cases);
     showAccuracy(cases);
     showRoofline(cases, view.headline.rooflineRemarks);
-    for (const show of [showHeadline, showSpeed, showMachines, showRegressions]) show(view);
+    for (const show of [showHeadline, showSpeed, showMachines, showChanges, showRegressions])
+      show(view);
   }
   markChosenCell(chosen);
   showDetail(chosen, chosen && beyondItsResult(chosen, source));
@@ -39,9 +40,10 @@ function beyondItsResult(one, source) {
 
 const PLACE_COLUMNS = { machine: (source) => source.machine, stack: (source) => source.stack };
 
-// A choice is made within what is shown, so it keeps the rest of that.
-addEventListener("change", ({ target }) =>
-  choose({ ...linkTo(currentView()), [target.name]: target.value }),
+// A choice is made within what is shown, so it keeps the rest of that. A trace was picked beside
+// one case, and a new filter may choose another.
+addEventListener("change", ({ target: { name, value } }) =>
+  choose({ ...linkTo(currentView()), ...(name !== "launch" && { trace: null }), [name]: value }),
 );
 offerCsv(
   "csv-all",

@@ -31,6 +31,8 @@ function reasonOf(one) {
   return hasRun(one) ? `${one.cold ? "" : "Not timed. "}${reason}` : `Not run: ${reason}`;
 }
 
+const flagText = (one, flag) => `At commit ${one.compared.commit}, ${flag.message}`;
+
 // `place` names its machine or check, `repeat` is a command, and `link` leads to more about it.
 function showDetail(one, { place, repeat, link } = {}) {
   byId("detail").hidden = !one;
@@ -42,7 +44,7 @@ function showDetail(one, { place, repeat, link } = {}) {
     one.ungated && "Timed without the gate, so launch overhead is included.",
     one.throttled,
     one.busy && "The GPU was busy with other work, so these times are in doubt.",
-    ...(one.flags ?? []).map((flag) => flag.message),
+    ...(one.flags ?? []).map((flag) => flagText(one, flag)),
   ];
   const finding = ({ kind, cause, message }) =>
     make("p.finding", make("b", kind), cause && ` [${cause}]`, " ", withCode(message));

@@ -15,7 +15,7 @@ function showHeadline({ source, headline, inFamily }) {
         key === "wrong" && stripsOf(one, { worstOnly: true }),
         key === "speed" && speedBars(one),
         key === "fix" && stripsOf(source.byId.get((headline.speed ?? headline.memory)?.case) ?? {}),
-        texts.map((text) => make("p", text)),
+        texts.map((text) => make("p", withCode(text))),
         one &&
           make(
             "div.links",
@@ -36,7 +36,7 @@ function showHeadline({ source, headline, inFamily }) {
     headline.background && make("p.lead", headline.background),
     make(
       "div.cards",
-      card("wrong", "What was wrong"),
+      card("wrong", hasFix ? "What was wrong" : "What is wrong"),
       card("fix", hasFix ? "What fixes it" : "What is right"),
       card("speed", hasFix ? "How fast the fix is" : "How fast it is"),
       card("memory", "What the fix saves"),
@@ -61,6 +61,17 @@ function speedBars(one) {
   return make("div.meter", rows.map(row));
 }
 
+// One for each thing that is said, with all of its cases.
+function notesOf(cases, source) {
+  const all = cases.flatMap((one) => (one.notes ?? []).map((note) => ({ one, ...note })));
+  return [...groupBy(all, ({ kind, message }) => kind + message).values()].map((own) => {
+    const [{ one, kind, message }] = own;
+    const where = linkButton(`${one.dtype} ${one.shape}`, () => showCase(one, source));
+    const more = own.length > 1 && ` and ${own.length - 1} more`;
+    return make("p.alert.note", make("b", `Note: ${kind} `), withCode(message), " ", where, more);
+  });
+}
+
 function showAlerts(source, inFamily) {
   const about = (cases, words) =>
     cases.length > 0 &&
@@ -72,13 +83,18 @@ function showAlerts(source, inFamily) {
   fill(
     byId("alerts"),
     about(
-      source.cases.filter((one) => !one.predicted),
+      source.cases.filter((one) => !one.predicted && !one.isUsers),
       "on this machine did not come out as predicted.",
     ),
     about(
-      inFamily.filter((one) => one.busy),
-      "ran while the GPU was busy with other work, so their times are in doubt.",
+      source.cases.filter((one) => !one.predicted && one.isUsers),
+      "of this machine's checks failed, or got no verdict.",
     ),
+    about(
+      inFamily.filter((one) => one.busy),
+      "ran while the GPU was busy with other work, which puts the times in doubt.",
+    ),
+    notesOf(inFamily, source),
     data.problems.map((problem) => make("p.alert", make("b", "Left out: "), problem)),
   );
 }

@@ -1,8 +1,9 @@
 // The chosen case's times over commits, and the regressions among the cases shown.
 
-const shortHash = (commit) => commit.hash.slice(0, 8);
+const NOW_BY_WEIGHT = ["lasts", "unconfirmed", "recovered"];
+
 const regressionText = ({ figure: name, ratio }) =>
-  ratio ? `${ratio.toFixed(2)}× ${name}` : "not as predicted";
+  ratio ? `${ratio.toFixed(2)}× ${name}` : "began to fail";
 
 function historyChart({ source: { commits }, chosen }) {
   const { regressions = [], busy = [], ...times } = chosen?.history ?? {};
@@ -11,7 +12,7 @@ function historyChart({ source: { commits }, chosen }) {
   const describe = (name) => (commit, at) =>
     lines(
       `${shortHash(commit)}, measured ${commit.at.slice(0, 10)}`,
-      `${name}: ${duration(times[name][at] / 1e6)}`,
+      `${name}: ${duration(Number(`${times[name][at] ?? 0}e-6`))}`,
       busy.includes(at) && "GPU busy",
     );
   const traces = timings.map((name, position) => ({
@@ -78,6 +79,21 @@ function showHistory(view) {
   showChart("chart-history", historyChart(view));
 }
 
+function showChanges({ source, cases }) {
+  const ratios = cases.flatMap((one) =>
+    (one.history.changes ?? []).map((change) => {
+      const name = linkButton(`${one.dtype} ${one.shape}`, () => showCase(one, source, "history"));
+      return { ...change, label: [name, " ", make("span.small", change.figure)] };
+    }),
+  );
+  const how =
+    "Each latest time over the median of up to three commits before, with the interval that the noise between runs allows";
+  fill(
+    byId("changes"),
+    ratios.length > 0 && [make("h3", "The latest change", make("span", how)), ratioGauge(ratios)],
+  ).hidden = !ratios.length;
+}
+
 function showRegressions({ source, cases }) {
   const built = [make("a", { href: data.asv }, "asv's own pages"), " have every graph."];
   const notBuilt = [
@@ -95,17 +111,19 @@ function showRegressions({ source, cases }) {
   const found = cases.flatMap((one) =>
     (one.history.regressions ?? []).map((regression) => ({ one, ...regression })),
   );
-  found.sort((a, b) => b.lasts - a.lasts || (b.ratio ?? 1e9) - (a.ratio ?? 1e9));
+  const weight = ({ now }) => NOW_BY_WEIGHT.indexOf(now);
+  found.sort((a, b) => weight(a) - weight(b) || (b.ratio ?? 1e9) - (a.ratio ?? 1e9));
   const rows = found.slice(0, MOST_LISTED).map((regression) => {
-    const { one, position, lasts } = regression;
+    const { one, position, now, ratio, runs_before: runs } = regression;
     const name = linkButton(`${one.variant}, ${one.dtype} ${one.shape}`, () =>
       showCase(one, source, "history"),
     );
+    const against = `against ${counted(runs, "earlier run")}`;
     return [
       name,
       shortHash(source.commits[position]),
-      regressionText(regression),
-      lasts ? "lasts" : "recovered",
+      make("div.fixed", regressionText(regression), ratio && make("div.small", against)),
+      now,
     ];
   });
   const none =
@@ -117,9 +135,11 @@ function showRegressions({ source, cases }) {
     make(
       "h3",
       "Regressions",
-      make("span", "Slower than the commits before, beyond the noise; or no longer as predicted"),
+      make("span", "Slower than the commits before, beyond the noise; or failing where it passed"),
     ),
     rows.length ? table(["Case", "Commit", "Change", "Now"], rows) : make("p", none),
+    found.some(({ now }) => now === "unconfirmed") &&
+      make("p.small", "Unconfirmed: no later commit has measured it again."),
     found.length > rows.length &&
       make(
         "p.small",

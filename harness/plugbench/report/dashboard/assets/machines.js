@@ -2,33 +2,62 @@
 
 const MOST_LISTED = 10;
 
+const shortHash = (commit) => commit.hash.slice(0, 8);
 const twinsOn = (source, cases) =>
   cases.map((one) => source.byId.get(one.id)).filter((one) => one && hasRun(one));
 
-// Times compare only for the same work, and never between host memory and a GPU.
-function timeRatio(one, other, timing) {
+const timeAt = (source, one, timing, hash) =>
+  one.history[timing]?.[source.commitPositions.get(hash)];
+
+// At the newest commit that both have. Times compare only for the same work, and never between
+// host memory and a GPU.
+function timeRatio(source, one, ours, timing) {
+  const other = ours.byId.get(one.id);
   const isAlike =
     one.expected === other.expected && one.given === other.given && isOnGpu(one) === isOnGpu(other);
-  return isAlike && one[timing] && other[timing] ? one[timing] / other[timing] : null;
+  const shared = source.commits.findLast(
+    ({ hash }) => timeAt(source, one, timing, hash) && timeAt(ours, other, timing, hash),
+  );
+  if (!isAlike || !shared) return [];
+  const ratio = timeAt(source, one, timing, shared.hash) / timeAt(ours, other, timing, shared.hash);
+  return { ratio, commit: shortHash(shared) };
 }
+
+const someOf = (names) => {
+  const all = distinct(names);
+  return all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more` : "");
+};
+
+function typicalRatio(source, twins, view, timing) {
+  if (source === view.source) return "–";
+  const ratios = twins.flatMap((one) => timeRatio(source, one, view.source, timing));
+  if (!ratios.length) return "not compared";
+  const at = make("div.small", `at ${someOf(ratios.map(({ commit }) => commit))}`);
+  return make("div.fixed", `${median(ratios.map(({ ratio }) => ratio)).toFixed(2)}×`, at);
+}
+
+// "None" is said only of cases that were held against another machine's.
+function flagsOf(twins) {
+  const count = (words, test) => twins.some(test) && `${whole(twins.filter(test).length)} ${words}`;
+  const hasFlag = (kind) => (one) => one.flags?.some((flag) => flag.kind === kind);
+  const compared = twins.flatMap((one) => one.compared ?? []);
+  const found = [count("disagree", hasFlag("disagrees")), count("slower", hasFlag("slower"))];
+  const own = [count("failed", (one) => !one.predicted), count("busy", (one) => one.busy)];
+  const listed = (words) => words.some(Boolean) && make("b", words.filter(Boolean).join(", "));
+  const others = someOf(compared.flatMap((one) => one.others));
+  const commits = someOf(compared.map((one) => one.commit));
+  const how = `${counted(compared.length, "case")} against ${others}, at ${commits}`;
+  return [
+    compared.length ? [listed(found) || "none", make("div.small.long", how)] : "not compared",
+    listed(own) && make("div", listed(own)),
+  ];
+}
+
+const commitOf = (one) => (one.environment.commit ?? "–").slice(0, 8);
 
 function machineRow(source, view) {
   const twins = twinsOn(source, view.cases);
   const { environment } = twins[0] ?? source.cases[0];
-  const typical = (timing) => {
-    const ratios = twins
-      .map((one) => timeRatio(one, view.source.byId.get(one.id), timing))
-      .filter(Boolean);
-    return ratios.length ? `${median(ratios).toFixed(2)}×` : "–";
-  };
-  const count = (words, test) => twins.some(test) && `${whole(twins.filter(test).length)} ${words}`;
-  const hasFlag = (kind) => (one) => one.flags?.some((flag) => flag.kind === kind);
-  const flags = [
-    count("not as predicted", (one) => !one.predicted),
-    count("disagree", hasFlag("disagrees")),
-    count("slower", hasFlag("slower")),
-    count("busy", (one) => one.busy),
-  ].filter(Boolean);
   const names = {
     driver: "driver",
     cuda: "CUDA",
@@ -42,18 +71,18 @@ function machineRow(source, view) {
   const name =
     source === view.source
       ? make("b", source.machine)
-      : linkButton(source.machine, () => choose({ ...linkTo(view), source: source.name }));
+      : linkButton(source.machine, () =>
+          choose({ ...linkTo(currentView()), source: source.name, trace: null }),
+        );
   const hardware = environment.gpu_index === null ? "host memory, not a GPU" : environment.device;
   return [
     make("div.fixed", name, make("div.small", hardware)),
     make("span.long", versions.join(", ")),
-    distinct(twins.map((one) => (one.environment.commit ?? "–").slice(0, 8)))
-      .slice(0, 3)
-      .join(" ") || "–",
+    someOf(twins.map(commitOf)) || "–",
     whole(twins.length),
-    typical("cold"),
-    typical("graph"),
-    flags.length ? make("b", flags.join(", ")) : "none",
+    typicalRatio(source, twins, view, "cold"),
+    typicalRatio(source, twins, view, "graph"),
+    flagsOf(twins),
   ];
 }
 
@@ -67,7 +96,7 @@ function flaggedCases(view) {
   flagged.sort((a, b) => (b.flag.ratio ?? 1e9) - (a.flag.ratio ?? 1e9));
   const row = ({ source, one, flag }) => [
     linkButton(one.id, () => showCase(one, source)),
-    make("span.long", flag.message),
+    make("span.long", flagText(one, flag)),
   ];
   const rows = flagged.slice(0, MOST_LISTED).map(row);
   return make(
@@ -80,26 +109,33 @@ function flaggedCases(view) {
 function machinesChart(view, variant) {
   const cases = view.onHost.filter((one) => one.variant === variant && view.inDtype(one));
   const onGpu = isOnGpu(view.onHost[0]);
-  const traces = data.sources.flatMap((source, position) => {
-    const twins = twinsOn(source, cases).filter(
-      (one) => isOnCurve(one, "cold") && isOnGpu(one) === onGpu,
-    );
-    return twins.length ? speedCurve(source.label, twins, "cold", seriesStyle(position)) : [];
+  const drawn = new Map(
+    data.sources.map((source) => [
+      source.label,
+      twinsOn(source, cases).filter((one) => isOnCurve(one, "cold") && isOnGpu(one) === onGpu),
+    ]),
+  );
+  const plot = jointPlot(view, drawn, "cold");
+  const traces = [...drawn].flatMap(([label, twins], position) => {
+    return twins.length ? speedCurve(label, twins, "cold", seriesStyle(position), plot) : [];
   });
   if (!traces.length) return "No right case has a cold time here.";
   return {
     traces,
-    layout: { xaxis: sizeAxis(), yaxis: axis("GB/s", { rangemode: "tozero", tickformat: ",~r" }) },
+    layout: {
+      xaxis: sizeAxis(traces),
+      yaxis: axis("GB/s", { rangemode: "tozero", tickformat: ",~r" }),
+    },
     height: 300 + 10 * traces.length,
     summary: `Cold throughput of ${variant} against size, on ${counted(traces.length / 2, "machine")}.`,
   };
 }
 
 function showMachines(view) {
-  const headers = ["Machine", "Stack", "Commit", "Cases", "Cold time", "Graph time", "Flags"];
+  const headers = ["Machine", "Stack", "Latest", "Cases", "Cold time", "Graph time", "Flags"];
   const note =
     data.sources.length > 1
-      ? "Times are median ratios to those of the machine in bold. A case is flagged as slower, or as disagreeing, against other machines with the same commit and stack."
+      ? "Times are median ratios to those of the machine in bold. A case is flagged as slower, or as disagreeing, against other machines with the same stack. Both go by the newest commit that the machines share."
       : "Copy another machine's folder into results/ to see it here.";
   fill(
     byId("machines-table"),
@@ -114,7 +150,11 @@ function showMachines(view) {
   const withRole = (role) => view.onHost.find((one) => one.role === role)?.variant;
   const variant =
     view.variant || (withRole("tuned") ?? withRole("corrected") ?? view.onHost[0].variant);
-  fill(byId("machines-caption"), "Cold throughput", make("span", `Of ${variant}, on ${view.host}`));
+  fill(
+    byId("machines-caption"),
+    "Cold throughput",
+    make("span", `Of ${variant}, on ${view.host}, at each one's latest commit`),
+  );
   showChart("chart-machines", machinesChart(view, variant));
 }
 
@@ -125,7 +165,7 @@ function showCaseOnMachines({ chosen }) {
     const name = make(
       "div.fixed",
       source.machine,
-      make("div.small", source.stack, one.busy && ", GPU busy"),
+      make("div.small", `${source.stack}, at ${commitOf(one)}`, one.busy && ", GPU busy"),
     );
     return [[name, verdictOf(one), duration(one.cold), duration(one.graph)]];
   });

@@ -1,14 +1,8 @@
 // What each variant holds and allocates, at one dtype and shape.
 
-// Those of the case chosen in the grid; until one is, of the headline's.
-function memoryCases(view) {
-  const metered = view.onHost.filter((one) => one.memory && view.inDtype(one));
-  const isLike = (model) => (one) => one.dtype === model.dtype && one.shape === model.shape;
-  const leading = !choices().has("case") && view.source.byId.get(view.headline.memory?.case);
-  const wanted = leading || view.chosen;
-  const model = (wanted && metered.find(isLike(wanted))) ?? metered[0];
-  return model ? metered.filter(isLike(model)) : [];
-}
+// Those of the case that is chosen in the grid.
+const memoryCases = ({ onHost, chosen }) =>
+  onHost.filter((one) => one.memory && chosen && settingOf(one) === settingOf(chosen));
 
 function memoryChart(cases, source) {
   const series = [
@@ -37,29 +31,36 @@ function memoryChart(cases, source) {
   };
 }
 
+// With both of the figures that it holds against each other.
 function againstNvml({ nvml, reserved, disagrees }) {
   if (nvml === undefined) return "not read";
-  return disagrees ? make("b", `disagrees: ${bytes(nvml)}, not ${bytes(reserved)}`) : "agrees";
+  if (reserved === undefined) return bytes(nvml);
+  return [bytes(nvml), disagrees ? make("b", ", disagrees") : ", agrees"];
 }
 
 function showMemory(view) {
+  byId("memory").hidden = !view.onHost.some((one) => one.memory);
   const cases = memoryCases(view);
-  byId("memory").hidden = !cases.length;
-  if (!cases.length) return showChart("chart-memory", "No case here allocates.");
-  const [{ dtype, shape }] = cases;
-  fill(byId("memory-caption"), "Bytes held", make("span", `${dtype} ${shape}, on ${view.host}`));
+  const setting = view.chosen ? `${view.chosen.dtype} ${view.chosen.shape}` : "No case";
+  fill(byId("memory-caption"), "Bytes held", make("span", `${setting}, on ${view.host}`));
+  byId("memory-table").hidden = !cases.length;
+  if (!cases.length)
+    return showChart("chart-memory", "No memory was measured at this dtype and shape.");
   showChart("chart-memory", memoryChart(cases, view.source));
   const row = (one) => [
     linkButton(one.variant, () => showCase(one, view.source)),
     whole(one.memory.first),
     whole(one.memory.warm),
     duration(one.cold) + (one.ungated ? " *" : ""),
+    "reserved" in one.memory ? bytes(one.memory.reserved) : "–",
     againstNvml(one.memory),
   ];
   fill(
     byId("memory-table"),
     make("h3", "Allocations and time", make("span", "In the first launch, and in each one after")),
-    table(["variant", "first", "after", "cold", "NVML"], cases.map(row)),
+    table(["variant", "first", "after", "cold", "reserved", "NVML"], cases.map(row)),
+    cases.some((one) => "nvml" in one.memory) &&
+      make("p.small", `NVML agrees if it is within ${bytes(data.nvmlSlack)} of what was reserved.`),
     cases.some((one) => one.ungated) &&
       make("p.small", "* Timed without the gate, so the host's time to allocate is included."),
   );

@@ -8,6 +8,7 @@ for (const source of data.sources) {
     one.environment = source.environments[one.environment];
   }
   source.byId = new Map(source.cases.map((one) => [one.id, one]));
+  source.commitPositions = new Map(source.commits.map(({ hash }, at) => [hash, at]));
   source.traceById = new Map(source.traces.map((one) => [one.id, one]));
 }
 

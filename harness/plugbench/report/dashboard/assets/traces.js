@@ -21,7 +21,7 @@ function showTraces(view) {
     traces[0];
   byId("traces").querySelector(".pair").style.display = chosen ? "" : "none";
   if (!chosen) {
-    const other = data.sources.find((source) => source.traces.some(inFamily));
+    const other = [view.source, ...data.sources].find((source) => source.traces.some(inFamily));
     const showOther = () =>
       choose({ source: other.name, family: view.family, dtype: "", variant: "" });
     const advice = [make("code", "plugbench profile --save"), " stores one. "];
@@ -33,6 +33,16 @@ function showTraces(view) {
     );
     return;
   }
+  const isOwn = chosen.id === view.chosen?.id;
+  const lacks = !view.source.traceById.has(view.chosen?.id);
+  fill(
+    byId("trace-whose"),
+    !isOwn && [
+      `This is the trace of ${traceName(chosen)}, not of the chosen case`,
+      view.chosen && `, ${traceName(view.chosen)}${lacks ? ", which has none" : ""}`,
+      ".",
+    ],
+  ).hidden = isOwn;
   const launches = ["cold", "graph"].filter((name) => chosen[name]);
   const launch = launches.includes(view.launch) ? view.launch : "cold";
   offer(
