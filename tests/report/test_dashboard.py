@@ -165,6 +165,8 @@ def test_a_new_family_appears_and_its_text_stays_text(visit, tmp_path):
     assert tab.input_value("[name=family]") == HOSTILE
     assert HOSTILE in tab.text_content("#detail .finding")
     assert "<i>tuned" in chart(tab, "cold")
+    tab.locator("#chart-cold .point").last.hover(force=True)
+    assert f"{HOSTILE} {HOSTILE}<i>memcpy: " in tab.text_content("#chart-cold .hovertext")
     assert tab.locator("img, main script").count() == 0
     rows = downloaded(tab, "#csv-shown")
     assert [(row["device"], row["shape"]) for row in rows] == [(f"'{HOSTILE}",) * 2] * 10

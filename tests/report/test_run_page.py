@@ -92,6 +92,13 @@ def test_a_crash_counts_no_bytes_and_has_no_roofline(show):
     assert "No case was timed" in tab.inner_text("#limits")
 
 
+def test_a_case_that_fails_after_it_was_timed_keeps_no_roofline(show):
+    op, reference = f"{OPS}:leaks", f"{OPS}:reference"
+    tab = show(plugbench.check(op, [("x:fp32:4x64",)], reference, "cpu", flops=1000).to_html())
+    assert "leak" in tab.inner_text("#detail .finding")
+    assert "No case was timed" in tab.inner_text("#limits")
+
+
 def test_a_users_text_stays_text_and_only_this_machines_folders_are_cut(show):
     node, report = f"/layers.0/attn/{HOSTILE}", checked("finite_only", "x:fp32:4x64")
     hostile = replace(on_a_gpu(report), op=HOSTILE)

@@ -5,6 +5,8 @@ import time
 
 import numpy as np
 
+KEPT = []
+
 
 def reference(x):
     return np.tanh(x)
@@ -32,6 +34,11 @@ def coarse(inputs, outputs, stream):
 def finite_only(inputs, outputs, stream):
     if not np.isfinite(inputs[0]).all():
         raise ValueError(f"<b>finite</b> only, says {__file__}")
+    right(inputs, outputs, stream)
+
+
+def leaks(inputs, outputs, stream):
+    KEPT.append(np.ones(1 << 16))
     right(inputs, outputs, stream)
 
 

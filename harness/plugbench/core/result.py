@@ -195,6 +195,11 @@ class Outcome:
     inspected: Any = field(default=None, compare=False)
     """What the job's `inspect` gave."""
 
+    def __post_init__(self) -> None:
+        """A roofline is that of a cold time, and goes when a late finding takes the times away."""
+        if "cold" not in self.timings:
+            object.__setattr__(self, "roofline", None)
+
     @property
     def is_broken(self) -> bool:
         """Whether it should have run here and could not, as when its op does not load."""

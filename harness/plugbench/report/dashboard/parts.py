@@ -1,6 +1,6 @@
 """The JSON of what every page shows: cases, their hardware, and text. Times are in seconds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -21,24 +21,24 @@ def of_blocks(blocks: Iterable[Block]) -> list[Json]:
 
 def roofline_remarks(results: Iterable[Result]) -> list[Json]:
     """Where the arithmetic and the peaks come from."""
-    timed: Mapping[str, Result] = {r.case.id: r for r in results if "cold" in r.outcome.timings}
-    return of_blocks(block for block in roofline.write_up(timed) if isinstance(block, Bullets))
+    blocks = roofline.write_up({result.case.id: result for result in results})
+    return of_blocks(block for block in blocks if isinstance(block, Bullets))
 
 
 def of_case(result: Result, *, is_users: bool) -> Json:
     """Keys that would be empty are left out. A user's op has no predictions, unlike a variant."""
     outcome = result.outcome
+    # A check puts the likeliest root cause first. A variant's largest damage is its lesson.
+    findings = sorted(outcome.findings, key=lambda f: 0 if is_users else -(f.bytes_affected or 0))
     times = {name: max(outcome.seconds(name) or 0, 0) for name in ("cold", "graph", "kernels")}
     sparse = {
         "isUsers": is_users,
         "reason": outcome.reason,
-        "findings": [
-            {"kind": f.kind, "cause": f.cause, "message": f.message} for f in outcome.findings
-        ],
+        "findings": [{"kind": f.kind, "cause": f.cause, "message": f.message} for f in findings],
         "notes": [{"kind": note.kind, "message": note.message} for note in outcome.notes],
         "strips": [asdict(strip) for strip in outcome.strips],
         "accuracy": outcome.accuracy and asdict(outcome.accuracy),
-        "roofline": times["cold"] and outcome.roofline and asdict(outcome.roofline),
+        "roofline": outcome.roofline and asdict(outcome.roofline),
         "reference": outcome.metric("reference_time"),
         "referenceUngated": outcome.metric("reference_time_ungated"),
         "traffic": outcome.metric("traffic"),

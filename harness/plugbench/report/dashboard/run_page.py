@@ -111,12 +111,14 @@ def _cases(report: ReportData) -> Iterator[Json]:
 
 
 def _sides(pair: CheckedPair) -> Iterator[Json]:
-    """What is wrong with NEW heads the page, so its check does not say it again."""
+    """NEW's failures head the page, so its check does not tell of them again."""
     prefix = compare_report.prefix(pair.name)
     if pair.new:
-        new = {**_check(f"{prefix}NEW", pair.new), "findings": []}
+        others = check_report.failures(replace(pair.new, failures=()))
+        new = {**_check(f"{prefix}NEW", pair.new), "findings": parts.of_blocks(others)}
         if pair.old_is_reference:  # which no command can name
-            new["cases"] = [{**_reworded(one, naming_old), "repeat": None} for one in new["cases"]]
+            new = _reworded(new, naming_old)
+            new["cases"] = [{**case, "repeat": None} for case in new["cases"]]
         yield new
     if pair.old:
         yield {**_check(f"{prefix}OLD", pair.old), "isOld": True}

@@ -3,10 +3,17 @@
 const withCode = (text) =>
   text.split(/`([^`]+)`/).map((piece, at) => (at % 2 ? make("code", piece) : piece));
 
+// Its lines break between words, and not after an option's dashes.
+const commandOf = (text) =>
+  make(
+    "pre",
+    text.split(/(\s+)/).map((piece, at) => (at % 2 ? piece : make("code", piece))),
+  );
+
 const BLOCKS = {
   Heading: ({ text }) => make("h3", text),
   Paragraph: ({ text }) => make("p", withCode(text)),
-  Code: ({ lines }) => make("pre", lines.join("\n")),
+  Code: ({ lines }) => commandOf(lines.join("\n")),
   Table: ({ headers, rows }) => table(headers, rows),
   Bullets: ({ lead, items }) => [
     lead && make("p", make("b", lead)),

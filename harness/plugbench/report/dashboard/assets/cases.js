@@ -2,6 +2,7 @@
 
 const hasRun = (one) => one.verdict !== "skipped";
 const isOnGpu = (one) => one.environment.gpu_index !== null;
+const commitOf = (one) => (one.environment.commit ?? "–").slice(0, 8);
 
 // In GB/s, to the five digits that are stored.
 const speedOf = (count, seconds) => Number((count / seconds / 1e9).toPrecision(5));

@@ -53,7 +53,7 @@ function axis(title, more = {}) {
 function sizeAxis(traces) {
   const powers = traces.flatMap((trace) => trace.x).map(Math.log2);
   const [least, most] = [Math.min(...powers) - 0.5, Math.max(...powers) + 0.5];
-  const step = [1, 2, 5].find((one) => (most - least) / one <= 5) ?? 10;
+  const step = [1, 2, 3, 5].find((one) => (most - least) / one <= 5) ?? 10;
   const tickvals = Array.from({ length: 50 }, (_, n) => 2 ** (step * n));
   return axis("output size", {
     type: "log",

@@ -40,11 +40,7 @@ function beyondItsResult(one, source) {
 
 const PLACE_COLUMNS = { machine: (source) => source.machine, stack: (source) => source.stack };
 
-// A choice is made within what is shown, so it keeps the rest of that. A trace was picked beside
-// one case, and a new filter may choose another.
-addEventListener("change", ({ target: { name, value } }) =>
-  choose({ ...linkTo(currentView()), ...(name !== "launch" && { trace: null }), [name]: value }),
-);
+addEventListener("change", ({ target }) => changeFilter(target.name, target.value));
 offerCsv(
   "csv-all",
   "CSV of all",

@@ -62,7 +62,7 @@ function showDetail(one, { place, repeat, link } = {}) {
     one.findings?.map(finding),
     one.notes?.map(note),
     remarks.filter(Boolean).map((remark) => make("p", withCode(remark))),
-    repeat && [make("p.small", "To repeat this failure:"), make("pre", repeat)],
+    repeat && [make("p.small", "To repeat this failure:"), commandOf(repeat)],
     make("p.small", originOf(one), " ", link),
   );
 }

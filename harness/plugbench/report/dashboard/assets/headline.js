@@ -28,6 +28,7 @@ function showHeadline({ source, headline, inFamily }) {
   const shown = [headline.wrong, headline.speed, headline.memory]
     .map((one) => source.byId.get(one?.case))
     .filter(Boolean);
+  const commits = distinct(inFamily.filter(hasRun).map(commitOf));
   const hasFix = inFamily.some((one) => one.role === "faulty");
   const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
   fill(
@@ -42,6 +43,8 @@ function showHeadline({ source, headline, inFamily }) {
       card("memory", "What the fix saves"),
     ),
     distinct(origins).map((origin) => make("p.small", origin)),
+    commits.length > 1 &&
+      make("p.small", `These cases were last measured at different commits: ${someOf(commits)}.`),
   );
   showAlerts(source, inFamily);
 }

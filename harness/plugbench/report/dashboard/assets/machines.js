@@ -23,11 +23,6 @@ function timeRatio(source, one, ours, timing) {
   return { ratio, commit: shortHash(shared) };
 }
 
-const someOf = (names) => {
-  const all = distinct(names);
-  return all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more` : "");
-};
-
 function typicalRatio(source, twins, view, timing) {
   if (source === view.source) return "–";
   const ratios = twins.flatMap((one) => timeRatio(source, one, view.source, timing));
@@ -53,8 +48,6 @@ function flagsOf(twins) {
   ];
 }
 
-const commitOf = (one) => (one.environment.commit ?? "–").slice(0, 8);
-
 function machineRow(source, view) {
   const twins = twinsOn(source, view.cases);
   const { environment } = twins[0] ?? source.cases[0];
@@ -71,9 +64,7 @@ function machineRow(source, view) {
   const name =
     source === view.source
       ? make("b", source.machine)
-      : linkButton(source.machine, () =>
-          choose({ ...linkTo(currentView()), source: source.name, trace: null }),
-        );
+      : linkButton(source.machine, () => changeFilter("source", source.name));
   const hardware = environment.gpu_index === null ? "host memory, not a GPU" : environment.device;
   return [
     make("div.fixed", name, make("div.small", hardware)),

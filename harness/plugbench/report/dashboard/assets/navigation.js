@@ -20,8 +20,9 @@ function fragmentOf(values) {
 
 // Afterwards the URL says what is shown, whatever it asked for.
 function settle() {
-  const shown = render();
-  history.replaceState("seen", "", location.hash ? fragmentOf(shown) : location.href);
+  const shown = fragmentOf(render());
+  if (history.state === null || (location.hash && location.hash !== shown))
+    history.replaceState("seen", "", location.hash ? shown : location.href);
   const sections = [...document.querySelectorAll("section:not([hidden])")];
   fill(
     document.querySelector("nav"),

@@ -17,12 +17,18 @@ function roofs(cases, [left, right]) {
   });
 }
 
+// A little past whole powers of ten, so that an axis has two labels at least.
+const decadesAround = (values) => [
+  0.8 * 10 ** Math.floor(Math.log10(Math.min(...values))),
+  1.25 * 10 ** Math.ceil(Math.log10(Math.max(...values) * 1.01)),
+];
+
 function rooflineChart(cases) {
   const ridge = (one) => one.roofline.peak_flop_per_s / (peakOf(one) * 1e9);
   const across = cases
     .flatMap((one) => [one.roofline.flops_per_byte, ridge(one)])
     .filter((value) => value > 0 && value < Infinity);
-  const ends = [Math.min(...across) / 4, Math.max(...across) * 4];
+  const ends = decadesAround(across);
   const words = (one) =>
     `${flopRate(one.roofline.flop_per_s)} at ${figure(one.roofline.flops_per_byte)} FLOP/byte`;
   const points = [...groupBy(cases, (one) => one.dtype)].map(([name, own], position) => ({
@@ -35,7 +41,7 @@ function rooflineChart(cases) {
   }));
   const traces = [...roofs(cases, ends), ...points];
   const rates = traces.flatMap((trace) => trace.y);
-  const range = [Math.min(...rates) / 4, Math.max(...rates) * 4].map(Math.log10);
+  const range = decadesAround(rates).map(Math.log10);
   const tickvals = Array.from({ length: 17 }, (_, power) => 10 ** power);
   return {
     traces,

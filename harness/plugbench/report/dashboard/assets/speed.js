@@ -100,6 +100,7 @@ function withOwnMemcpy(cases, timing) {
 function throughputChart(view, timing) {
   const curves = curvesOf(view, timing);
   const cases = [...curves.values()].flat();
+  if (timing === "graph" && !isOnGpu(view.onHost[0])) return "Only a GPU runs graphs.";
   if (!cases.length) return `No correct case of 256 B or more has a ${timing} time here.`;
   const [unused, spare] = [new Map(ROLE_HUES), ["other", "hidden", "surprise"]];
   const plot = jointPlot(view, curves, timing);

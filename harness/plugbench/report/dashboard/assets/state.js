@@ -39,7 +39,7 @@ function currentView() {
   const family = pick("family", offers.family, linked?.family);
   const inFamily = source.cases.filter((one) => one.family === family);
   offers.host = distinct([...inFamily.filter(hasRun), ...inFamily].map((one) => one.host));
-  const host = pick("host", offers.host, linked?.host);
+  const host = pick("host", offers.host, linked?.family === family && linked.host);
   const onHost = inFamily.filter((one) => one.host === host);
   for (const key of ["dtype", "variant"])
     offers[key] = ["", ...distinct(onHost.map((one) => one[key]))];
@@ -90,4 +90,14 @@ function showCase(one, source, section) {
     trace: null,
   });
   section ? goTo(section) : goToCase();
+}
+
+// It keeps the rest of what is shown, but for a host that was only the default, and a trace that
+// was picked beside another case.
+function changeFilter(name, value) {
+  const view = currentView();
+  const kept = linkTo(view);
+  if (view.host === view.offers.host[0]) kept.host = null;
+  if (name !== "launch") kept.trace = null;
+  choose({ ...kept, [name]: value });
 }

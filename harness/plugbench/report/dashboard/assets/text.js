@@ -41,6 +41,11 @@ function table(headers, rows) {
 
 const distinct = (values) => [...new Set(values)];
 
+const someOf = (names) => {
+  const all = distinct(names);
+  return all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more` : "");
+};
+
 function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) {
