@@ -101,7 +101,7 @@ def _examples(examples: Any) -> Examples:
         specs = []
         for position, given in enumerate([example] if is_bare else example):
             spec = spec_of(given, position)
-            if spec.array is not None and not spec.file:
+            if spec.array is not None and not (spec.file or spec.is_listed):
                 within = f"[{position}]" * (not is_bare) + ".values" * isinstance(given, Input)
                 spec = replace(spec, expression=f"examples[{number}]{within}")
             specs.append(spec)

@@ -12,6 +12,7 @@ from plugbench.checking.inputs import Input
 from plugbench.core import array_files, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
+from plugbench.trt import fields
 
 # Each type comes with the words that ask for it.
 _Table = dict[str, Any]
@@ -98,17 +99,11 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_here = "/" in library or library in (path.name for path in folder.iterdir())
         settings["library"] = str(anchored(library)) if is_here else library
     if "fields" in settings:
-        settings["fields"] = {
-            n: anchored(v) if is_npy(v) else v for n, v in settings["fields"].items()
-        }
+        settings["fields"] = fields.with_files(settings["fields"], folder)
     for key in {"inputs", "outputs"} & settings.keys():
         each = [settings[key]] if isinstance(settings[key], str) else settings[key]
         settings[key] = [_input(one, folder) for one in each]
     return settings
-
-
-def is_npy(value: object) -> bool:
-    return isinstance(value, str) and value.lower().endswith(".npy")
 
 
 def _input(given: object, folder: Path) -> Input:

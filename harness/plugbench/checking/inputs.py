@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,8 @@ class Input:
     """Names are swept. `8x16/3x5` is two shapes."""
     values: Any = None
     """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a file of arrays.
-    `"distinct"`, alone or after a range and a colon, draws integers that all differ."""
+    `"distinct"`, alone or after a range and a colon, draws integers that all differ.
+    `"=4,8"` lists every value."""
 
     @classmethod
     def parse(cls, text: str, folder: Path = Path()) -> "Input":
@@ -74,6 +75,8 @@ class InputSpec:
     offset: int = 0
     """Of a given view, in elements past an aligned address."""
     file: ArrayFile | None = None
+    is_listed: bool = False
+    """Whether the array was typed out, after `=`."""
     is_distinct: bool = False
     on_host: bool = False
     torch_device: str | None = None
@@ -114,6 +117,8 @@ def spec_of(given: object, position: int) -> InputSpec:
         return _of_array(given, arrays.to_numpy(given.values, f"Input '{name}'"), None)
     if given.dtype is None or given.shape is None:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
+    if isinstance(given.values, str) and given.values.startswith("="):
+        return replace(_of_array(given, _from_list(given), None), is_listed=True)
     values, types, distinct = given.values, _dtypes(given), 0
     if isinstance(values, str):
         values, distinct = _DISTINCT.subn("", values)
@@ -127,6 +132,28 @@ def spec_of(given: object, position: int) -> InputSpec:
         bounds=bounds,
         is_distinct=bool(distinct),
     )
+
+
+def listed(array: Array) -> str:
+    """
+    >>> listed(np.array([[4, 8]])), listed(np.array([0.5], np.float16)), listed(np.array(True))
+    ('=4,8', '=0.5', '=1')
+    """
+    wide = array.astype(np.float64 if arrays.dtype_of(array).is_float else np.int64)
+    return "=" + ",".join(map(str, wide.ravel().tolist()))
+
+
+def _from_list(given: Input) -> Array:
+    words = [word for word in given.values[1:].split(",") if word.strip()]
+    terms, is_float = _shapes(given.shape or ())[0], _dtypes(given)[0].is_float
+    try:
+        numbers = np.array(list(map(float if is_float else int, words)))
+        return numbers.astype(np.float64 if is_float else np.int64).reshape([t.plus for t in terms])
+    except (OverflowError, ValueError) as error:
+        raise UsageError(
+            f"The values {given.values!r:.60} do not suit input '{given.name}': {error}. "
+            "List one number for each element, as in size:int32:2:=4,8."
+        ) from error
 
 
 def _dtypes(given: Input) -> tuple[DType, ...]:

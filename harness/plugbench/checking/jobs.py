@@ -1,14 +1,22 @@
 """Makes the job for a case of a sweep: its inputs, its outputs, and the judge of its results."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.checking import conventions, no_reference, outputs, profiles, scales, sizes, sweep
+from plugbench.checking import (
+    no_reference,
+    outputs,
+    profiles,
+    reference_arguments,
+    scales,
+    sizes,
+    sweep,
+)
 from plugbench.checking.canonical import Canonical
 from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.case_judge import CaseJudge
@@ -27,7 +35,6 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Job
 from plugbench.core.judge import DECOY
-from plugbench.core.ops import Plugin
 from plugbench.core.plan import Array, Tensor
 from plugbench.core.units import format_bytes
 from plugbench.execute.workers import Worker
@@ -49,7 +56,7 @@ class JobMaker:
             None if one is None or isinstance(one, (str, Reference)) else functions.resolved(one)
             for one in (request.reference, request.canonical)
         )
-        self._function = _with_shape_inputs(self._function, request)
+        self._function = reference_arguments.bound(self._function, request)
         self.tested = OpUnderTest(request, worker, self._function)
         self._returned_types: dict[object, list[DType]] = {}
         self._latest: Expectations | None = None
@@ -234,12 +241,3 @@ def _within(own: CaseArrays, within: Profiles, scaled_as: CaseArrays) -> CaseArr
         inputs=tuple(replace(t, profile=p, scale=other.scale) for t, p, other in inputs),
         outputs=tuple(replace(t, scale=other.scale) for t, other in results),
     )
-
-
-def _with_shape_inputs(reference: Callable[..., Any] | None, request: Request) -> Any:
-    """They follow the inputs, if the reference has parameters for them."""
-    each = request.op.shape_values if isinstance(request.op, Plugin) else ()
-    names = conventions.required_names(reference)[len(request.examples[0]) :]
-    if not (reference and each and len(names) == len(each)):
-        return reference
-    return functools.wraps(reference)(lambda *inputs: reference(*inputs, *each))

@@ -101,6 +101,11 @@ def layer(
         return Layer(outputs, aliases, *combinations.accepted(options, accepts_last))
 
 
+def outputs(plugin: Plugin, inputs: Sequence[Tensor], device: Device, _: Settings) -> list[Tensor]:
+    with contextlib.closing(opening.driver_of(plugin, device)) as driver:
+        return _added(driver, plugin, inputs)
+
+
 def tactics(
     plugin: Plugin, inputs: Sequence[Tensor], outputs: Sequence[Tensor], device: Device, _: Settings
 ) -> list[int]:

@@ -27,6 +27,7 @@ from plugbench.execute.suite import Suite
 from plugbench.families import catalog
 from plugbench.families.suite import Families
 from plugbench.storage import checkout, paths, provenance
+from plugbench.trt import fields
 
 
 def suite_at(folder: Path) -> Suite:
@@ -146,8 +147,8 @@ class _CheckFile:
         yield from (
             one.file.path for example in self._request.examples for one in example if one.file
         )
-        fields = getattr(self._request.op, "fields", None) or {}
-        yield from (value for value in fields.values() if isinstance(value, Path))
+        given = getattr(self._request.op, "fields", None) or {}
+        yield from (file.path for file in map(fields.file_of, given.values()) if file)
 
     def open(
         self,

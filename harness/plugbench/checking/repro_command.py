@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import shapes
+from plugbench.checking import inputs, shapes
 from plugbench.checking.cases import SweepCase
 from plugbench.checking.request import Request
-from plugbench.checking.shapes import Terms
+from plugbench.core.array_files import ArrayFile
 from plugbench.core.ops import Function, Plugin
 from plugbench.numerics import values as value_kinds
+from plugbench.trt import fields
 
 
 class _Nameless(Exception):
@@ -35,17 +36,12 @@ def command(request: Request, case: SweepCase, device: str, *, is_swept: bool = 
         return f"plugbench.check(op, [{examples}], {reference}{named})"
 
 
-def _written(terms: Terms) -> str:
-    """With commas, since a name could hold an x."""
-    return f"[{','.join(map(str, terms))}]"
-
-
 def _parts(case: SweepCase, position: int, is_swept: bool) -> tuple[str, str, str]:
     points = [point for point in (case.after, case.point) if point]
     point = case.point
     shape = "/".join(shapes.text_of(one.shapes[position]) for one in points)
     if is_swept:
-        shape = "/".join(map(_written, point.inputs[position].shapes))
+        shape = "/".join(map(shapes.written, point.inputs[position].shapes))
     types = ",".join(dict.fromkeys(one.dtypes[position].name for one in points))
     return point.inputs[position].name, types, shape
 
@@ -70,14 +66,15 @@ def _python_inputs(case: SweepCase, is_swept: bool) -> Iterator[str]:
 
 def _text(case: SweepCase, position: int, folder: Path | None, is_swept: bool) -> str:
     spec = case.point.inputs[position]
-    if spec.array is not None and not spec.file:
+    if spec.file:
+        values = [_array(spec.file, folder)]
+    elif spec.array is None:
+        values = _range(case, position, is_swept)
+    elif spec.is_listed:
+        corner: Any = (*map(slice, case.point.shapes[position]), ...)
+        values = [inputs.listed(spec.array[corner])]
+    else:
         raise _Nameless
-    file = spec.file
-    values = (
-        [_path(file.path, folder), *filter(None, [file.key])]
-        if file
-        else _range(case, position, is_swept)
-    )
     return ":".join([*_parts(case, position, is_swept), *values])
 
 
@@ -123,7 +120,7 @@ def _options(
             [
                 f"{one.name}:{','.join(dtype.name for dtype in one.dtypes)}:"
                 + (
-                    _written(one.shapes[0])
+                    shapes.written(one.shapes[0])
                     if is_swept
                     else shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
                 )
@@ -158,13 +155,18 @@ def _function(function: Any, folder: Path) -> str:
     return f"{_path(file, folder)}:{function.__name__}"
 
 
+def _array(file: ArrayFile, folder: Path | None) -> str:
+    return ":".join(filter(None, [_path(file.path, folder), file.key]))
+
+
 def _field(value: Any, folder: Path) -> str:
-    if isinstance(value, os.PathLike):
-        return _path(value, folder)
-    values = value if isinstance(value, (list, tuple)) else [value]
-    if not all(isinstance(one, (str, int, float)) for one in values):
+    if file := fields.file_of(value):
+        return _array(file, folder)
+    is_list = isinstance(value, (list, tuple))
+    if not all(isinstance(one, (str, int, float)) for one in (value if is_list else [value])):
         raise _Nameless
-    return ",".join(map(str, values))
+    text = ",".join(map(str, value)) if is_list else str(value)
+    return f"[{text}]" if is_list and len(value) < 2 else text
 
 
 def _words(

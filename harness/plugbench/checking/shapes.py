@@ -78,10 +78,20 @@ def parse(shape: str | int | Sequence[int | str]) -> Terms:
 def _split(text: str) -> list[str]:
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "()"):
-        text = text[1:-1].strip().removesuffix(",")
-        if not text:
-            return []
+        text = text[1:-1].strip()
+        if not text or text.endswith(","):
+            return text.split(",")[:-1]
     return text.split(",") if "," in text else re.split("[xX×]", text)
+
+
+def written(terms: Terms) -> str:
+    """With commas, since a name could hold an x.
+
+    >>> written(parse("Bx8")), written(parse(["Max"])), written(parse("[Max,]"))
+    ('[B,8]', '[Max,]', '[Max,]')
+    """
+    text = ",".join(map(str, terms))
+    return f"[{text}{',' * (len(terms) == 1 and 'x' in text.lower())}]"
 
 
 class Limits(NamedTuple):

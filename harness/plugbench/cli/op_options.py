@@ -13,6 +13,7 @@ from plugbench.checking.request import SKIPPABLE
 from plugbench.core import dtypes
 from plugbench.core.errors import UsageError
 from plugbench.numerics import precision, values
+from plugbench.trt import fields
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -201,8 +202,7 @@ def with_options(settings: Mapping[str, Any], options: Mapping[str, Any]) -> dic
     """An option takes the place of what a file says; fields and sizes are added to its own."""
     given = dict(options)
     named = _pairs("--field", given["fields"], "scale=2")
-    paths = {name: Path(text).absolute() for name, text in named.items() if check_file.is_npy(text)}
-    given["fields"] = {**settings.get("fields", {}), **named, **paths}
+    given["fields"] = {**settings.get("fields", {}), **fields.with_files(named, Path.cwd())}
     given["sizes"] = {**settings.get("sizes", {}), **_pairs("--size", given["sizes"], "B=1,8")}
     given["shape_inputs"] = {
         **settings.get("shape_inputs", {}),

@@ -1,4 +1,4 @@
-"""Reads an array from a .npy, .npz or .safetensors file."""
+"""Reads an array from a .npy, .npz or .safetensors file, or from an ONNX model."""
 
 import contextlib
 import re
@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,13 @@ from plugbench.core.dtypes import BF16, FP8
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array
 
-_NAMED = re.compile(r"(.*\.(?:npy|npz|safetensors))(?::(.+))?", re.IGNORECASE | re.DOTALL)
+IS_AN_ENGINE = (
+    "is a built engine, which no longer has its plugins' fields and inputs. Give the ONNX model "
+    "that it was built from, as in `plugbench check model.onnx --library libmine.so`; or the "
+    "library alone, with --plugin and --input"
+)
+
+_NAMED = re.compile(r"(.*\.(?:npy|npz|safetensors|onnx))(?::(.+))?", re.IGNORECASE | re.DOTALL)
 _UNNAMED_TYPES = {"|V2": BF16.numpy, "|V1": FP8.numpy}
 """numpy saves ml_dtypes' arrays as plain bytes."""
 _HOW = {".npz": "numpy.savez", ".safetensors": "safetensors' save_file"}
@@ -46,7 +52,12 @@ def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
     """
     path, suffix = file.path, file.path.suffix.lower()
     with _explained(path), path.open("rb") as opened:
-        if suffix == ".safetensors":
+        if suffix == ".onnx":
+            from plugbench.core import onnx_file
+
+            model = onnx_file.opened(path)
+            array = model.array(model.constants[_key(file, name, model.constants)])
+        elif suffix == ".safetensors":
             array = _from_safetensors(file, name)
         elif suffix == ".npz":
             with np.lib.npyio.NpzFile(opened) as archive:
@@ -61,6 +72,16 @@ def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
     return arrays.to_numpy(
         array.view(_UNNAMED_TYPES[array.dtype.str]) if is_unnamed else array, str(file)
     )
+
+
+def names_in(path: Path) -> list[str]:
+    """Of the arrays in a .npz or .safetensors file."""
+    with _explained(path), path.open("rb") as opened:
+        if path.suffix.lower() == ".safetensors":
+            with _safetensors(path) as tensors:
+                return list(tensors.keys())
+        with np.lib.npyio.NpzFile(opened) as archive:
+            return list(archive.files)
 
 
 @contextlib.contextmanager
@@ -91,19 +112,27 @@ def _key(file: ArrayFile, name: str, keys: Collection[str]) -> str:
     return wanted
 
 
-def _from_safetensors(file: ArrayFile, name: str) -> Array:
+@contextlib.contextmanager
+def _safetensors(path: Path) -> Iterator[Any]:
     import safetensors
 
     try:
-        with safetensors.safe_open(file.path, "np") as opened:
-            key = _key(file, name, opened.keys())
-            part = opened.get_slice(key)
-            if not part.get_dtype().startswith(("F4", "F6", "F8")):
-                return np.asarray(opened.get_tensor(key))
+        with safetensors.safe_open(path, "np") as opened:
+            yield opened
+    except safetensors.SafetensorError as error:
+        raise ValueError(error) from error
+
+
+def _from_safetensors(file: ArrayFile, name: str) -> Array:
+    import safetensors
+
+    with _safetensors(file.path) as opened:
+        key = _key(file, name, opened.keys())
+        part = opened.get_slice(key)
+        if not part.get_dtype().startswith(("F4", "F6", "F8")):
+            return np.asarray(opened.get_tensor(key))
         if part.get_dtype() != "F8_E4M3":
             raise UsageError(f"{key!r} in {file.path} is {part.get_dtype()}. Convert it.")
         # The library has no numpy type for fp8.
         own = dict(safetensors.deserialize(file.path.read_bytes()))[key]  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise ValueError(error) from error
     return np.frombuffer(own["data"], FP8.numpy).reshape(own["shape"])

@@ -28,6 +28,8 @@ class Creator:
     version: str
     namespace: str
     interface: str
+    major: int = 10
+    """Of the headers that it was built with. 10 stands for 11 too."""
     fields: Mapping[str, int] = field(default_factory=dict, compare=False)
     """TensorRT's number for the type of each."""
     address: int = 0
@@ -70,6 +72,7 @@ def at(address: int) -> Creator | None:
         version=_text(own.getPluginVersion()),
         namespace=_text(own.getPluginNamespace()),
         interface="V2" if own.interface == "IPluginCreator" else "V3",
+        major=own.major,
         address=address,
     )
 

@@ -22,8 +22,11 @@ TYPE_NAMES = (
 )
 """By TensorRT's number."""
 
+STRING = "string"
+"""Text as TensorRT's ONNX parser passes it: `char`, with its closing zero counted."""
+
 _RAW_BITS = {"char": 8, "unknown": 8, "int4": 4, "fp4": 4}
-_ALIASES = {"str": "char", "string": "char", "text": "char", "int": "int32", "bytes": "unknown"}
+_ALIASES = {"str": STRING, "text": "char", "int": "int32", "bytes": "unknown"}
 _PADDING = bytes(8)
 """Some plugins read text up to a zero, whatever its length."""
 
@@ -45,21 +48,64 @@ def split(key: str) -> tuple[str, str | None]:
     if not stated:
         return name, None
     bare, dtype = dtypes.bare_name(stated), dtypes.named(stated)
-    if (kind := dtype.name if dtype else _ALIASES.get(bare, bare)) not in TYPE_NAMES:
+    if (kind := dtype.name if dtype else _ALIASES.get(bare, bare)) not in (*TYPE_NAMES, STRING):
         raise UsageError(
-            f"The field {name!r} cannot be of type {stated!r}. Use one of: {' '.join(TYPE_NAMES)}."
+            f"The field {name!r} cannot be of type {stated!r}. "
+            f"Use one of: {' '.join(TYPE_NAMES)} {STRING}."
         )
     return name, kind
+
+
+def with_files(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Text that names an array in a file becomes that.
+
+    >>> list(with_files({"a": "a.npy", "b:string": "b.npy", "c": "c.onnx"}, Path()).values())
+    [ArrayFile(path=PosixPath('a.npy'), key=None), 'b.npy', 'c.onnx']
+    """
+
+    def file_or_text(key: str, value: Any) -> Any:
+        file = array_files.named_by(value, folder)
+        is_array = file and (file.key or file.path.suffix.lower() == ".npy")
+        return file if is_array and split(key)[1] != STRING else value
+
+    return {key: file_or_text(key, value) for key, value in given.items()}
+
+
+def file_of(value: Any) -> ArrayFile | None:
+    if isinstance(value, os.PathLike):
+        return ArrayFile(Path(value))
+    return value if isinstance(value, ArrayFile) else None
+
+
+def _loaded(value: Any) -> Any:
+    return array_files.load(file, records=True) if (file := file_of(value)) else value
+
+
+def in_python(key: str, value: Any) -> Any:
+    """A field as a reference gets it: a number, a list, text or an array.
+
+    >>> in_python("eps", "1e-5"), in_python("axes:int32", "[1]"), in_python("mode:string", "12")
+    (1e-05, [1], '12')
+    """
+    kind, value = split(key)[1], _loaded(value)
+    if kind == "char" and isinstance(value, np.ndarray):
+        each = [os.fsdecode(one) for one in value.tobytes().removesuffix(b"\0").split(b"\0")]
+        return each if each[1:] else each[0]
+    if not isinstance(value, str) or kind in ("char", STRING):
+        return value
+    if (numbers := _numbers(value, kind or "int32")) is None:
+        return value
+    return numbers[0] if len(numbers) == 1 and "[" not in value else numbers
 
 
 def typed(given: Mapping[str, Any] | None, creator: Creator) -> tuple[Field, ...]:
     """In the order given, since some creators go by position."""
     found = {}
     for key, value in (given or {}).items():
-        name, stated = split(key)
-        if isinstance(value, os.PathLike):
-            value = array_files.load(ArrayFile(Path(value)), records=True)
+        (name, stated), value = split(key), _loaded(value)
         kind = stated or _kind_of(name, value, creator)
+        if kind == STRING:
+            kind, value = "char", f"{value}\0"
         found[name] = Field(name, *_encoded(name, value, kind, creator))
     return tuple(found.values())
 
@@ -132,7 +178,8 @@ def _numbers(text: str, kind: str) -> list[float] | None:
         return int(word) if word.lstrip("+-").isdecimal() else float(word)
 
     with contextlib.suppress(ValueError):
-        return [number(word.strip().lower()) for word in text.strip("[]() ").split(",")]
+        words = [] if text.strip() == "[]" else text.strip("[]() ").split(",")
+        return [number(word.strip().lower()) for word in words]
     return None
 
 

@@ -1,0 +1,1 @@
+"""From an ONNX model and its libraries to a check for each distinct plugin node."""

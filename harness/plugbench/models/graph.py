@@ -1,0 +1,199 @@
+"""A model as one list of nodes, with its functions inlined and its subgraphs opened."""
+
+import graphlib
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import onnx
+from onnx import AttributeProto
+
+from plugbench.core.errors import UsageError
+from plugbench.core.onnx_file import Constant, OnnxFile, text_of
+
+_DEEPEST = 24
+"""TensorRT's parser refuses subgraphs and functions that are nested deeper."""
+_MOST_NODES = 500_000
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+Role = Literal["plugin", "standard", "carried", "sliced", "either"]
+"""The last three lead into and out of a subgraph: a value that a loop carries, one step of a scan,
+and the result of either branch."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Node:
+    name: str
+    op_type: str
+    inputs: tuple[str, ...]
+    """An optional one that is left out is empty."""
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    opset: int = 0
+    role: Role = "standard"
+    axis: int = 0
+    """That `sliced` takes away."""
+
+
+class _Scope(NamedTuple):
+    tensors: ChainMap[str, str]
+    """From the names that it uses to the whole graph's."""
+    prefix: str
+    arguments: Mapping[str, AttributeProto]
+    """The attributes of the function's call."""
+    opset: int
+    depth: int
+
+
+class Graph:
+    """Every node and tensor has a name of its own. Inside a function it starts with the call's."""
+
+    def __init__(self, file: OnnxFile, is_plugin: Callable[[Node, bool], bool]) -> None:
+        """`is_plugin` is also told whether the model has a function of the node's type."""
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Constant] = {}
+        self.declared: dict[str, onnx.TypeProto] = {}
+        self.tensors: set[str] = set()
+        self._file, self._is_plugin, self._names = file, is_plugin, set[str]()
+        self._counter = itertools.count(2)
+        self._functions = {
+            key: one
+            for one in file.model.functions
+            for key in ((one.name,), (one.name, one.domain, one.overload))
+        }
+        top = file.model.graph
+        scope = _Scope(ChainMap(), "", {}, _opset(file.model.opset_import, 1), 0)
+        self.inputs = [name for name in self._open(top, scope)[0] if name not in self.constants]
+
+    def leading_to(self, wanted: Iterable[Node]) -> list[Node]:
+        """The nodes that their inputs depend on, each after those that it depends on itself."""
+        makers = {name: node for node in self.nodes for name in node.outputs if name}
+        needs: dict[Node, list[Node]] = {}
+        pending = [makers[name] for node in wanted for name in node.inputs if name in makers]
+        while pending:
+            if (node := pending.pop()) not in needs:
+                needs[node] = [makers[name] for name in node.inputs if name in makers]
+                pending += needs[node]
+        try:
+            return list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise self._damaged(f"the node {error.args[1][0].name} depends on itself") from None
+
+    def _damaged(self, how: str) -> UsageError:
+        return UsageError(f"{self._file.path} is damaged: {how}. Export it again.")
+
+    def _unique(self, name: str, taken: set[str]) -> str:
+        while name in taken:
+            name = f"{name}#{next(self._counter)}"
+        taken.add(name)
+        return name
+
+    def _define(self, names: Iterable[str], scope: _Scope) -> None:
+        for name in dict.fromkeys(filter(None, names)):
+            scope.tensors[name] = self._unique(scope.prefix + text_of(name), self.tensors)
+
+    def _find(self, names: Iterable[str], scope: _Scope) -> tuple[str, ...]:
+        try:
+            return tuple(scope.tensors[name] if name else "" for name in names)
+        except KeyError as error:
+            raise self._damaged(f"nothing makes the tensor {text_of(error.args[0])!r}") from None
+
+    def _open(self, graph: onnx.GraphProto, outer: _Scope) -> tuple[Sequence[str], Sequence[str]]:
+        """Gives its inputs and its outputs."""
+        scope = outer._replace(tensors=outer.tensors.new_child(), depth=outer.depth + 1)
+        given = (*graph.input, *graph.initializer, *(s.values for s in graph.sparse_initializer))
+        self._define((one.name for one in given), scope)
+        self.constants |= {scope.tensors[t.name]: t for t in graph.initializer if t.name}
+        self._add(graph.node, (*graph.value_info, *graph.output, *graph.input), scope)
+        inputs, outputs = ([one.name for one in side] for side in (graph.input, graph.output))
+        return self._find(inputs, scope), [scope.tensors.get(name, "") for name in outputs]
+
+    def _add(
+        self, nodes: Sequence[onnx.NodeProto], types: Iterable[onnx.ValueInfoProto], scope: _Scope
+    ) -> None:
+        if scope.depth > _DEEPEST or len(self._names) > _MOST_NODES:
+            raise UsageError(
+                f"{self._file.path} has over {_MOST_NODES:,} nodes, or nests functions and "
+                f"subgraphs over {_DEEPEST} deep. Cut out the part that has the plugins."
+            )
+        self._define((name for node in nodes for name in node.output), scope)
+        own = scope.tensors.maps[0]
+        self.declared |= {own[one.name]: one.type for one in types if one.name in own}
+        for number, proto in enumerate(nodes):
+            op_type = text_of(proto.op_type)
+            name = scope.prefix + (text_of(proto.name) or f"{op_type}_{number}")
+            node = Node(
+                name=self._unique(name, self._names),
+                op_type=op_type,
+                inputs=self._find(proto.input, scope),
+                outputs=self._find(proto.output, scope),
+                attributes=dict(_attributes(proto, scope.arguments)),
+                opset=scope.opset,
+            )
+            exact = self._functions.get((proto.op_type, proto.domain, proto.overload))
+            function = exact or self._functions.get((proto.op_type,))
+            if self._is_plugin(node, bool(function)):
+                self.nodes.append(replace(node, role="plugin"))
+            elif function and (exact or not onnx.defs.has(op_type)):
+                self._inline(node, function, scope)
+            elif op_type == "Constant" and len(node.attributes) == len(node.outputs) == 1:
+                (self.constants[node.outputs[0]],) = node.attributes.values()
+            elif any(one.HasField("g") for one in node.attributes.values()):
+                self._open_subgraphs(node, scope)
+            else:
+                self.nodes.append(node)
+
+    def _link(self, role: Role, inputs: Sequence[str], output: str, axis: int = 0) -> None:
+        if output and all(inputs):
+            link = Node(name=output, op_type="Identity", inputs=tuple(inputs), outputs=(output,))
+            self.nodes.append(replace(link, role=role, axis=axis))
+
+    def _inline(self, call: Node, function: onnx.FunctionProto, outer: _Scope) -> None:
+        passed = itertools.chain(call.inputs, itertools.repeat(""))
+        scope = _Scope(
+            ChainMap({}, dict(zip(function.input, passed, strict=False))),
+            f"{call.name}/",
+            {**{text_of(one.name): one for one in function.attribute_proto}, **call.attributes},
+            _opset(function.opset_import, outer.opset),
+            outer.depth + 1,
+        )
+        self._add(function.node, function.value_info, scope)
+        for inside, outside in zip(self._find(function.output, scope), call.outputs, strict=False):
+            self._link("standard", [inside], outside)
+
+    def _open_subgraphs(self, node: Node, scope: _Scope) -> None:
+        graphs = [self._open(one.g, scope) for one in node.attributes.values() if one.HasField("g")]
+        (inputs, outputs), carried = graphs[0], len(node.inputs)
+        if node.op_type == "If":
+            for output, *either in zip(node.outputs, *(own for _, own in graphs), strict=False):
+                self._link("either", either, output)
+            return
+        if node.op_type == "Loop":
+            outputs, carried = outputs[1:], carried - 2
+        elif node.op_type == "Scan" and (count := node.attributes.get("num_scan_inputs")):
+            carried -= count.i
+        else:
+            return
+        axes = node.attributes.get("scan_input_axes", AttributeProto()).ints
+        for position, (outside, inside) in enumerate(zip(node.inputs, inputs, strict=False)):
+            if node.op_type == "Loop" or position < carried:
+                self._link("carried", [outside], inside)
+            else:
+                self._link("sliced", [outside], inside, [*axes[position - carried :], 0][0])
+        for inside, outside in zip(outputs[:carried], node.outputs, strict=False):
+            self._link("carried", [inside], outside)
+
+
+def _opset(imports: Iterable[onnx.OperatorSetIdProto], otherwise: int) -> int:
+    return next((one.version for one in imports if one.domain in _STANDARD_DOMAINS), otherwise)
+
+
+def _attributes(
+    node: onnx.NodeProto, arguments: Mapping[str, AttributeProto]
+) -> Iterator[tuple[str, AttributeProto]]:
+    for own in node.attribute:
+        found = arguments.get(text_of(own.ref_attr_name)) if own.ref_attr_name else own
+        if found is not None:
+            yield text_of(own.name), found

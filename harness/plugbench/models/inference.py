@@ -1,0 +1,110 @@
+"""The types, shapes and constant values that reach a model's plugin nodes, at given sizes.
+
+ONNX's own inference stops at a plugin node, and at most shapes that a model computes. So every size
+gets a value here, each plugin is asked for its outputs, and small constants are worked out.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from plugbench.core.errors import UsageError
+from plugbench.core.onnx_file import Constant, OnnxFile
+from plugbench.core.plan import Array
+from plugbench.models import sizes, standard_ops
+from plugbench.models.graph import Graph, Node
+from plugbench.models.sizes import Assignment, Sizes
+from plugbench.models.standard_ops import Known, StandardOps
+
+Ask = Callable[[Node, Sequence[Known]], Sequence[Known]]
+
+
+class Inference:
+    def __init__(
+        self,
+        file: OnnxFile,
+        graph: Graph,
+        model_sizes: Sizes,
+        wanted: Sequence[Node],
+        supplied: Mapping[str, Known],
+        ask_plugin: Ask,
+    ) -> None:
+        """`supplied` is what the user says of tensors. It has a shape only if it is an array."""
+        self._graph, self._sizes, self._supplied = graph, model_sizes, supplied
+        self._file, self._ask_plugin, self._standard = file, ask_plugin, StandardOps()
+        self._nodes = graph.leading_to(wanted)
+        self._wanted = {name for node in wanted for name in node.inputs}
+        self._constants = functools.cache(self._constant)
+        self._answers: dict[object, Mapping[str, Known]] = {}
+        self._used: set[str] = set()
+        self.at(model_sizes.usual())
+        self.used_sizes = [name for name in model_sizes.names if name in self._used]
+        """Those that may matter to the wanted nodes."""
+
+    def at(self, assignment: Assignment) -> Mapping[str, Known]:
+        """Of the wanted nodes' inputs."""
+        if (key := tuple(assignment.items())) not in self._answers:
+            known: dict[str, Known] = {"": Known()}
+
+            def find(name: str) -> Known:
+                if name not in known:
+                    known[name] = self._completed(name, self._constants(name), assignment)
+                return known[name]
+
+            for node in self._nodes:
+                ask = self._ask_plugin if node.role == "plugin" else self._standard.outputs
+                outputs = [name for name in node.outputs if name or node.role != "plugin"]
+                for name, one in zip(outputs, ask(node, [*map(find, node.inputs)]), strict=False):
+                    known[name] = self._completed(name, one, assignment) if name else Known()
+            self._answers[key] = {name: find(name) for name in self._wanted}
+        return self._answers[key]
+
+    def _completed(self, name: str, inferred: Known, assignment: Assignment) -> Known:
+        """What the model declares only fills gaps, since exporters leave stale shapes there."""
+        supplied = self._supplied.get(name)
+        if inferred.whole_shape is not None and not supplied:
+            return inferred
+        declared = self._graph.declared.get(name, onnx.TypeProto()).tensor_type.elem_type
+        shape, dims = inferred.shape, self._sizes.shapes.get(name)
+        if dims is not None and (shape is None or name in self._sizes.stated):
+            shape = (None,) * len(dims)
+        if dims is not None and shape is not None and len(dims) == len(shape):
+            gaps = [dim if size is None else None for dim, size in zip(dims, shape, strict=True)]
+            self._used.update(*map(sizes.names_in, gaps))
+            filled = (sizes.evaluated(dim, assignment) for dim in gaps)
+            shape = tuple(own if n is None else n for n, own in zip(shape, filled, strict=True))
+        found = Known(inferred.element_type or declared, shape)
+        if not supplied:
+            values = self._sizes.shape_tensors.get(name)
+            return found if values is None else _holding(found, np.array(values))
+        found = replace(found, element_type=found.element_type or supplied.element_type)
+        if found.whole_shape is None and supplied.shape is not None:
+            found = replace(found, shape=supplied.shape)
+        values_given = supplied.values() if found.shape == supplied.shape else None
+        return found if values_given is None else _holding(found, values_given)
+
+    def _constant(self, name: str) -> Known:
+        if (constant := self._graph.constants.get(name)) is None:
+            return Known()
+        tensor = constant if isinstance(constant, onnx.TensorProto) else constant.t
+        read = functools.cache(functools.partial(self._read, constant))
+        if tensor.data_type:
+            return Known(tensor.data_type, tuple(tensor.dims), read, self._file.place_of(constant))
+        return Known() if (array := read()) is None else standard_ops.of_values(array)
+
+    def _read(self, constant: Constant) -> Array | None:
+        """Damage is an error only in the weights of a node that is checked."""
+        with contextlib.suppress(UsageError):
+            return self._file.array(constant)
+        return None
+
+
+def _holding(tensor: Known, values: Array) -> Known:
+    if tensor.whole_shape is None:
+        return tensor
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.element_type)
+    return standard_ops.of_values(values.astype(dtype).reshape(tensor.whole_shape))

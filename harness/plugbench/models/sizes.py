@@ -1,0 +1,209 @@
+"""A model's symbolic dimensions: their names, and the values that each may take."""
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from plugbench.checking import request, shapes
+from plugbench.checking.flops import Formula
+from plugbench.checking.shapes import Limits, Term, Terms
+from plugbench.core.errors import UsageError
+from plugbench.core.onnx_file import text_of
+from plugbench.models.graph import Graph
+from plugbench.models.trtexec_shapes import ShapeRange
+
+Assignment = Mapping[str, int]
+Dimension = Term | Formula | None
+"""None where the model does not say."""
+
+MOST_COMBINATIONS = 256
+
+_MADE_UP = re.compile(
+    r"|\?|-1|None|unk_*\d+|.*(_dim_|_dynamic_axes_|DynamicDimension\.|_o\d+__d)\d+"
+)
+"""Exporters give such a name to each dimension that has none, whether or not two are the same."""
+_ARITHMETIC = re.compile(r"[-+*/(]")
+
+
+def symbol(name: str) -> str:
+    """As a check names a size.
+
+    >>> symbol("batch size"), symbol("x.0"), symbol("B")
+    ('Batch_size', 'N_x_0', 'B')
+    """
+    word = re.sub(r"\W+", "_", name.strip(), flags=re.ASCII)
+    capital = word[:1].upper() + word[1:]
+    return capital if re.fullmatch(shapes.SYMBOL, capital) else f"N_{word}"
+
+
+class Sizes:
+    def __init__(
+        self, graph: Graph, ranges: Mapping[str, ShapeRange], stated: Mapping[str, Terms]
+    ) -> None:
+        """`stated` are the shapes that the user gives to tensors. Raises UsageError."""
+        self.lists: dict[str, tuple[int, ...]] = {}
+        self.limits: dict[str, Limits] = {}
+        self.profile: dict[str, tuple[int, ...]] = {}
+        """Min, opt and max."""
+        self.shapes: dict[str, Sequence[Dimension]] = {}
+        """Of each tensor whose rank the model or the user states."""
+        self.shape_tensors: dict[str, tuple[int, ...]] = {}
+        """The values of the inputs that are shapes themselves."""
+        self.stated = stated
+        self._symbols: dict[object, str] = {}
+        for name in graph.inputs:
+            self._of_input(name, graph.declared.get(name, onnx.TypeProto()), ranges.get(name))
+        for name, declared in graph.declared.items():
+            if name not in graph.inputs and declared.tensor_type.HasField("shape"):
+                self.shapes[name] = list(map(self._dimension, declared.tensor_type.shape.dim))
+        for name, terms in stated.items():
+            self.shapes[name] = terms
+            self._symbols |= {t.symbol: t.symbol for t in terms if t.symbol}
+        for name, (low, _, high) in self.profile.items():
+            self._set(name, (low,) if low == high else Limits(low, high))
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self._symbols.values()))
+
+    def _symbol(self, key: object, name: str) -> str:
+        if key not in self._symbols:
+            each = (symbol(name) + f"_{n}" * (n > 1) for n in itertools.count(1))
+            self._symbols[key] = next(one for one in each if one not in self._symbols.values())
+        return self._symbols[key]
+
+    def _dimension(self, dim: onnx.TensorShapeProto.Dimension) -> Dimension:
+        if dim.HasField("dim_value"):
+            return Term(dim.dim_value) if dim.dim_value >= 0 else None
+        if _MADE_UP.fullmatch(name := text_of(dim.dim_param)):
+            return None
+        if name.isdecimal():
+            return Term(int(name))
+        if _ARITHMETIC.search(name) and not re.fullmatch(r"\w+(-[^\W\d]\w*)+", name):
+            with contextlib.suppress(UsageError):
+                Formula.parse(name)
+                named = re.sub(r"[^\W\d]\w*", lambda word: self._symbol(word[0], word[0]), name)
+                return Formula.parse(named)
+            return None
+        return Term(symbol=self._symbol(name, name))
+
+    def _of_input(self, name: str, declared: onnx.TypeProto, given: ShapeRange | None) -> None:
+        tensor = declared.tensor_type
+        dims = list(map(self._dimension, tensor.shape.dim))
+        is_integer = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+        if given and is_integer and tensor.HasField("shape") and _are_values(given.opt, dims):
+            self.shape_tensors[name], given = given.opt, None
+        if not tensor.HasField("shape"):
+            if not given:
+                return
+            dims = [None] * len(given.opt)
+        triples = list(zip(*given, strict=True)) if given else [()] * len(dims)
+        fixed = ((d, own) for d, own in zip(dims, triples, strict=False) if isinstance(d, Term))
+        if given and (
+            len(triples) != len(dims) or any(not d.symbol and {*own} != {d.plus} for d, own in fixed)
+        ):
+            own = ", ".join(str(getattr(dim, "text", dim or "?")) for dim in dims)
+            told = " and ".join(dict.fromkeys(map(shapes.text_of, given)))
+            raise UsageError(f"The model's input {name!r} is [{own}], so it cannot be {told}.")
+        for axis, (dim, triple) in enumerate(zip(dims, triples, strict=True)):
+            if dim is None or (triple and isinstance(dim, Formula)):
+                # Nameless ones on the same axis vary together, which is right if they must agree.
+                dim = dims[axis] = Term(symbol=self._symbol((axis, triple), f"axis{axis}"))
+            own = dim.symbol if triple and isinstance(dim, Term) else ""
+            if own and self.profile.setdefault(own, triple) != triple:
+                raise UsageError(
+                    f"Axis {axis} of {name!r} is the model's size {own}, as is another axis. "
+                    "Give both the same min, opt and max."
+                )
+        self.shapes[name] = dims
+
+    def state(self, given: Any) -> None:
+        """Takes `--size`, by the model's own names or by a check's."""
+        if not isinstance(given, Mapping):
+            raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
+        for name, values in given.items():
+            own = self._symbols.get(name) or symbol(str(name))
+            if own not in self.names:
+                known = ", ".join(self.names) or "none"
+                raise UsageError(f"The model has no size {name!r}. It has: {known}.")
+            limits = request.limits_of({own: values})
+            self._set(own, limits[own] if limits else request.sizes_of({own: values})[own])
+            self.profile.pop(own, None)
+        if math.prod(map(len, self.lists.values())) > MOST_COMBINATIONS:
+            raise UsageError(
+                f"The sizes have over {MOST_COMBINATIONS} combinations. Give fewer values."
+            )
+
+    def _set(self, name: str, values: Limits | tuple[int, ...]) -> None:
+        self.limits.pop(name, None)
+        self.lists.pop(name, None)
+        if isinstance(values, Limits):
+            self.limits[name] = values
+        else:
+            self.lists[name] = values
+
+    def is_bounded(self, name: str) -> bool:
+        return name in self.lists or self.limits.get(name, Limits()).most is not None
+
+    def _samples(self, name: str) -> list[int]:
+        """A usual value, a larger, an odd, the least and the greatest. Many models take only round
+        sizes, and the first size is most often the batch."""
+        if own := self.lists.get(name):
+            return [own[0], own[1 % len(own)], own[2 % len(own)], min(own), max(own)]
+        limits, place = self.limits.get(name, Limits()), self.names.index(name) % 8
+        usual = self.profile[name][1] if name in self.profile else 32 * (place + 1) if place else 2
+        each = (usual, 2 * usual, usual + 1, 1, limits.most or 2 * usual)
+        return list(map(limits.nearest, each))
+
+    def _together(self, names: Sequence[str]) -> list[Assignment]:
+        samples = zip(*map(self._samples, names), strict=True)
+        return [dict(zip(names, own, strict=True)) for own in samples] or [{}]
+
+    def usual(self) -> Assignment:
+        return self._together(self.names)[0]
+
+    def probes(self, names: Sequence[str]) -> list[Assignment]:
+        """To learn how shapes depend on these sizes: the usual, each changed alone, and all."""
+        usual = self.usual()
+        alone = ({name: n} for name in names for n in self._samples(name))
+        return _distinct({**usual, **own} for own in (*alone, *self._together(names)))
+
+    def of_profile(self) -> list[Assignment]:
+        names, triples = self.profile, self.profile.values()
+        each = (dict(zip(names, own, strict=True)) for own in zip(*triples, strict=True))
+        return _distinct({**self.usual(), **own} for own in each)
+
+    def examples(self, names: Sequence[str]) -> Iterator[tuple[Assignment, bool]]:
+        """For shapes that cannot be swept by name. Each says whether it was asked for."""
+        listed = [name for name in names if name in self.lists]
+        free = [n for n in names if n not in self.lists and n not in self.profile]
+        for values in itertools.product(*(self.lists[name] for name in listed)):
+            for start in self.of_profile() or [self.usual()]:
+                for others in self._together(free)[:4]:
+                    yield {**start, **dict(zip(listed, values, strict=True)), **others}, not free
+
+
+def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
+    """For a shape tensor, trtexec takes its values in place of its shape."""
+    is_as_long = dims == [Term(len(numbers))] or (not dims and len(numbers) == 1)
+    return is_as_long and dims != list(map(Term, numbers))
+
+
+def _distinct(assignments: Iterable[Assignment]) -> list[Assignment]:
+    return list({tuple(one.items()): one for one in assignments}.values())
+
+
+def evaluated(dim: Dimension, sizes: Assignment) -> int | None:
+    if isinstance(dim, Formula):
+        with contextlib.suppress(UsageError):
+            return int(dim.at(sizes))
+    return dim.at(sizes) if isinstance(dim, Term) else None
+
+
+def names_in(dim: Dimension) -> list[str]:
+    return re.findall(shapes.SYMBOL, str(getattr(dim, "text", dim or "")))
