@@ -11,6 +11,7 @@ import onnx
 
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.plan import Array
+from plugbench.models import parser_rules
 from plugbench.models.graph import Node
 
 MOST_COMPUTED = 4096
@@ -79,10 +80,11 @@ class StandardOps:
         if node.op_type in ("Shape", "Size"):
             return _measured(node, first)
         found = self._inferred(node, inputs)
-        if node.op_type == "Cast" and found and first.file:
-            is_float = [_is_float(one.element_type) for one in (first, found[0])]
-            return [replace(found[0], file=first.file)] if all(is_float) else found
-        if node.op_type.endswith(("QuantizeLinear", "DequantizeLinear")) and not found:
+        if node.op_type == "Cast" and found and _kind(first) == _kind(found[0]):
+            return [replace(found[0], file=first.file)]
+        if node.op_type.startswith("TRT_") and node.op_type.endswith("DequantizeLinear"):
+            return [Known(inputs[:2][-1].element_type, first.shape)]
+        if node.op_type.startswith("TRT_") and node.op_type.endswith("QuantizeLinear"):
             return [Known(shape=first.shape)]
         return found
 
@@ -99,8 +101,9 @@ class StandardOps:
         return self._answers[key]
 
 
-def _is_float(element_type: int) -> bool:
-    return "FLOAT" in onnx.TensorProto.DataType.Name(element_type).replace("DOUBLE", "FLOAT")
+def _kind(tensor: Known) -> object:
+    dtype = parser_rules.dtype_of(tensor.element_type)
+    return dtype and (dtype.is_float or dtype.numpy.kind)
 
 
 def _measured(node: Node, tensor: Known) -> Sequence[Known]:

@@ -1,0 +1,207 @@
+"""A plugin node's inputs as a check takes them: types, shapes to sweep, and real values."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from plugbench.checking import inputs, shapes
+from plugbench.checking.inputs import Input
+from plugbench.checking.shapes import Limits, Shape, Term, Terms
+from plugbench.core.array_files import ArrayFile
+from plugbench.core.errors import CannotRun
+from plugbench.models import shape_terms
+from plugbench.models.inference import Inference
+from plugbench.models.node_plugin import MOST_TOLD_APART, NodePlugin, Unshaped
+from plugbench.models.sizes import Assignment, Sizes
+from plugbench.models.standard_ops import MOST_COMPUTED, Known
+from plugbench.models.supplied import Supplied
+
+
+class NodeInputs(NamedTuple):
+    settings: dict[str, Any]
+    """As in a check's file."""
+    likeness: object
+    """The same for nodes whose inputs differ in their names and their weights alone."""
+    where: str = ""
+    """The model's sizes, if the node needs a check for each set of them."""
+
+
+class InputMaker:
+    def __init__(
+        self,
+        inference: Inference,
+        sizes: Sizes,
+        supplied: Mapping[str, Supplied],
+        on_host: Collection[str],
+    ) -> None:
+        self._inference, self._sizes = inference, sizes
+        self._supplied, self._on_host = supplied, on_host
+        self._probes = sizes.probes(inference.used_sizes)
+
+    def of(self, own: NodePlugin) -> Iterator[NodeInputs]:
+        """Raises CannotRun."""
+        if not own.tensor_inputs:
+            raise CannotRun("it has no input, and a check needs one")
+        if self._has_varying_integers(own):
+            for one in self._examples(own):
+                where = ", ".join(f"{name}={one[name]}" for name in self._inference.used_sizes)
+                yield self._made(own, one, [self._fixed(own, one)], {})._replace(where=where)
+        elif named := self._named(own):
+            profile = self._sizes.of_profile() if not self._given_shapes(own) else []
+            is_swept = any(term.symbol for terms in named.terms for term in terms)
+            turns = [self._fixed(own, one) for one in profile if is_swept]
+            yield self._made(own, self._probes[0], [*turns, named.terms], named.sizes)
+        else:
+            examples = self._examples(own)
+            yield self._made(own, examples[0], [self._fixed(own, one) for one in examples], {})
+
+    def _known(self, own: NodePlugin, sizes: Assignment) -> list[Known]:
+        found = self._inference.at(sizes)
+        return [found[name] for name in own.node.inputs]
+
+    def _shapes(self, own: NodePlugin, sizes: Assignment) -> list[Shape]:
+        """Raises Unshaped."""
+        known, found = self._known(own, sizes), []
+        for position in own.tensor_inputs:
+            if (shape := known[position].whole_shape) is None:
+                raise self._unshaped(own.node.inputs[position], known[position])
+            found.append(shape)
+        return found
+
+    def _unshaped(self, name: str, known: Known) -> Unshaped:
+        what = "shape" if known.element_type else "type and shape"
+        names = self._inference.used_sizes
+        sizes = f" The model's sizes are {', '.join(names)}; `--size` sets them." * bool(names)
+        return Unshaped(
+            f"the {what} of its input {name!r} cannot be inferred.{sizes} Give it, as in "
+            f"`--input {name}:fp16:Bx64`; or its real values, as in `--input {name}:values.npy`"
+        )
+
+    def _fixed(self, own: NodePlugin, sizes: Assignment) -> list[Terms]:
+        return [tuple(map(Term, shape)) for shape in self._shapes(own, sizes)]
+
+    def _given_shapes(self, own: NodePlugin) -> dict[int, Shape]:
+        """Of the arrays that the user gives, by position among the tensor inputs."""
+        each = (self._supplied.get(own.node.inputs[position]) for position in own.tensor_inputs)
+        found = enumerate(one.known.whole_shape if one else None for one in each)
+        return {number: shape for number, shape in found if shape is not None}
+
+    def _has_varying_integers(self, own: NodePlugin) -> bool:
+        """Such as lengths that the model takes from its shapes. Random ones would be wrong."""
+        columns = zip(*(self._known(own, one) for one in self._probes), strict=True)
+        for position, column in enumerate(columns):
+            computed = [one for one in column if one.read and not one.file and one.whole_shape is not None]
+            is_given = own.node.inputs[position] in self._supplied
+            if computed and not is_given and not own.dtype_at(position, computed[0]).is_float:
+                if len({one.identity(MOST_COMPUTED) for one in computed}) > 1:
+                    return True
+        return False
+
+    def _named(self, own: NodePlugin) -> shape_terms.NamedShapes | None:
+        try:
+            each = list(zip(*(self._shapes(own, one) for one in self._probes), strict=True))
+        except Unshaped:  # the model does not take every size
+            return None
+        found = shape_terms.named(self._probes, each, self._sizes)
+        return found and shape_terms.pinned(found, self._given_shapes(own))
+
+    def _examples(self, own: NodePlugin) -> list[Assignment]:
+        """Those that the model takes, and that suit the arrays given. Raises CannotRun."""
+        given, found, failure = self._given_shapes(own), [], CannotRun()
+        for one, is_asked in self._sizes.examples(self._inference.used_sizes, self._pins(own)):
+            try:
+                actual = self._shapes(own, one)
+            except Unshaped as error:
+                if is_asked:
+                    raise
+                failure = error
+                continue
+            if unlike := [n for n, shape in given.items() if actual[n] != shape]:
+                name = own.node.inputs[own.tensor_inputs[unlike[0]]]
+                failure = CannotRun(
+                    f"the array for {name!r} is {shapes.text_of(given[unlike[0]])}, where the model "
+                    f"has {shapes.text_of(actual[unlike[0]])}. Give another array, or with `--size` "
+                    "the sizes that this one was recorded at"
+                )
+            else:
+                found.append(one)
+        if not found:
+            raise failure
+        return found
+
+    def _pins(self, own: NodePlugin) -> dict[str, int]:
+        """The model's sizes that can be read off the arrays given."""
+        found = {}
+        for number, shape in self._given_shapes(own).items():
+            name = own.node.inputs[own.tensor_inputs[number]]
+            each = [self._inference.at(one)[name].shape or () for one in self._probes]
+            for axis, size in enumerate(shape):
+                for symbol in self._inference.used_sizes:
+                    pairs = zip(each, self._probes, strict=True)
+                    if all(seen[axis : axis + 1] in ((one[symbol],), (None,), ()) for seen, one in pairs):
+                        found[symbol] = size
+        return found
+
+    def _made(
+        self,
+        own: NodePlugin,
+        at: Assignment,
+        turns: Sequence[Sequence[Terms]],
+        sizes: Mapping[str, tuple[int, ...] | Limits],
+    ) -> NodeInputs:
+        known, turns = self._known(own, at), list(dict.fromkeys(map(tuple, turns)))
+        tensors = [own.node.inputs[position] for position in own.tensor_inputs]
+        names, made, likeness = input_names(tensors), [], []
+        for number, position in enumerate(own.tensor_inputs):
+            each = [shapes.written(turn[number]) for turn in turns]
+            shape = "/".join(each if len({*each}) > 1 else each[:1])
+            one, values = self._input(own, position, names[number], shape, known[position])
+            made.append(one)
+            likeness.append((str(one.dtype), shape, values))
+        settings = {
+            "inputs": made,
+            "sizes": {n: str(v) if isinstance(v, Limits) else list(v) for n, v in sizes.items()},
+            "shape_inputs": own.shape_values(known),
+            "host_inputs": [n for n, t in zip(names, tensors, strict=True) if t in self._on_host],
+        }
+        places = tuple(tensor in self._on_host for tensor in tensors)
+        alike = (*likeness, places, repr(settings["sizes"]), repr(settings["shape_inputs"]))
+        return NodeInputs({key: value for key, value in settings.items() if value}, alike)
+
+    def _input(
+        self, own: NodePlugin, position: int, name: str, shape: str, known: Known
+    ) -> tuple[Input, object]:
+        """With what tells its values from those of a like node's input."""
+        tensor, dtype = own.node.inputs[position], own.dtype_at(position, known)
+        supplied = self._supplied.get(tensor)
+        types = (supplied and supplied.given.dtype) or dtype.name
+        if supplied and supplied.given.values is not None:
+            values = supplied.given.values
+            is_whole = isinstance(values, ArrayFile) and supplied.given.shape is None
+            return Input(name, types, None if is_whole else shape, values), tensor
+        is_setting = not dtype.is_float and math.prod(known.whole_shape or ()) <= MOST_TOLD_APART
+        told_apart = known.identity(MOST_TOLD_APART) if is_setting else "weights"
+        if known.file:
+            return Input(name, types, None, known.file), told_apart
+        values = known.values()
+        columns = {self._known(own, one)[position].identity(MOST_COMPUTED) for one in self._probes}
+        if values is None or (dtype.is_float and len(columns) > 1):
+            return Input(name, types, shape), None
+        text = inputs.listed(values)
+        return Input(name, types, shape, text), told_apart if dtype.is_float else text
+
+
+def input_names(tensors: Sequence[str]) -> list[str]:
+    """As a check takes them.
+
+    >>> input_names(["/layer.0/Add_output_0", "x:0", "x:0", "output0", "workspace", "/"])
+    ['layer.0_Add_output_0', 'x_0', 'x_0_2', 'output0_3', 'workspace_4', '_5']
+    """
+    found: list[str] = []
+    for position, tensor in enumerate(tensors):
+        name = re.sub(r"[^\w.-]+", "_", tensor).strip("_.-")[-80:].lstrip(".-")
+        while name in found or re.fullmatch(r"|workspace|output\d+", name):
+            name += f"_{position}"
+        found.append(name)
+    return found

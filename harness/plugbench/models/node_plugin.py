@@ -1,0 +1,122 @@
+"""One plugin node, with the creator that the parser would find for it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import CannotRun
+from plugbench.core.onnx_file import OnnxFile
+from plugbench.core.ops import Plugin
+from plugbench.core.plan import Tensor
+from plugbench.models import parser_rules
+from plugbench.models.graph import Node
+from plugbench.models.libraries import Libraries, Offer
+from plugbench.models.standard_ops import Known
+from plugbench.trt import fields
+from plugbench.trt.creators import Creator
+
+MOST_TOLD_APART = 64
+"""Up to this size, a tensor attribute or a tensor of integers is a setting, and not weights."""
+
+
+class Unshaped(CannotRun):
+    """The model does not say what reaches an input."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodePlugin:
+    node: Node
+    creator: Creator
+    plugin: Plugin
+    shape_inputs: set[int]
+    """Their positions."""
+    likeness: object
+    """The same for nodes whose plugins differ in their weights alone."""
+
+    @classmethod
+    def of(cls, node: Node, offer: Offer, file: OnnxFile, stated: dict[str, object]) -> "NodePlugin":
+        """`stated` fields take the place of the model's. Raises CannotRun."""
+        creator = offer.creator
+        given = parser_rules.fields_of(node, creator, file)
+        own = {fields.split(key)[0]: (key, value) for key, value in given.items()}
+        own |= {
+            name: (key, value)
+            for key, value in stated.items()
+            if (name := fields.split(key)[0]) in creator.fields or not creator.fields
+        }
+        attributes = (node.attributes.get(name) for name in creator.fields)
+        return cls(
+            node=node,
+            creator=creator,
+            plugin=replace(offer.plugin, fields=dict(own.values())),
+            shape_inputs=parser_rules.shape_inputs(node, creator),
+            likeness=(str(creator), *(one and _likeness(one, file) for one in attributes)),
+        )
+
+    @property
+    def tensor_inputs(self) -> list[int]:
+        """The positions of those that are neither left out nor shape inputs."""
+        return [n for n, name in enumerate(self.node.inputs) if name and n not in self.shape_inputs]
+
+    def dtype_at(self, position: int, known: Known) -> DType:
+        """Raises CannotRun."""
+        if not (dtype := parser_rules.dtype_of(known.element_type)):
+            name = onnx.helper.tensor_dtype_to_string(known.element_type).rpartition(".")[2]
+            raise CannotRun(
+                f"its input {self.node.inputs[position]!r} is of {name}, a type that plugbench lacks"
+            )
+        return parser_rules.as_given_to(self.creator, dtype, is_weights=bool(known.file))
+
+    def shape_values(self, known: Sequence[Known]) -> dict[str, list[int]]:
+        """Raises CannotRun."""
+        found = {}
+        for position in sorted(self.shape_inputs):
+            if (values := known[position].values()) is None:
+                name = self.node.inputs[position]
+                raise Unshaped(
+                    f"the values of its shape input {name!r} are not in the model. "
+                    f"Give them, as in `--shape-input {name}=2,3`"
+                )
+            found[f"shape{position}"] = values.ravel().tolist()
+        return found
+
+
+def _likeness(attribute: onnx.AttributeProto, file: OnnxFile) -> object:
+    if attribute.type != onnx.AttributeProto.TENSOR:
+        return attribute.type, repr(onnx.helper.get_attribute_value(attribute))
+    tensor = attribute.t
+    is_small = math.prod(tensor.dims) <= MOST_TOLD_APART
+    return tensor.data_type, tuple(tensor.dims), is_small and file.array(tensor).tobytes()
+
+
+class DeclaredOutputs:
+    """Asks each distinct plugin once for each set of shapes."""
+
+    def __init__(self, libraries: Libraries) -> None:
+        self._libraries = libraries
+        self._answers: dict[object, list[Known]] = {}
+
+    def of(self, own: NodePlugin, known: Sequence[Known]) -> list[Known]:
+        """Empty where it does not say."""
+        try:
+            shape_values = own.shape_values(known)
+            inputs = tuple(_tensor(own, n, known[n]) for n in own.tensor_inputs)
+        except CannotRun:
+            return []
+        if (key := (own.likeness, inputs, repr(shape_values))) not in self._answers:
+            plugin = replace(own.plugin, shape_inputs=shape_values)
+            self._answers[key] = [
+                Known(onnx.helper.np_dtype_to_tensor_dtype(one.dtype.numpy), one.shape)
+                for one in self._libraries.outputs(plugin, inputs)
+            ]
+        return self._answers[key]
+
+
+def _tensor(own: NodePlugin, position: int, known: Known) -> Tensor:
+    if (shape := known.whole_shape) is None:
+        raise Unshaped
+    dtype = own.dtype_at(position, known)
+    return Tensor(name=f"input{position}", dtype=dtype, shape=shape, direction="in")

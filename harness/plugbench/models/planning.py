@@ -1,0 +1,190 @@
+"""Finds a model's plugin nodes, and makes the settings of a check for each."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from plugbench.checking import arguments, request
+from plugbench.core import onnx_file
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.ops import Plugin
+from plugbench.models import parser_rules, supplied, trtexec_shapes
+from plugbench.models.graph import Graph, Node
+from plugbench.models.inference import Inference
+from plugbench.models.libraries import Libraries, Offer
+from plugbench.models.node_inputs import InputMaker
+from plugbench.models.node_plugin import DeclaredOutputs, NodePlugin, Unshaped
+from plugbench.models.parser_rules import CreatorName
+from plugbench.models.request import BY_OP_TYPE, ModelRequest, by_op_type
+from plugbench.models.results import ModelPlan, NodeCheck
+from plugbench.models.sizes import Sizes
+from plugbench.models.standard_ops import Known
+from plugbench.trt import fields
+
+_SPENT_HERE = {
+    *BY_OP_TYPE,
+    *("plugin", "version", "namespace", "init", "fields"),
+    *("inputs", "sizes", "shape_inputs", "host_inputs"),
+}
+
+
+def plan(asked: ModelRequest) -> ModelPlan:
+    """Raises UsageError."""
+    file, settings = onnx_file.opened(asked.model), asked.settings
+    named = {key: settings.get(key) for key in ("init", "tensorrt", "namespace")}
+    if named["init"] and not asked.libraries:
+        raise UsageError("--init names a function of a library. Give that with --library.")
+    if named["init"] and named["namespace"] is None:  # the one that its creators must get
+        nodes = Graph(file, lambda *_: False).nodes
+        named["namespace"] = max((CreatorName.of(node).namespace for node in nodes), default="")
+    plugins = [Plugin(library, "", **named) for library in asked.libraries]
+    with Libraries(plugins, arguments.device_named(settings.get("device"))) as libraries:
+        return _Planner(asked, file, libraries).plan()
+
+
+class _Planner:
+    def __init__(self, asked: ModelRequest, file: onnx_file.OnnxFile, libraries: Libraries) -> None:
+        self._asked, self._settings = asked, asked.settings
+        self._file, self._libraries = file, libraries
+        self._graph = Graph(file, self._is_plugin)
+        self._all = [node for node in self._graph.nodes if node.role == "plugin"]
+        self._plugins: dict[Node, NodePlugin | CannotRun] = {}
+        self._declared = DeclaredOutputs(libraries)
+
+    def _creator_name(self, node: Node) -> CreatorName:
+        """`--plugin-version` and `--namespace` are for the nodes of `--plugin`, or else for all."""
+        name, settings = CreatorName.of(node), self._settings
+        if settings.get("plugin") not in (None, node.op_type):
+            return name
+        stated = {key: settings.get(key) for key in ("version", "namespace")}
+        return name._replace(**{key: str(one) for key, one in stated.items() if one is not None})
+
+    def _offer(self, node: Node, *, is_needed: bool = True) -> Offer | None:
+        return self._libraries.find(self._creator_name(node), or_nvidias=is_needed)
+
+    def _is_plugin(self, node: Node, has_function: bool) -> bool:
+        offer = self._offer(node, is_needed=False)
+        creator = offer.creator if offer and offer.plugin.library else None
+        return parser_rules.is_plugin(node, creator, has_function=has_function)
+
+    def _plugin(self, node: Node) -> NodePlugin | CannotRun:
+        if node not in self._plugins:
+            try:
+                if not (offer := self._offer(node)):
+                    raise self._libraries.lack_of(self._creator_name(node))
+                stated = self._settings.get("fields") or {}
+                self._plugins[node] = NodePlugin.of(node, offer, self._file, stated)
+            except CannotRun as error:
+                self._plugins[node] = error
+        return self._plugins[node]
+
+    def _outputs(self, node: Node, known: Sequence[Known]) -> Sequence[Known]:
+        own = self._plugin(node)
+        return self._declared.of(own, known) if isinstance(own, NodePlugin) else ()
+
+    def _chosen(self) -> list[Node]:
+        nodes = self._all
+        if op_type := self._settings.get("plugin"):
+            nodes = _named("--plugin", op_type, {n: [n.op_type] for n in nodes})
+        names = {node: [node.name, *node.outputs, node.op_type] for node in nodes}
+        picked = {node for name in self._asked.nodes for node in _named("--node", name, names)}
+        return [node for node in nodes if node in picked or not self._asked.nodes]
+
+    def plan(self) -> ModelPlan:
+        graph, settings, nodes = self._graph, self._settings, self._chosen()
+        tensors = list(dict.fromkeys(name for node in nodes for name in node.inputs if name))
+        given = supplied.read(settings, graph.tensors, tensors)
+        sizes = Sizes(
+            graph,
+            trtexec_shapes.read(self._asked.shapes, graph.inputs),
+            {name: one.terms for name, one in given.items() if one.terms is not None},
+        )
+        sizes.state(settings.get("sizes") or {})
+        ready = [own for own in map(self._plugin, nodes) if isinstance(own, NodePlugin)]
+        on_host = request.names(settings.get("host_inputs"))
+        _require_used(settings.get("fields") or {}, on_host, ready, tensors)
+        op_types = list(dict.fromkeys(node.op_type for node in self._all))
+        checked = list(dict.fromkeys(own.node.op_type for own in ready))
+        each = {key: by_op_type(key, settings.get(key), op_types, checked) for key in BY_OP_TYPE}
+        known = {name: one.known for name, one in given.items()}
+        wanted = [own.node for own in ready]
+        inference = Inference(self._file, graph, sizes, wanted, known, self._outputs)
+        maker = InputMaker(inference, sizes, given, on_host)
+        checks = [check for node in nodes for check in self._checks(node, maker, each)]
+        return ModelPlan(checks=checks, notes=list(self._notes(ready)))
+
+    def _checks(
+        self, node: Node, maker: InputMaker, each: Mapping[str, Mapping[str, Any]]
+    ) -> list[NodeCheck]:
+        named: dict[str, Any] = {"op_type": node.op_type, "nodes": (node.name,)}
+        try:
+            if isinstance(own := self._plugin(node), CannotRun):
+                raise own
+            made = list(maker.of(own))
+        except CannotRun as error:
+            # Nodes in a row lack their shapes for one reason, which the first of them shows.
+            likeness = node.op_type, "" if isinstance(error, Unshaped) else str(error)
+            return [NodeCheck(**named, gap=str(error), likeness=likeness)]
+        plugin = own.plugin
+        settings = {
+            "library": plugin.library,
+            "plugin": plugin.name,
+            "version": plugin.version,
+            "namespace": plugin.namespace,
+            "init": plugin.init,
+            "fields": plugin.fields or None,
+            **{key: values.get(node.op_type) for key, values in each.items()},
+            **{key: value for key, value in self._settings.items() if key not in _SPENT_HERE},
+        }
+        settings = {key: value for key, value in settings.items() if value is not None}
+        return [
+            NodeCheck(
+                **named,
+                where=one.where,
+                settings=settings | one.settings,
+                likeness=(own.likeness, one.likeness),
+            )
+            for one in made
+        ]
+
+    def _notes(self, ready: Sequence[NodePlugin]) -> Iterator[str]:
+        for own in {own.likeness: own for own in ready}.values():
+            given = parser_rules.fields_of(own.node, own.creator, self._file)
+            for text in parser_rules.surprises(own.node, own.creator, given):
+                yield f"{own.node.op_type}: {text}"
+        names = {name.name for name, one in self._libraries.offers.items() if one.creator.library}
+        passed_over = Counter(n.op_type for n in self._graph.nodes if n.role == "standard")
+        for op_type in sorted(names & passed_over.keys() - {"Identity"}):
+            if any(o.plugin.library and n.name == op_type for n, o in self._libraries.offers.items()):
+                yield (
+                    f"{op_type}: The parser imports this op itself, and passes over the plugin of "
+                    "that name. A newer parser takes the plugin if the node has the attribute "
+                    "plugin_namespace."
+                )
+
+
+def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[Node]:
+    """By each node's first kind of name, or else by the others."""
+    found = [node for node, names in nodes.items() if name == names[0]]
+    if found := found or [node for node, names in nodes.items() if name in names]:
+        return found
+    known = list(dict.fromkeys(names[0] for names in nodes.values()))
+    shown = dict.fromkeys([*difflib.get_close_matches(name, known), *known[:20]])
+    raise UsageError(
+        f"{option} names {name!r}, and the model has no such plugin node. It has: "
+        f"{', '.join(shown) or 'none'}{', ...' * (len(known) > len(shown))}."
+    )
+
+
+def _require_used(
+    stated: Mapping[str, Any],
+    on_host: Sequence[str],
+    ready: Sequence[NodePlugin],
+    tensors: Sequence[str],
+) -> None:
+    taken = {key for own in ready for key in own.plugin.fields or ()}
+    if unused := [fields.split(key)[0] for key in stated if ready and key not in taken]:
+        raise UsageError(f"No plugin of these nodes has the field {unused[0]!r}. Drop it.")
+    if unused := [name for name in on_host if name not in tensors]:
+        raise UsageError(f"--host-input names {unused[0]!r}, which no plugin node takes. Drop it.")

@@ -1,0 +1,88 @@
+"""Checks or compares each distinct plugin node of a model."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from plugbench.checking import arguments, check_file, runner
+from plugbench.checking.request import Request
+from plugbench.comparing import runner as comparisons
+from plugbench.comparing import sides
+from plugbench.comparing.results import CheckedPair
+from plugbench.core import progress
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.device.discovery import DeviceInfo
+from plugbench.models import results
+from plugbench.models.request import ModelRequest
+from plugbench.models.results import ModelData, ModelPlan, NodeCheck
+
+
+def plan(asked: ModelRequest) -> ModelPlan:
+    """Raises UsageError."""
+    from plugbench.core import onnx_file  # first, since it says what to do if onnx is missing
+
+    with progress.step("reading the model"):
+        onnx_file.opened(asked.model)
+        from plugbench.models import planning
+
+        return planning.plan(asked)
+
+
+def _request(settings: Mapping[str, Any]) -> tuple[Request, DeviceInfo]:
+    """Raises UsageError for what is wrong with the options or the model's weights."""
+    given = check_file.arguments(settings)
+    choice = given.pop("device", None)
+    request = arguments.request_of(**given)
+    device = arguments.device_for(request, choice)
+    return replace(request, on_gpu=device.is_gpu), device
+
+
+def check(asked: ModelRequest) -> ModelData:
+    """What keeps one node from running leaves the others to run."""
+    began, planned, checks = time.monotonic(), plan(asked), []
+    for own in progress.counted("node", results.distinct(planned.checks), lambda one: one.name):
+        if not own.gap:
+            request, device = _request(own.settings)
+            try:
+                own = replace(own, report=runner.run(request, device))
+            except (CannotRun, UsageError) as error:
+                own = replace(own, gap=str(error))
+        checks.append(own)
+    return ModelData(
+        model=asked.model.name,
+        checks=checks,
+        notes=list(dict.fromkeys(planned.notes)),
+        seconds=round(time.monotonic() - began, 3),
+    )
+
+
+def compare(old: ModelRequest, new: ModelRequest) -> Iterator[CheckedPair]:
+    """Each of NEW's nodes against OLD's of the same name, on NEW's inputs."""
+    olds, planned = {one.name: one for one in plan(old).checks}, plan(new)
+
+    def likeness(own: NodeCheck) -> object:
+        return own.likeness, olds[own.name].likeness if own.name in olds else None
+
+    checks = results.distinct(planned.checks, likeness)
+    for own in progress.counted("node", checks, lambda one: one.name):
+        yield _compared(olds.get(own.name), own).named(own.title)
+    if not checks:
+        yield CheckedPair(incomplete=[results.NO_NODES])
+    if planned.notes:
+        yield CheckedPair(notes=list(dict.fromkeys(planned.notes)))
+
+
+def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
+    if not old:
+        return CheckedPair(incomplete=["OLD has no plugin node of this name."])
+    if gaps := [f"{side}: {c.gap}." for side, c in (("OLD", old), ("NEW", new)) if c.gap]:
+        return CheckedPair(incomplete=gaps[-1:])
+    if len(old.settings["inputs"]) != len(new.settings["inputs"]):
+        return CheckedPair(incomplete=["It has another number of inputs in OLD."])
+    first = {key: value for key, value in old.settings.items() if key != "sizes"}
+    (before, _), (after, device) = map(_request, sides.on_the_same_inputs(first, new.settings))
+    try:
+        return comparisons.compare(before, after, device)
+    except (CannotRun, UsageError) as error:
+        return CheckedPair(incomplete=[str(error)])

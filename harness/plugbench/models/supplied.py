@@ -1,0 +1,106 @@
+"""What `--input` says of a model's tensors: real values, a range, other types, or a shape."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+
+from plugbench.checking import inputs, request, shapes
+from plugbench.checking.inputs import Input
+from plugbench.checking.shapes import Terms
+from plugbench.core import array_files, arrays
+from plugbench.core.array_files import ArrayFile
+from plugbench.core.errors import UsageError
+from plugbench.models import sizes, standard_ops
+from plugbench.models.standard_ops import Known
+
+
+class Supplied(NamedTuple):
+    given: Input
+    known: Known
+    """It has a shape only if it is an array."""
+    terms: Terms | None = None
+
+
+def read(
+    settings: Mapping[str, Any], tensors: Collection[str], wanted: Collection[str]
+) -> dict[str, Supplied]:
+    """By tensor. Of a whole file of arrays, only the `wanted` tensors are read."""
+    given = settings.get("inputs") or ()
+    if isinstance(given, Mapping):
+        given = [
+            f"{name}:{one}" if isinstance(one, str) else Input(name, values=one)
+            for name, one in given.items()
+        ]
+    each = [own for one in given for own in _inputs(one, tensors, wanted)]
+    for name, values in request.shape_inputs(settings.get("shape_inputs") or {}).items():
+        each.append(Input(name, "int64", len(values), "=" + ",".join(map(str, values))))
+    for one in each:
+        if one.name not in tensors:
+            raise _no_tensor(one.name, wanted)
+    return {one.name: _supplied(one) for one in each}
+
+
+def _no_tensor(name: str, wanted: Collection[str]) -> UsageError:
+    known = ", ".join(list(wanted)[:20]) + ", ..." * (len(wanted) > 20)
+    return UsageError(
+        f"The model has no tensor for the input {name!r}. Its plugin nodes take: {known or 'none'}."
+    )
+
+
+def _inputs(given: Any, tensors: Collection[str], wanted: Collection[str]) -> Iterator[Input]:
+    if isinstance(given, Input):
+        yield given
+        return
+    text = str(given).strip()
+    # A tensor's name may hold colons, as in `input:0` and `onnx::Add_5`.
+    ends = (n for n in reversed(range(len(text))) if text[n] == ":")
+    if end := next((n for n in ends if text[:n].strip("' ") in tensors), None):
+        yield replace(_after_name(text[end + 1 :]), name=text[:end].strip("' "))
+    elif text.lower().endswith((".npz", ".safetensors")) and Path(text).expanduser().is_file():
+        path = Path(text).expanduser()
+        if not (names := [name for name in array_files.names_in(path) if name in wanted]):
+            raise _no_tensor(text, wanted)
+        yield from (Input(name, values=ArrayFile(path, name)) for name in names)
+    else:
+        raise _no_tensor(text, wanted)
+
+
+def _after_name(text: str) -> Input:
+    """The model has the rest, so a range or the types may stand alone."""
+    first, _, rest = (part.strip() for part in text.partition(":"))
+    if not array_files.named_by(text):
+        if ".." in first or first.lower() == "distinct":
+            return Input("", values=text)
+        if not rest:
+            return Input("", first)
+    return Input.parse(f"tensor:{text}")
+
+
+def _supplied(given: Input) -> Supplied:
+    values = given.values
+    if isinstance(values, ArrayFile) and not values.key and values.path.suffix.lower() != ".npy":
+        names = array_files.names_in(values.path)
+        key = names[0] if len(names) == 1 else given.name
+        given = replace(given, values=values._replace(key=key))
+    is_listed = isinstance(values, str) and values.startswith("=")
+    if is_listed or isinstance(values, (ArrayFile, Path)) or arrays.is_array(values):
+        spec = inputs.spec_of(replace(given, name="tensor"), 0)
+        assert spec.array is not None
+        corner: Any = (*(slice(term.plus) for term in spec.shapes[0]), ...)
+        array = arrays.convert(spec.array[corner], spec.dtypes[0])
+        return Supplied(replace(given, values=spec.file or values), standard_ops.of_values(array))
+    types = inputs.dtypes_of(given) if given.dtype else ()
+    known = Known(onnx.helper.np_dtype_to_tensor_dtype(types[0].numpy) if types else 0)
+    return Supplied(given, known, None if given.shape is None else _terms(given.shape))
+
+
+def _terms(shape: str | int | Sequence[int | str]) -> Terms:
+    """Between commas, the model's own names of sizes work too."""
+    if isinstance(shape, str) and "," in shape:
+        shape = [part.strip() for part in shape.strip("[](), ").split(",")]
+    if isinstance(shape, (list, tuple)):
+        shape = [sizes.symbol(n) if str(n).isidentifier() else n for n in shape]
+    return shapes.parse(shape)
