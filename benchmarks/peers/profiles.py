@@ -33,7 +33,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
     cases = catalog.select(catalog.all_cases(), SIZES) + default
     with tempfile.TemporaryDirectory() as scratch:
         results = recording.record(
-            program, Path(scratch), Families(), Order(None, cases, [info], Settings())
+            program, Path(scratch), Families(), Order({}, cases, [info], Settings())
         )
         database = program.export(Path(scratch))
         profiled = recording.join(results, events.read(database), program.version)

@@ -60,7 +60,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 
 def _counters(cases: list[Case], info: DeviceInfo) -> Iterator[Figure]:
-    order = Order(None, list(dict.fromkeys(cases)), [info], Settings())
+    order = Order({}, list(dict.fromkeys(cases)), [info], Settings())
     for case, kernels in ncu.read(ncu.find(), order, (_BUSY, _SMS, _READ, _WRITTEN, _TIME)).items():
         for number, own in enumerate(kernels, 1):
             yield Figure(

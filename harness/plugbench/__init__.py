@@ -7,16 +7,27 @@ from typing import TYPE_CHECKING, Any
 from plugbench.core.errors import ReferenceFailed, UsageError
 
 if TYPE_CHECKING:
-    from plugbench.api import ComparisonReport, Input, Plugin, Report, check, compare
+    from plugbench.api import (
+        ComparisonReport,
+        Input,
+        ModelReport,
+        Plugin,
+        Report,
+        check,
+        check_model,
+        compare,
+    )
 
 __all__ = [
     "ComparisonReport",
     "Input",
+    "ModelReport",
     "Plugin",
     "ReferenceFailed",
     "Report",
     "UsageError",
     "check",
+    "check_model",
     "compare",
     "include_dir",
 ]

@@ -1,10 +1,12 @@
-"""`plugbench.check` and `plugbench.compare`, and the reports that they return."""
+"""`plugbench.check`, `check_model` and `compare`, and the reports that they return."""
 
 import inspect
 import io
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -17,10 +19,24 @@ from plugbench.comparing import sides, verdicts
 from plugbench.comparing.results import ComparisonData
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin, name_of
-from plugbench.report import check_report, compare_report, document, junit
+from plugbench.models import runner as models
+from plugbench.models.request import ModelRequest
+from plugbench.models.results import ModelData
+from plugbench.report import check_report, compare_report, document, junit, model_report
 from plugbench.report.dashboard import run_page
 
-__all__ = ["ComparisonReport", "Input", "Plugin", "Report", "check", "compare"]
+__all__ = [
+    "ComparisonReport",
+    "Input",
+    "ModelReport",
+    "Plugin",
+    "Report",
+    "check",
+    "check_model",
+    "compare",
+]
+
+_OF_MODELS_PLUGINS = ("plugin", "version", "namespace", "init", "fields")
 
 
 class Report(ReportData):
@@ -50,6 +66,35 @@ class Report(ReportData):
 
     def __repr__(self) -> str:
         return f"<Report of {check_report.summary(self)}>"
+
+
+class ModelReport(ModelData):
+    """`status`, `ok`, `findings`, `incomplete`, `notes` and `checks`. It prints itself."""
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(
+                f"{model_report.summary(self)}\n\n{_as_text(model_report.failures(self))}"
+            )
+
+    def to_markdown(self) -> str:
+        return document.as_markdown(model_report.write_up(self, verbose=True))
+
+    def to_junit(self) -> str:
+        return junit.of_model(self)
+
+    def to_html(self) -> str:
+        return run_page.of_checks(self.model, self.reports, self.unchecked)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return _as_text(model_report.write_up(self))
+
+    def __repr__(self) -> str:
+        return f"<ModelReport of {model_report.summary(self)}>"
 
 
 class ComparisonReport(ComparisonData):
@@ -190,6 +235,42 @@ def check(
         return Report(**vars(runner.run(replace(request, on_gpu=chosen.is_gpu), chosen)))
     except CannotRun as error:
         raise UsageError(str(error)) from error
+
+
+def check_model(
+    model: str | os.PathLike[str],
+    library: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    reference: Mapping[str, Callable[..., Any] | str] | Callable[..., Any] | str | None = None,
+    device: str | int | None = None,
+    *,
+    node: str | Sequence[str] = (),
+    inputs: Mapping[str, Any] | Sequence[Input | str] = (),
+    min_shapes: str | None = None,
+    opt_shapes: str | None = None,
+    max_shapes: str | None = None,
+    **options: Any,
+) -> ModelReport:
+    """Checks each distinct plugin node of an ONNX model. It is no sandbox.
+
+    library: one or several that have the plugins.
+    reference: by op type, or one for the only plugin. It gets the node's inputs, and by name the
+        attributes that it has parameters for.
+    node: the names of the nodes to check; by default all.
+    inputs: by tensor name, an array of real values or text such as "0..99".
+    min_shapes, opt_shapes, max_shapes: as for trtexec.
+    options: any of `check`'s, or `version`, `namespace`, `init` and `fields` of its Plugin.
+        `sizes` go by the model's names.
+    """
+    of_check = {key: one for key, one in options.items() if key not in _OF_MODELS_PLUGINS}
+    inspect.signature(check).bind("", (), reference, device, **of_check)  # or TypeError
+    asked = ModelRequest(
+        model=Path(model).expanduser(),
+        libraries=[library] if isinstance(library, (str, os.PathLike)) else library,
+        nodes=[node] if isinstance(node, str) else node,
+        shapes=(min_shapes, opt_shapes, max_shapes),
+        settings={"reference": reference, "device": device, "inputs": inputs, **options},
+    )
+    return ModelReport(**vars(models.check(asked)))
 
 
 def compare(

@@ -94,7 +94,7 @@ def test_an_ncu_that_may_not_read_counters_is_quoted(tmp_path):
     program.write_text("#!/bin/sh\necho '==ERROR== ERR_NVGPUCTRPERM - no permission' >counts.csv\n")
     program.chmod(0o755)
     with pytest.raises(UsageError, match=r"cannot read this GPU's counters.* ERR_NVGPUCTRPERM"):
-        ncu.count(str(program), Order(None, [], [CPU], Settings()))
+        ncu.count(str(program), Order({}, [], [CPU], Settings()))
 
 
 @pytest.mark.parametrize(

@@ -245,9 +245,16 @@ def device_for(asked: Request, choice: Any) -> DeviceInfo:
         if array_library.is_torch_module(module := cast(Any, asked.op)):
             places |= {str(weight.device) for weight in module.parameters()}
         choice = max(places - {None, "cpu"}, default=None)  # type: ignore[type-var]
-        if choice is None and asked.host != "callable":
-            return replace(discovery.gpus_or_cpu()[0][0], peer=None)
-    text = "cpu" if choice is None else str(choice)
+        if choice is None and asked.host == "callable":
+            choice = "cpu"
+    return device_named(choice)
+
+
+def device_named(choice: Any) -> DeviceInfo:
+    """With None, GPU 0 if there is one."""
+    if choice is None:
+        return replace(discovery.gpus_or_cpu()[0][0], peer=None)
+    text = str(choice)
     first, *others = discovery.select("0" if text.strip().lower() in ("cuda", "gpu") else text)
     if others:
         raise UsageError("A check runs on one device. Give cpu, or one GPU's number.")

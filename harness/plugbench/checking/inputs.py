@@ -119,7 +119,7 @@ def spec_of(given: object, position: int) -> InputSpec:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
     if isinstance(given.values, str) and given.values.startswith("="):
         return replace(_of_array(given, _from_list(given), None), is_listed=True)
-    values, types, distinct = given.values, _dtypes(given), 0
+    values, types, distinct = given.values, dtypes_of(given), 0
     if isinstance(values, str):
         values, distinct = _DISTINCT.subn("", values)
     if distinct and any(dtype.numpy.kind not in "iu" for dtype in types):
@@ -145,7 +145,7 @@ def listed(array: Array) -> str:
 
 def _from_list(given: Input) -> Array:
     words = [word for word in given.values[1:].split(",") if word.strip()]
-    terms, is_float = _shapes(given.shape or ())[0], _dtypes(given)[0].is_float
+    terms, is_float = _shapes(given.shape or ())[0], dtypes_of(given)[0].is_float
     try:
         numbers = np.array(list(map(float if is_float else int, words)))
         return numbers.astype(np.float64 if is_float else np.int64).reshape([t.plus for t in terms])
@@ -156,7 +156,7 @@ def _from_list(given: Input) -> Array:
         ) from error
 
 
-def _dtypes(given: Input) -> tuple[DType, ...]:
+def dtypes_of(given: Input) -> tuple[DType, ...]:
     names = given.dtype.split(",") if isinstance(given.dtype, str) else given.dtype
     names = names if isinstance(names, (list, tuple)) else [names]
     if not names:
@@ -172,7 +172,7 @@ def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
     own, whole = arrays.dtype_of(array, given.name), shapes.parse(array.shape)
     spec = InputSpec(
         name=given.name,
-        dtypes=(own,) if given.dtype is None else _dtypes(given),
+        dtypes=(own,) if given.dtype is None else dtypes_of(given),
         shapes=(whole,) if given.shape is None else _shapes(given.shape),
         array=array,
         offset=0 if file else arrays.offset_bytes(given.values) // own.itemsize,

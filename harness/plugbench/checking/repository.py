@@ -36,14 +36,16 @@ def suite_at(folder: Path) -> Suite:
     return Repository.at(root)
 
 
-def suite_of(settings: Mapping[str, Any] | None, folder: Path) -> Suite:
-    """The one check that these settings of a file describe; or with none, the folder's suite."""
-    if settings is None:
-        return suite_at(folder)
+def suite_of(checks: Mapping[str, Mapping[str, Any]], folder: Path) -> Suite:
+    """Of the checks that these settings of files describe; or with none, the folder's suite."""
+    return Repository(itertools.starmap(_named, checks.items())) if checks else suite_at(folder)
+
+
+def _named(name: str, settings: Mapping[str, Any]) -> "_CheckFile":
     given = check_file.arguments(settings)
     arguments.op_of(given["op"])  # says if it is missing
     host = given.pop("host", None) or ("plugin" if isinstance(given["op"], Plugin) else None)
-    return Repository([_CheckFile(Path("check"), {**given, "host": host})])
+    return _CheckFile(Path(name), {**given, "host": host})
 
 
 class Repository(Suite):

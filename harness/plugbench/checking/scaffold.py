@@ -1,7 +1,9 @@
 """The files that `plugbench init` writes."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
@@ -65,6 +67,7 @@ jobs:
         run: plugbench compare --revisions HEAD^1 HEAD --markdown >>"$GITHUB_STEP_SUMMARY"
 """
 
+_OF_TUTORIAL = ("pass_through.cpp", "make_models.py", "no_gpu/cuda_runtime_api.h")
 _IGNORED = (".asv/", "__pycache__/", "/profiles/", "/site/", "*.nsys-rep")
 
 
@@ -104,22 +107,38 @@ def _way_to_repository(folder: Path) -> str:
 def write(folder: Path, *, with_workflow: bool = False) -> list[str]:
     """Gives the names of the files that it wrote or added to. It replaces none."""
     folder = folder.resolve()
-    try:
-        files = _files(folder, with_workflow=with_workflow)
-        there = [name for name in files if os.path.lexists(folder / name)]
-        for name in there:
-            if files[name] and (folder / name).read_bytes() != files[name].encode():
-                raise UsageError(
-                    f"{folder / name} is there already, and differs; nothing was written. Give "
-                    "another folder of your repository, as in `plugbench init bench`."
-                )
-        written = [name for name in files if name not in there]
-        for name in written:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(files[name])
+    with _writing_in(folder):
+        written = _write_new(folder, _files(folder, with_workflow=with_workflow))
         return written + [".gitignore"] * _ignore(folder / ".gitignore")
+
+
+def write_tutorial(folder: Path) -> list[str]:
+    source = Path(__file__).parents[1] / "tutorial"
+    with _writing_in(folder):
+        return _write_new(folder, {name: (source / name).read_text() for name in _OF_TUTORIAL})
+
+
+@contextlib.contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UsageError(f"Cannot write in {folder}: {error}. Give another folder.") from error
+
+
+def _write_new(folder: Path, files: Mapping[str, str]) -> list[str]:
+    there = [name for name in files if os.path.lexists(folder / name)]
+    for name in there:
+        if files[name] and (folder / name).read_bytes() != files[name].encode():
+            raise UsageError(
+                f"{folder / name} is there already, and differs; nothing was written. Give "
+                "another folder of your repository, as in `plugbench init bench`."
+            )
+    written = [name for name in files if name not in there]
+    for name in written:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(files[name])
+    return written
 
 
 def _ignore(path: Path) -> bool:

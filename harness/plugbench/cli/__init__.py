@@ -57,6 +57,7 @@ def main() -> None:
     \b
     Examples:
       plugbench doctor
+      plugbench check model.onnx --library libmine.so --html report.html
       plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference identity
       plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
       plugbench run 'fp32/1x128x4096'

@@ -1,26 +1,40 @@
 """`plugbench check`."""
 
-from typing import Any
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
 from plugbench import api
 from plugbench.checking import arguments, check_file, runner
-from plugbench.cli import op_options, options, outputs
+from plugbench.cli import model_options, op_options, options, outputs
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
-from plugbench.report import check_report
+from plugbench.models import check_files
+from plugbench.models import runner as models
+from plugbench.models.request import ModelRequest
+from plugbench.report import check_report, model_report
 from plugbench.report.progress import busy
 from plugbench.trt import fields
 
 
 @click.command("check", cls=outputs.WithFiles)
-@click.argument("target", metavar="[LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False)
+@click.argument(
+    "target", metavar="[MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False
+)
+@model_options.of_a_model
+@click.option(
+    "--write-checks",
+    metavar="FOLDER",
+    help="Write a check file for each distinct node of a model, and run none.",
+)
 @op_options.of_the_op
 @op_options.of_the_run
 @outputs.formats
 def command(
     target: str | None,
+    write_checks: str | None,
     junit: str | None,
     html: str | None,
     markdown: bool,
@@ -35,6 +49,7 @@ def command(
 
     \b
     Examples:
+      plugbench check model.onnx --library libmine.so --reference Norm=ref.py:norm
       plugbench check libmine.so                  list its plugins and their fields
       plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference ref.py:fn
       plugbench check --plugin ScatterND --input x:fp32:64x8 --input at:rows.npy --input y:fp32:4x8
@@ -42,10 +57,19 @@ def command(
       plugbench check checks/mine.toml --junit report.xml --html report.html
     """
     with outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json) as output:
+        of_model = model_options.ModelOptions.taken_from(given, target)
+        if write_checks is not None and not model_options.is_model(target):
+            raise UsageError("--write-checks is for a model. Give its .onnx file too.")
+        if target and model_options.is_model(target):
+            if write_checks is not None:
+                _write_checks(of_model.request(target, given), Path(write_checks), output)
+            with outputs.prints_to_stderr(), busy("Checking"):
+                whole = api.ModelReport(**vars(models.check(of_model.request(target, given))))
+            output.finish(whole, model_report.write_up(whole, verbose=verbose))
         if target is None and not given["plugin"]:
             raise UsageError(
-                "There is nothing to check. Give a library, FILE.py:FUNCTION, FILE.toml, or "
-                "--plugin for one of TensorRT's own. `plugbench check --help` has examples."
+                "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
+                "or --plugin for one of TensorRT's own. `plugbench check --help` has examples."
             )
         asked = check_file.arguments(op_options.with_options(op_options.of_target(target), given))
         if isinstance(op := asked["op"], Plugin) and not (op.name and asked["examples"]):
@@ -56,6 +80,18 @@ def command(
         with outputs.prints_to_stderr(), busy("Checking"):
             report = api.check(**asked)
     output.finish(report, check_report.write_up(report, verbose=verbose))
+
+
+def _write_checks(asked: ModelRequest, folder: Path, output: outputs.Output) -> NoReturn:
+    if output.files or output.printed or output.as_json or output.as_markdown:
+        raise UsageError("--write-checks runs nothing, so there is no report. Drop its options.")
+    with outputs.prints_to_stderr(), busy("Reading the model"):
+        ready, gaps = models.runnable(asked)
+    for check, path in zip(ready, check_files.write(ready, folder.expanduser()), strict=True):
+        click.echo(f"Wrote {path}, for {check.title}.")
+    for gap in gaps:
+        click.echo(f"Incomplete: {gap}", err=True)
+    sys.exit(2 if gaps else 0)
 
 
 def _list(plugin: Plugin, asked: dict[str, Any], output: outputs.Output) -> None:

@@ -9,17 +9,18 @@ import click
 
 from plugbench import api
 from plugbench.checking import check_file
-from plugbench.cli import op_options, outputs
+from plugbench.cli import model_options, op_options, outputs
 from plugbench.comparing import revisions, sides, verdicts
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
+from plugbench.models import runner as models
 from plugbench.report import compare_report
 from plugbench.report.progress import busy
 
 
 @click.command("compare", cls=outputs.WithFiles)
 @click.argument("old")
-@click.argument("new")
+@click.argument("new", required=False)
 @click.option(
     "--revisions",
     "are_revisions",
@@ -31,12 +32,13 @@ from plugbench.report.progress import busy
     metavar="PERCENT",
     help="Fail if NEW is slower by more than this. [default: 2, and 10 on cpu]",
 )
+@model_options.of_a_model
 @op_options.of_the_op
 @op_options.of_the_run
 @outputs.formats
 def command(
     old: str,
-    new: str,
+    new: str | None,
     are_revisions: bool,
     threshold: str | None,
     junit: str | None,
@@ -48,11 +50,13 @@ def command(
 ) -> None:
     """Verify two ops, and say whether NEW is faster than OLD.
 
-    Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. The exit status is 1
-    if NEW is faulty or slower beyond the threshold, 2 if they could not be compared, and else 0.
+    Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. Or give one
+    MODEL.onnx with OLD's and NEW's --library, or two models. The exit status is 1 if NEW is faulty
+    or slower beyond the threshold, 2 if they could not be compared, and else 0.
 
     \b
     Examples:
+      plugbench compare model.onnx --library old/libmine.so --library new/libmine.so
       plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
       plugbench compare ref.py:in_torch libmine.so:Name --input x:fp16:64x4096
       plugbench compare ops.py:plain ops.py:tiled --input x:fp32:BxH --size B=1,64 --size H=4096
@@ -60,7 +64,15 @@ def command(
     """
     chosen = outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json)
     with chosen as output, outputs.prints_to_stderr(), busy("Comparing"):
-        report = (_of_revisions if are_revisions else _of_ops)(old, new, threshold, given)
+        of_model = model_options.ModelOptions.taken_from(given, old, new)
+        if any(map(model_options.is_model, (old, new))) and not are_revisions:
+            report = _of_models(old, new, of_model, threshold, given)
+        elif new is None:
+            raise UsageError(
+                "NEW is missing. Give two ops, as in `plugbench compare old.so new.so`."
+            )
+        else:
+            report = (_of_revisions if are_revisions else _of_ops)(old, new, threshold, given)
     output.finish(report, compare_report.write_up(report, verbose=verbose))
 
 
@@ -89,6 +101,32 @@ def _of_ops(
     if not asked[1]["examples"]:
         raise UsageError(op_options.NO_INPUT)
     return api.compare_each(asked[0], asked[1], threshold, (old, new))
+
+
+def _of_models(
+    old: str,
+    new: str | None,
+    options: model_options.ModelOptions,
+    threshold: str | None,
+    given: Mapping[str, Any],
+) -> api.ComparisonReport:
+    both, libraries = (old, new or old), options.libraries
+    if not all(map(model_options.is_model, both)) or libraries[2:] or not (new or libraries[1:]):
+        raise UsageError(
+            "Give one model and two libraries, as in `plugbench compare model.onnx --library "
+            "old/libmine.so --library new/libmine.so`; or two models, with one library or two."
+        )
+    began, percent = time.monotonic(), verdicts.percent_of(threshold)
+    first, second = (
+        options._replace(libraries=own).request(model, given)
+        for model, own in zip(both, (libraries[:1], libraries[-1:]), strict=True)
+    )
+    names = both if both[0] != both[1] else libraries if libraries[1:] else both
+    checks = list(models.compare(first, second))
+    seconds = round(time.monotonic() - began, 3)
+    return api.ComparisonReport(
+        old=names[0], new=names[1], checks=checks, threshold=percent, seconds=seconds
+    )
 
 
 def _of_revisions(

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from plugbench.checking import scaffold
+from plugbench.core.errors import UsageError
 
 
 @click.command("init")
@@ -12,7 +13,8 @@ from plugbench.checking import scaffold
 @click.option(
     "--workflow", is_flag=True, help="Also write a GitHub workflow that compares each pull request."
 )
-def command(folder: Path, workflow: bool) -> None:
+@click.option("--tutorial", is_flag=True, help="Write only the tutorial's plugin and model.")
+def command(folder: Path, workflow: bool, tutorial: bool) -> None:
     """Set up your repository to track its own ops.
 
     It writes the files that `asv run`, `profile` and `publish` need, and an example check.
@@ -22,8 +24,16 @@ def command(folder: Path, workflow: bool) -> None:
       plugbench init && git add . && git commit -m "Add plugbench" && asv run
       plugbench init bench                        in a folder of its own
     """
-    written = scaffold.write(folder, with_workflow=workflow)
+    if tutorial and workflow:
+        raise UsageError("--tutorial sets up no repository. Drop it, or drop --workflow.")
+    written = (
+        scaffold.write_tutorial(folder)
+        if tutorial
+        else scaffold.write(folder, with_workflow=workflow)
+    )
     click.echo(f"Wrote {', '.join(written)}." if written else "All the files are there already.")
+    if tutorial:
+        return
     click.echo(
         "Describe each op in a file in checks/, and commit. Then `asv run`, `plugbench profile` "
         "and `plugbench publish` in that folder work on those."

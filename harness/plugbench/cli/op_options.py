@@ -12,6 +12,7 @@ from plugbench.checking import check_file, inputs
 from plugbench.checking.request import SKIPPABLE
 from plugbench.core import dtypes
 from plugbench.core.errors import UsageError
+from plugbench.models.request import BY_OP_TYPE
 from plugbench.numerics import precision, values
 from plugbench.trt import fields
 
@@ -60,7 +61,7 @@ _OF_THE_OP = (
         "inputs",
         multiple=True,
         metavar="SPEC",
-        help=f"One for each input: {inputs.FORMS}.",
+        help=f"One for each input: {inputs.FORMS}. For a model, NAME is a tensor's.",
     ),
     click.option(
         "--host-input",
@@ -85,8 +86,10 @@ _OF_THE_OP = (
     ),
     click.option(
         "--reference",
+        multiple=True,
         metavar="identity|FILE.py:FUNCTION",
-        help="What computes the expected outputs. identity expects a copy of the inputs.",
+        help="What computes the expected outputs. identity expects a copy of the inputs. "
+        "For a model, put an op type first, as in Norm=ref.py:norm.",
     ),
     click.option(
         "--output",
@@ -103,6 +106,7 @@ _OF_THE_OP = (
     ),
     click.option(
         "--canonical",
+        multiple=True,
         metavar="FILE.py:FUNCTION",
         help="fn(outputs, inputs) gives the arrays to compare: cut short, sorted or looked up.",
     ),
@@ -116,6 +120,7 @@ _OF_THE_OP = (
     ),
     click.option(
         "--flops",
+        multiple=True,
         metavar="EXPR",
         help="The op's arithmetic in the names of its sizes, as in 2*M*N*K.",
     ),
@@ -200,7 +205,7 @@ def _pairs(flag: str, texts: Sequence[str], example: str) -> dict[str, str]:
 
 def with_options(settings: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     """An option takes the place of what a file says; fields and sizes are added to its own."""
-    given = dict(options)
+    given = {**options, **{key: next(reversed(options[key]), None) for key in BY_OP_TYPE}}
     named = _pairs("--field", given["fields"], "scale=2")
     given["fields"] = {**settings.get("fields", {}), **fields.with_files(named, Path.cwd())}
     given["sizes"] = {**settings.get("sizes", {}), **_pairs("--size", given["sizes"], "B=1,8")}

@@ -13,13 +13,14 @@ from xml.etree import ElementTree
 
 import click
 
-from plugbench.api import ComparisonReport, Report
+from plugbench.api import ComparisonReport, ModelReport, Report
 from plugbench.cli import options
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.report import document, junit, tables
 from plugbench.report.dashboard import page, run_page
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+_AnyReport = Report | ModelReport | ComparisonReport
 _EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
 
 
@@ -61,7 +62,7 @@ class _FileKind:
     noun: str
     example: str
     recognises: Callable[[Path], bool]
-    of_report: Callable[[Report | ComparisonReport], str]
+    of_report: Callable[[_AnyReport], str]
     of_error: Callable[[str], str]
 
     def require_free(self, path: Path) -> None:
@@ -169,9 +170,7 @@ class Output:
         else:
             document.print_blocks(tables.console(), blocks)
 
-    def finish(
-        self, report: Report | ComparisonReport, blocks: Iterable[document.Block]
-    ) -> NoReturn:
+    def finish(self, report: _AnyReport, blocks: Iterable[document.Block]) -> NoReturn:
         try:  # the files come first, since a reader such as `head` may end the printing
             for kind, path in self.files.items():
                 _write(path, kind.of_report(report))

@@ -13,12 +13,15 @@ import click
 
 from plugbench.checking import arguments, check_file
 from plugbench.checking.repository import suite_of
-from plugbench.cli import op_options, options
+from plugbench.cli import model_options, op_options, options
 from plugbench.core.errors import UsageError
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
 from plugbench.families import catalog
+from plugbench.models import check_files
+from plugbench.models import runner as models
+from plugbench.models.request import ModelRequest
 from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
 from plugbench.report import tables, traces
 from plugbench.report.progress import busy, tracked
@@ -34,7 +37,9 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
 
 
 @click.command("profile")
-@click.argument("pattern", metavar="[PATTERN | LIBRARY | FILE.py:FUNCTION | FILE.toml]", default="")
+@click.argument(
+    "pattern", metavar="[PATTERN | MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", default=""
+)
 @click.option(
     "--device",
     metavar=options.DEVICES,
@@ -66,6 +71,7 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     metavar="PREFIX",
     help="With --save: put this before the machine's name, as `asv run --machine` does.",
 )
+@model_options.of_a_model
 @op_options.of_the_op
 @options.seed
 @options.timeout
@@ -88,11 +94,12 @@ def command(
 ) -> None:
     """Trace cases with Nsight Systems, and show what they copy.
 
-    It takes your own op as `check` does, or a PATTERN of the suite's cases. With neither, it traces
-    the reported fault and its fixes.
+    It takes your own op or model as `check` does, or a PATTERN of the suite's cases. With neither,
+    it traces the reported fault and its fixes.
 
     \b
     Examples:
+      plugbench profile model.onnx --library libmine.so --optShapes x:8x128x4096
       plugbench profile libmine.so --plugin Name --input x:fp16:1x128x4096 --counters
       plugbench profile
       plugbench profile 'tuned/direct/fp16/1x8192x4096' --out /tmp/traces
@@ -101,15 +108,20 @@ def command(
     if machine is not None and not save:
         raise UsageError("--machine names the folder for --save. Give both, or neither.")
     settings = options.settings(seed, timeout, max_mib)
-    check, devices = _own_op(pattern, given, max_mib, device)
-    if check is not None and save:
-        raise UsageError("--save stores the cases of a repository. Put the op in checks/ first.")
+    of_model, gaps = model_options.ModelOptions.taken_from(given, pattern), list[str]()
     program = nsys.find(named_nsys)
+    if model_options.is_model(pattern):
+        checks, gaps = _own_nodes(of_model.request(pattern, {**given, "max_mib": max_mib}))
+        devices: Sequence[DeviceInfo] = () if device else [arguments.device_named(None)]
+    else:
+        checks, devices = _own_op(pattern, given, max_mib, device)
+    if checks and save:
+        raise UsageError("--save stores the cases of a repository. Put the op in checks/ first.")
     devices = devices or options.devices(device, every_gpu=True)
-    suite = suite_of(check, Path.cwd())
-    offered = suite.cases() if pattern or check else recording.reported_cases(suite, devices)
+    suite = suite_of(checks, Path.cwd())
+    offered = suite.cases() if pattern or checks else recording.reported_cases(suite, devices)
     order = target.Order(
-        check, catalog.select(offered, "" if check else pattern, only_dtypes), devices, settings
+        checks, catalog.select(offered, "" if checks else pattern, only_dtypes), devices, settings
     )
     if with_counters and not all(one.is_gpu for one in devices):
         raise UsageError("--counters reads a GPU's counters. Drop it, or give --device a GPU.")
@@ -140,22 +152,31 @@ def command(
         raise UsageError(
             f"Cannot write the profile: {error}. Make room, or give another --out."
         ) from error
-    if refusal:
-        click.echo(f"plugbench: {refusal}", err=True)
-    status = 2 if refusal else 0
+    for problem in filter(None, [*gaps, refusal]):
+        click.echo(f"plugbench: {problem}", err=True)
+    status = 2 if refusal or gaps else 0
     if as_json:
         options.finish_as_json(results, [one.to_json() for one in profiled], status)
     traces.print_traces(tables.console(), profiled)
     options.finish(results, status=status)
 
 
+def _own_nodes(asked: ModelRequest) -> tuple[dict[str, Mapping[str, Any]], list[str]]:
+    """Each distinct node's settings; and why any node cannot run."""
+    with busy("Reading the model"):
+        ready, gaps = models.runnable(asked)
+    if not ready:
+        raise UsageError(gaps[0])
+    return dict(zip(check_files.stems(ready), (own.settings for own in ready), strict=True)), gaps
+
+
 def _own_op(
     text: str, given: Mapping[str, Any], max_mib: int | None, device: str | None
-) -> tuple[dict[str, Any] | None, Sequence[DeviceInfo]]:
+) -> tuple[dict[str, Mapping[str, Any]], Sequence[DeviceInfo]]:
     """Its settings and its device, if an op is named and not a pattern."""
     is_file = re.search(r"\.(toml|so[.0-9]*)$|\.(py|so[.0-9]*):\w", text, re.IGNORECASE)
     if not (is_file or any(map(op_options.is_given, given.values()))):
-        return None, ()
+        return {}, ()
     settings = op_options.with_options(op_options.of_target(text), {**given, "max_mib": max_mib})
     if not ("op" in settings or settings.get("plugin")):
         raise UsageError(
@@ -166,7 +187,7 @@ def _own_op(
     if not asked["examples"]:
         raise UsageError(op_options.NO_INPUT)
     request = arguments.request_of(**asked)
-    return settings, () if device else [arguments.device_for(request, choice)]
+    return {"check": settings}, () if device else [arguments.device_for(request, choice)]
 
 
 def _counted(

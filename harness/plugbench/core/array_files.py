@@ -15,12 +15,6 @@ from plugbench.core.dtypes import BF16, FP8
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array
 
-IS_AN_ENGINE = (
-    "is a built engine, which no longer has its plugins' fields and inputs. Give the ONNX model "
-    "that it was built from, as in `plugbench check model.onnx --library libmine.so`; or the "
-    "library alone, with --plugin and --input"
-)
-
 _NAMED = re.compile(r"(.*\.(?:npy|npz|safetensors|onnx))(?::(.+))?", re.IGNORECASE | re.DOTALL)
 _UNNAMED_TYPES = {"|V2": BF16.numpy, "|V1": FP8.numpy}
 """numpy saves ml_dtypes' arrays as plain bytes."""

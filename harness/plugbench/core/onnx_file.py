@@ -23,15 +23,13 @@ except ImportError as error:
         "Run `pip install 'onnx>=1.19' tomli-w`."
     ) from error
 
-from plugbench.core import array_files, onnx_wire
+from plugbench.core import array_files, engine_files, onnx_wire
 
 Constant = TensorProto | AttributeProto
 
 _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer, and no model. Run `git lfs pull`",
     b"\x7fELF": "is a library, and no model. Give it with --library",
-    b"ptrt": array_files.IS_AN_ENGINE,
-    b"ftrt": array_files.IS_AN_ENGINE,
 }
 _PLAIN_KEY = re.compile(r"[\w/][\w./:-]*", re.ASCII)
 
@@ -152,6 +150,7 @@ def opened(path: Path) -> OnnxFile:
 
 @functools.lru_cache(maxsize=2)
 def _opened(path: Path, _version: int, size: int) -> OnnxFile:
+    engine_files.refuse(path)
     if not size:
         raise UsageError(f"{path} is empty. Export or copy the model again.")
     return OnnxFile(path)

@@ -24,7 +24,7 @@ _AS_TYPED = {"seed": int, "max_mib": int, "tactic": int, "timeout": float}
 def write(checks: Sequence[NodeCheck], folder: Path) -> list[Path]:
     """Raises UsageError, and writes nothing, if a file with other contents is in the way."""
     files: dict[Path, bytes | ArrayFile] = {}
-    for check, stem in zip(checks, _stems(checks), strict=True):
+    for check, stem in zip(checks, stems(checks), strict=True):
         files |= _CheckFiles(check, folder, stem).files
     try:
         for path in (path for path in files if os.path.lexists(path)):
@@ -45,7 +45,7 @@ def _contents(source: bytes | ArrayFile) -> bytes:
     return saved.getvalue()
 
 
-def _stems(checks: Sequence[NodeCheck]) -> Iterator[str]:
+def stems(checks: Sequence[NodeCheck]) -> Iterator[str]:
     """After the op type. A repository would take `a-b` and `a_b` for one name."""
     taken = set()
     for number, check in enumerate(checks, 1):
@@ -71,7 +71,9 @@ class _CheckFiles:
             return {name: self._value(one) for name, one in value.items()}
         if key == "library" and "/" in str(value):
             return self._path(value)
-        if key in ("reference", "canonical") and (place := value.rpartition(":")[0]).endswith(".py"):
+        if key in ("reference", "canonical") and (place := value.rpartition(":")[0]).endswith(
+            ".py"
+        ):
             return self._path(place) + value.removeprefix(place)
         return _AS_TYPED[key](value) if key in _AS_TYPED else value
 

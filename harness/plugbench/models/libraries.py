@@ -55,6 +55,19 @@ class Libraries(contextlib.ExitStack):
                 self._list(Plugin(None, ""))
         return self.offers.get(name)
 
+    def lack_of(self, name: CreatorName) -> CannotRun:
+        alike = [str(own.creator) for key, own in self.offers.items() if key.name == name.name]
+        return CannotRun(
+            f"there is no creator {name.name!r}, version {name.version!r}, namespace "
+            f"{name.namespace!r}. "
+            + (
+                f"There is {' and '.join(alike)}. Set the node's plugin_version and "
+                "plugin_namespace, or give --plugin-version and --namespace"
+                if alike
+                else "Give the library that has it, as in `--library libmine.so`"
+            )
+        )
+
     def outputs(self, plugin: Plugin, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """None at all, if it does not say. Its own check will tell why."""
         if self._losses.count(plugin.name) >= _MOST_LOSSES:

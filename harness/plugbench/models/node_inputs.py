@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from plugbench.checking import inputs, shapes
@@ -91,11 +91,13 @@ class InputMaker:
         """Such as lengths that the model takes from its shapes. Random ones would be wrong."""
         columns = zip(*(self._known(own, one) for one in self._probes), strict=True)
         for position, column in enumerate(columns):
-            computed = [one for one in column if one.read and not one.file and one.whole_shape is not None]
+            computed = [
+                one for one in column if one.read and not one.file and one.whole_shape is not None
+            ]
             is_given = own.node.inputs[position] in self._supplied
-            if computed and not is_given and not own.dtype_at(position, computed[0]).is_float:
-                if len({one.identity(MOST_COMPUTED) for one in computed}) > 1:
-                    return True
+            is_integer = computed and not own.dtype_at(position, computed[0]).is_float
+            if is_integer and not is_given and _differ(computed):
+                return True
         return False
 
     def _named(self, own: NodePlugin) -> shape_terms.NamedShapes | None:
@@ -120,9 +122,9 @@ class InputMaker:
             if unlike := [n for n, shape in given.items() if actual[n] != shape]:
                 name = own.node.inputs[own.tensor_inputs[unlike[0]]]
                 failure = CannotRun(
-                    f"the array for {name!r} is {shapes.text_of(given[unlike[0]])}, where the model "
-                    f"has {shapes.text_of(actual[unlike[0]])}. Give another array, or with `--size` "
-                    "the sizes that this one was recorded at"
+                    f"the array for {name!r} is {shapes.text_of(given[unlike[0]])}, where the "
+                    f"model has {shapes.text_of(actual[unlike[0]])}. Give another array, or with "
+                    "`--size` the sizes that this one was recorded at"
                 )
             else:
                 found.append(one)
@@ -139,7 +141,10 @@ class InputMaker:
             for axis, size in enumerate(shape):
                 for symbol in self._inference.used_sizes:
                     pairs = zip(each, self._probes, strict=True)
-                    if all(seen[axis : axis + 1] in ((one[symbol],), (None,), ()) for seen, one in pairs):
+                    if all(
+                        seen[axis : axis + 1] in ((one[symbol],), (None,), ())
+                        for seen, one in pairs
+                    ):
                         found[symbol] = size
         return found
 
@@ -185,11 +190,15 @@ class InputMaker:
         if known.file:
             return Input(name, types, None, known.file), told_apart
         values = known.values()
-        columns = {self._known(own, one)[position].identity(MOST_COMPUTED) for one in self._probes}
-        if values is None or (dtype.is_float and len(columns) > 1):
+        column = (self._known(own, one)[position] for one in self._probes)
+        if values is None or (dtype.is_float and _differ(column)):
             return Input(name, types, shape), None
         text = inputs.listed(values)
         return Input(name, types, shape, text), told_apart if dtype.is_float else text
+
+
+def _differ(tensors: Iterable[Known]) -> bool:
+    return len({one.identity(MOST_COMPUTED) for one in tensors}) > 1
 
 
 def input_names(tensors: Sequence[str]) -> list[str]:

@@ -37,7 +37,9 @@ class NodePlugin:
     """The same for nodes whose plugins differ in their weights alone."""
 
     @classmethod
-    def of(cls, node: Node, offer: Offer, file: OnnxFile, stated: dict[str, object]) -> "NodePlugin":
+    def of(
+        cls, node: Node, offer: Offer, file: OnnxFile, stated: dict[str, object]
+    ) -> "NodePlugin":
         """`stated` fields take the place of the model's. Raises CannotRun."""
         creator = offer.creator
         given = parser_rules.fields_of(node, creator, file)
@@ -66,7 +68,7 @@ class NodePlugin:
         if not (dtype := parser_rules.dtype_of(known.element_type)):
             name = onnx.helper.tensor_dtype_to_string(known.element_type).rpartition(".")[2]
             raise CannotRun(
-                f"its input {self.node.inputs[position]!r} is of {name}, a type that plugbench lacks"
+                f"its input {self.node.inputs[position]!r} is {name}, which plugbench cannot make"
             )
         return parser_rules.as_given_to(self.creator, dtype, is_weights=bool(known.file))
 

@@ -88,7 +88,9 @@ def shape_inputs(node: Node, creator: Creator) -> set[int]:
     if creator.interface == "V2" or SHAPE_INPUTS not in node.attributes:
         return set()
     attribute, count = node.attributes[SHAPE_INPUTS], len(node.inputs)
-    if attribute.type != AttributeProto.INTS or not all(-count <= n < count for n in attribute.ints):
+    if attribute.type != AttributeProto.INTS or not all(
+        -count <= n < count for n in attribute.ints
+    ):
         raise CannotRun(f"its {SHAPE_INPUTS} must be a list of positions among its inputs")
     return {position % count for position in attribute.ints}
 

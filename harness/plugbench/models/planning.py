@@ -1,7 +1,6 @@
 """Finds a model's plugin nodes, and makes the settings of a check for each."""
 
 import difflib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,7 +31,7 @@ _SPENT_HERE = {
 def plan(asked: ModelRequest) -> ModelPlan:
     """Raises UsageError."""
     file, settings = onnx_file.opened(asked.model), asked.settings
-    named = {key: settings.get(key) for key in ("init", "tensorrt", "namespace")}
+    named: dict[str, Any] = {key: settings.get(key) for key in ("init", "tensorrt", "namespace")}
     if named["init"] and not asked.libraries:
         raise UsageError("--init names a function of a library. Give that with --library.")
     if named["init"] and named["namespace"] is None:  # the one that its creators must get
@@ -153,15 +152,14 @@ class _Planner:
             given = parser_rules.fields_of(own.node, own.creator, self._file)
             for text in parser_rules.surprises(own.node, own.creator, given):
                 yield f"{own.node.op_type}: {text}"
-        names = {name.name for name, one in self._libraries.offers.items() if one.creator.library}
-        passed_over = Counter(n.op_type for n in self._graph.nodes if n.role == "standard")
-        for op_type in sorted(names & passed_over.keys() - {"Identity"}):
-            if any(o.plugin.library and n.name == op_type for n, o in self._libraries.offers.items()):
-                yield (
-                    f"{op_type}: The parser imports this op itself, and passes over the plugin of "
-                    "that name. A newer parser takes the plugin if the node has the attribute "
-                    "plugin_namespace."
-                )
+        offers = self._libraries.offers.values()
+        own_names = {one.creator.name for one in offers if one.plugin.library}
+        standard = (n for n in self._graph.nodes if n.role == "standard" and n.opset)
+        for op_type in sorted(own_names & {node.op_type for node in standard}):
+            yield (
+                f"{op_type}: The parser imports this op itself, and passes over the plugin of that "
+                "name. A newer parser takes the plugin if the node has a plugin_namespace."
+            )
 
 
 def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[Node]:

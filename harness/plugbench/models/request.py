@@ -48,7 +48,7 @@ def by_op_type(
             f"The model has the plugins {', '.join(rest)}. Say which --{option} is for, as in "
             f"`--{option} {rest[0]}={given['']}`."
         )
-    return found | {name: given[""] for name in rest}
+    return found | dict.fromkeys(rest, given.get(""))
 
 
 def _op_type_and_value(given: Any) -> tuple[str, Any]:

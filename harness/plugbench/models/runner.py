@@ -38,6 +38,15 @@ def _request(settings: Mapping[str, Any]) -> tuple[Request, DeviceInfo]:
     return replace(request, on_gpu=device.is_gpu), device
 
 
+def runnable(asked: ModelRequest) -> tuple[list[NodeCheck], list[str]]:
+    """The distinct checks that can run; and why the others cannot. Raises UsageError."""
+    planned = ModelData(model="", checks=results.distinct(plan(asked).checks), notes=(), seconds=0)
+    ready = [own for own in planned.checks if not own.gap]
+    for own in ready:
+        _request(own.settings)
+    return ready, planned.unchecked
+
+
 def check(asked: ModelRequest) -> ModelData:
     """What keeps one node from running leaves the others to run."""
     began, planned, checks = time.monotonic(), plan(asked), []

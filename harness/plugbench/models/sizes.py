@@ -105,7 +105,8 @@ class Sizes:
         triples = list(zip(*given, strict=True)) if given else [()] * len(dims)
         fixed = ((d, own) for d, own in zip(dims, triples, strict=False) if isinstance(d, Term))
         if given and (
-            len(triples) != len(dims) or any(not d.symbol and {*own} != {d.plus} for d, own in fixed)
+            len(triples) != len(dims)
+            or any(not d.symbol and {*own} != {d.plus} for d, own in fixed)
         ):
             own = ", ".join(str(getattr(dim, "text", dim or "?")) for dim in dims)
             told = " and ".join(dict.fromkeys(map(shapes.text_of, given)))
@@ -178,14 +179,15 @@ class Sizes:
         each = (dict(zip(names, own, strict=True)) for own in zip(*triples, strict=True))
         return _distinct({**self.usual(), **own} for own in each)
 
-    def examples(self, names: Sequence[str]) -> Iterator[tuple[Assignment, bool]]:
+    def examples(self, names: Sequence[str], pins: Assignment) -> Iterator[tuple[Assignment, bool]]:
         """For shapes that cannot be swept by name. Each says whether it was asked for."""
         listed = [name for name in names if name in self.lists]
-        free = [n for n in names if n not in self.lists and n not in self.profile]
+        free = [name for name in names if name not in {*self.lists, *self.profile, *pins}]
         for values in itertools.product(*(self.lists[name] for name in listed)):
             for start in self.of_profile() or [self.usual()]:
                 for others in self._together(free)[:4]:
-                    yield {**start, **dict(zip(listed, values, strict=True)), **others}, not free
+                    own = dict(zip(listed, values, strict=True))
+                    yield {**start, **own, **others, **pins}, not free
 
 
 def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:

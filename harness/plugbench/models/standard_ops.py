@@ -135,12 +135,17 @@ def _types(node: Node, inputs: Sequence[Known]) -> Sequence[Known]:
     named = {name: one for name, one in zip(proto.input, inputs, strict=True) if name}
     shown = ((name, one.values(_MOST_SHOWN)) for name, one in named.items())
     # TensorRT also takes an op that is newer than the model's opset.
-    opset = node.opset if onnx.defs.has(node.op_type, node.opset) else onnx.defs.onnx_opset_version()
+    opset = (
+        node.opset if onnx.defs.has(node.op_type, node.opset) else onnx.defs.onnx_opset_version()
+    )
     try:
         found = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, opset),
             proto,
-            {n: onnx.helper.make_tensor_type_proto(k.element_type, k.shape) for n, k in named.items()},
+            {
+                n: onnx.helper.make_tensor_type_proto(k.element_type, k.shape)
+                for n, k in named.items()
+            },
             {n: onnx.numpy_helper.from_array(array) for n, array in shown if array is not None},
             opset_imports=[onnx.helper.make_opsetid("", opset)],
         )
@@ -167,11 +172,11 @@ def _with_values(node: Node, inputs: Sequence[Known], types: Sequence[Known]) ->
         feeds = {name: one.values() for name, one in zip(proto.input, inputs, strict=True) if name}
         if all(array is not None for array in feeds.values()):
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                function = onnx.helper.make_function(
-                    "", "f", list(feeds), list(proto.output), [proto],
-                    [onnx.helper.make_opsetid("", node.opset)],
-                )
-                return list(map(np.asarray, ReferenceEvaluator(function).run(None, feeds)))
+                untyped = onnx.helper.make_empty_tensor_value_info
+                inner, outer = ([*map(untyped, names)] for names in (feeds, proto.output))
+                graph = onnx.helper.make_graph([proto], "", inner, outer)
+                evaluator = ReferenceEvaluator(graph, opsets={"": node.opset})
+                return list(map(np.asarray, evaluator.run(None, feeds)))
         return ()
 
     def read(position: int) -> Array | None:

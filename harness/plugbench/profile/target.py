@@ -31,8 +31,8 @@ def _end_with_input() -> None:
 
 
 class Order(NamedTuple):
-    check: Mapping[str, Any] | None
-    """The settings of one check; None for the suite of the folder that it was started in."""
+    checks: Mapping[str, Mapping[str, Any]]
+    """The settings of each, by name; none for the suite of the folder that it was started in."""
     cases: Sequence[Case]
     devices: Sequence[DeviceInfo]
     settings: Settings
@@ -44,8 +44,8 @@ class Order(NamedTuple):
 
 
 def _run(order: Order, progress: TextIO) -> Answer:
-    check, cases, devices, settings = order
-    suite, results = suite_of(check, Path.cwd()), []
+    checks, cases, devices, settings = order
+    suite, results = suite_of(checks, Path.cwd()), []
     for device in devices:
         for result in suite.run(cases, device, settings):
             results.append(result)

@@ -8,6 +8,7 @@ from plugbench.checking.results import ReportData
 from plugbench.comparing.results import ComparisonData, TimeRatio
 from plugbench.core.finding import CHECKS
 from plugbench.core.result import Environment
+from plugbench.models.results import ModelData
 from plugbench.report import compare_report
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -23,12 +24,30 @@ def _suite(name: str, environment: Environment | None) -> ElementTree.Element:
 
 
 def as_junit(report: ReportData) -> str:
-    """It also has a skipped test case for each check that was not run."""
     suite = _suite(f"plugbench check {report.op}", report.environment)
+    _add_check(suite, report.op, report)
+    return _document(suite, report.seconds)
+
+
+def of_model(report: ModelData) -> str:
+    environment = next((own.environment for _, own in report.reports), None)
+    suite = _suite(f"plugbench check {report.model}", environment)
+    for title, own in report.reports:
+        _add_check(suite, title, own)
+    for number, gap in enumerate(report.unchecked, 1):
+        named = {"classname": report.model, "name": f"incomplete {number}"}
+        ElementTree.SubElement(
+            ElementTree.SubElement(suite, "testcase", named), "error", message=gap
+        )
+    return _document(suite, report.seconds)
+
+
+def _add_check(suite: ElementTree.Element, title: str, report: ReportData) -> None:
+    """It also has a skipped test case for each check that was not run."""
     repeats = {id(case): one.repeat for one in report.failures for case in one.cases}
 
     def add(name: str) -> ElementTree.Element:
-        return ElementTree.SubElement(suite, "testcase", classname=report.op, name=name)
+        return ElementTree.SubElement(suite, "testcase", classname=title, name=name)
 
     several = len({case.swept.point.example for case in report.cases}) > 1
     for case in report.cases:
@@ -52,7 +71,6 @@ def as_junit(report: ReportData) -> str:
         if report.strict:
             ElementTree.SubElement(add("notes"), "failure", type="note", message=text)
         ElementTree.SubElement(suite, "system-out").text = text
-    return _document(suite, report.seconds)
 
 
 def of_comparison(report: ComparisonData) -> str:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from plugbench.core import functions, mapped_files
+from plugbench.core import engine_files, functions, mapped_files
 from plugbench.core.errors import UsageError
 from plugbench.trt import bindings, interface, loading, objects
 from plugbench.trt.release import Release
@@ -31,6 +31,12 @@ def locate(library: str | os.PathLike[str]) -> str:
     """An absolute path; or a bare name, which the loader's path and the wheels are searched for."""
     text = os.fspath(library)
     path = Path(text).expanduser().absolute()
+    engine_files.refuse(path)
+    if path.suffix.lower() == ".onnx":
+        raise UsageError(
+            f"{path} is a model, and no library. Check it with `plugbench check {text} --library "
+            "libmine.so`, or with plugbench.check_model."
+        )
     if os.path.isfile(path):  # noqa: PTH113, since a name that is too long is no error
         return str(path)
     if "/" not in text and re.search(r"\.so\b", text):

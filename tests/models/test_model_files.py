@@ -1,0 +1,184 @@
+"""Weights are read only where they are needed, damage is told, and a model's text stays text."""
+
+import re
+import shlex
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+import onnx_models
+from commands import plugbench
+from onnx_models import HALF, checks_of, creator, external, node, points_of, request_of
+from plugbench.checking import check_file, repro_command
+from plugbench.checking.cases import SweepCase
+from plugbench.cli import check, model_options, op_options
+from plugbench.core.errors import UsageError
+from plugbench.models import check_files, runner
+from plugbench.trt import fields
+
+X = {"x": [2, 8]}
+WEIGHTS = np.arange(4096, dtype="f").reshape(-1, 8)
+WITH_WEIGHTS = [node("Pair", "x w", "y")]
+
+
+def weights_of(found):
+    return request_of(found.settings).examples[0][1].array
+
+
+@pytest.mark.parametrize("how", [{}, {"save_as_external_data": True, "location": "the data"}])
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16, np.int32])
+def test_initializers_are_the_real_inputs(model, how, dtype):
+    (found,) = checks_of(model(WITH_WEIGHTS, X, {"w": WEIGHTS.astype(dtype)}, **how))
+    np.testing.assert_array_equal(weights_of(found), WEIGHTS.astype(dtype), strict=True)
+
+
+def test_weights_stay_real_through_constants_identities_and_casts(model):
+    nodes = [
+        node("Constant", "", "a", value=numpy_helper.from_array(WEIGHTS)),
+        node("Identity", "a", "b"),
+        node("Cast", "b", "w", to=HALF),
+        *WITH_WEIGHTS,
+    ]
+    (found,) = checks_of(model(nodes, X))
+    assert found.settings["inputs"][1].dtype == "fp16"
+    np.testing.assert_array_equal(weights_of(found), WEIGHTS)
+
+
+def test_other_weights_are_never_loaded(model):
+    nodes = [node("Pair", [f"y{n}", f"w{n}"], [f"y{n + 1}"]) for n in range(100)]
+    weights = {f"w{n}": external(f"w{n}", [1 << 18], "absent") for n in range(50, 100)}
+    weights |= {f"w{n}": np.full(1 << 18, n, "f") for n in range(50)}
+    path = model(nodes, {"y0": ["B", 8]}, weights)
+    tracemalloc.start()
+    (found,) = checks_of(path)
+    assert (len(found.nodes), weights_of(found).sum()) == (100, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize(
+    ("location", "offset", "cause"),
+    [
+        ("absent", 0, "absent, which is missing"),
+        ("data", 4, "data is cut short"),
+        ("../data", 0, "outside the model's folder"),
+        ("/etc/hostname", 0, "outside the model's folder"),
+        ("data", -1, "is damaged"),
+    ],
+)
+def test_external_data_that_is_not_there_is_an_error(model, tmp_path, location, offset, cause):
+    (tmp_path / "data").write_bytes(bytes(8))
+    path = model(WITH_WEIGHTS, X, {"w": external("w", [2], location, offset)})
+    with pytest.raises(UsageError, match=cause):
+        runner.runnable(onnx_models.request_for(path))
+
+
+def test_a_model_that_is_cut_short_anywhere_is_refused(model):
+    path = model(WITH_WEIGHTS, X, {"w": WEIGHTS})
+    whole = path.read_bytes()
+    for size in (*range(120), *range(120, len(whole) - 150, 997), *range(-150, -19)):
+        path.write_bytes(whole[:size])
+        with pytest.raises(UsageError, match=r"is (empty|cut short|damaged)"):
+            checks_of(path)
+
+
+def test_any_damage_gives_a_plan_or_a_message(model, tmp_path):
+    nodes = [
+        node("Shape", "x", "s"),
+        node("Reshape", "x s", "a"),
+        node("Norm", "a w", "y", eps=0.1),
+    ]
+    whole = model(nodes, {"x": ["B", 8]}, {"w": np.ones(2, "f")}).read_bytes()
+
+    @settings(max_examples=400)
+    @given(st.integers(0, len(whole) - 1), st.integers(0, 255))
+    def damage(place, byte):
+        path = tmp_path / f"{place}-{byte}.onnx"
+        path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
+        try:
+            ready, gaps = runner.runnable(onnx_models.request_for(path))
+        except UsageError as error:
+            ready, gaps = [], [str(error)]
+        assert ready or gaps
+
+    damage()
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "cause"),
+    [
+        ("m.engine", b"", "built engine.*model.onnx --library"),
+        ("m.bin", b"ftrt", "built engine"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("m.ONNX", b"<html>", "no ONNX model"),
+    ],
+)
+def test_a_file_that_is_no_model_gets_a_message_that_says_what_to_use(tmp_path, name, start, cause):
+    (tmp_path / name).write_bytes(start)
+    done = plugbench("check", name, "--library", "libmine.so", cwd=tmp_path)
+    assert done.returncode == 2
+    assert re.search(cause, done.stderr)
+
+
+ODD = "a\"b'c $(d) `e` <f> #g\\ =h\n[i]:j.npy"
+
+
+@pytest.fixture
+def odd_check(model, creators):
+    """With awkward text wherever a model can have it, and each kind of field."""
+    declared = dict.fromkeys(("text", "name", "raw", "one", "none", "table", "big"), "fp32")
+    creators.append(own := creator("a/../b", **declared))
+    attributes = {"text": ODD.replace("\n", ""), "name": "w.npy", "raw": ODD, "one": [1]}
+    attributes |= {"table": numpy_helper.from_array(WEIGHTS), "big": 1e30}
+    last = node("a/../b", [f"x{ODD}", ODD, "size", "w.onnx"], "y", ODD, **attributes)
+    last.attribute.add(name="none", type=last.attribute[0].INTS)
+    nodes = [node("Shape", [ODD], "size"), last]
+    weights = {ODD: WEIGHTS.astype(ml_dtypes.bfloat16), "w.onnx": [1.5]}
+    (found,) = checks_of(model(nodes, {f"x{ODD}": ["max"]}, weights), seed="3")
+    return found, own
+
+
+def described(request, own):
+    specs = request.examples[0]
+    inputs = [(s.name, s.dtypes, None if s.array is None else s.array.tolist()) for s in specs]
+    values = {key: fields.in_python(key, value) for key, value in request.op.fields.items()}
+    return request.op.name, fields.typed(request.op.fields, own), repr(values), inputs, request.seed
+
+
+def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path):
+    found, own = odd_check
+    wanted = request_of(found.settings)
+    told = described(wanted, own)
+    folder = tmp_path / "new" / "checks"
+    (path,) = check_files.write([found], folder)
+    assert path == folder / "a_b.toml"
+    assert check_files.write([found], folder) == [path]
+    path.write_text(edited := path.read_text() + "strict = true\n")
+    with pytest.raises(UsageError, match="is in the way"):
+        check_files.write([found], folder)
+    assert path.read_text() == edited
+    (tmp_path / "a model.onnx").unlink()
+    read = request_of(check_file.read(path))
+    assert described(read, own) == told
+    assert read.examples[0][0].shapes == wanted.examples[0][0].shapes
+
+
+@pytest.mark.parametrize("is_swept", [False, True])
+def test_a_repeat_command_is_the_same_check(odd_check, is_swept):
+    found, own = odd_check
+    wanted, case = request_of(found.settings), SweepCase(point=points_of(found)[0])
+    command = repro_command.command(wanted, case, "cpu", is_swept=is_swept)
+    assert command.isprintable()
+    options = check.command.make_context("check", shlex.split(command)[2:]).params
+    for key in ("write_checks", "junit", "html", "markdown", "verbose", "as_json"):
+        del options[key]
+    model_options.ModelOptions.taken_from(options)
+    target = op_options.of_target(options.pop("target"))
+    read = request_of(op_options.with_options(target, options))
+    assert described(read, own) == described(wanted, own)
