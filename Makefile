@@ -10,8 +10,9 @@ existing := --existing
 else
 python := .venv/bin/python
 environment := .venv/bin/pip
+models := --extra onnx
 endif
-install := $(python) scripts/bootstrap.py $(existing) --tensorrt "$(TENSORRT)"
+install := $(python) scripts/bootstrap.py $(existing) $(models) --tensorrt "$(TENSORRT)"
 
 .PHONY: bench test lint targets
 

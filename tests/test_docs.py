@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import subprocess
 from typing import NamedTuple
 
 import pytest
 
+import tutorial
 from commands import ROOT, plugbench
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -26,7 +26,9 @@ def commands_in(page):
             yield Shown(tuple(shlex.split(line, comments=True)), output)
 
 
-ALL = [shown for page in PAGES for shown in commands_in(page)]
+OF_MODELS = ("tutorial.md", "models.md")
+"""The tutorial runs as a whole, and tests/models has the other page's commands."""
+ALL = [shown for page in PAGES if page.name not in OF_MODELS for shown in commands_in(page)]
 OF_A_USER = [
     shown for shown in ALL if shown.words[0] in ("check", "init") or "--input" in shown.words
 ]
@@ -59,10 +61,15 @@ def test_init_and_the_checks_that_it_writes_run(tmp_path):
     assert_as_shown(commands, tmp_path)
 
 
-def test_the_tutorial_and_the_other_checks_of_its_plugin_run(header_flags, real_nsys, tmp_path):
-    build = re.search(r"^c\+\+ (?:.*\\\n)*.*", (ROOT / "docs/tutorial.md").read_text(), re.M)[0]
-    words = shlex.split(build.replace("\\\n", "").replace(LIBRARY, "-"))
-    subprocess.run([*words[:-1], tmp_path / LIBRARY, *header_flags], cwd=ROOT, check=True)
+def test_the_tutorial_runs_as_far_as_it_needs_no_headers(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORRT_ROOT", str(tmp_path))
+    assert tutorial.run(tmp_path, on_gpu=False)
+    assert "PassThrough" in (tmp_path / "needs.html").read_text()
+
+
+def test_the_tutorial_and_the_other_checks_of_its_plugin_run(sdk, real_nsys, tmp_path):
+    if tutorial.run(tmp_path, on_gpu=False):
+        pytest.skip("needs TENSORRT_ROOT")
     commands = [shown for shown in OF_A_USER if LIBRARY in " ".join(shown.words)]
     assert {"FAULTY" in shown.output for shown in commands} == {True, False}
     assert_as_shown(commands, tmp_path)

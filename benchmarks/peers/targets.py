@@ -48,6 +48,7 @@ PARTS = (
     "arithmetic_ops.speed",
     "restarts",
     "restarts.liger",
+    "models",
 )
 _ALSO_ON_CPU = (
     "dashboard",

@@ -47,7 +47,7 @@ class _Scope(NamedTuple):
     depth: int
 
 
-class Graph:
+class ModelGraph:
     """Every node and tensor has a name of its own. Inside a function it starts with the call's."""
 
     def __init__(self, file: OnnxFile, is_plugin: Callable[[Node, bool], bool]) -> None:

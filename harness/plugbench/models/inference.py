@@ -16,7 +16,7 @@ from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import Constant, OnnxFile
 from plugbench.core.plan import Array
 from plugbench.models import sizes, standard_ops
-from plugbench.models.graph import Graph, Node
+from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.sizes import Assignment, Sizes
 from plugbench.models.standard_ops import Known, StandardOps
 
@@ -27,7 +27,7 @@ class Inference:
     def __init__(
         self,
         file: OnnxFile,
-        graph: Graph,
+        graph: ModelGraph,
         model_sizes: Sizes,
         wanted: Sequence[Node],
         supplied: Mapping[str, Known],

@@ -22,7 +22,7 @@ _MOST_LOSSES = 2
 """Of workers, to one plugin that is asked for its outputs."""
 
 
-class Offer(NamedTuple):
+class FoundCreator(NamedTuple):
     creator: Creator
     plugin: Plugin
     """With no fields."""
@@ -34,7 +34,7 @@ class Libraries(contextlib.ExitStack):
     def __init__(self, libraries: Sequence[Plugin], device: DeviceInfo) -> None:
         """Raises UsageError if one cannot be loaded."""
         super().__init__()
-        self.offers: dict[CreatorName, Offer] = {}
+        self.offers: dict[CreatorName, FoundCreator] = {}
         self._device, self._has_nvidias = device, False
         self._workers: dict[object, ProcessWorker] = {}
         self._losses: list[str] = []
@@ -46,9 +46,9 @@ class Libraries(contextlib.ExitStack):
         assert isinstance(located, Plugin)
         for creator in runner.creators_of(located):
             name = CreatorName(creator.name, creator.version, creator.namespace)
-            self.offers.setdefault(name, Offer(creator, replace(located, **name._asdict())))
+            self.offers.setdefault(name, FoundCreator(creator, replace(located, **name._asdict())))
 
-    def find(self, name: CreatorName, *, or_nvidias: bool) -> Offer | None:
+    def find(self, name: CreatorName, *, or_nvidias: bool) -> FoundCreator | None:
         if name not in self.offers and or_nvidias and not self._has_nvidias:
             self._has_nvidias = True
             with contextlib.suppress(CannotRun, UsageError):  # TensorRT need not be installed

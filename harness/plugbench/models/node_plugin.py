@@ -13,7 +13,7 @@ from plugbench.core.ops import Plugin
 from plugbench.core.plan import Tensor
 from plugbench.models import parser_rules
 from plugbench.models.graph import Node
-from plugbench.models.libraries import Libraries, Offer
+from plugbench.models.libraries import FoundCreator, Libraries
 from plugbench.models.standard_ops import Known
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
@@ -38,7 +38,7 @@ class NodePlugin:
 
     @classmethod
     def of(
-        cls, node: Node, offer: Offer, file: OnnxFile, stated: dict[str, object]
+        cls, node: Node, offer: FoundCreator, file: OnnxFile, stated: dict[str, object]
     ) -> "NodePlugin":
         """`stated` fields take the place of the model's. Raises CannotRun."""
         creator = offer.creator

@@ -9,9 +9,9 @@ from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
 from plugbench.models import parser_rules, supplied, trtexec_shapes
-from plugbench.models.graph import Graph, Node
+from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.inference import Inference
-from plugbench.models.libraries import Libraries, Offer
+from plugbench.models.libraries import FoundCreator, Libraries
 from plugbench.models.node_inputs import InputMaker
 from plugbench.models.node_plugin import DeclaredOutputs, NodePlugin, Unshaped
 from plugbench.models.parser_rules import CreatorName
@@ -35,7 +35,7 @@ def plan(asked: ModelRequest) -> ModelPlan:
     if named["init"] and not asked.libraries:
         raise UsageError("--init names a function of a library. Give that with --library.")
     if named["init"] and named["namespace"] is None:  # the one that its creators must get
-        nodes = Graph(file, lambda *_: False).nodes
+        nodes = ModelGraph(file, lambda *_: False).nodes
         named["namespace"] = max((CreatorName.of(node).namespace for node in nodes), default="")
     plugins = [Plugin(library, "", **named) for library in asked.libraries]
     with Libraries(plugins, arguments.device_named(settings.get("device"))) as libraries:
@@ -46,7 +46,7 @@ class _Planner:
     def __init__(self, asked: ModelRequest, file: onnx_file.OnnxFile, libraries: Libraries) -> None:
         self._asked, self._settings = asked, asked.settings
         self._file, self._libraries = file, libraries
-        self._graph = Graph(file, self._is_plugin)
+        self._graph = ModelGraph(file, self._is_plugin)
         self._all = [node for node in self._graph.nodes if node.role == "plugin"]
         self._plugins: dict[Node, NodePlugin | CannotRun] = {}
         self._declared = DeclaredOutputs(libraries)
@@ -59,7 +59,7 @@ class _Planner:
         stated = {key: settings.get(key) for key in ("version", "namespace")}
         return name._replace(**{key: str(one) for key, one in stated.items() if one is not None})
 
-    def _offer(self, node: Node, *, is_needed: bool = True) -> Offer | None:
+    def _offer(self, node: Node, *, is_needed: bool = True) -> FoundCreator | None:
         return self._libraries.find(self._creator_name(node), or_nvidias=is_needed)
 
     def _is_plugin(self, node: Node, has_function: bool) -> bool:

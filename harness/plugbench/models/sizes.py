@@ -14,7 +14,7 @@ from plugbench.checking.flops import Formula
 from plugbench.checking.shapes import Limits, Term, Terms
 from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import text_of
-from plugbench.models.graph import Graph
+from plugbench.models.graph import ModelGraph
 from plugbench.models.trtexec_shapes import ShapeRange
 
 Assignment = Mapping[str, int]
@@ -43,7 +43,7 @@ def symbol(name: str) -> str:
 
 class Sizes:
     def __init__(
-        self, graph: Graph, ranges: Mapping[str, ShapeRange], stated: Mapping[str, Terms]
+        self, graph: ModelGraph, ranges: Mapping[str, ShapeRange], stated: Mapping[str, Terms]
     ) -> None:
         """`stated` are the shapes that the user gives to tensors. Raises UsageError."""
         self.lists: dict[str, tuple[int, ...]] = {}
