@@ -129,6 +129,7 @@ def test_several_checks_have_one_status_and_open_on_the_worst(show, names, incom
     assert ("No creator." in tab.inner_text("main")) == bool(incomplete)
     assert tab.is_visible("#grid") == bool(names)
     assert tab.is_visible("#findings") == ("half" in names)
+    assert tab.locator("#checks button").all_text_contents() == sorted(names)  # the worst first
 
 
 def test_a_link_opens_at_its_check_and_case(show):

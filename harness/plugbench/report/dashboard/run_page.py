@@ -33,7 +33,7 @@ def of_checks(
     else:
         each = ", ".join(f"{count} {word}" for word, count in counts.items())
         told = f"of {len(checks)} check{'s' * (len(checks) > 1)}, {each}"
-        more = "; not all could be checked" * bool(incomplete)
+        more = "; more could not be checked" * bool(incomplete)
         summary = f"{title}: {told + more if checks else 'nothing was checked'}."
     problems: list[Block] = [Heading("Incomplete"), Bullets(incomplete)] if incomplete else []
     return _page(title, status, summary, problems, checks=[_check(*one) for one in checks])

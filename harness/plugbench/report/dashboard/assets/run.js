@@ -39,7 +39,9 @@ function showChecks() {
     statusMark(check.status),
     make("span.long", check.summary),
   ];
-  fill(byId("checks-table"), table(["Check", "Status", "Result"], data.checks.map(row)));
+  const weight = ({ status }) => ["faulty", "incomplete", "passed"].indexOf(status);
+  const worstFirst = [...data.checks].sort((a, b) => weight(a) - weight(b));
+  fill(byId("checks-table"), table(["Check", "Status", "Result"], worstFirst.map(row)));
 }
 
 let drawnCheck = null;
