@@ -28,10 +28,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--need-tools",
         action="store_true",
-        help="Fail, and do not skip, without nsys, Chromium or torch.",
+        help="Fail, and do not skip, without nsys, Chromium, Firefox or torch.",
     )
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Tests that share a GPU would see each other's work and memory."""
     has_gpu = discovery.gpus_or_cpu()[0][0].is_gpu

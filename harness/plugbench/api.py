@@ -85,7 +85,7 @@ class ModelReport(ModelData):
         return junit.of_model(self)
 
     def to_html(self) -> str:
-        return run_page.of_checks(self.model, self.reports, self.unchecked)
+        return run_page.of_checks(self.model, self.reports, self.unchecked, self.notes)
 
     def __bool__(self) -> bool:
         return self.ok

@@ -25,7 +25,7 @@ def folder(tmp_path, bindings, registry):
     )
     for name, factor in (("good.onnx", 1.0), ("bad.onnx", -1.0)):
         nodes = [
-            node("Twice", "x", "a", "<b>twice</b>", factor=factor),
+            node("Twice", "x", "a", "<b>twice</b>", factor=factor, spare=1),
             node("Affine", "a w1", "b", "first", factor=2.5),
             node("Affine", "b w2", "y", "second", factor=2.5),
         ]
@@ -48,7 +48,8 @@ def test_a_fault_is_found_in_its_node_and_repeats_without_retyping(folder):
     assert (affine["nodes"], affine["status"]) == (["first", "second"], "passed")
     assert affine["report"]["cases"][0]["shape"] == "3x8, 8"
     assert ElementTree.parse(folder / "r.xml").getroot().get("failures") == "1"
-    assert "<b>twice" not in (folder / "r.html").read_text()
+    page = (folder / "r.html").read_text()
+    assert ("<b>twice" in page, "The parser drops spare" in page) == (False, True)
     again = plugbench(*shlex.split(twice["report"]["failures"][0]["repeat"])[1:], cwd=folder)
     assert (again.returncode, "unwritten" in again.stdout) == (1, True)
 

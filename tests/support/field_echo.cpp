@@ -1,7 +1,6 @@
 // A plugin whose creator writes the fields that it gets to the file that FIELD_ECHO names.
 #include <cstdio>
 #include <cstdlib>
-#include <iterator>
 
 #define getCreators unused_creators
 #define getPluginCreators unused_creators
@@ -36,7 +35,7 @@ class EchoCreator final : public IPluginCreator {
  private:
   PluginField const fields_[13] = {{"m"}, {"l"}, {"k"}, {"j"}, {"i"}, {"h"}, {"g"},
                                    {"f"}, {"e"}, {"d"}, {"c"}, {"b"}, {"a"}};
-  PluginFieldCollection declared_{std::size(fields_), fields_};
+  PluginFieldCollection declared_{13, fields_};
 };
 
 REGISTER_TENSORRT_PLUGIN(EchoCreator);

@@ -45,6 +45,7 @@ OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("test", 1)]
 
 def save(path, nodes, inputs, weights=(), declared=(), functions=(), **how):
     whole = graph(nodes, inputs, nodes[-1].output[:1], weights, declared)
+    whole.output[0].type.tensor_type.elem_type = FLOAT  # TensorRT's parser needs one
     model = helper.make_model(whole, opset_imports=OPSETS, functions=functions, ir_version=8)
     onnx.save(model, path, **how)
     return path

@@ -1,7 +1,7 @@
 """The checks of a model's plugin nodes as people read them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from plugbench.models.results import ModelData, NodeCheck
 from plugbench.report import check_report
@@ -35,7 +35,7 @@ def write_up(report: ModelData, *, verbose: bool = False) -> Iterator[Block]:
     if report.checks:
         headers = ("plugin", "node", "like it", "verdict", "findings", "reference")
         yield Table(headers, list(map(_row, report.checks)))
-    yield from _remarks(report)
+    yield from remarks(report.unchecked, report.notes)
 
 
 def failures(report: ModelData) -> Iterator[Block]:
@@ -43,11 +43,11 @@ def failures(report: ModelData) -> Iterator[Block]:
         if not own.ok:
             yield Heading(title, level=1)
             yield from check_report.failures(own)
-    yield from _remarks(report)
+    yield from remarks(report.unchecked, report.notes)
 
 
-def _remarks(report: ModelData) -> Iterator[Block]:
-    for title, items in (("Incomplete", report.unchecked), ("Notes", report.notes)):
+def remarks(unchecked: Sequence[str], notes: Sequence[str]) -> Iterator[Block]:
+    for title, items in (("Incomplete", unchecked), ("Notes", notes)):
         if items:
             yield Heading(title)
             yield Bullets(items)

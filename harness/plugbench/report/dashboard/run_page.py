@@ -12,17 +12,20 @@ from plugbench.checking.results import ReportData
 from plugbench.checking.sweep import describe_edge
 from plugbench.comparing.old_as_reference import naming_old
 from plugbench.comparing.results import CheckedPair, ComparisonData, TimeRatio
-from plugbench.report import check_report, compare_report, roofline
+from plugbench.report import check_report, compare_report, model_report, roofline
 from plugbench.report.dashboard import page, parts
 from plugbench.report.dashboard.parts import Json
-from plugbench.report.document import Block, Bullets, Heading, Paragraph
+from plugbench.report.document import Block, Heading, Paragraph
 from plugbench.storage import paths
 
 _ROOTED = re.compile(r"""(?<![\w./~…)\]])(/[^\s/'"():]+)/[^\s'"():]*""")
 
 
 def of_checks(
-    title: str, checks: Sequence[tuple[str, ReportData]], incomplete: Sequence[str] = ()
+    title: str,
+    checks: Sequence[tuple[str, ReportData]],
+    incomplete: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> str:
     """`checks` has each one's name. `incomplete` says what the run as a whole could not check."""
     counts = Counter(report.status for _, report in checks)
@@ -35,7 +38,7 @@ def of_checks(
         told = f"of {len(checks)} check{'s' * (len(checks) > 1)}, {each}"
         more = "; more could not be checked" * bool(incomplete)
         summary = f"{title}: {told + more if checks else 'nothing was checked'}."
-    problems: list[Block] = [Heading("Incomplete"), Bullets(incomplete)] if incomplete else []
+    problems = model_report.remarks(incomplete, notes)
     return _page(title, status, summary, problems, checks=[_check(*one) for one in checks])
 
 
