@@ -50,6 +50,18 @@ def test_what_the_canonical_form_keeps_must_be_right(op):
     assert kinds(report) == ["wrong-values"]
 
 
+def test_an_op_may_return_a_whole_buffer_where_the_reference_returns_less():
+    def short(x):
+        return np.int32((x[:, 0] > 0).sum()), x[x[:, 0] > 0]
+
+    options = {"canonical": cut_and_sorted, **EVERY_LAUNCH}
+    for op in (kept_rows, short):
+        assert check(op, "x:fp32:40x4", short, **options).ok
+    assert kinds(check(lambda x: kept_rows(-x), "x:fp32:40x4", short, **options)) == [
+        "wrong-values"
+    ]
+
+
 def test_the_reference_need_not_fill_the_buffer_and_may_stay_with_the_caller(tmp_path):
     source = """
 def op(inputs, outputs, stream):

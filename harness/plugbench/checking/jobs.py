@@ -1,5 +1,6 @@
 """Makes the job for a case of a sweep: its inputs, its outputs, and the judge of its results."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +33,7 @@ from plugbench.checking.request import IDENTITY, Request
 from plugbench.checking.sweep import Point
 from plugbench.core import arrays, formats, functions
 from plugbench.core.dtypes import DType
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.job import Job
 from plugbench.core.judge import DECOY
 from plugbench.core.plan import Array, Tensor
@@ -139,7 +140,7 @@ class JobMaker:
                 compared = [declared[n] for n in sizes.compared(declared, len(given_results))]
                 outputs.require_match(compared, given_results, "declares")
         elif tested.convention.returns and not own:
-            tensors, first = self._returned(case, bare, results)
+            tensors, first = self._returned(case, bare, results, shared)
         elif not own:
             natural = shared.own_result_types
             meant = (
@@ -188,12 +189,18 @@ class JobMaker:
         return self._latest
 
     def _returned(
-        self, case: SweepCase, bare: CaseArrays, results: Sequence[Array]
+        self, case: SweepCase, bare: CaseArrays, results: Sequence[Array], shared: Expectations
     ) -> tuple[Sequence[Tensor], list[Array] | None]:
         """The reference's shapes in the op's own types; and the launch that showed those."""
         key, first = (case.point.example, case.input_types), None
-        if key not in self._returned_types:
+        if self._request.canonical:  # the op may return whole buffers, and the reference less
             (first,) = self.tested.results(case, bare, ["decoy"])
+            with contextlib.suppress(ReferenceFailed):
+                alike = results if case.has_plain_decoys else shared.of(DECOY).outputs
+                if [one.shape for one in first] != [one.shape for one in alike]:
+                    return outputs.of_arrays(first), first
+        if key not in self._returned_types:
+            (first,) = [first] if first else self.tested.results(case, bare, ["decoy"])
             own = outputs.of_arrays(first)
             # Decoys may give other shapes, so those are checked on the real inputs.
             shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]
