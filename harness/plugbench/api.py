@@ -245,9 +245,9 @@ def check_model(
     *,
     node: str | Sequence[str] = (),
     inputs: Mapping[str, Any] | Sequence[Input | str] = (),
-    min_shapes: str | None = None,
-    opt_shapes: str | None = None,
-    max_shapes: str | None = None,
+    min_shapes: str | Mapping[str, Sequence[int]] | None = None,
+    opt_shapes: str | Mapping[str, Sequence[int]] | None = None,
+    max_shapes: str | Mapping[str, Sequence[int]] | None = None,
     **options: Any,
 ) -> ModelReport:
     """Checks each distinct plugin node of an ONNX model. It is no sandbox.
@@ -257,7 +257,7 @@ def check_model(
         attributes that it has parameters for.
     node: the names of the nodes to check; by default all.
     inputs: by tensor name, an array of real values or text such as "0..99".
-    min_shapes, opt_shapes, max_shapes: as for trtexec.
+    min_shapes, opt_shapes, max_shapes: as for trtexec, or a shape for each input's name.
     options: any of `check`'s, or `version`, `namespace`, `init` and `fields` of its Plugin.
         `sizes` go by the model's names.
     """

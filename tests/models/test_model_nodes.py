@@ -106,6 +106,9 @@ def test_a_function_that_has_a_creator_is_the_plugin(model):
     own = function("Norm", [node("Widen", "in", "out")])
     (found,) = checks_of(model([node("Norm", "x", "y")], X, functions=[own]))
     assert found.op_type == "Norm"
+    path = model([node("Norm", "x", "y", plugin_version="9")], X, functions=[own], name="b.onnx")
+    planned = runner.plan(request_for(path))
+    assert (planned.checks[0].op_type, "passes over" in planned.notes[0]) == ("Widen", True)
 
 
 def test_a_function_that_calls_itself_is_refused(model):

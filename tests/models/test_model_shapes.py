@@ -3,9 +3,19 @@
 import numpy as np
 import pytest
 
-from onnx_models import HALF, INT64, checks_of, node, points_of, request_of, shapes_of
+from onnx_models import (
+    HALF,
+    INT64,
+    checks_of,
+    graph,
+    node,
+    points_of,
+    request_for,
+    request_of,
+    shapes_of,
+)
 from plugbench.core.errors import UsageError
-from plugbench.models import trtexec_shapes
+from plugbench.models import runner, trtexec_shapes
 
 X = {"x": ["batch", "max len", 8]}
 NORM = [node("Norm", "x", "y")]
@@ -34,7 +44,14 @@ def test_a_profile_gives_its_three_shapes_and_bounds_the_edges(model):
 
 
 @pytest.mark.parametrize(
-    "text", ["in:0:2x8,b:scalar", "'in:0':2x8, 'b':scalar,", "i*:2X8,b:scalar", "b:scalar,*:2x8"]
+    "text",
+    [
+        "in:0:2x8,b:scalar",
+        "'in:0':2x8, 'b':scalar,",
+        "i*:2X8,b:scalar",
+        "b:scalar,*:2x8",
+        {"in:0": (2, 8), "b": ()},
+    ],
 )
 def test_shapes_are_read_as_trtexec_reads_them(text):
     found = trtexec_shapes.read([None, None, text], ["in:0", "b"])
@@ -57,11 +74,72 @@ def test_a_profile_that_the_model_cannot_have_is_refused(model, shapes, cause):
         checks_of(model(NORM, {**X, "mask": ["batch"]}), shapes=shapes)
 
 
-@pytest.mark.parametrize("names", [(None, None), ("unk__6", "unk__7"), (-1, "?")])
+@pytest.mark.parametrize("names", [(None, None), ("unk__6", "unk__7"), ("s77", "s22"), (-1, "?")])
 def test_nameless_sizes_on_one_axis_vary_together(model, names):
     path = model([node("Pair", "a b", "y")], {"a": [names[0], 8], "b": [names[1], 8]})
     assert shapes_of(checks_of(path)[0]) == ["[Axis0,8]", "[Axis0,8]"]
     assert asked(checks_of(path, shapes=(None, "a:2x8,b:5x8", None))[0]) == [((2, 8), (5, 8))]
+
+
+def test_named_sizes_vary_apart_unless_an_op_of_the_model_needs_them_equal(model):
+    inputs, pair = {"a": ["n", "k"], "b": ["m", "l"]}, node("Pair", "a b", "y")
+    assert shapes_of(checks_of(model([pair], inputs))[0]) == ["[N,K]", "[M,L]"]
+    joined = model([pair, node("Concat", "y b", "z", axis=0)], inputs, name="b.onnx")
+    assert shapes_of(checks_of(joined)[0]) == ["[N,K]", "[M,K]"]
+
+
+def test_a_range_of_round_sizes_still_has_odd_ones(model):
+    (found,) = checks_of(model(NORM, X), shapes=("x:32x32x8", None, "x:64x64x8"))
+    assert any(point.shapes[0][0] * point.shapes[0][1] % 2 for point in points_of(found))
+
+
+def test_sizes_that_the_model_rejects_or_that_part_two_inputs_are_left_out(model):
+    halved = node("MaxPool", "x", "half", kernel_shape=[2], strides=[2])
+    nodes, inputs = [halved, node("Tile", "half twice", "up")], {"x": [1, 1, "n"]}
+    for number, last in enumerate(
+        ([node("Pair", "x up", "y")], [node("Norm", "x", "y"), node("Add", "y up", "z")])
+    ):
+        path = model([*nodes, *last], inputs, {"twice": [1, 1, 2]}, name=f"{number}.onnx")
+        (found,) = checks_of(path, sizes={"n": "2..500"})
+        each = {point.shapes[0][2] for point in points_of(found)}
+        assert (max(each), {size % 2 for size in each}) == (500, {0})
+
+
+def test_a_branch_that_the_shapes_choose_gives_its_shape(model):
+    branches = {
+        "then_branch": graph([node("Squeeze", "x zero", "less")], outputs=["less"]),
+        "else_branch": graph([node("Identity", "x", "same")], outputs=["same"]),
+    }
+    nodes = [
+        node("Shape", "x", "width", start=-1),
+        node("Equal", "width zero", "is_empty"),
+        node("If", "is_empty", "a", **branches),
+        node("Norm", "a", "y"),
+    ]
+    assert shapes_of(checks_of(model(nodes, X, {"zero": [0]}))[0]) == ["[Batch,Max_len,8]"]
+
+
+def test_a_node_that_disagrees_with_its_plugin_is_told(model):
+    (found,) = checks_of(model([node("Norm", "x", "y z")], X))
+    assert "has 2 outputs, and its plugin declares 1" in found.gap
+    for width, count in ((8, 1), (16, 0)):
+        declared = {"y": ["batch", "other", width]}
+        path = model([node("Widen", "x", "y")], X, declared=declared, name=f"{width}.onnx")
+        assert len(runner.plan(request_for(path)).notes) == count
+
+
+def test_what_is_given_for_the_models_input_reaches_the_node_or_is_noted(model, tmp_path):
+    nodes = [node("Cast", "ids", "a", to=6), node("Neg", "ids", "b"), node("Pair", "a b", "y")]
+    path = model(nodes, {"ids": (INT64, ["n"])})
+    (point, *_) = points_of(checks_of(path, inputs=["ids:0..99"])[0])
+    assert (point.bounds(0), point.bounds(1)) == ((0, 99), None)
+    for count, negated in ((5, [0, -1, -2, -3, -4]), (5000, None)):
+        np.save(tmp_path / "ids.npy", np.arange(count))
+        (point,) = points_of(checks_of(path, inputs=[f"ids:{tmp_path}/ids.npy"])[0])
+        cast, other = (None if one.array is None else one.array.tolist() for one in point.inputs)
+        assert (cast, other, point.shapes[1]) == ([*range(count)], negated, (count,))
+    path = model([nodes[1], node("Norm", "b", "y")], {"ids": (INT64, ["n"])}, name="b.onnx")
+    assert "reach no plugin" in runner.plan(request_for(path, inputs=["ids:0..9"])).notes[0]
 
 
 def test_a_size_that_is_a_formula_follows_its_names(model):
@@ -117,18 +195,18 @@ def test_a_size_that_the_model_rounds_up_stays_round(model):
         node("Tile", "pooled eight", "padded"),
         node("Norm", "padded", "y"),
     ]
-    (found,) = checks_of(model(nodes, {"x": [1, 1, "n"]}, {"eight": [1, 1, 8]}))
-    assert {point.shapes[0][2] % 8 for point in points_of(found)} == {0}
+    path = model(nodes, {"x": [1, 1, "n"]}, {"eight": [1, 1, 8]})
+    for shapes in ((None, None, None), ("x:1x1x8", None, "x:1x1x2048")):
+        (found,) = checks_of(path, shapes=shapes)
+        assert {point.shapes[0][2] % 8 for point in points_of(found)} == {0}
 
 
 def test_integers_that_the_model_takes_from_its_shapes_are_never_drawn(model):
     path = model([node("Shape", "x", "shape"), node("Pair", "x shape", "y")], X)
     found = checks_of(path, shapes=("x:1x2x8", None, "x:4x9x8"))
     pairs = [(*points_of(one), *request_of(one.settings).examples) for one in found]
-    assert [(p.shapes[0], specs[1].array.tolist()) for p, specs in pairs] == [
-        ((1, 2, 8), [1, 2, 8]),
-        ((4, 9, 8), [4, 9, 8]),
-    ]
+    assert [point.shapes[0] for point, _ in pairs[:2]] == [(1, 2, 8), (4, 9, 8)]
+    assert all(specs[1].array.tolist() == [*point.shapes[0]] for point, specs in pairs)
 
 
 def test_a_shape_input_gets_its_values_from_the_model_or_the_user(model):

@@ -119,6 +119,17 @@ class Limits(NamedTuple):
         size += -size % self.multiple
         return size if self.most is None else min(size, self.most - self.most % self.multiple)
 
+    def odd(self, size: int) -> int:
+        """The nearest, but still odd if the limits allow that.
+
+        >>> Limits(32).odd(3), Limits(1, 4).odd(7), Limits(8, 64, 8).odd(3), Limits(2, 2).odd(3)
+        (35, 3, 8, 2)
+        """
+        if self.multiple > 1:
+            return self.nearest(size)
+        found = self.nearest(size if size >= self.least else (self.least + size) | 1)
+        return self.nearest(found - 1 | 1)
+
     def __str__(self) -> str:
         return f"{self.least}..{'' if self.most is None else self.most}" + f"/{self.multiple}" * (
             self.multiple > 1

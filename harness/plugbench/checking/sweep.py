@@ -224,6 +224,10 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
     def at(edge: str | None, values: Sequence[int], **more: int) -> Point:
         wanted = {**dict(zip(free, itertools.cycle(values))), **more}
         sizes = {name: limits.get(name, Limits()).nearest(n) for name, n in wanted.items()}
+        if values is _ODD:
+            sizes |= {
+                n: limits[n].odd(wanted[n]) for n in limits.keys() & wanted.keys() - more.keys()
+            }
         named = more or wanted
         if edge not in (None, ODD, *_BY_AMOUNT, *WIDTHS) and any(
             sizes[name] != named[name] for name in named

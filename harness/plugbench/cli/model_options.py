@@ -28,15 +28,24 @@ _OPTIONS = (
         metavar="NAME",
         help="Only this node of a model. [default: every distinct plugin node]",
     ),
-    click.option("--minShapes", "min_shapes", metavar="SPEC", help="A model's least shapes."),
+    click.option(
+        "--minShapes", "min_shapes", multiple=True, metavar="SPEC", help="A model's least shapes."
+    ),
     click.option(
         "--optShapes",
         "--shapes",
         "opt_shapes",
+        multiple=True,
         metavar="SPEC",
         help="A model's usual shapes, as for trtexec: x:8x128x4096,mask:8x128.",
     ),
-    click.option("--maxShapes", "max_shapes", metavar="SPEC", help="A model's greatest shapes."),
+    click.option(
+        "--maxShapes",
+        "max_shapes",
+        multiple=True,
+        metavar="SPEC",
+        help="A model's greatest shapes.",
+    ),
 )
 
 
@@ -53,9 +62,9 @@ def is_model(target: str | None) -> bool:
 class ModelOptions(NamedTuple):
     libraries: Sequence[str]
     nodes: Sequence[str]
-    min_shapes: str | None
-    opt_shapes: str | None
-    max_shapes: str | None
+    min_shapes: Sequence[str]
+    opt_shapes: Sequence[str]
+    max_shapes: Sequence[str]
 
     @classmethod
     def taken_from(cls, given: MutableMapping[str, Any], *targets: str | None) -> "ModelOptions":
@@ -76,6 +85,6 @@ class ModelOptions(NamedTuple):
             model=Path(model).expanduser(),
             libraries=self.libraries,
             nodes=self.nodes,
-            shapes=(self.min_shapes, self.opt_shapes, self.max_shapes),
+            shapes=[",".join(own) for own in (self.min_shapes, self.opt_shapes, self.max_shapes)],
             settings=settings | {key: given[key] for key in BY_OP_TYPE},
         )

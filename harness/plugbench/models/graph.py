@@ -20,7 +20,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 Role = Literal["plugin", "standard", "carried", "sliced", "either"]
 """The last three lead into and out of a subgraph: a value that a loop carries, one step of a scan,
-and the result of either branch."""
+and either of two values, by a condition if that is known."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +35,8 @@ class Node:
     role: Role = "standard"
     axis: int = 0
     """That `sliced` takes away."""
+    may_be_skipped: bool = False
+    """Whether it is in a subgraph."""
 
 
 class _Scope(NamedTuple):
@@ -45,6 +47,7 @@ class _Scope(NamedTuple):
     """The attributes of the function's call."""
     opset: int
     depth: int
+    may_be_skipped: bool = False
 
 
 class ModelGraph:
@@ -56,6 +59,8 @@ class ModelGraph:
         self.constants: dict[str, Constant] = {}
         self.declared: dict[str, onnx.TypeProto] = {}
         self.tensors: set[str] = set()
+        self.inlined: set[str] = set()
+        """The functions that are called."""
         self._file, self._is_plugin, self._names = file, is_plugin, set[str]()
         self._counter = itertools.count(2)
         self._functions = {
@@ -67,15 +72,10 @@ class ModelGraph:
         scope = _Scope(ChainMap(), "", {}, _opset(file.model.opset_import, 1), 0)
         self.inputs = [name for name in self._open(top, scope)[0] if name not in self.constants]
 
-    def leading_to(self, wanted: Iterable[Node]) -> list[Node]:
-        """The nodes that their inputs depend on, each after those that it depends on itself."""
+    def in_order(self) -> list[Node]:
+        """Each node after those that it depends on."""
         makers = {name: node for node in self.nodes for name in node.outputs if name}
-        needs: dict[Node, list[Node]] = {}
-        pending = [makers[name] for node in wanted for name in node.inputs if name in makers]
-        while pending:
-            if (node := pending.pop()) not in needs:
-                needs[node] = [makers[name] for name in node.inputs if name in makers]
-                pending += needs[node]
+        needs = {node: [makers[n] for n in node.inputs if n in makers] for node in self.nodes}
         try:
             return list(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError as error:
@@ -120,7 +120,8 @@ class ModelGraph:
             )
         self._define((name for node in nodes for name in node.output), scope)
         own = scope.tensors.maps[0]
-        self.declared |= {own[one.name]: one.type for one in types if one.name in own}
+        by_detail = sorted(types, key=lambda one: one.type.tensor_type.HasField("shape"))
+        self.declared |= {own[one.name]: one.type for one in by_detail if one.name in own}
         for number, proto in enumerate(nodes):
             op_type = text_of(proto.op_type)
             name = scope.prefix + (text_of(proto.name) or f"{op_type}_{number}")
@@ -131,6 +132,7 @@ class ModelGraph:
                 outputs=self._find(proto.output, scope),
                 attributes=dict(_attributes(proto, scope.arguments)),
                 opset=scope.opset,
+                may_be_skipped=scope.may_be_skipped,
             )
             exact = self._functions.get((proto.op_type, proto.domain, proto.overload))
             function = exact or self._functions.get((proto.op_type,))
@@ -146,7 +148,7 @@ class ModelGraph:
                 self.nodes.append(node)
 
     def _link(self, role: Role, inputs: Sequence[str], output: str, axis: int = 0) -> None:
-        if output and all(inputs):
+        if output:
             link = Node(name=output, op_type="Identity", inputs=tuple(inputs), outputs=(output,))
             self.nodes.append(replace(link, role=role, axis=axis))
 
@@ -158,17 +160,21 @@ class ModelGraph:
             {**{text_of(one.name): one for one in function.attribute_proto}, **call.attributes},
             _opset(function.opset_import, outer.opset),
             outer.depth + 1,
+            outer.may_be_skipped,
         )
+        self.inlined.add(call.op_type)
         self._add(function.node, function.value_info, scope)
         for inside, outside in zip(self._find(function.output, scope), call.outputs, strict=False):
             self._link("standard", [inside], outside)
 
     def _open_subgraphs(self, node: Node, scope: _Scope) -> None:
-        graphs = [self._open(one.g, scope) for one in node.attributes.values() if one.HasField("g")]
-        (inputs, outputs), carried = graphs[0], len(node.inputs)
+        scope = scope._replace(may_be_skipped=True)
+        graphs = {n: self._open(a.g, scope) for n, a in node.attributes.items() if a.HasField("g")}
+        (inputs, outputs), carried = graphs.get("body", ((), ())), len(node.inputs)
         if node.op_type == "If":
-            for output, *either in zip(node.outputs, *(own for _, own in graphs), strict=False):
-                self._link("either", either, output)
+            branches = (graphs.get(name, ((), ()))[1] for name in ("then_branch", "else_branch"))
+            for output, *either in zip(node.outputs, *branches, strict=False):
+                self._link("either", [*either, *node.inputs[:1]], output)
             return
         if node.op_type == "Loop":
             outputs, carried = outputs[1:], carried - 2
@@ -182,8 +188,9 @@ class ModelGraph:
                 self._link("carried", [outside], inside)
             else:
                 self._link("sliced", [outside], inside, [*axes[position - carried :], 0][0])
-        for inside, outside in zip(outputs[:carried], node.outputs, strict=False):
-            self._link("carried", [inside], outside)
+        first = inputs[2:] if node.op_type == "Loop" else inputs
+        for *either, outside in zip(first, outputs[:carried], node.outputs, strict=False):
+            self._link("either", either, outside)
 
 
 def _opset(imports: Iterable[onnx.OperatorSetIdProto], otherwise: int) -> int:

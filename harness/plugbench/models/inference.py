@@ -15,7 +15,7 @@ import onnx
 from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import Constant, OnnxFile
 from plugbench.core.plan import Array
-from plugbench.models import sizes, standard_ops
+from plugbench.models import parser_rules, sizes, standard_ops
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.sizes import Assignment, Sizes
 from plugbench.models.standard_ops import Known, StandardOps
@@ -36,31 +36,43 @@ class Inference:
         """`supplied` is what the user says of tensors. It has a shape only if it is an array."""
         self._graph, self._sizes, self._supplied = graph, model_sizes, supplied
         self._file, self._ask_plugin, self._standard = file, ask_plugin, StandardOps()
-        self._nodes = graph.leading_to(wanted)
-        self._wanted = {name for node in wanted for name in node.inputs}
+        self._nodes = graph.in_order()
+        self._wanted = {name for node in wanted for name in (*node.inputs, *node.outputs)}
         self._constants = functools.cache(self._constant)
-        self._answers: dict[object, Mapping[str, Known]] = {}
-        self._used: set[str] = set()
-        self.at(model_sizes.usual())
-        self.used_sizes = [name for name in model_sizes.names if name in self._used]
-        """Those that may matter to the wanted nodes."""
+        self._answers: dict[object, tuple[Mapping[str, Known], frozenset[Node]]] = {}
+        self.used_sizes: set[str] = set()
+        """Those that it has read so far."""
 
     def at(self, assignment: Assignment) -> Mapping[str, Known]:
-        """Of the wanted nodes' inputs."""
-        if (key := tuple(assignment.items())) not in self._answers:
-            known: dict[str, Known] = {"": Known()}
+        """Of the wanted nodes' inputs and outputs."""
+        return self._answer(assignment)[0]
 
-            def find(name: str) -> Known:
-                if name not in known:
-                    known[name] = self._completed(name, self._constants(name), assignment)
-                return known[name]
+    def rejecting(self, assignment: Assignment) -> frozenset[Node]:
+        """The standard ops that cannot take their inputs."""
+        return self._answer(assignment)[1]
 
-            for node in self._nodes:
-                ask = self._ask_plugin if node.role == "plugin" else self._standard.outputs
-                outputs = [name for name in node.outputs if name or node.role != "plugin"]
-                for name, one in zip(outputs, ask(node, [*map(find, node.inputs)]), strict=False):
-                    known[name] = self._completed(name, one, assignment) if name else Known()
-            self._answers[key] = {name: find(name) for name in self._wanted}
+    def _answer(self, given: Assignment) -> tuple[Mapping[str, Known], frozenset[Node]]:
+        assignment = {**given, **{name: given[other] for name, other in self._sizes.tied.items()}}
+        if (key := frozenset(assignment.items())) in self._answers:
+            return self._answers[key]
+        known, rejecting = {"": Known()}, set()
+
+        def find(name: str) -> Known:
+            if name not in known:
+                known[name] = self._completed(name, self._constants(name), assignment)
+            return known[name]
+
+        for node in self._nodes:
+            inputs, is_plugin = [*map(find, node.inputs)], node.role == "plugin"
+            found = (self._ask_plugin if is_plugin else self._standard.outputs)(node, inputs)
+            outputs = [name for name in node.outputs if name or not is_plugin]
+            for name, one in zip(outputs, found, strict=False):
+                known[name] = self._completed(name, one, assignment) if name else Known()
+            if not (found or is_plugin or node.may_be_skipped) and all(
+                known[name].whole_shape is not None for name in node.inputs if name
+            ):
+                rejecting.add(node)
+        self._answers[key] = {name: find(name) for name in self._wanted}, frozenset(rejecting)
         return self._answers[key]
 
     def _completed(self, name: str, inferred: Known, assignment: Assignment) -> Known:
@@ -74,7 +86,7 @@ class Inference:
             shape = (None,) * len(dims)
         if dims is not None and shape is not None and len(dims) == len(shape):
             gaps = [dim if size is None else None for dim, size in zip(dims, shape, strict=True)]
-            self._used.update(*map(sizes.names_in, gaps))
+            self.used_sizes.update(*map(sizes.names_in, gaps))
             filled = (sizes.evaluated(dim, assignment) for dim in gaps)
             shape = tuple(own if n is None else n for n, own in zip(shape, filled, strict=True))
         found = Known(inferred.element_type or declared, shape)
@@ -84,8 +96,10 @@ class Inference:
         found = replace(found, element_type=found.element_type or supplied.element_type)
         if found.whole_shape is None and supplied.shape is not None:
             found = replace(found, shape=supplied.shape)
-        values_given = supplied.values() if found.shape == supplied.shape else None
-        return found if values_given is None else _holding(found, values_given)
+        if found.shape != supplied.shape:
+            return found
+        array = supplied.values()
+        return replace(found if array is None else _holding(found, array), file=supplied.file)
 
     def _constant(self, name: str) -> Known:
         if (constant := self._graph.constants.get(name)) is None:
@@ -93,7 +107,8 @@ class Inference:
         tensor = constant if isinstance(constant, onnx.TensorProto) else constant.t
         read = functools.cache(functools.partial(self._read, constant))
         if tensor.data_type:
-            return Known(tensor.data_type, tuple(tensor.dims), read, self._file.place_of(constant))
+            place = self._file.place_of(constant)
+            return Known(tensor.data_type, tuple(tensor.dims), read, place, is_weights=True)
         return Known() if (array := read()) is None else standard_ops.of_values(array)
 
     def _read(self, constant: Constant) -> Array | None:
@@ -104,7 +119,6 @@ class Inference:
 
 
 def _holding(tensor: Known, values: Array) -> Known:
-    if tensor.whole_shape is None:
+    if tensor.whole_shape is None or not (dtype := parser_rules.dtype_of(tensor.element_type)):
         return tensor
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.element_type)
-    return standard_ops.of_values(values.astype(dtype).reshape(tensor.whole_shape))
+    return standard_ops.of_values(values.astype(dtype.numpy).reshape(tensor.whole_shape))

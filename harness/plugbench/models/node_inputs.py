@@ -13,9 +13,12 @@ from plugbench.core.errors import CannotRun
 from plugbench.models import shape_terms
 from plugbench.models.inference import Inference
 from plugbench.models.node_plugin import MOST_TOLD_APART, NodePlugin, Unshaped
+from plugbench.models.probes import Probes, distinct
 from plugbench.models.sizes import Assignment, Sizes
 from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
+
+_MOST_ADDED_ELEMENTS = 1 << 25
 
 
 class NodeInputs(NamedTuple):
@@ -37,23 +40,23 @@ class InputMaker:
     ) -> None:
         self._inference, self._sizes = inference, sizes
         self._supplied, self._on_host = supplied, on_host
-        self._probes = sizes.probes(inference.used_sizes)
+        self.probes = Probes(sizes, inference)
 
     def of(self, own: NodePlugin) -> Iterator[NodeInputs]:
         """Raises CannotRun."""
         if not own.tensor_inputs:
             raise CannotRun("it has no input, and a check needs one")
         if self._has_varying_integers(own):
-            for one in self._examples(own):
-                where = ", ".join(f"{name}={one[name]}" for name in self._inference.used_sizes)
+            for one in self._examples(own, self.probes.together):
+                where = ", ".join(f"{name}={one[name]}" for name in self.probes.names)
                 yield self._made(own, one, [self._fixed(own, one)], {})._replace(where=where)
         elif named := self._named(own):
-            profile = self._sizes.of_profile() if not self._given_shapes(own) else []
+            profile = self.probes.of_profile() if not self._given_shapes(own) else []
             is_swept = any(term.symbol for terms in named.terms for term in terms)
             turns = [self._fixed(own, one) for one in profile if is_swept]
-            yield self._made(own, self._probes[0], [*turns, named.terms], named.sizes)
+            yield self._made(own, self.probes.usual, [*turns, named.terms], named.sizes)
         else:
-            examples = self._examples(own)
+            examples = self._examples(own, self.probes.all)
             yield self._made(own, examples[0], [self._fixed(own, one) for one in examples], {})
 
     def _known(self, own: NodePlugin, sizes: Assignment) -> list[Known]:
@@ -71,10 +74,10 @@ class InputMaker:
 
     def _unshaped(self, name: str, known: Known) -> Unshaped:
         what = "shape" if known.element_type else "type and shape"
-        names = self._inference.used_sizes
-        sizes = f" The model's sizes are {', '.join(names)}; `--size` sets them." * bool(names)
+        names = self.probes.names if self._inference.rejecting(self.probes.usual) else ()
+        sizes = f" The model may need other sizes: `--size` sets {', '.join(names)}." * bool(names)
         return Unshaped(
-            f"the {what} of its input {name!r} cannot be inferred.{sizes} Give it, as in "
+            f"the {what} of its input {name!r} cannot be inferred.{sizes} Give it as in "
             f"`--input {name}:fp16:Bx64`; or its real values, as in `--input {name}:values.npy`"
         )
 
@@ -89,7 +92,7 @@ class InputMaker:
 
     def _has_varying_integers(self, own: NodePlugin) -> bool:
         """Such as lengths that the model takes from its shapes. Random ones would be wrong."""
-        columns = zip(*(self._known(own, one) for one in self._probes), strict=True)
+        columns = zip(*(self._known(own, one) for one in self.probes.all), strict=True)
         for position, column in enumerate(columns):
             computed = [
                 one for one in column if one.read and not one.file and one.whole_shape is not None
@@ -101,46 +104,56 @@ class InputMaker:
         return False
 
     def _named(self, own: NodePlugin) -> shape_terms.NamedShapes | None:
+        if not all(map(self.probes.is_taken, self.probes.all)):
+            return None
         try:
-            each = list(zip(*(self._shapes(own, one) for one in self._probes), strict=True))
+            each = list(zip(*(self._shapes(own, one) for one in self.probes.all), strict=True))
         except Unshaped:  # the model does not take every size
             return None
-        found = shape_terms.named(self._probes, each, self._sizes)
+        found = shape_terms.named(self.probes.all, each, self._sizes)
         return found and shape_terms.pinned(found, self._given_shapes(own))
 
-    def _examples(self, own: NodePlugin) -> list[Assignment]:
-        """Those that the model takes, and that suit the arrays given. Raises CannotRun."""
-        given, found, failure = self._given_shapes(own), [], CannotRun()
-        for one, is_asked in self._sizes.examples(self._inference.used_sizes, self._pins(own)):
-            try:
-                actual = self._shapes(own, one)
-            except Unshaped as error:
-                if is_asked:
-                    raise
-                failure = error
-                continue
-            if unlike := [n for n, shape in given.items() if actual[n] != shape]:
-                name = own.node.inputs[own.tensor_inputs[unlike[0]]]
-                failure = CannotRun(
-                    f"the array for {name!r} is {shapes.text_of(given[unlike[0]])}, where the "
-                    f"model has {shapes.text_of(actual[unlike[0]])}. Give another array, or with "
-                    "`--size` the sizes that this one was recorded at"
-                )
-            else:
-                found.append(one)
-        if not found:
-            raise failure
-        return found
+    def _examples(self, own: NodePlugin, more: Sequence[Assignment]) -> list[Assignment]:
+        """Those that were asked for, and those of `more` that are sound. Raises CannotRun."""
+        pins, given = self._pins(own), self._given_shapes(own)
+        asked, added = ([{**one, **pins} for one in each] for each in (self.probes.asked(), more))
+        found = distinct([*asked, *(one for one in added if self._is_sound(own, one))])
+        each = [self._shapes(own, one) for one in found]
+        unlike = [[n for n, shape in given.items() if seen[n] != shape] for seen in each]
+        if all(unlike):
+            number = unlike[0][0]
+            raise CannotRun(
+                f"the array for {own.node.inputs[own.tensor_inputs[number]]!r} is "
+                f"{shapes.text_of(given[number])}, where the model has "
+                f"{shapes.text_of(each[0][number])}. Give another array, or with `--size` the "
+                "sizes that this one was recorded at"
+            )
+        return [one for one, wrong in zip(found, unlike, strict=True) if not wrong]
+
+    def _is_sound(self, own: NodePlugin, sizes: Assignment) -> bool:
+        """The model takes them, and dimensions that agree at both round sizes agree there too."""
+        try:
+            *round_ones, these = (
+                self._shapes(own, one) for one in (*self.probes.together[:2], sizes)
+            )
+        except Unshaped:
+            return False
+        if max(map(math.prod, these)) > _MOST_ADDED_ELEMENTS or not self.probes.is_taken(sizes):
+            return False
+        axes = [(n, axis) for n, shape in enumerate(these) for axis in range(len(shape))]
+        usual = [tuple(one[n][axis : axis + 1] for one in round_ones) for n, axis in axes]
+        actual = [these[n][axis] for n, axis in axes]
+        return len({*usual}) == len({*zip(usual, actual, strict=True)})
 
     def _pins(self, own: NodePlugin) -> dict[str, int]:
         """The model's sizes that can be read off the arrays given."""
         found = {}
         for number, shape in self._given_shapes(own).items():
             name = own.node.inputs[own.tensor_inputs[number]]
-            each = [self._inference.at(one)[name].shape or () for one in self._probes]
+            each = [self._inference.at(one)[name].shape or () for one in self.probes.all]
             for axis, size in enumerate(shape):
-                for symbol in self._inference.used_sizes:
-                    pairs = zip(each, self._probes, strict=True)
+                for symbol in self.probes.names:
+                    pairs = zip(each, self.probes.all, strict=True)
                     if all(
                         seen[axis : axis + 1] in ((one[symbol],), (None,), ())
                         for seen, one in pairs
@@ -188,9 +201,9 @@ class InputMaker:
         is_setting = not dtype.is_float and math.prod(known.whole_shape or ()) <= MOST_TOLD_APART
         told_apart = known.identity(MOST_TOLD_APART) if is_setting else "weights"
         if known.file:
-            return Input(name, types, None, known.file), told_apart
+            return Input(name, types, None, known.file), told_apart if known.is_weights else tensor
         values = known.values()
-        column = (self._known(own, one)[position] for one in self._probes)
+        column = (self._known(own, one)[position] for one in self.probes.all)
         if values is None or (dtype.is_float and _differ(column)):
             return Input(name, types, shape), None
         text = inputs.listed(values)

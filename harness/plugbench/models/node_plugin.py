@@ -66,11 +66,11 @@ class NodePlugin:
     def dtype_at(self, position: int, known: Known) -> DType:
         """Raises CannotRun."""
         if not (dtype := parser_rules.dtype_of(known.element_type)):
-            name = onnx.helper.tensor_dtype_to_string(known.element_type).rpartition(".")[2]
+            name = parser_rules.type_name(known.element_type)
             raise CannotRun(
                 f"its input {self.node.inputs[position]!r} is {name}, which plugbench cannot make"
             )
-        return parser_rules.as_given_to(self.creator, dtype, is_weights=bool(known.file))
+        return parser_rules.as_given_to(self.creator, dtype, is_weights=known.is_weights)
 
     def shape_values(self, known: Sequence[Known]) -> dict[str, list[int]]:
         """Raises CannotRun."""
@@ -107,6 +107,8 @@ class DeclaredOutputs:
             shape_values = own.shape_values(known)
             inputs = tuple(_tensor(own, n, known[n]) for n in own.tensor_inputs)
         except CannotRun:
+            return []
+        if not inputs:
             return []
         if (key := (own.likeness, inputs, repr(shape_values))) not in self._answers:
             plugin = replace(own.plugin, shape_inputs=shape_values)

@@ -101,6 +101,11 @@ def dtype_of(element_type: int) -> DType | None:
     return dtypes.named(onnx.helper.tensor_dtype_to_np_dtype(element_type).name)
 
 
+def type_name(element_type: int) -> str:
+    names: dict[int, str] = {number: name for name, number in TensorProto.DataType.items()}
+    return names.get(element_type, f"type {element_type}")
+
+
 def as_given_to(creator: Creator, dtype: DType, *, is_weights: bool) -> DType:
     """The type that a tensor has by the time that it reaches the plugin."""
     is_cast = creator.major < 10 or creator.name in _TAKE_NO_INT64.split()
@@ -121,30 +126,31 @@ def fields_of(node: Node, creator: Creator, file: OnnxFile) -> dict[str, Any]:
 
 def _field(name: str, attribute: AttributeProto, creator: Creator) -> tuple[str, Any]:
     """The value is None if it is to stay in the model."""
-    value, kind = onnx.helper.get_attribute_value(attribute), attribute.type
+    kind = attribute.type
+    value: Any = onnx.helper.get_attribute_value(attribute) if kind else None
     each = value if isinstance(value, list) else [value]
     if kind in (AttributeProto.STRING, AttributeProto.STRINGS):
         is_plain = len(each) == 1 and text_of(each[0]).encode() == each[0]
         return (fields.STRING, each[0].decode()) if is_plain else ("char", None)
     if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS):
-        type_name, numbers = "fp32", [float(str(np.float32(one))) for one in each]
+        name_of_type, numbers = "fp32", [float(str(np.float32(one))) for one in each]
     elif kind in (AttributeProto.INT, AttributeProto.INTS):
-        type_name, numbers = "int32", np.array(each, np.int64).astype(np.int32).tolist()
+        name_of_type, numbers = "int32", np.array(each, np.int64).astype(np.int32).tolist()
     elif kind == AttributeProto.TENSOR and (dtype := dtype_of(value.data_type)):
         given = as_given_to(creator, dtype, is_weights=True)
-        type_name, numbers = "int8" if given == dtypes.BOOL else given.name, None
+        name_of_type, numbers = "int8" if given == dtypes.BOOL else given.name, None
     else:
-        type_name, numbers = "", None
-    if type_name not in fields.TYPE_NAMES:
+        name_of_type, numbers = "", None
+    if name_of_type not in fields.TYPE_NAMES:
         what = (
-            f"a tensor of {TensorProto.DataType.Name(value.data_type)}"
+            f"a tensor of {type_name(value.data_type)}"
             if kind == AttributeProto.TENSOR
             else AttributeProto.AttributeType.Name(kind)
         )
         raise CannotRun(f"its attribute {name!r} is {what}, which no plugin field can hold")
-    if numbers is None or (len(numbers) > MOST_LISTED and type_name == "fp32"):
-        return type_name, None
-    return type_name, numbers if isinstance(value, list) else numbers[0]
+    if numbers is None or (len(numbers) > MOST_LISTED and name_of_type == "fp32"):
+        return name_of_type, None
+    return name_of_type, numbers if isinstance(value, list) else numbers[0]
 
 
 def surprises(node: Node, creator: Creator, given: dict[str, Any]) -> Iterator[str]:

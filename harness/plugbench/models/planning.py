@@ -1,14 +1,14 @@
 """Finds a model's plugin nodes, and makes the settings of a check for each."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plugbench.checking import arguments, request
 from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
-from plugbench.models import parser_rules, supplied, trtexec_shapes
+from plugbench.models import notes, parser_rules, supplied, trtexec_shapes
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.inference import Inference
 from plugbench.models.libraries import FoundCreator, Libraries
@@ -100,6 +100,8 @@ class _Planner:
             {name: one.terms for name, one in given.items() if one.terms is not None},
         )
         sizes.state(settings.get("sizes") or {})
+        for name in (name for name in graph.inputs if name in given):
+            sizes.settle(name, given[name].known.whole_shape or ())
         ready = [own for own in map(self._plugin, nodes) if isinstance(own, NodePlugin)]
         on_host = request.names(settings.get("host_inputs"))
         _require_used(settings.get("fields") or {}, on_host, ready, tensors)
@@ -109,18 +111,38 @@ class _Planner:
         known = {name: one.known for name, one in given.items()}
         wanted = [own.node for own in ready]
         inference = Inference(self._file, graph, sizes, wanted, known, self._outputs)
-        maker = InputMaker(inference, sizes, given, on_host)
-        checks = [check for node in nodes for check in self._checks(node, maker, each)]
-        return ModelPlan(checks=checks, notes=list(self._notes(ready)))
+        ranged = supplied.with_ranges_moved(given, graph.in_order())
+        maker = InputMaker(inference, sizes, ranged, on_host)
+        usual = inference.at(maker.probes.usual)
+        checks = [check for node in nodes for check in self._checks(node, maker, each, usual)]
+        found = (
+            *notes.of_plugins(ready, self._file),
+            *notes.of_outputs(ready, usual, sizes, maker.probes.usual),
+            *notes.of_ops_passed_over(graph, self._libraries),
+            *notes.of_values_unused(
+                graph, given, ranged, {name: usual[name] for name in tensors if name in usual}
+            ),
+        )
+        return ModelPlan(checks=checks, notes=list(dict.fromkeys(found)))
 
     def _checks(
-        self, node: Node, maker: InputMaker, each: Mapping[str, Mapping[str, Any]]
+        self,
+        node: Node,
+        maker: InputMaker,
+        each: Mapping[str, Mapping[str, Any]],
+        usual: Mapping[str, Known],
     ) -> list[NodeCheck]:
         named: dict[str, Any] = {"op_type": node.op_type, "nodes": (node.name,)}
         try:
             if isinstance(own := self._plugin(node), CannotRun):
                 raise own
             made = list(maker.of(own))
+            declared = self._outputs(node, [usual[name] for name in node.inputs])
+            if 0 < len(declared) < (count := sum(map(bool, node.outputs))):
+                raise CannotRun(
+                    f"it has {count} outputs, and its plugin declares {len(declared)}. The parser "
+                    "refuses that, so change the node or the plugin"
+                )
         except CannotRun as error:
             # Nodes in a row lack their shapes for one reason, which the first of them shows.
             likeness = node.op_type, "" if isinstance(error, Unshaped) else str(error)
@@ -146,20 +168,6 @@ class _Planner:
             )
             for one in made
         ]
-
-    def _notes(self, ready: Sequence[NodePlugin]) -> Iterator[str]:
-        for own in {own.likeness: own for own in ready}.values():
-            given = parser_rules.fields_of(own.node, own.creator, self._file)
-            for text in parser_rules.surprises(own.node, own.creator, given):
-                yield f"{own.node.op_type}: {text}"
-        offers = self._libraries.offers.values()
-        own_names = {one.creator.name for one in offers if one.plugin.library}
-        standard = (n for n in self._graph.nodes if n.role == "standard" and n.opset)
-        for op_type in sorted(own_names & {node.op_type for node in standard}):
-            yield (
-                f"{op_type}: The parser imports this op itself, and passes over the plugin of that "
-                "name. A newer parser takes the plugin if the node has a plugin_namespace."
-            )
 
 
 def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[Node]:

@@ -18,7 +18,7 @@ class ModelRequest:
     libraries: Sequence[str | os.PathLike[str]] = ()
     nodes: Sequence[str] = ()
     """The names of those to check; or none, for all."""
-    shapes: Sequence[str | None] = (None, None, None)
+    shapes: Sequence[object] = (None, None, None)
     """As trtexec's --minShapes, --optShapes and --maxShapes."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Those of a check's file, for every node. Inputs and sizes go by the model's names, and those

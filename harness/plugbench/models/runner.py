@@ -61,7 +61,7 @@ def check(asked: ModelRequest) -> ModelData:
     return ModelData(
         model=asked.model.name,
         checks=checks,
-        notes=list(dict.fromkeys(planned.notes)),
+        notes=planned.notes,
         seconds=round(time.monotonic() - began, 3),
     )
 
@@ -78,8 +78,10 @@ def compare(old: ModelRequest, new: ModelRequest) -> Iterator[CheckedPair]:
         yield _compared(olds.get(own.name), own).named(own.title)
     if not checks:
         yield CheckedPair(incomplete=[results.NO_NODES])
-    if planned.notes:
-        yield CheckedPair(notes=list(dict.fromkeys(planned.notes)))
+    gone = sorted(olds.keys() - {one.name for one in planned.checks})
+    told = [f"Only OLD has the plugin nodes {', '.join(gone)}."] * bool(gone)
+    if notes := [*planned.notes, *told]:
+        yield CheckedPair(notes=notes)
 
 
 def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:

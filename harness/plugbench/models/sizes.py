@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -23,9 +23,8 @@ Dimension = Term | Formula | None
 
 MOST_COMBINATIONS = 256
 
-_MADE_UP = re.compile(
-    r"|\?|-1|None|unk_*\d+|.*(_dim_|_dynamic_axes_|DynamicDimension\.|_o\d+__d)\d+"
-)
+_NAMELESS = ("", "?", "-1", "None")
+_MADE_UP = re.compile(r"(s|unk_*|.*(_dim_|_dynamic_axes_|DynamicDimension\.|_o\d+__d))\d+")
 """Exporters give such a name to each dimension that has none, whether or not two are the same."""
 _ARITHMETIC = re.compile(r"[-+*/(]")
 
@@ -55,21 +54,30 @@ class Sizes:
         self.shape_tensors: dict[str, tuple[int, ...]] = {}
         """The values of the inputs that are shapes themselves."""
         self.stated = stated
+        self.axes: dict[str, int] = {}
+        """Where each name is first found."""
+        self.tied: dict[str, str] = {}
+        """Names that always have another's value."""
         self._symbols: dict[object, str] = {}
         for name in graph.inputs:
             self._of_input(name, graph.declared.get(name, onnx.TypeProto()), ranges.get(name))
+        self._of_inputs = {*self._symbols.values()}
         for name, declared in graph.declared.items():
             if name not in graph.inputs and declared.tensor_type.HasField("shape"):
                 self.shapes[name] = list(map(self._dimension, declared.tensor_type.shape.dim))
         for name, terms in stated.items():
             self.shapes[name] = terms
             self._symbols |= {t.symbol: t.symbol for t in terms if t.symbol}
+        for dims in self.shapes.values():
+            for axis, dim in enumerate(dims):
+                for name in names_in(dim):
+                    self.axes.setdefault(name, axis)
         for name, (low, _, high) in self.profile.items():
             self._set(name, (low,) if low == high else Limits(low, high))
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(self._symbols.values()))
+        return [name for name in dict.fromkeys(self._symbols.values()) if name not in self.tied]
 
     def _symbol(self, key: object, name: str) -> str:
         if key not in self._symbols:
@@ -80,7 +88,8 @@ class Sizes:
     def _dimension(self, dim: onnx.TensorShapeProto.Dimension) -> Dimension:
         if dim.HasField("dim_value"):
             return Term(dim.dim_value) if dim.dim_value >= 0 else None
-        if _MADE_UP.fullmatch(name := text_of(dim.dim_param)):
+        name = text_of(dim.dim_param)
+        if name in _NAMELESS or (_MADE_UP.fullmatch(name) and name not in self._symbols):
             return None
         if name.isdecimal():
             return Term(int(name))
@@ -114,7 +123,11 @@ class Sizes:
         for axis, (dim, triple) in enumerate(zip(dims, triples, strict=True)):
             if dim is None or (triple and isinstance(dim, Formula)):
                 # Nameless ones on the same axis vary together, which is right if they must agree.
-                dim = dims[axis] = Term(symbol=self._symbol((axis, triple), f"axis{axis}"))
+                own = self._symbol((axis, triple), f"axis{axis}")
+                made_up = text_of(tensor.shape.dim[axis].dim_param) if tensor.shape.dim else ""
+                if _MADE_UP.fullmatch(made_up):
+                    own = self._symbols.setdefault(made_up, own)
+                dim = dims[axis] = Term(symbol=own)
             own = dim.symbol if triple and isinstance(dim, Term) else ""
             if own and self.profile.setdefault(own, triple) != triple:
                 raise UsageError(
@@ -140,6 +153,13 @@ class Sizes:
                 f"The sizes have over {MOST_COMBINATIONS} combinations. Give fewer values."
             )
 
+    def settle(self, tensor: str, shape: Sequence[int]) -> None:
+        """An array for one of the model's inputs fixes its sizes, unless the user lists them."""
+        for dim, size in zip(self.shapes.get(tensor, ()), shape, strict=False):
+            if isinstance(dim, Term) and dim.symbol and dim.symbol not in self.lists:
+                self._set(dim.symbol, (size,))
+                self.profile.pop(dim.symbol, None)
+
     def _set(self, name: str, values: Limits | tuple[int, ...]) -> None:
         self.limits.pop(name, None)
         self.lists.pop(name, None)
@@ -148,56 +168,18 @@ class Sizes:
         else:
             self.lists[name] = values
 
+    def is_of_inputs(self, dim: Dimension) -> bool:
+        """Whether the model's inputs settle it."""
+        return self._of_inputs.issuperset(names_in(dim))
+
     def is_bounded(self, name: str) -> bool:
         return name in self.lists or self.limits.get(name, Limits()).most is not None
-
-    def _samples(self, name: str) -> list[int]:
-        """A usual value, a larger, an odd, the least and the greatest. Many models take only round
-        sizes, and the first size is most often the batch."""
-        if own := self.lists.get(name):
-            return [own[0], own[1 % len(own)], own[2 % len(own)], min(own), max(own)]
-        limits, place = self.limits.get(name, Limits()), self.names.index(name) % 8
-        usual = self.profile[name][1] if name in self.profile else 32 * (place + 1) if place else 2
-        each = (usual, 2 * usual, usual + 1, 1, limits.most or 2 * usual)
-        return list(map(limits.nearest, each))
-
-    def _together(self, names: Sequence[str]) -> list[Assignment]:
-        samples = zip(*map(self._samples, names), strict=True)
-        return [dict(zip(names, own, strict=True)) for own in samples] or [{}]
-
-    def usual(self) -> Assignment:
-        return self._together(self.names)[0]
-
-    def probes(self, names: Sequence[str]) -> list[Assignment]:
-        """To learn how shapes depend on these sizes: the usual, each changed alone, and all."""
-        usual = self.usual()
-        alone = ({name: n} for name in names for n in self._samples(name))
-        return _distinct({**usual, **own} for own in (*alone, *self._together(names)))
-
-    def of_profile(self) -> list[Assignment]:
-        names, triples = self.profile, self.profile.values()
-        each = (dict(zip(names, own, strict=True)) for own in zip(*triples, strict=True))
-        return _distinct({**self.usual(), **own} for own in each)
-
-    def examples(self, names: Sequence[str], pins: Assignment) -> Iterator[tuple[Assignment, bool]]:
-        """For shapes that cannot be swept by name. Each says whether it was asked for."""
-        listed = [name for name in names if name in self.lists]
-        free = [name for name in names if name not in {*self.lists, *self.profile, *pins}]
-        for values in itertools.product(*(self.lists[name] for name in listed)):
-            for start in self.of_profile() or [self.usual()]:
-                for others in self._together(free)[:4]:
-                    own = dict(zip(listed, values, strict=True))
-                    yield {**start, **own, **others, **pins}, not free
 
 
 def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
     """For a shape tensor, trtexec takes its values in place of its shape."""
     is_as_long = dims == [Term(len(numbers))] or (not dims and len(numbers) == 1)
     return is_as_long and dims != list(map(Term, numbers))
-
-
-def _distinct(assignments: Iterable[Assignment]) -> list[Assignment]:
-    return list({tuple(one.items()): one for one in assignments}.values())
 
 
 def evaluated(dim: Dimension, sizes: Assignment) -> int | None:

@@ -32,6 +32,8 @@ class Known:
     """Gives its values, if they do not depend on the model's inputs."""
     file: ArrayFile | None = None
     """Where its values are, perhaps in another type."""
+    is_weights: bool = False
+    """Whether that file is the model."""
 
     @property
     def whole_shape(self) -> tuple[int, ...] | None:
@@ -66,8 +68,7 @@ class StandardOps:
             return self._inferred(node, inputs)
         first = inputs[0]
         if node.role == "either":
-            is_alike = len({one.identity(0) for one in inputs}) == 1
-            return [Known(first.element_type, first.shape if is_alike else None)]
+            return [_either(*inputs)]
         if node.role == "carried":
             return [Known(first.element_type, first.shape)]
         if node.role == "sliced":
@@ -81,7 +82,7 @@ class StandardOps:
             return _measured(node, first)
         found = self._inferred(node, inputs)
         if node.op_type == "Cast" and found and _kind(first) == _kind(found[0]):
-            return [replace(found[0], file=first.file)]
+            return [replace(found[0], file=first.file, is_weights=first.is_weights)]
         if node.op_type.startswith("TRT_") and node.op_type.endswith("DequantizeLinear"):
             return [Known(inputs[:2][-1].element_type, first.shape)]
         if node.op_type.startswith("TRT_") and node.op_type.endswith("QuantizeLinear"):
@@ -99,6 +100,15 @@ class StandardOps:
             found = _types(node, inputs)
             self._answers[key] = _with_values(node, inputs, found) if is_computed else found
         return self._answers[key]
+
+
+def _either(then: Known, otherwise: Known, condition: Known | None = None) -> Known:
+    if condition and (values := condition.values(1)) is not None:
+        return then if values.any() else otherwise
+    if then.shape is None or otherwise.shape is None or len(then.shape) != len(otherwise.shape):
+        return Known(then.element_type)
+    pairs = zip(then.shape, otherwise.shape, strict=True)
+    return Known(then.element_type, tuple(a if a == b else None for a, b in pairs))
 
 
 def _kind(tensor: Known) -> object:

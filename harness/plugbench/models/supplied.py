@@ -14,7 +14,13 @@ from plugbench.core import array_files, arrays
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError
 from plugbench.models import sizes, standard_ops
+from plugbench.models.graph import Node
 from plugbench.models.standard_ops import Known
+
+_MOVES = """
+    Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze
+"""
+"""These ops give only values that their first input has."""
 
 
 class Supplied(NamedTuple):
@@ -22,6 +28,10 @@ class Supplied(NamedTuple):
     known: Known
     """It has a shape only if it is an array."""
     terms: Terms | None = None
+
+    @property
+    def is_range(self) -> bool:
+        return self.given.values is not None and self.known.shape is None
 
 
 def read(
@@ -41,6 +51,16 @@ def read(
         if one.name not in tensors:
             raise _no_tensor(one.name, wanted)
     return {one.name: _supplied(one) for one in each}
+
+
+def with_ranges_moved(given: Mapping[str, Supplied], nodes: Sequence[Node]) -> dict[str, Supplied]:
+    """A range of values also holds where those values are only moved. `nodes` are in order."""
+    found, moves = dict(given), _MOVES.split()
+    for node in (n for n in nodes if n.role == "standard" and n.op_type in moves and n.inputs):
+        if (source := found.get(node.inputs[0])) and source.is_range:
+            for name in filter(None, node.outputs):
+                found.setdefault(name, Supplied(Input(name, values=source.given.values), Known()))
+    return found
 
 
 def _no_tensor(name: str, wanted: Collection[str]) -> UsageError:
@@ -91,7 +111,8 @@ def _supplied(given: Input) -> Supplied:
         assert spec.array is not None
         corner: Any = (*(slice(term.plus) for term in spec.shapes[0]), ...)
         array = arrays.convert(spec.array[corner], spec.dtypes[0])
-        return Supplied(replace(given, values=spec.file or values), standard_ops.of_values(array))
+        known = replace(standard_ops.of_values(array), file=None if given.shape else spec.file)
+        return Supplied(replace(given, values=spec.file or values), known)
     types = inputs.dtypes_of(given) if given.dtype else ()
     known = Known(onnx.helper.np_dtype_to_tensor_dtype(types[0].numpy) if types else 0)
     return Supplied(given, known, None if given.shape is None else _terms(given.shape))

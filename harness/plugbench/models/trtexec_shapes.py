@@ -1,7 +1,7 @@
 """Reads --minShapes, --optShapes and --maxShapes as trtexec does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plugbench.checking.shapes import Shape
@@ -21,7 +21,7 @@ class ShapeRange(NamedTuple):
     max: Shape
 
 
-def read(texts: Sequence[str | None], inputs: Sequence[str]) -> dict[str, ShapeRange]:
+def read(texts: Sequence[object], inputs: Sequence[str]) -> dict[str, ShapeRange]:
     """One that is not given is the same as the nearest that is.
 
     >>> read([None, "'in:0':2x8", "in*:4x8"], ["in:0"])
@@ -41,11 +41,13 @@ def read(texts: Sequence[str | None], inputs: Sequence[str]) -> dict[str, ShapeR
     return found
 
 
-def _shapes(option: str, text: str | None, inputs: Sequence[str]) -> dict[str, Shape]:
+def _shapes(option: str, text: object, inputs: Sequence[str]) -> dict[str, Shape]:
     """A name with a `*` stands for the inputs that are not named in full."""
     exact: dict[str, Shape] = {}
     matched: dict[str, Shape] = {}
-    rest = (text or "").strip()
+    if isinstance(text, Mapping):
+        text = ",".join(f"'{name}':{_written(shape)}" for name, shape in text.items())
+    rest = str(text or "").strip()
     while rest:
         if not (entry := _ENTRY.match(rest)):
             raise UsageError(
@@ -59,3 +61,7 @@ def _shapes(option: str, text: str | None, inputs: Sequence[str]) -> dict[str, S
         shape = tuple(map(int, re.findall(r"\d+", entry["shape"])))
         (exact if name in inputs else matched).update(dict.fromkeys(own, shape))
     return {**matched, **exact}
+
+
+def _written(shape: object) -> str:
+    return "x".join(map(str, shape)) or "scalar" if isinstance(shape, (list, tuple)) else str(shape)

@@ -1,0 +1,81 @@
+"""Where a model's check is not quite what its user may think. None of it fails the check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from plugbench.checking import shapes
+from plugbench.core.onnx_file import OnnxFile
+from plugbench.models import parser_rules
+from plugbench.models.graph import ModelGraph
+from plugbench.models.libraries import Libraries
+from plugbench.models.node_plugin import NodePlugin
+from plugbench.models.sizes import Assignment, Sizes, evaluated
+from plugbench.models.standard_ops import MOST_COMPUTED, Known
+from plugbench.models.supplied import Supplied
+
+
+def of_plugins(plugins: Sequence[NodePlugin], file: OnnxFile) -> Iterator[str]:
+    for own in {own.likeness: own for own in plugins}.values():
+        given = parser_rules.fields_of(own.node, own.creator, file)
+        for text in parser_rules.surprises(own.node, own.creator, given):
+            yield f"{own.node.op_type}: {text}"
+
+
+def of_outputs(
+    plugins: Sequence[NodePlugin], known: Mapping[str, Known], sizes: Sizes, at: Assignment
+) -> Iterator[str]:
+    """The first of each op type whose plugin declares another shape than the model does."""
+    found: dict[str, str] = {}
+    values = {**at, **{name: at[other] for name, other in sizes.tied.items()}}
+    for node in (own.node for own in plugins):
+        for name in filter(sizes.shapes.__contains__, node.outputs):
+            actual, dims = known[name].whole_shape, sizes.shapes[name]
+            stated = [evaluated(dim, values) if sizes.is_of_inputs(dim) else None for dim in dims]
+            pairs = zip(stated, actual or (), strict=False)
+            if actual is not None and (
+                len(actual) != len(dims) or any(a not in (None, b) for a, b in pairs)
+            ):
+                told = "x".join("?" if size is None else str(size) for size in stated) or "[]"
+                found.setdefault(
+                    node.op_type,
+                    f"The plugin gives {name!r} as {shapes.text_of(actual)}, where the model "
+                    f"declares {told}. The parser goes by the plugin.",
+                )
+    yield from (f"{op_type}: {text}" for op_type, text in found.items())
+
+
+def of_ops_passed_over(graph: ModelGraph, libraries: Libraries) -> Iterator[str]:
+    names = {one.creator.name for one in libraries.offers.values() if one.plugin.library}
+    standard = {node.op_type for node in graph.nodes if node.role == "standard" and node.opset}
+    for op_type in sorted(names & standard):
+        yield (
+            f"{op_type}: The parser imports this op itself, and passes over the plugin of that "
+            "name. A newer parser takes the plugin if the node has a plugin_namespace."
+        )
+    for op_type in sorted(names & graph.inlined):
+        yield (
+            f"{op_type}: A node's plugin_version and plugin_namespace match no creator, so the "
+            "parser takes the model's function, and passes over the plugin of that name."
+        )
+
+
+def of_values_unused(
+    graph: ModelGraph,
+    given: Mapping[str, Supplied],
+    ranged: Mapping[str, Supplied],
+    inputs: Mapping[str, Known],
+) -> Iterator[str]:
+    """`inputs` are those of the nodes to check."""
+    for name in (n for n, one in given.items() if one.given.values is not None and n not in inputs):
+        below = {name}
+        for node in graph.in_order():
+            below.update(node.outputs if below.intersection(node.inputs) else ())
+        reached = (
+            own in ranged or known.file or known.values() is not None
+            for own, known in inputs.items()
+            if own in below
+        )
+        if not any(reached):
+            yield (
+                f"The values given for {name!r} reach no plugin, since the ops between are worked "
+                f"out only on arrays of up to {MOST_COMPUTED:,} elements. Give a node's own input."
+            )
