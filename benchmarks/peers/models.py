@@ -14,7 +14,8 @@ from faulty import catalogue
 from plugbench.device.discovery import DeviceInfo
 from whole_run import timed
 
-SOURCE = Path(__file__).parents[2] / "examples/own_plugin/pass_through.cpp"
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "examples/own_plugin/pass_through.cpp"
 NODES, WIDTH = 100, 4096
 ROWS = 5 * 2048
 """Each layer's matrix has 80 MiB in fp16."""
@@ -49,8 +50,11 @@ def _write(path: Path, layers: int) -> None:
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         library, costs = Path(name, "libpass_through.so"), []
-        build = ["nvcc", "-std=c++17", "-shared", "-Xcompiler", "-fPIC", *catalogue.header_flags()]
-        subprocess.run([*build, SOURCE, "-o", library], check=True)
+        on_host = ["c++", f"-I{ROOT}/harness/plugbench/tutorial/no_gpu"]
+        build = [*(["nvcc", "-Xcompiler"] if info.is_gpu else on_host), "-fPIC", "-std=c++17"]
+        subprocess.run(
+            [*build, *catalogue.header_flags(), "-shared", SOURCE, "-o", library], check=True
+        )
         for layers in (1, 1, NODES):  # the first warms the caches
             _write(model := Path(name, f"{layers}.onnx"), layers)
             options = ("--library", str(library), "--optShapes", "x0:1x128x4096")

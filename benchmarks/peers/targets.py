@@ -57,6 +57,7 @@ _ALSO_ON_CPU = (
     "arithmetic_ops",
     "arithmetic_ops.unseen",
     "restarts",
+    "models",
 )
 
 

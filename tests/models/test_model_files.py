@@ -76,7 +76,7 @@ def test_external_data_that_is_not_there_is_an_error(model, tmp_path, location, 
     (tmp_path / "data").write_bytes(bytes(8))
     path = model(WITH_WEIGHTS, X, {"w": external("w", [2], location, offset)})
     with pytest.raises(UsageError, match=cause):
-        runner.runnable(onnx_models.request_for(path))
+        runner.unrun(onnx_models.request_for(path))
 
 
 def test_a_model_that_is_cut_short_anywhere_is_refused(model):
@@ -102,10 +102,11 @@ def test_any_damage_gives_a_plan_or_a_message(model, tmp_path):
         path = tmp_path / f"{place}-{byte}.onnx"
         path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
         try:
-            ready, gaps = runner.runnable(onnx_models.request_for(path))
+            found = runner.unrun(onnx_models.request_for(path))
+            told = found.checks or found.unchecked
         except UsageError as error:
-            ready, gaps = [], [str(error)]
-        assert ready or gaps
+            told = str(error)
+        assert told
 
     damage()
 

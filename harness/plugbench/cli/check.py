@@ -85,8 +85,7 @@ def command(
 def _write_checks(asked: ModelRequest, folder: Path, output: outputs.Output) -> NoReturn:
     if output.files or output.printed or output.as_json or output.as_markdown:
         raise UsageError("--write-checks runs nothing, so there is no report. Drop its options.")
-    with outputs.prints_to_stderr(), busy("Reading the model"):
-        ready, gaps = models.runnable(asked)
+    ready, gaps = model_options.runnable(asked)
     for check, path in zip(ready, check_files.write(ready, folder.expanduser()), strict=True):
         click.echo(f"Wrote {path}, for {check.title}.")
     for gap in gaps:

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from plugbench.cli import op_options
+from plugbench.cli import op_options, outputs
 from plugbench.core import engine_files
 from plugbench.core.errors import UsageError
+from plugbench.models import runner
 from plugbench.models.request import BY_OP_TYPE, ModelRequest
+from plugbench.models.results import NodeCheck
+from plugbench.report.progress import busy
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -57,6 +60,15 @@ def of_a_model(command: _Command) -> _Command:
 
 def is_model(target: str | None) -> bool:
     return str(target).lower().endswith(".onnx")
+
+
+def runnable(asked: ModelRequest) -> tuple[list[NodeCheck], list[str]]:
+    """The distinct checks that can run, and why the others cannot. It prints the notes."""
+    with outputs.prints_to_stderr(), busy("Reading the model"):
+        found = runner.unrun(asked)
+    for note in found.notes:
+        click.echo(f"Note: {note}", err=True)
+    return [own for own in found.checks if not own.gap], found.unchecked
 
 
 class ModelOptions(NamedTuple):

@@ -20,7 +20,6 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
 from plugbench.families import catalog
 from plugbench.models import check_files
-from plugbench.models import runner as models
 from plugbench.models.request import ModelRequest
 from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
 from plugbench.report import tables, traces
@@ -163,8 +162,7 @@ def command(
 
 def _own_nodes(asked: ModelRequest) -> tuple[dict[str, Mapping[str, Any]], list[str]]:
     """Each distinct node's settings; and why any node cannot run."""
-    with busy("Reading the model"):
-        ready, gaps = models.runnable(asked)
+    ready, gaps = model_options.runnable(asked)
     if not ready:
         raise UsageError(gaps[0])
     return dict(zip(check_files.stems(ready), (own.settings for own in ready), strict=True)), gaps

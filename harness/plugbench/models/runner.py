@@ -38,13 +38,13 @@ def _request(settings: Mapping[str, Any]) -> tuple[Request, DeviceInfo]:
     return replace(request, on_gpu=device.is_gpu), device
 
 
-def runnable(asked: ModelRequest) -> tuple[list[NodeCheck], list[str]]:
-    """The distinct checks that can run; and why the others cannot. Raises UsageError."""
-    planned = ModelData(model="", checks=results.distinct(plan(asked).checks), notes=(), seconds=0)
-    ready = [own for own in planned.checks if not own.gap]
-    for own in ready:
+def unrun(asked: ModelRequest) -> ModelData:
+    """The distinct checks, for a file or a profiler. Raises UsageError."""
+    planned = plan(asked)
+    checks = results.distinct(planned.checks)
+    for own in (own for own in checks if not own.gap):
         _request(own.settings)
-    return ready, planned.unchecked
+    return ModelData(model=asked.model.name, checks=checks, notes=planned.notes, seconds=0)
 
 
 def check(asked: ModelRequest) -> ModelData:
