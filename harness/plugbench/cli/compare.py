@@ -122,7 +122,7 @@ def _of_models(
         for model, own in zip(both, (libraries[:1], libraries[-1:]), strict=True)
     )
     names = both if both[0] != both[1] else libraries if libraries[1:] else both
-    checks = list(models.compare(first, second))
+    checks = models.compare(first, second)
     seconds = round(time.monotonic() - began, 3)
     return api.ComparisonReport(
         old=names[0], new=names[1], checks=checks, threshold=percent, seconds=seconds

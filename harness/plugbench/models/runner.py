@@ -1,7 +1,7 @@
 """Checks or compares each distinct plugin node of a model."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -66,7 +66,7 @@ def check(asked: ModelRequest) -> ModelData:
     )
 
 
-def compare(old: ModelRequest, new: ModelRequest) -> Iterator[CheckedPair]:
+def compare(old: ModelRequest, new: ModelRequest) -> list[CheckedPair]:
     """Each of NEW's nodes against OLD's of the same name, on NEW's inputs."""
     olds, planned = {one.name: one for one in plan(old).checks}, plan(new)
 
@@ -74,14 +74,13 @@ def compare(old: ModelRequest, new: ModelRequest) -> Iterator[CheckedPair]:
         return own.likeness, olds[own.name].likeness if own.name in olds else None
 
     checks = results.distinct(planned.checks, likeness)
-    for own in progress.counted("node", checks, lambda one: one.name):
-        yield _compared(olds.get(own.name), own).named(own.title)
-    if not checks:
-        yield CheckedPair(incomplete=[results.NO_NODES])
+    first, *others = [
+        _compared(olds.get(own.name), own).named(own.title)
+        for own in progress.counted("node", checks, lambda one: one.name)
+    ] or [CheckedPair(incomplete=[results.NO_NODES])]
     gone = sorted(olds.keys() - {one.name for one in planned.checks})
     told = [f"Only OLD has the plugin nodes {', '.join(gone)}."] * bool(gone)
-    if notes := [*planned.notes, *told]:
-        yield CheckedPair(notes=notes)
+    return [replace(first, notes=[*planned.notes, *told, *first.notes]), *others]
 
 
 def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
