@@ -160,7 +160,7 @@ def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path
     (path,) = check_files.write([found], folder)
     assert path == folder / "a_b.toml"
     assert check_files.write([found], folder) == [path]
-    path.write_text(edited := "strict = true\n" + path.read_text())
+    path.write_text(edited := path.read_text() + "strict = true\n")
     with pytest.raises(UsageError, match="is in the way"):
         check_files.write([found], folder)
     assert path.read_text() == edited

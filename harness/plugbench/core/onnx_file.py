@@ -19,8 +19,7 @@ try:
     from onnx import AttributeProto, TensorProto
 except ImportError as error:
     raise UsageError(
-        f"Reading a model needs plugbench's extra `onnx` ({error}). "
-        "Run `pip install 'onnx>=1.19' tomli-w`."
+        f"Reading a model needs plugbench's extra `onnx` ({error}). Run `pip install 'onnx>=1.19'`."
     ) from error
 
 from plugbench.core import array_files, engine_files, onnx_wire

@@ -1,14 +1,14 @@
 """Writes a model's checks as files that need no model."""
 
 import io
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from plugbench.checking.inputs import Input
@@ -56,13 +56,27 @@ def stems(checks: Sequence[NodeCheck]) -> Iterator[str]:
         yield stem
 
 
+def _toml(value: Any) -> str:
+    """Tables are inline, so that a key which the user adds at the end is not taken into one.
+
+    >>> print(_toml({"a:int32": [1, 2], "on": True, "most": float("inf"), "text": 'é"'}))
+    { "a:int32" = [1, 2], "on" = true, "most" = inf, "text" = "é\\"" }
+    """
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(one)}" for key, one in value.items()) + " }"
+    if isinstance(value, (list, tuple)):
+        return f"[{', '.join(map(_toml, value))}]"
+    return str(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+
+
 class _CheckFiles:
     def __init__(self, check: NodeCheck, folder: Path, stem: str) -> None:
         self.files: dict[Path, bytes | ArrayFile] = {}
         self._folder, self._stem = folder, stem
         settings = {key: self._setting(key, value) for key, value in check.settings.items()}
-        text = f"# {ascii(check.title)[1:-1]}\n".encode() + msgspec.toml.encode(settings)
-        self.files[folder / f"{stem}.toml"] = text
+        lines = [f"{key} = {_toml(value)}\n" for key, value in settings.items()]
+        text = "".join([f"# {ascii(check.title)[1:-1]}\n", *lines])
+        self.files[folder / f"{stem}.toml"] = text.encode()
 
     def _setting(self, key: str, value: Any) -> Any:
         if key == "inputs":
