@@ -57,6 +57,9 @@ def test_an_op_may_return_a_whole_buffer_where_the_reference_returns_less():
     options = {"canonical": cut_and_sorted, **EVERY_LAUNCH}
     for op in (kept_rows, short):
         assert check(op, "x:fp32:40x4", short, **options).ok
+    for dtype in (np.float16, np.int32):
+        narrow = check(lambda x, t=dtype: kept_rows(x.astype(t)), "x:fp32:40x4", short, **options)
+        assert kinds(narrow) == ["error"]
     assert kinds(check(lambda x: kept_rows(-x), "x:fp32:40x4", short, **options)) == [
         "wrong-values"
     ]

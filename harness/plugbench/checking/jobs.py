@@ -193,20 +193,19 @@ class JobMaker:
     ) -> tuple[Sequence[Tensor], list[Array] | None]:
         """The reference's shapes in the op's own types; and the launch that showed those."""
         key, first = (case.point.example, case.input_types), None
-        if self._request.canonical:  # the op may return whole buffers, and the reference less
+        if key not in self._returned_types or self._request.canonical:
             (first,) = self.tested.results(case, bare, ["decoy"])
-            with contextlib.suppress(ReferenceFailed):
-                alike = results if case.has_plain_decoys else shared.of(DECOY).outputs
-                if [one.shape for one in first] != [one.shape for one in alike]:
-                    return outputs.of_arrays(first), first
-        if key not in self._returned_types:
-            (first,) = [first] if first else self.tested.results(case, bare, ["decoy"])
             own = outputs.of_arrays(first)
             # Decoys may give other shapes, so those are checked on the real inputs.
             shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]
             floats = [dtype for dtype in case.input_types if dtype.is_float]
             outputs.require_match(shaped + own[len(results) :], results, "returns", floats)
             self._returned_types[key] = [tensor.dtype for tensor in own]
+        if first and self._request.canonical:  # it may return whole buffers, and the reference less
+            with contextlib.suppress(ReferenceFailed):
+                alike = results if case.has_plain_decoys else shared.of(DECOY).outputs
+                if [one.shape for one in first] != [one.shape for one in alike]:
+                    return outputs.of_arrays(first), first
         return outputs.of_arrays(results, self._returned_types[key]), first
 
     def _require_room(self, point: Point, tensors: Sequence[Tensor]) -> None:
