@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -52,6 +53,15 @@ def test_a_fault_is_found_in_its_node_and_repeats_without_retyping(folder):
     assert ("<b>twice" in page, "The parser drops spare" in page) == (False, True)
     again = plugbench(*shlex.split(twice["report"]["failures"][0]["repeat"])[1:], cwd=folder)
     assert (again.returncode, "unwritten" in again.stdout) == (1, True)
+
+
+def test_strict_fails_on_a_note_of_the_parser_in_every_format(folder):
+    options = {"node": "<b>twice</b>", "sizes": {"batch": 3}, "skip": ["leaks", "contexts"]}
+    report = api.check_model(folder / "good.onnx", LIBRARY, strict=True, **options)
+    assert (report.status, report.checks[0].report.status) == ("faulty", "passed")
+    assert ElementTree.fromstring(report.to_junit()).get("failures") == "1"
+    assert all("notes are strict" in text for text in (str(report), report.to_html()))
+    assert replace(report, strict=False).ok
 
 
 def test_written_checks_pass_as_the_model_does(folder):
@@ -115,8 +125,10 @@ def test_a_model_with_nothing_to_run_is_incomplete(tmp_path, op_type, cause):
         ("compare m.onnx libmine.so", "one model and two libraries"),
         ("compare libmine.so", "NEW is missing"),
         ("compare old.plan new.plan", "built engine"),
+        ("compare --revisions main fix.trt", "repository"),
     ],
 )
 def test_a_wrong_mix_of_options_says_what_to_type(tmp_path, words, cause):
+    (tmp_path / "old.plan").touch()
     done = plugbench(*words.split(), cwd=tmp_path)
     assert (done.returncode, cause in done.stderr) == (2, True)

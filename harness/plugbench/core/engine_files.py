@@ -1,6 +1,7 @@
 """Knows a built TensorRT engine, which people give in place of a model or a library."""
 
 import contextlib
+import os
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
@@ -10,7 +11,9 @@ _STARTS = (b"ptrt", b"ftrt")
 
 
 def refuse(path: Path) -> None:
-    """Raises UsageError if it is one."""
+    """Raises UsageError if it is one. A revision or a pattern of cases may only be named alike."""
+    if not os.path.isfile(path):  # noqa: PTH113, since a name that is too long is no error
+        return
     start = b""
     with contextlib.suppress(OSError), path.open("rb") as file:
         start = file.read(4)

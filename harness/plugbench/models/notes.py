@@ -1,4 +1,4 @@
-"""Where a model's check is not quite what its user may think. None of it fails the check."""
+"""Where a model's check is not quite what its user may think. Only `--strict` fails on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

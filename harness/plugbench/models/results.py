@@ -73,6 +73,11 @@ class ModelData:
     notes: Sequence[str]
     """On what the parser does to the nodes. Each check's report has its own."""
     seconds: float
+    strict: bool = False
+
+    @property
+    def fails_on_notes(self) -> bool:
+        return self.strict and bool(self.notes)
 
     @property
     def reports(self) -> list[tuple[str, ReportData]]:
@@ -94,7 +99,7 @@ class ModelData:
 
     @property
     def status(self) -> Literal["passed", "faulty", "incomplete"]:
-        if any(report.status == "faulty" for _, report in self.reports):
+        if self.fails_on_notes or any(report.status == "faulty" for _, report in self.reports):
             return "faulty"
         return "incomplete" if self.incomplete else "passed"
 

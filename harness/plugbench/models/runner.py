@@ -63,6 +63,7 @@ def check(asked: ModelRequest) -> ModelData:
         checks=checks,
         notes=planned.notes,
         seconds=round(time.monotonic() - began, 3),
+        strict=bool(asked.settings.get("strict")),
     )
 
 

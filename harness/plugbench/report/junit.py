@@ -34,11 +34,11 @@ def of_model(report: ModelData) -> str:
     suite = _suite(f"plugbench check {report.model}", environment)
     for title, own in report.reports:
         _add_check(suite, title, own)
-    for number, gap in enumerate(report.unchecked, 1):
-        named = {"classname": report.model, "name": f"incomplete {number}"}
-        ElementTree.SubElement(
-            ElementTree.SubElement(suite, "testcase", named), "error", message=gap
-        )
+    problems = [(f"incomplete {n}", "error", gap) for n, gap in enumerate(report.unchecked, 1)]
+    problems += [("notes", "failure", "\n".join(report.notes))] * report.fails_on_notes
+    for name, kind, message in problems:
+        case = ElementTree.SubElement(suite, "testcase", classname=report.model, name=name)
+        ElementTree.SubElement(case, kind, message=message)
     return _document(suite, report.seconds)
 
 

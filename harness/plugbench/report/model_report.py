@@ -7,6 +7,7 @@ from plugbench.models.results import ModelData, NodeCheck
 from plugbench.report import check_report
 from plugbench.report.document import Block, Bullets, Heading, Table
 
+STRICT = "; FAULTY, since notes are strict"
 _WORDS = {"passed": "passed", "faulty": "FAULTY", "incomplete": "INCOMPLETE"}
 
 
@@ -21,7 +22,7 @@ def summary(report: ModelData) -> str:
     each = ", ".join(f"{n} {word}" for word, n in Counter(map(_status, report.checks)).items())
     return (
         f"{report.model}: {nodes} plugin node{'s' * (nodes > 1)} "
-        f"in {checks} check{'s' * (checks > 1)}; {each}."
+        f"in {checks} check{'s' * (checks > 1)}; {each}{STRICT * report.fails_on_notes}."
     )
 
 

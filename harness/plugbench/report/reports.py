@@ -58,7 +58,9 @@ class ModelReport(ModelData):
         return junit.of_model(self)
 
     def to_html(self) -> str:
-        return run_page.of_checks(self.model, self.reports, self.unchecked, self.notes)
+        return run_page.of_checks(
+            self.model, self.reports, self.unchecked, self.notes, fails_on_notes=self.fails_on_notes
+        )
 
     def __bool__(self) -> bool:
         return self.ok

@@ -26,17 +26,22 @@ def of_checks(
     checks: Sequence[tuple[str, ReportData]],
     incomplete: Sequence[str] = (),
     notes: Sequence[str] = (),
+    *,
+    fails_on_notes: bool = False,
 ) -> str:
     """`checks` has each one's name. `incomplete` says what the run as a whole could not check."""
     counts = Counter(report.status for _, report in checks)
     is_short = counts["incomplete"] or incomplete
-    status = "faulty" if counts["faulty"] else "incomplete" if is_short else "passed"
+    status = (
+        "faulty" if counts["faulty"] or fails_on_notes else "incomplete" if is_short else "passed"
+    )
     if len(checks) == 1 and not incomplete and checks[0][1].op == title:
         summary = check_report.summary(checks[0][1])
     else:
         each = ", ".join(f"{count} {word}" for word, count in counts.items())
         told = f"of {len(checks)} check{'s' * (len(checks) > 1)}, {each}"
         more = "; more could not be checked" * bool(incomplete)
+        more += model_report.STRICT * fails_on_notes
         summary = f"{title}: {told + more if checks else 'nothing was checked'}."
     problems = model_report.remarks(incomplete, notes)
     return _page(title, status, summary, problems, checks=[_check(*one) for one in checks])
