@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from commands import ROOT, asv, git, make_checkout, plugbench
-from plugbench.core.finding import TRIALS
+from plugbench.properties.table import TRIALS
 
 OPS = """
 import ctypes, os

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from test_released import OPS, masked, stored_by_asv, within
 
 from commands import ROOT, git, plugbench
 from onnx_models import node, save
 from plugbench.storage import store
-from test_released import OPS, masked, stored_by_asv, within
 
 PINNED = ROOT / "tests/formats/deea4d8"
 MORE_OPS = """

@@ -20,7 +20,8 @@ from typing import Any
 import plugbench
 from common import Figure, at_least, at_most
 from pairs.pair import Op, Pair
-from plugbench.checking import arguments, sweep
+from plugbench.cases import sweep
+from plugbench.checking import arguments
 from plugbench.core.errors import UsageError
 from plugbench.device.discovery import DeviceInfo
 

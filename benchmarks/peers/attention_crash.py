@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from common import Figure
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families.attention import GROUP, HEAD_SIZE, IMAGE_TOKENS, KV_HEADS
+from plugbench.suite.attention import GROUP, HEAD_SIZE, IMAGE_TOKENS, KV_HEADS
 
 _BACKENDS = {"its own choice": None, "the memory-efficient kernel": "EFFICIENT_ATTENTION"}
 # Five images are that request's example. With 64, V's view spans more than 2³¹ elements.

@@ -11,9 +11,9 @@ from plugbench.core.result import Outcome
 from plugbench.device.base import Gpu
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import pipeline
-from plugbench.families import catalog
-from plugbench.families.suite import Families
 from plugbench.hosts.base import Host
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from plugbench.verify.buffers import Buffers
 from plugbench.verify.verifier import Verifier
 

@@ -13,9 +13,9 @@ import plugbench
 from common import MIB, Figure, at_least, at_most
 from plugbench.comparing.results import ComparedCase
 from plugbench.core.errors import HarnessError
-from plugbench.core.finding import TRIALS
 from plugbench.core.units import format_seconds
 from plugbench.device.discovery import DeviceInfo
+from plugbench.properties.table import TRIALS
 
 PROCESSES = 10
 

@@ -10,7 +10,7 @@ from common import MIB, Figure, fp16_case, open_gpu, outcomes_of, run_here
 from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.result import Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
+from plugbench.suite import catalog
 from whole_run import timed
 
 ENGINE = r"/engine\.(weak|strong)"

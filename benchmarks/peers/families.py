@@ -9,7 +9,7 @@ from plugbench.core.case import Case
 from plugbench.core.errors import UsageError
 from plugbench.core.result import NVML_SLACK_BYTES, Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
+from plugbench.suite import catalog
 
 Outcomes = Mapping[str, Outcome]
 

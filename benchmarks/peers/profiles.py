@@ -15,10 +15,10 @@ from plugbench.core.case import Case
 from plugbench.core.job import Settings
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
-from plugbench.families.suite import Families
 from plugbench.profile import attribution, events, nsys, perfetto, recording
 from plugbench.profile.target import Order
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from whole_run import peak_resident_bytes, timed
 
 SIZES = "inputs/(memcpy|corrected|tuned)/direct/fp16/(1x1|1x128|1x2048|1x8192|8x8192)x4096$"

@@ -14,7 +14,7 @@ from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.device.metered import ExactMemory
 from plugbench.execute import pipeline
-from plugbench.families import catalog
+from plugbench.suite import catalog
 
 _RIGHT = "/(corrected|tuned)/direct/(fp16|bf16|fp32)/"
 _CONTROL = "strided_qkv/assumes_contiguous/direct/fp16/37x101-odd"

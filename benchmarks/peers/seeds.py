@@ -10,8 +10,8 @@ from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
-from plugbench.families.suite import Families
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 
 SEEDS = range(1, 21)
 _AT_ONCE = 7

@@ -20,10 +20,10 @@ from common import MIB, Figure, at_least, at_most, open_gpu
 from faulty import catalogue
 from faulty.catalogue import FaultyOp
 from faulty.reported import REPORTED
-from plugbench.checking import arguments, large, runner, sweep
-from plugbench.checking.cases import SweepCase
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.checking import arguments, large, runner
 from plugbench.core.errors import HarnessError
-from plugbench.core.finding import TRIALS
 from plugbench.core.job import Settings
 from plugbench.core.plan import Region
 from plugbench.device import tasks
@@ -31,6 +31,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.device.driver import checked, cu
 from plugbench.device.nvml import Monitor
 from plugbench.measure.timer import Timer
+from plugbench.properties.table import TRIALS
 from whole_run import peak_resident_bytes
 
 _ADDED = ["joined", "shared-memory", *TRIALS, "widths", "large"]

@@ -14,9 +14,9 @@ from plugbench.core.case import Case
 from plugbench.core.job import Settings
 from plugbench.device.discovery import DeviceInfo
 from plugbench.device.driver import checked, cu
-from plugbench.families import catalog
 from plugbench.profile import ncu
 from plugbench.profile.target import Order
+from plugbench.suite import catalog
 
 _TARGETS = {
     "update_inputs": 0.98,

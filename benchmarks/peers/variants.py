@@ -9,8 +9,8 @@ from common import MIB, Figure, at_most, direct_cases, outcomes_of
 from plugbench.core.case import Case
 from plugbench.core.result import Outcome
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
 from plugbench.storage import differences
+from plugbench.suite import catalog
 
 RUNS = 5
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from common import DIRECT, MIB, Figure, direct_cases, fp16_case, open_gpu, run_here
 from plugbench.core.errors import HarnessError
 from plugbench.device.discovery import DeviceInfo
-from plugbench.families import catalog
+from plugbench.suite import catalog
 
 
 def peak_resident_bytes(pid: int) -> int:

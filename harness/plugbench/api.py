@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from plugbench.checking import arguments, runner
-from plugbench.checking.inputs import Input
 from plugbench.comparing import runner as comparisons
 from plugbench.comparing import sides, verdicts
 from plugbench.core.errors import CannotRun, UsageError
@@ -17,6 +16,7 @@ from plugbench.core.ops import Plugin, name_of
 from plugbench.models import runner as models
 from plugbench.models.request import ModelRequest
 from plugbench.report.reports import ComparisonReport, ModelReport, Report
+from plugbench.spec.inputs import Input
 
 __all__ = [
     "ComparisonReport",

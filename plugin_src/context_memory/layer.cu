@@ -1,5 +1,5 @@
 // context_memory: a layer whose scratch memory grows with its tokens. The variants are policies for
-// supplying that memory, in plugbench.families.context_memory.
+// supplying that memory, in plugbench.suite.context_memory.
 #include "core/variant.h"
 #include "plugbench/copy_strided.cuh"
 

@@ -10,7 +10,7 @@ from commands import asv, git
 from commands import plugbench as run
 from faulty import catalogue
 from plugbench.device import discovery
-from plugbench.execute.trials import sanitizer
+from plugbench.properties import sanitizer
 
 QUICK = ["shrinking", "timing", "repeats"]
 

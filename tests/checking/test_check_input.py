@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 import plugbench
 from commands import plugbench as run
-from plugbench.checking import arguments, check_file, combinations, profiles, shapes, sweep
-from plugbench.checking.case_arrays import CaseArrays
-from plugbench.checking.combinations import TensorFormat
+from plugbench.cases import profiles, sweep
+from plugbench.cases.case_arrays import CaseArrays
+from plugbench.checking import arguments
 from plugbench.core import formats
 from plugbench.core.dtypes import FP16, INT32
 from plugbench.core.plan import Profile, Tensor
+from plugbench.spec import check_file, combinations, shapes
+from plugbench.spec.combinations import TensorFormat
 from plugbench.trt import release
 
 EVERY_FORM = [TensorFormat(FP16, formats.NAMES.index(name)) for name in release.FORMATS]

@@ -6,7 +6,7 @@ import pytest
 import plugbench
 from arithmetic import check, filling, notes
 from doubling import kinds
-from plugbench.numerics import layouts
+from plugbench.oracle.numerics import layouts
 
 shuffled = np.random.default_rng(0).permutation
 EVERY_LAUNCH = {"skip": ["shrinking"]}

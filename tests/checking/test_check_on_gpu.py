@@ -8,8 +8,8 @@ import pytest
 
 from commands import SUPPORT
 from doubling import check, double, kinds
+from plugbench.cases.case_arrays import CaseArrays
 from plugbench.checking import arguments, experiments
-from plugbench.checking.case_arrays import CaseArrays
 from plugbench.checking.experiments import Experiments
 from plugbench.core.dtypes import BF16, FP32
 from plugbench.core.finding import Finding

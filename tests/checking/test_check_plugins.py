@@ -12,7 +12,7 @@ from commands import ROOT
 from commands import plugbench as run
 from faulty import catalogue
 from faulty.reported import REPORTED
-from plugbench.core.finding import TRIALS
+from plugbench.properties.table import TRIALS
 from plugbench.trt.release import Release
 
 INTERFACES = ("IPluginV2", "IPluginV2Ext", "IPluginV2IOExt", "IPluginV2DynamicExt", "IPluginV3")

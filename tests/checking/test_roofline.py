@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import plugbench
-from plugbench.checking.flops import Formula
-from plugbench.core.finding import TRIALS
 from plugbench.device import discovery
 from plugbench.device.peaks import Processors
+from plugbench.properties.table import TRIALS
+from plugbench.spec.flops import Formula
 
 PRODUCT = [("a:fp32:MxK", "b:fp32:KxN")]
 SIZES = {"M": 8, "K": 16, "N": 32}

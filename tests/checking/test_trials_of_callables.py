@@ -9,8 +9,10 @@ import pytest
 
 import plugbench
 from doubling import X, check, double, kinds
-from plugbench.checking import alignment, arguments, sweep
-from plugbench.execute.trials.sanitizer_report import Hazard, Place
+from plugbench.cases import sweep
+from plugbench.checking import arguments
+from plugbench.properties import alignment
+from plugbench.properties.sanitizer_report import Hazard, Place
 
 
 def shapes_of(*inputs, edges=sweep.WIDTHS, **options):

@@ -8,8 +8,8 @@ import commands
 import plugbench
 from commands import SUPPORT
 from doubling import doubled
-from plugbench.core.finding import TRIALS
-from plugbench.execute.trials import sanitizer
+from plugbench.properties import sanitizer
+from plugbench.properties.table import TRIALS
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 
 import plugbench
 from commands import ROOT
-from plugbench.core.finding import TRIALS
+from plugbench.properties.table import TRIALS
 
 DELAYS = {"old": 0, "new": 3000}
 """In µs."""

@@ -9,8 +9,8 @@ import commands
 import plugbench
 import rivals
 from commands import SUPPORT
-from plugbench.core.finding import TRIALS
 from plugbench.execute import pairing
+from plugbench.properties.table import TRIALS
 
 X = [("x:fp32:4x64",)]
 

@@ -11,8 +11,8 @@ import commands
 import plugbench
 from commands import ROOT, SUPPORT, git
 from plugbench.core.errors import UsageError
-from plugbench.core.finding import TRIALS
 from plugbench.profile import ncu
+from plugbench.properties.table import TRIALS
 
 X = [("x:fp32:2048x2048",)]
 BRIEF = [*TRIALS, "other-values"]

@@ -15,7 +15,7 @@ from plugbench.core.job import Prediction
 from plugbench.core.ops import Variant
 from plugbench.core.plan import Region
 from plugbench.device import tasks
-from plugbench.families import copies
+from plugbench.suite import copies
 from scripted import Scripted, copy_plan, run_op, run_variant
 
 NUMBERS = {name: number for number, name in enumerate(formats.NAMES) if "dla" not in name}

@@ -15,7 +15,7 @@ from plugbench.device.base import Gpu
 from plugbench.device.fenced import FencedMemory
 from plugbench.device.memory import Memory
 from plugbench.execute import pipeline
-from plugbench.families import context_memory
+from plugbench.suite import context_memory
 from scripted import case_of, copy_plan, job_of, kinds, run, run_case
 
 GRAPHS, SHORT = "graphs-64-8-then-128", "prompts-5-40"

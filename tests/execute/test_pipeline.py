@@ -3,9 +3,9 @@
 import pytest
 
 from plugbench.device import abi
-from plugbench.families import catalog
 from plugbench.report import tables
 from plugbench.storage import differences
+from plugbench.suite import catalog
 from scripted import Scripted, copy_plan, run, run_case
 from simulated_gpu import SimulatedGpu
 

@@ -12,8 +12,8 @@ import pytest
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Settings
 from plugbench.device import discovery
-from plugbench.execute.trials import library_kernels, sanitizer, sanitizer_child, sanitizer_report
 from plugbench.execute.workers import ProcessWorker
+from plugbench.properties import library_kernels, sanitizer, sanitizer_child, sanitizer_report
 from scripted import case_of, job_of
 
 

@@ -8,9 +8,9 @@ import pytest
 from plugbench.core.finding import Finding
 from plugbench.core.job import Settings
 from plugbench.device import discovery
-from plugbench.execute.trials import dispatch, graph_lifetime, leaks
-from plugbench.families import catalog
-from plugbench.families.suite import Families
+from plugbench.properties import dispatch, graph_lifetime, leaks
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from scripted import case_of, copy_plan, job_of, kinds, run
 from simulated_gpu import SimulatedGpu
 

@@ -11,7 +11,7 @@ from plugbench.device.discovery import CPU
 from plugbench.execute.executor import seconds_allowed
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
-from plugbench.families import catalog
+from plugbench.suite import catalog
 
 THREE = "/(memcpy|corrected|tuned)/direct/fp16/1x1x4096"
 

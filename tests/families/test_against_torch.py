@@ -8,7 +8,7 @@ from test_families import BEAMS, ODD, SHORT, case_of, run
 
 from plugbench.device import torch_bridge
 from plugbench.device.memory import Memory
-from plugbench.families import attention, catalog
+from plugbench.suite import attention, catalog
 from plugbench.verify.buffers import Buffers
 from scripted import kinds
 

@@ -10,8 +10,8 @@ from plugbench.device import discovery
 from plugbench.device.base import Gpu
 from plugbench.execute.executor import execute
 from plugbench.execute.local_worker import LocalWorker
-from plugbench.families import catalog
-from plugbench.families.suite import Families
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from scripted import CASE, Scripted, case_of, copy_plan, kinds, run_case
 
 FAMILIES = ("context_memory", "graph_workspace", "paged_state", "strided_qkv")

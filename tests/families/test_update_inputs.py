@@ -16,8 +16,8 @@ from plugbench.core.ops import Variant
 from plugbench.device.base import Gpu
 from plugbench.device.memory import Memory
 from plugbench.device.tasks import Count, Tally
-from plugbench.families import catalog, update_inputs
 from plugbench.hosts.direct import DirectHost
+from plugbench.suite import catalog, update_inputs
 from plugbench.verify import causes
 from scripted import kinds, run_op, run_variant
 

@@ -9,8 +9,8 @@ from commands import plugbench
 from plugbench.core import setups
 from plugbench.core.dtypes import FP16, FP32
 from plugbench.core.errors import BuildError, CannotRun, OpError
-from plugbench.families import catalog, update_inputs
 from plugbench.hosts import terms_of
+from plugbench.suite import catalog, update_inputs
 from plugbench.trt.network import Network, Pin
 from scripted import case_of, job_of, kinds, run_case, run_variant
 

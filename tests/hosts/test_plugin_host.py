@@ -8,7 +8,7 @@ from plugbench.core.dtypes import FP16, FP32
 from plugbench.core.errors import Declined
 from plugbench.core.ops import Plugin
 from plugbench.device.base import Gpu
-from plugbench.families import catalog
+from plugbench.suite import catalog
 from plugbench.trt import creators, fields
 from plugbench.trt.driver.lifecycle import Driver
 from scripted import VARIANTS, copy_plan, kinds, run_case, run_op, run_variant

@@ -14,11 +14,12 @@ from onnx import numpy_helper
 import onnx_models
 from commands import plugbench
 from onnx_models import HALF, checks_of, creator, external, node, points_of, request_of
-from plugbench.checking import check_file, repro_command
-from plugbench.checking.cases import SweepCase
+from plugbench.cases.case import SweepCase
+from plugbench.checking import repro_command
 from plugbench.cli import check, model_options, op_options
 from plugbench.core.errors import UsageError
 from plugbench.models import check_files, runner
+from plugbench.spec import check_file
 from plugbench.trt import fields
 
 X = {"x": [2, 8]}

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from arithmetic import attention, f32, layer_norm, serial_sum, softmax
 from plugbench.core import arrays, blocks
 from plugbench.core.dtypes import BF16, FP16, FP32, INT8, INT64
-from plugbench.numerics import comparison, precision, values, wording
-from plugbench.numerics.expectation import Expectation
-from plugbench.numerics.rule import Rule
+from plugbench.oracle.numerics import comparison, wording
+from plugbench.oracle.numerics.expectation import Expectation
+from plugbench.oracle.numerics.rule import Rule
+from plugbench.spec import precision, values
 
 DTYPES, SEEDS = st.sampled_from([FP32, FP16, BF16]), st.integers(0, 2**32)
 ROWS, WIDTHS = st.integers(4, 24), st.integers(32, 400)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import plugbench
-from plugbench.core.finding import TRIALS
+from plugbench.properties.table import TRIALS
 
 f32 = np.float32
 QUICK = ["shrinking", "timing", "repeats", "widths", *TRIALS]

@@ -12,9 +12,9 @@ import real_bindings  # noqa: F401
 from plugbench.core import dtypes
 from plugbench.core.ops import Plugin
 from plugbench.device import discovery
-from plugbench.families import catalog
 from plugbench.hosts import adapter
 from plugbench.hosts.plugin import PluginHost
+from plugbench.suite import catalog
 from plugbench.trt.driver import opening
 from scripted import run_case
 

@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from plugbench.checking import arguments, check_file, sweep
+from plugbench.cases import sweep
+from plugbench.checking import arguments
 from plugbench.models import results, runner
 from plugbench.models.request import ModelRequest
+from plugbench.spec import check_file
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
 

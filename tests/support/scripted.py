@@ -14,8 +14,8 @@ from plugbench.core.plan import Moved, Plan, Region, Step, Tensor, Write
 from plugbench.device import abi, tasks
 from plugbench.device.base import Gpu
 from plugbench.execute import pipeline
-from plugbench.families import catalog, update_inputs
 from plugbench.hosts.base import Host
+from plugbench.suite import catalog, update_inputs
 
 VARIANTS = [name for name in update_inputs.FAMILY.variants if name != "memcpy"]
 

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from plugbench.checking import combinations
 from plugbench.core.dtypes import BF16, FP8, FP16, FP32, INT8
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Tensor
 from plugbench.device.fenced import FencedMemory
+from plugbench.spec import combinations
 from plugbench.trt import adapter, network, release
 from plugbench.trt.release import Release
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from plugbench.checking import combinations
-from plugbench.checking.inputs import spec_of
 from plugbench.core.errors import UsageError
+from plugbench.spec import combinations
+from plugbench.spec.inputs import spec_of
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
 

@@ -10,7 +10,7 @@ from commands import SUPPORT
 from plugbench.core import dtypes
 from plugbench.core.dtypes import BF16, FP16
 from plugbench.core.errors import OpError, UsageError
-from plugbench.families import update_inputs
+from plugbench.suite import update_inputs
 from plugbench.trt.network import Pin
 
 pytestmark = pytest.mark.tensorrt("Python plugin")

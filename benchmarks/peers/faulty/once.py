@@ -12,15 +12,16 @@ import numpy as np
 
 from faulty.catalogue import FAULTS
 from faulty.reported import REPORTED
-from plugbench.checking import arguments, sweep
-from plugbench.checking.cases import SweepCase
-from plugbench.checking.jobs import JobMaker
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.checking import arguments
 from plugbench.core.job import Job, Settings
 from plugbench.core.plan import Array
 from plugbench.device.base import Device
 from plugbench.device.metered import ExactMemory
 from plugbench.execute import pipeline
 from plugbench.execute.local_worker import LocalWorker
+from plugbench.subjects.jobs import JobMaker
 
 WRONG = 3
 

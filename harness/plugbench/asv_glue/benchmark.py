@@ -10,8 +10,8 @@ from plugbench.checking.repository import Repository
 from plugbench.core.case import Case
 from plugbench.core.errors import UsageError
 from plugbench.core.result import Outcome
-from plugbench.families import catalog
 from plugbench.storage import checkout
+from plugbench.suite import catalog
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

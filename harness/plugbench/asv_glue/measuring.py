@@ -21,8 +21,8 @@ from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
-from plugbench.families import catalog
 from plugbench.report.progress import run_with_progress
+from plugbench.suite import catalog
 
 JUST_DISCOVER = ["just-discover"]
 

@@ -22,7 +22,7 @@ from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.execute.suite import Suite, exit_status
-from plugbench.report import comparison, tables
+from plugbench.report import across_devices, tables
 from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
 
@@ -41,7 +41,7 @@ def run(conf: Any, **options: Any) -> int:
         if notice:
             log.warning(notice)
         runs = [_run_on(suite, device, checkout, head, conf, options) for device in devices]
-        comparison.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
+        across_devices.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
         return max(status for status, _ in runs)
     except (HarnessError, UsageError) as error:
         log.error(str(error))

@@ -8,17 +8,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from plugbench.checking import combinations, request, sweep
-from plugbench.checking.flops import Formula
-from plugbench.checking.inputs import Input, InputSpec, spec_of
-from plugbench.checking.request import IDENTITY, HostName, Request
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Function, Op, Plugin
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
-from plugbench.numerics import precision as precisions
-from plugbench.numerics import values as value_kinds
+from plugbench.properties import table
+from plugbench.spec import combinations, parsers
+from plugbench.spec import precision as precisions
+from plugbench.spec import values as value_kinds
+from plugbench.spec.flops import Formula
+from plugbench.spec.inputs import Input, InputSpec, spec_of
+from plugbench.spec.options import IDENTITY, HostName, Options, require_few
 from plugbench.trt import libraries
 from plugbench.trt.release import Release
 
@@ -70,8 +71,8 @@ def _plugin_with(plugin: Plugin, tensorrt: Any, shape_inputs: Any, host_inputs: 
     return replace(
         plugin,
         tensorrt=None if stated is None else str(Release.parse(stated)),
-        shape_inputs=request.shape_inputs(shape_inputs or plugin.shape_inputs or {}),
-        host_inputs=request.names(host_inputs or plugin.host_inputs),
+        shape_inputs=parsers.shape_inputs(shape_inputs or plugin.shape_inputs or {}),
+        host_inputs=parsers.names(host_inputs or plugin.host_inputs),
     )
 
 
@@ -111,7 +112,7 @@ def _examples(examples: Any) -> Examples:
         if clash := [n for n in names if names.count(n) > 1 or re.fullmatch(r"output\d+", n)]:
             raise UsageError(f"The name {clash[0]!r} is taken. Give each input one of its own.")
         found.append(tuple(specs))
-        sweep.require_few(len(found))
+        require_few(len(found))
     if not found:
         raise UsageError(f"There are no examples. {_EXAMPLES}")
     return tuple(found)
@@ -177,10 +178,10 @@ def request_of(
     skip: Any = (),
     host: str | None = None,
     seed: Any = 0,
-    timeout: Any = Request.timeout_seconds,
+    timeout: Any = Options.timeout_seconds,
     max_mib: Any = None,
     must_exist: bool = True,
-) -> Request:
+) -> Options:
     specs = _examples(examples)
     op = op_of(op, must_exist=must_exist)
     chosen = host_of(op, host)
@@ -207,38 +208,38 @@ def request_of(
             "Use --host plugin."
         )
     shortest = min(specs, key=len)
-    return Request(
+    return Options(
         op=op,
         host=chosen,
         folder=Path.cwd(),
         examples=specs,
         reference=_reference(reference, must_exist),
         outputs=_outputs(outputs, specs),
-        returns=request.flag("returns", returns),
+        returns=parsers.flag("returns", returns),
         canonical=_canonical(canonical, must_exist),
         precision=None if precision is None else precisions.parse(precision),
         values=() if values is None else value_kinds.parse(values),
-        strict=bool(request.flag("strict", strict)),
+        strict=bool(parsers.flag("strict", strict)),
         flops=None if flops is None else Formula.parse(flops),
-        limits=request.limits_of(sizes),
-        sizes=request.sizes_of({} if sizes is None else sizes),
-        rtol=request.tolerances("rtol", rtol),
-        atol=request.tolerances("atol", atol),
-        in_place=request.aliases(in_place, [spec.name for spec in shortest]),
+        limits=parsers.limits_of(sizes),
+        sizes=parsers.sizes_of({} if sizes is None else sizes),
+        rtol=parsers.tolerances("rtol", rtol),
+        atol=parsers.tolerances("atol", atol),
+        in_place=parsers.aliases(in_place, [spec.name for spec in shortest]),
         only=combinations.parse(str(only)) if only else None,
         tactic=None
         if tactic is None
-        else request.number("The tactic", tactic, "1", whole=True, least=-(2**31)),
-        skip=request.skipped(skip),
-        seed=request.number("The seed", seed, "0", whole=True),
-        timeout_seconds=min(request.number("The timeout", timeout, "30", least=0.001), 1e6),
+        else parsers.number("The tactic", tactic, "1", whole=True, least=-(2**31)),
+        skip=table.skipped(parsers.names(skip)),
+        seed=parsers.number("The seed", seed, "0", whole=True),
+        timeout_seconds=min(parsers.number("The timeout", timeout, "30", least=0.001), 1e6),
         max_tensor_bytes=None
         if max_mib is None
-        else request.number("max_mib", max_mib, "64", whole=True, least=1) << 20,
+        else parsers.number("max_mib", max_mib, "64", whole=True, least=1) << 20,
     )
 
 
-def device_for(asked: Request, choice: Any) -> DeviceInfo:
+def device_for(asked: Options, choice: Any) -> DeviceInfo:
     """By default, a plugin runs on GPU 0 if there is one, and a callable where its examples are."""
     if choice is None:
         places = {spec.torch_device for example in asked.examples for spec in example}

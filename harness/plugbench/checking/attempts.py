@@ -4,14 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from plugbench.checking import explanations, shapes, unsteady
-from plugbench.checking.case_judge import CaseJudge
-from plugbench.checking.cases import SweepCase
-from plugbench.checking.combinations import TensorFormat
-from plugbench.checking.jobs import CaseSetup, JobMaker
-from plugbench.checking.profiles import Profiles
-from plugbench.checking.request import Request
-from plugbench.checking.sweep import Point
+from plugbench.cases.case import SweepCase
+from plugbench.cases.profiles import Profiles
+from plugbench.cases.sweep import Point
 from plugbench.core.case import Case
 from plugbench.core.dtypes import FP8, FP32, INT8
 from plugbench.core.errors import CannotRun
@@ -22,6 +17,12 @@ from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.executor import execute
 from plugbench.execute.workers import Worker
+from plugbench.oracle import explanations, unsteady
+from plugbench.oracle.case_judge import CaseJudge
+from plugbench.spec import shapes
+from plugbench.spec.combinations import TensorFormat
+from plugbench.spec.options import Options
+from plugbench.subjects.jobs import CaseSetup, JobMaker
 from plugbench.verify import verifier
 
 BRIEF = dict.fromkeys(("timing", *verifier.SLOW), "")
@@ -48,11 +49,11 @@ class Attempt(NamedTuple):
 
 
 class Attempts:
-    def __init__(self, request: Request, worker: Worker) -> None:
-        self.jobs = JobMaker(request, worker)
+    def __init__(self, options: Options, worker: Worker) -> None:
+        self.jobs = JobMaker(options, worker)
         self.points: dict[Case, Point] = {}
         """Of every job so far."""
-        self._request, self._worker = request, worker
+        self._options, self._worker = options, worker
         self._fp32_is_right: dict[object, bool] = {}
         self._is_wide: dict[object, bool] = {}
         self._ignores_fp8_scales: set[object] = set()
@@ -62,7 +63,7 @@ class Attempts:
 
     def run(self, case: SweepCase, skip: Mapping[str, str], name: Case | None = None) -> Attempt:
         """`skip` has a reason for each check to leave out. Raises ReferenceFailed."""
-        skip = {**dict.fromkeys(self._request.skip, "it was skipped on request"), **skip}
+        skip = {**dict.fromkeys(self._options.skip, "it was skipped on request"), **skip}
         is_wide = self._is_wide.get(case.formats, case.has_wide_outputs)
         is_plain = case.kernel in self._ignores_fp8_scales
         case = replace(case, has_wide_outputs=is_wide, has_plain_fp8=is_plain)
@@ -96,7 +97,7 @@ class Attempts:
 
     def _with_plain_fp8(self, tried: Attempt, name: Case | None) -> Attempt | None:
         """A plugin may use the scales of fp8 tensors, or ignore them. The better reading counts."""
-        case, is_plugin_host = tried.case, self._request.host == "plugin"
+        case, is_plugin_host = tried.case, self._options.host == "plugin"
         is_wrong = any(finding.kind == "wrong-values" for finding in tried.findings)
         tensors = (*tried.judge.input_tensors, *tried.judge.output_tensors) if tried.judge else ()
         if not (is_plugin_host and is_wrong and any(t.scale and t.dtype == FP8 for t in tensors)):
@@ -113,7 +114,7 @@ class Attempts:
         case, outputs = tried.case, tried.judge.output_tensors if tried.judge else ()
         has_int8 = any(tensor.scale and tensor.dtype == INT8 for tensor in outputs)
         has_passed = tried.outcome.verdict == "correct" and not tried.findings
-        if not (has_passed and has_int8 and self._request.host == "plugin") or case.after:
+        if not (has_passed and has_int8 and self._options.host == "plugin") or case.after:
             return None
         skip = {**tried.skip, **BRIEF, "fences": ""}
         again = self._once(replace(case, saturates=True), skip, name)
@@ -130,7 +131,7 @@ class Attempts:
     ) -> tuple[Job, CaseSetup]:
         """Raises Fault, CannotRun or ReferenceFailed."""
         skip = dict(skip)
-        in_fp32 = None if self._request.reference else self._in_fp32(case, skip)
+        in_fp32 = None if self._options.reference else self._in_fp32(case, skip)
         job, setup = self.jobs.make(case, in_fp32, within)
         return replace(job, skip={**job.skip, **skip}), setup
 
@@ -138,7 +139,7 @@ class Attempts:
         """Those of a job's findings that are to be reported, in the kinds that its judge allows."""
         has_reference = "values" not in job.skip or bool(job.before)
         kept = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
-        return unsteady.unskipped(kept, self._request.skip, has_reference=has_reference)
+        return unsteady.unskipped(kept, self._options.skip, has_reference=has_reference)
 
     def _once(
         self,

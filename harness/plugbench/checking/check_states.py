@@ -2,26 +2,28 @@
 
 from dataclasses import replace
 
-from plugbench.checking import other_values, sweep
-from plugbench.checking.cases import State, SweepCase
-from plugbench.checking.request import Request
-from plugbench.core.finding import CHECKS, TRIALS
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
 from plugbench.core.result import Outcome
+from plugbench.properties import other_values
+from plugbench.properties.case_result import State
+from plugbench.properties.table import PROPERTIES, TRIALS
+from plugbench.spec.options import Options
 
 
-def of(request: Request, case: SweepCase, outcome: Outcome) -> tuple[Outcome, dict[str, State]]:
+def of(options: Options, case: SweepCase, outcome: Outcome) -> tuple[Outcome, dict[str, State]]:
     """The outcome gains the reasons for those that were not run."""
     found, reasons = outcome.findings, dict(outcome.not_run)
     applies = {
         "round-trip": bool(case.forced),
-        "other-values": other_values.apply_to(replace(case, values=()), request),
+        "other-values": other_values.apply_to(replace(case, values=()), options),
         **dict.fromkeys(("reshape", *TRIALS), False),
         "widths": case.point.edge in sweep.WIDTHS,
         "large": case.point.edge in sweep.HUGE,
     }
-    names = ["reshape"] if case.after else [name for name in CHECKS if applies.get(name, True)]
+    names = ["reshape"] if case.after else [name for name in PROPERTIES if applies.get(name, True)]
     kinds = {finding.kind for finding in found if not finding.check}
-    failed = {name for name in names if kinds & set(CHECKS[name].kinds)}
+    failed = {name for name in names if kinds & set(PROPERTIES[name].kinds)}
     failed |= {finding.check for finding in found if finding.check}
     failed |= {"widths", "large"} & set(names) if found else set()
     failed |= {"reshape"} if found and case.after else set()
@@ -29,7 +31,7 @@ def of(request: Request, case: SweepCase, outcome: Outcome) -> tuple[Outcome, di
         failed = {"other-values"}  # the rest passed on ordinary ones
     elif found:
         reasons["other-values"] = "it already fails on ordinary values"
-    if request.host == "engine" and (failed or not request.reference):
+    if options.host == "engine" and (failed or not options.reference):
         reasons["round-trip"] = "in an engine, only a result that is known to be right shows it"
     if "guards" in failed:
         reasons.setdefault("fences", "writes past an end hide reads there")

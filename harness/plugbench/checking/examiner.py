@@ -6,12 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from plugbench.checking import check_states, conventions, explanations, other_values
+from plugbench.cases.case import SweepCase
+from plugbench.checking import check_states
 from plugbench.checking.attempts import BRIEF, Attempt, Attempts
-from plugbench.checking.cases import CheckResult, State, SweepCase
 from plugbench.checking.experiments import Experiments
-from plugbench.checking.other_values import OtherValues
-from plugbench.checking.request import Request
 from plugbench.checking.yardsticks import Yardsticks
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun
@@ -20,8 +18,13 @@ from plugbench.core.job import Job
 from plugbench.core.plan import Tensor
 from plugbench.core.result import Outcome
 from plugbench.execute import judging
-from plugbench.execute.trials import sanitizer
 from plugbench.execute.workers import Worker
+from plugbench.oracle import explanations
+from plugbench.properties import other_values, sanitizer
+from plugbench.properties.case_result import CheckResult, State
+from plugbench.properties.other_values import OtherValues
+from plugbench.spec.options import Options
+from plugbench.subjects import conventions
 
 _UNJUDGED = (
     "the reference gives no finite result that the output can hold, or none that is larger than "
@@ -30,12 +33,12 @@ _UNJUDGED = (
 
 
 class Examiner:
-    def __init__(self, request: Request, worker: Worker) -> None:
-        self.request, self.worker = request, worker
-        self.attempts = Attempts(request, worker)
+    def __init__(self, options: Options, worker: Worker) -> None:
+        self.options, self.worker = options, worker
+        self.attempts = Attempts(options, worker)
         self.tested = self.attempts.jobs.tested
         self._experiments = Experiments(worker)
-        self._yardsticks = Yardsticks(request, worker)
+        self._yardsticks = Yardsticks(options, worker)
         self._had_note_values: set[object] = set()
         self._located: set[str] = set()
         self._read_on_host: list[str] | None = None
@@ -91,7 +94,7 @@ class Examiner:
     def _where(self, job: Job, finding: Finding) -> Finding:
         """memcheck takes seconds, so it is asked once for a crash, and once for a fence."""
         is_illegal = finding.kind == "crash" or finding.check == "fences"
-        if not is_illegal or finding.kind in self._located or "sanitizer" in self.request.skip:
+        if not is_illegal or finding.kind in self._located or "sanitizer" in self.options.skip:
             return finding
         self._located.add(finding.kind)
         return sanitizer.located(finding, sanitizer.illegal_access(job, self.worker))
@@ -100,7 +103,7 @@ class Examiner:
         case = tried.case
         findings = other_values.marked(found, case.values) if case.values else tuple(found)
         untimed = judging.faulty(tried.outcome, findings)
-        result = self.result(case, *check_states.of(self.request, case, untimed))
+        result = self.result(case, *check_states.of(self.options, case, untimed))
         return replace(result, accuracy=tried.judge.accuracy if tried.judge else None)
 
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
@@ -112,7 +115,7 @@ class Examiner:
         if (
             judge
             and job
-            and other_values.apply_to(case, self.request)
+            and other_values.apply_to(case, self.options)
             and "other-values" not in job.skip
         ):
             may_fork = self.worker.survives_crashes and "fences" not in outcome.not_run
@@ -134,7 +137,7 @@ class Examiner:
                     else self._faulty(tried._replace(case=on_values), failure[1])
                 )
         result = self.result(
-            case, *check_states.of(self.request, case, self._yardsticks.beside(outcome, tried))
+            case, *check_states.of(self.options, case, self._yardsticks.beside(outcome, tried))
         )
         result = replace(result, outputs=_outputs_of(job))
         if not judge:
@@ -160,7 +163,7 @@ class Examiner:
     def _of_host_inputs(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         """A plugin that reads device memory on the CPU is killed. Pinned memory serves both."""
         is_killed = found[0].kind == "crash" and f"signal {signal.SIGSEGV:d} " in found[0].symptom
-        if not (is_killed and self.request.host == "plugin" and self.request.on_gpu):
+        if not (is_killed and self.options.host == "plugin" and self.options.on_gpu):
             return found
 
         def runs(names: Collection[str]) -> bool:

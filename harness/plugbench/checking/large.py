@@ -8,14 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from plugbench.checking import sweep
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
 from plugbench.checking.attempts import BRIEF, Attempt
-from plugbench.checking.case_judge import CaseJudge
-from plugbench.checking.cases import CheckResult, State, SweepCase
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.request import IDENTITY
-from plugbench.checking.shapes import Limits, Term
-from plugbench.checking.sweep import Point
 from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.finding import Fault, Finding, in_order
 from plugbench.core.job import Job
@@ -23,6 +20,10 @@ from plugbench.core.plan import Array, Plan
 from plugbench.core.result import Outcome
 from plugbench.execute import executor, large
 from plugbench.execute.large import Growth
+from plugbench.oracle.case_judge import CaseJudge
+from plugbench.properties.case_result import CheckResult, State
+from plugbench.spec.options import IDENTITY
+from plugbench.spec.shapes import Limits, Term
 
 LIMIT = 2**31
 MOST_SECONDS = 1.5
@@ -45,16 +46,16 @@ def examine(examiner: Examiner, case: SweepCase) -> CheckResult:
 
 class _Edge:
     def __init__(self, examiner: Examiner, case: SweepCase) -> None:
-        self._examiner, self._request, self._case = examiner, examiner.request, case
+        self._examiner, self._options, self._case = examiner, examiner.options, case
         self._name = name = str(case.point.grown)
-        self._limits = self._request.limits.get(name, Limits())
+        self._limits = self._options.limits.get(name, Limits())
         for spec, terms in zip(case.point.inputs, case.point.terms, strict=True):
             own = [term for term in terms if term.symbol == name]
             if own and (own[1:] or own[0].plus or spec.is_distinct or spec.on_host):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
         if case.forced and case.point.edge == sweep.PAST_ELEMENTS:
             releases = examiner.tested.plugin.info.releases
-            if self._request.host == "engine" or all(one.major < 10 for one in releases):
+            if self._options.host == "engine" or all(one.major < 10 for one in releases):
                 raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
         is_row = any(terms and terms[-1].symbol == name for terms in case.point.terms)
         halves = [prime * self._limits.nearest(8 if is_row else 1) for prime in _PRIMES]
@@ -155,9 +156,9 @@ class _Edge:
     def _why_unjudged(
         self, small: Attempt, axes: Mapping[str, int], steps: Mapping[str, int]
     ) -> str | None:
-        if self._request.reference == IDENTITY and not (steps or self._request.canonical):
+        if self._options.reference == IDENTITY and not (steps or self._options.canonical):
             return None
-        if not (small.judge and small.judge.expectations.reference):
+        if not (small.judge and small.judge.answers.reference):
             return "there is no reference"
         if not small.judge.is_cut:
             with contextlib.suppress(ReferenceFailed):
@@ -184,8 +185,8 @@ def _axes(plan: Plan, half: Plan, name: str) -> dict[str, int]:
 
 
 def _results(judge: CaseJudge, inputs: Sequence[Array]) -> list[Array]:
-    assert judge.expectations.reference
-    return judge.expectations.reference.results(judge.draws.point, inputs, needs_types=False)
+    assert judge.answers.reference
+    return judge.answers.reference.results(judge.draws.point, inputs, needs_types=False)
 
 
 def _in_halves(judge: CaseJudge, axes: Mapping[str, int]) -> Iterator[tuple[Array, Array]]:
@@ -222,7 +223,7 @@ def _looked_up(
 def _changes_with_size(small: Attempt, growth: Growth) -> bool:
     """Whether the reference plainly does, with as many repeats as the host can afford."""
     judge, axes = small.judge, growth.axes
-    if not (judge and judge.expectations.reference) or growth.index_steps:
+    if not (judge and judge.answers.reference) or growth.index_steps:
         return False
     largest = max(tensor.elements for tensor in (*judge.input_tensors, *judge.output_tensors))
     times = max(min(growth.times, _MOST_ON_HOST // largest), 1)

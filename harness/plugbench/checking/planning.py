@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from plugbench.checking import profiles, sparing, sweep
-from plugbench.checking.cases import CheckResult, SweepCase
-from plugbench.checking.combinations import Combination
+from plugbench.cases import profiles, sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
+from plugbench.checking import sparing
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.plugin_info import PluginInfo
-from plugbench.checking.sweep import Point
 from plugbench.core import formats, progress
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault
+from plugbench.properties.case_result import CheckResult
+from plugbench.spec.combinations import Combination
+from plugbench.spec.options import require_few
+from plugbench.subjects.plugin_info import PluginInfo
 
 _MOST_FORMATS_AT_WIDTHS = 4
 
@@ -22,24 +25,24 @@ class PlannedCases:
     def __init__(self, examiner: Examiner, points: Sequence[Point]) -> None:
         self.info: PluginInfo | None = None
         self.not_run: dict[str, str] = {}
-        self._examiner, self._request = examiner, examiner.request
+        self._examiner, self._options = examiner, examiner.options
         self.cases = list(self._planned(points))
         """One that cannot run has its result already."""
         to_run = [one.point for one in self.cases if isinstance(one, SweepCase)]
-        sweep.require_few(len(self.cases) - sum(not sweep.is_counted(point) for point in to_run))
-        sweep.require_light(self._request, sum(point.nbytes for point in to_run if not point.edge))
-        is_open = self.info and self.info.is_dynamic and "reshape" not in self._request.skip
-        if is_open and self._request.host == "engine":
+        require_few(len(self.cases) - sum(not sweep.is_counted(point) for point in to_run))
+        sweep.require_light(self._options, sum(point.nbytes for point in to_run if not point.edge))
+        is_open = self.info and self.info.is_dynamic and "reshape" not in self._options.skip
+        if is_open and self._options.host == "engine":
             shared = dict.fromkeys(point for point in to_run if not point.grown)
             examiner.attempts.shared_profiles = profiles.shared(shared)
 
     def _planned(self, points: Sequence[Point]) -> Iterator[SweepCase | CheckResult]:
         seen, losses = set(), 0
         for point in progress.counted("planning shape", points):
-            plain = SweepCase(point=point, values=self._request.values)
-            if reason := sweep.why_left_out(self._request, point):
+            plain = SweepCase(point=point, values=self._options.values)
+            if reason := sweep.why_left_out(self._options, point):
                 yield self._examiner.skipped(plain, reason)
-            elif self._request.host == "callable":
+            elif self._options.host == "callable":
                 yield plain
             elif losses >= sparing.LOSSES_IN_A_ROW["timeout"]:
                 yield self._examiner.skipped(
@@ -65,7 +68,7 @@ class PlannedCases:
     def _combinations(self, point: Point) -> Sequence[Combination]:
         plugin = self._examiner.tested.plugin
         self.info = plugin.info
-        if not (accepted := plugin.accepted(point, self._request.only)):
+        if not (accepted := plugin.accepted(point, self._options.only)):
             raise CannotRun("the plugin accepts no type and format for these inputs")
         self.not_run |= plugin.not_run
         if sweep.is_counted(point):

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import arguments, check_file, runner, shapes, stored, suspects, sweep
-from plugbench.checking.cases import CheckResult, SweepCase
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
+from plugbench.checking import arguments, runner, stored, suspects
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.sweep import Point
 from plugbench.checking.trials import Trials
 from plugbench.core import functions
 from plugbench.core.case import Case
@@ -24,9 +25,11 @@ from plugbench.core.result import Outcome, Result
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import judging
 from plugbench.execute.suite import Suite
-from plugbench.families import catalog
-from plugbench.families.suite import Families
+from plugbench.properties.case_result import CheckResult
+from plugbench.spec import check_file, shapes
 from plugbench.storage import checkout, paths, provenance
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from plugbench.trt import fields
 
 
@@ -115,14 +118,14 @@ class _CheckFile:
         self._device = str(given.pop("device", "")).strip().lower()
         host, self._stated = given.pop("host", None), set(given)
         # The op need not be built yet for its cases to be listed.
-        request = self._request = arguments.request_of(**given, must_exist=False)
-        points = [point for point in sweep.points(request) if point.is_timed]
+        options = self._options = arguments.request_of(**given, must_exist=False)
+        points = [point for point in sweep.points(options) if point.is_timed]
         hosts = (
             [host]
             if host
             else ["plugin", "engine"]
-            if isinstance(request.op, Plugin)
-            else [request.host]
+            if isinstance(options.op, Plugin)
+            else [options.host]
         )
         self.points = {self._case(one, point): point for one in hosts for point in points}
 
@@ -132,7 +135,7 @@ class _CheckFile:
 
         return Case(
             family=self.name,
-            variant=re.sub(r"[^\w.-]", "_", name_of(self._request.op)),
+            variant=re.sub(r"[^\w.-]", "_", name_of(self._options.op)),
             host=host,
             dtype=joined([dtype.name for dtype in point.dtypes]),
             shape=joined(list(map(shapes.text_of, point.shapes))),
@@ -140,16 +143,16 @@ class _CheckFile:
         )
 
     def code_files(self) -> Iterator[Path]:
-        for code in (self._request.op, self._request.reference, self._request.canonical):
+        for code in (self._options.op, self._options.reference, self._options.canonical):
             place = code.place if isinstance(code, Function) else getattr(code, "library", "")
             if str(place).endswith(".py"):
                 yield Path(str(place))
 
     def array_files(self) -> Iterator[Path]:
         yield from (
-            one.file.path for example in self._request.examples for one in example if one.file
+            one.file.path for example in self._options.examples for one in example if one.file
         )
-        given = getattr(self._request.op, "fields", None) or {}
+        given = getattr(self._options.op, "fields", None) or {}
         yield from (file.path for file in map(fields.file_of, given.values()) if file)
 
     def open(
@@ -163,19 +166,19 @@ class _CheckFile:
         """As `life` ends, so does the worker, and `used` gains the files that were imported."""
         if self._device and device.is_gpu == (self._device == "cpu"):
             raise CannotRun(f"Its file asks for {'cpu' if device.is_gpu else 'a GPU'}.")
-        op = arguments.op_of(self._request.op)
+        op = arguments.op_of(self._options.op)
         chosen = arguments.host_of(op, host)
         if chosen == "engine" and not device.is_gpu:
             raise CannotRun("Only a GPU runs a TensorRT engine.")
-        if chosen == "engine" and (self._request.in_place or self._request.tactic is not None):
+        if chosen == "engine" and (self._options.in_place or self._options.tactic is not None):
             raise CannotRun("An engine takes no in_place and no tactic.")
-        request = replace(self._request, op=op, host=chosen, on_gpu=device.is_gpu)
+        options = replace(self._options, op=op, host=chosen, on_gpu=device.is_gpu)
         # What the file leaves unsaid is the command's.
         if "seed" not in self._stated:
-            request = replace(request, seed=settings.seed)
+            options = replace(options, seed=settings.seed)
         if "timeout" not in self._stated:
-            request = replace(request, timeout_seconds=settings.timeout_seconds)
-        examiner = life.enter_context(runner.examiner_for(request, device, settings))
+            options = replace(options, timeout_seconds=settings.timeout_seconds)
+        examiner = life.enter_context(runner.examiner_for(options, device, settings))
 
         @life.callback
         def note_imports() -> None:
@@ -187,9 +190,9 @@ class _CheckFile:
         return examiner
 
     def run(self, case: Case, examiner: Examiner) -> Outcome:
-        swept = SweepCase(point=self.points[case], values=self._request.values)
+        swept = SweepCase(point=self.points[case], values=self._options.values)
         try:
-            if reason := sweep.why_left_out(examiner.request, swept.point):
+            if reason := sweep.why_left_out(examiner.options, swept.point):
                 raise CannotRun(reason)
             each = [swept] if case.host == "callable" else _as_asked(examiner, swept)
             results = [examiner.examine(one, {}, name=case) for one in each]
@@ -207,7 +210,7 @@ class _CheckFile:
         outcome = replace(outcome, notes=tuple(notes))
         if result.findings:
             return replace(outcome, reason="It has findings.")
-        if self._request.strict and (result.notes or result.left_out_by == "op"):
+        if self._options.strict and (result.notes or result.left_out_by == "op"):
             told = " ".join(map(str, result.notes)) or f"{outcome.reason}."
             reason = f"It has notes, and its check is strict. {told}"
             return replace(outcome, as_predicted=False, reason=reason, timings={}, metrics={})
@@ -220,7 +223,7 @@ class _CheckFile:
 
 def _as_asked(examiner: Examiner, case: SweepCase) -> list[SweepCase]:
     """One for each tactic."""
-    only, plugin = examiner.request.only, examiner.tested.plugin
+    only, plugin = examiner.options.only, examiner.tested.plugin
     for combination in plugin.accepted(case.point, only):
         if only or combination[: len(case.formats)] == case.formats:
             forced = replace(case, forced=combination)

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import inputs, shapes
-from plugbench.checking.cases import SweepCase
-from plugbench.checking.request import Request
+from plugbench.cases.case import SweepCase
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.ops import Function, Plugin
-from plugbench.numerics import values as value_kinds
+from plugbench.spec import inputs, shapes
+from plugbench.spec import values as value_kinds
+from plugbench.spec.options import Options
 from plugbench.trt import fields
 
 
@@ -20,19 +20,19 @@ class _Nameless(Exception):
     """Only the caller's process has it."""
 
 
-def command(request: Request, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
+def command(options: Options, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
     """With `is_swept`, the case's inputs keep their named sizes and all their shapes."""
-    options = dict(_options(request, case, device, is_swept))
+    stated_options = dict(_options(options, case, device, is_swept))
     try:
-        return shlex.join(["plugbench", "check", *_words(request, case, options, is_swept)])
+        return shlex.join(["plugbench", "check", *_words(options, case, stated_options, is_swept)])
     except _Nameless:
         points = filter(None, (case.after, case.point))  # each may be another example's
         examples = ", ".join(
             f"({', '.join(_python_inputs(SweepCase(point=p), is_swept))},)" for p in points
         )
-        named = "".join(f", {name}={value!r}" for name, value in options.items())
-        named += ", canonical=canonical" * bool(request.canonical)
-        reference = "reference" if request.reference else "None"
+        named = "".join(f", {name}={value!r}" for name, value in stated_options.items())
+        named += ", canonical=canonical" * bool(options.canonical)
+        reference = "reference" if options.reference else "None"
         return f"plugbench.check(op, [{examples}], {reference}{named})"
 
 
@@ -86,34 +86,34 @@ def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
 
 
 def _options(
-    request: Request, case: SweepCase, device: str, is_swept: bool
+    options: Options, case: SweepCase, device: str, is_swept: bool
 ) -> Iterator[tuple[str, Any]]:
     yield "device", device
-    if request.host == "engine":
+    if options.host == "engine":
         yield "host", "engine"
     if case.forced:
         yield "only", ",".join(map(str, case.forced))
     if case.tactic:
         yield "tactic", case.tactic
-    if isinstance(op := request.op, Plugin):
+    if isinstance(op := options.op, Plugin):
         if op.tensorrt:
             yield "tensorrt", op.tensorrt
         if op.shape_inputs:
             yield "shape_inputs", {n: ",".join(map(str, v)) for n, v in op.shape_inputs.items()}
         if op.host_inputs:
             yield "host_inputs", list(op.host_inputs)
-    for name, given in (("rtol", request.rtol), ("atol", request.atol)):
+    for name, given in (("rtol", options.rtol), ("atol", options.atol)):
         if given:
             yield name, {dtype.name: value for dtype, value in given.items()}
-    if request.returns:
+    if options.returns:
         yield "returns", True
-    if request.precision:
-        yield "precision", request.precision.name
+    if options.precision:
+        yield "precision", options.precision.name
     if case.values:
         yield "values", value_kinds.name_of(case.values)
-    if request.in_place:
-        yield "in_place", dict(request.in_place)
-    if request.outputs:
+    if options.in_place:
+        yield "in_place", dict(options.in_place)
+    if options.outputs:
         sizes = case.point.sizes
         yield (
             "outputs",
@@ -124,21 +124,21 @@ def _options(
                     if is_swept
                     else shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
                 )
-                for one in request.outputs
+                for one in options.outputs
             ],
         )
     used = {t.symbol for spec in case.point.inputs for terms in spec.shapes for t in terms}
-    stated = {**{n: ",".join(map(str, own)) for n, own in request.sizes.items()}, **request.limits}
+    stated = {**{n: ",".join(map(str, own)) for n, own in options.sizes.items()}, **options.limits}
     if is_swept and (own := {name: str(stated[name]) for name in stated if name in used}):
         yield "sizes", own
-    if request.skip:
-        yield "skip", sorted(request.skip)
-    if request.seed:
-        yield "seed", request.seed
-    if request.timeout_seconds != Request.timeout_seconds:
-        yield "timeout", request.timeout_seconds
-    if request.max_tensor_bytes or (case.point.nbytes > 1 << 30 and not is_swept):
-        yield "max_mib", max(request.max_tensor_bytes or 0, case.point.nbytes + 2**20) >> 20
+    if options.skip:
+        yield "skip", sorted(options.skip)
+    if options.seed:
+        yield "seed", options.seed
+    if options.timeout_seconds != Options.timeout_seconds:
+        yield "timeout", options.timeout_seconds
+    if options.max_tensor_bytes or (case.point.nbytes > 1 << 30 and not is_swept):
+        yield "max_mib", max(options.max_tensor_bytes or 0, case.point.nbytes + 2**20) >> 20
 
 
 def _function(function: Any, folder: Path) -> str:
@@ -170,9 +170,9 @@ def _field(value: Any, folder: Path) -> str:
 
 
 def _words(
-    request: Request, case: SweepCase, options: dict[str, Any], is_swept: bool
+    options: Options, case: SweepCase, stated_options: dict[str, Any], is_swept: bool
 ) -> Iterator[str]:
-    op, folder = request.op, request.folder
+    op, folder = options.op, options.folder
     if isinstance(op, Plugin):
         if op.library:
             yield _path(op.library, folder) if "/" in str(op.library) else str(op.library)
@@ -189,11 +189,11 @@ def _words(
         yield _function(op, folder)
     for position in range(len(case.point.inputs)):
         yield from ("--input", _text(case, position, folder, is_swept))
-    if request.reference:
-        yield from ("--reference", _function(request.reference, folder))
-    if request.canonical:
-        yield from ("--canonical", _function(request.canonical, folder))
-    for name, value in options.items():
+    if options.reference:
+        yield from ("--reference", _function(options.reference, folder))
+    if options.canonical:
+        yield from ("--canonical", _function(options.canonical, folder))
+    for name, value in stated_options.items():
         flag = f"--{name.replace('_', '-')}"
         flag = flag.removesuffix("s") if name.endswith(("puts", "sizes")) else flag
         if value is True:

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from plugbench.checking.cases import CheckResult, State
-from plugbench.core.finding import CHECKS, Finding, Note, Suspect, SuspectVerdict
+from plugbench.core.finding import Finding, Note, Suspect, SuspectVerdict
 from plugbench.core.records import set_fields
 from plugbench.core.result import Environment
+from plugbench.properties.case_result import CheckResult, State
+from plugbench.properties.table import PROPERTIES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,8 @@ class ReportData:
     interface: str | None
     tensorrt: str | None = None
     """The release that a plugin was checked for, as `10.3` or `10 or 11`."""
+    judged_by: str | None = None
+    """The reference: `identity`, `self`, `OLD`, or a function's name. None if there was none."""
     environment: Environment
     cases: Sequence[CheckResult]
     failures: Sequence[Failure]
@@ -97,7 +100,7 @@ class ReportData:
                     **{state.replace(" ", "_"): self.tally(name)[state] for state in states},
                     "reasons": self.why_not_run(name),
                 }
-                for name in CHECKS
+                for name in PROPERTIES
             },
             "not_run": dict(self.not_run),
             "cases": [case.to_json() for case in self.cases],

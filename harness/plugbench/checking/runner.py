@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.checking import sweep
+from plugbench.cases import sweep
+from plugbench.cases.sweep import Point
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.request import Request
 from plugbench.checking.results import ReportData
-from plugbench.checking.sweep import Point
 from plugbench.checking.sweep_run import SweepRun
 from plugbench.core import progress
 from plugbench.core.errors import UsageError
@@ -23,16 +22,17 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
+from plugbench.spec.options import Options
 from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
 
 _LIST_SECONDS = 90
 
 
-def run(request: Request, device: DeviceInfo) -> ReportData:
+def run(options: Options, device: DeviceInfo) -> ReportData:
     """Raises UsageError, or CannotRun if this machine lacks what the op needs."""
-    began, points = time.monotonic(), sweep.points(request)
-    with examiner_for(request, device, Settings()) as examiner:
+    began, points = time.monotonic(), sweep.points(options)
+    with examiner_for(options, device, Settings()) as examiner:
         report = examine(examiner, points)
     return replace(report, seconds=round(time.monotonic() - began, 3))
 
@@ -44,15 +44,15 @@ def examine(examiner: Examiner, points: Sequence[Point]) -> ReportData:
 
 
 @contextlib.contextmanager
-def examiner_for(request: Request, device: DeviceInfo, settings: Settings) -> Iterator[Examiner]:
+def examiner_for(options: Options, device: DeviceInfo, settings: Settings) -> Iterator[Examiner]:
     """With the op loaded: in a worker process, if that can find it."""
-    op, load = request.op, partial(loading.load, request.op, request.host)
-    settings = replace(settings, seed=request.seed, timeout_seconds=request.timeout_seconds)
+    op, load = options.op, partial(loading.load, options.op, options.host)
+    settings = replace(settings, seed=options.seed, timeout_seconds=options.timeout_seconds)
     if isinstance(op, (Plugin, Function)):
-        steps = loading.slow_steps(op, request.host, on_gpu=device.is_gpu)
+        steps = loading.slow_steps(op, options.host, on_gpu=device.is_gpu)
         with ProcessWorker(device, settings, load, steps) as worker:
             with progress.step("loading the reference"):  # while the op is imported
-                examiner = Examiner(request, worker)
+                examiner = Examiner(options, worker)
             try:
                 _start(worker, op)
             except UnknownCreator:
@@ -62,9 +62,9 @@ def examiner_for(request: Request, device: DeviceInfo, settings: Settings) -> It
             else:
                 yield examiner
                 return
-    local = LocalWorker(device, settings, forks="fences" not in request.skip)
+    local = LocalWorker(device, settings, forks="fences" not in options.skip)
     local.call(load)
-    yield Examiner(request, local)
+    yield Examiner(options, local)
 
 
 def _start(worker: ProcessWorker, op: Plugin | Function) -> None:

@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from plugbench.cases.sweep import Point
 from plugbench.checking import experiments
-from plugbench.checking.cases import CheckResult
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.request import IDENTITY, Request
-from plugbench.checking.shapes import Term
-from plugbench.checking.sweep import Point
 from plugbench.core import progress
 from plugbench.core.errors import UsageError
-from plugbench.core.finding import CHECKS
+from plugbench.properties.case_result import CheckResult
+from plugbench.properties.table import PROPERTIES
+from plugbench.spec.options import IDENTITY, Options
+from plugbench.spec.shapes import Term
 from plugbench.verify import verifier
 
 SECONDS = 20
@@ -25,10 +25,10 @@ _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 """Tried in turn before bisection, which a fault at only odd or only round sizes would defeat."""
 
 
-def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
+def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
     """Also says whether it got to the end."""
     kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
-    needless = [name for name in verifier.SLOW if kind not in CHECKS[name].kinds]
+    needless = [name for name in verifier.SLOW if kind not in PROPERTIES[name].kinds]
     skip = dict.fromkeys(
         ["timing", "other-values", *needless], "it is not needed to show this fault"
     )
@@ -51,21 +51,21 @@ def shrink(request: Request, examiner: Examiner, case: CheckResult) -> tuple[Che
 
     try:
         for role in ("point", "after"):
-            for is_tied in _ways(request, case.swept.point):
+            for is_tied in _ways(options, case.swept.point):
                 if point := getattr(best.swept, role):
-                    _descend(_named(point, is_tied), request, lambda p, r=role: shows(r, p), hints)  # type: ignore[misc]
+                    _descend(_named(point, is_tied), options, lambda p, r=role: shows(r, p), hints)  # type: ignore[misc]
     except TimeoutError:
         return best, False
     return best, True
 
 
-def _ways(request: Request, point: Point) -> Iterator[bool | None]:
+def _ways(options: Options, point: Point) -> Iterator[bool | None]:
     """Axes of one size shrink together; and then alone, if a reference can say which must agree."""
-    if request.outputs:
+    if options.outputs:
         yield None  # only symbols reach the outputs' shapes
         return
     yield True
-    if len(point.inputs) == 1 or request.reference not in (None, IDENTITY):
+    if len(point.inputs) == 1 or options.reference not in (None, IDENTITY):
         yield False
 
 
@@ -92,9 +92,9 @@ def _named(point: Point, is_tied: bool | None) -> Point:
     return replace(point, terms=tuple(terms), sizes={n: v for n, v in sizes.items() if n in used})
 
 
-def _least_for_indices(request: Request, point: Point) -> int:
+def _least_for_indices(options: Options, point: Point) -> int:
     """With no reference to refuse less, an axis that the integers could index stays that long."""
-    if request.reference not in (None, IDENTITY):
+    if options.reference not in (None, IDENTITY):
         return 1
     most = 0
     for position, spec in enumerate(point.inputs):
@@ -106,10 +106,10 @@ def _least_for_indices(request: Request, point: Point) -> int:
 
 
 def _descend(
-    point: Point, request: Request, shows: Callable[[Point], bool], hints: Sequence[int]
+    point: Point, options: Options, shows: Callable[[Point], bool], hints: Sequence[int]
 ) -> None:
     """`hints` are sizes that just reach the first bad index."""
-    least = _least_for_indices(request, point)
+    least = _least_for_indices(options, point)
 
     def floor(size: int) -> int:
         return min(size, 1) if size < least else least
@@ -118,7 +118,7 @@ def _descend(
         nonlocal point
         smaller = replace(point, sizes={**point.sizes, **sizes})
         is_allowed = all(
-            own.nearest(sizes[n]) == sizes[n] for n, own in request.limits.items() if n in sizes
+            own.nearest(sizes[n]) == sizes[n] for n, own in options.limits.items() if n in sizes
         )
         if smaller.shapes == point.shapes or not (
             smaller.is_valid and is_allowed and shows(smaller)

@@ -5,8 +5,9 @@ Each crash or timeout costs a worker, and a build that fails takes its time too.
 
 from collections.abc import Mapping, Sequence
 
-from plugbench.checking import sweep
-from plugbench.checking.cases import CheckResult, SweepCase
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.properties.case_result import CheckResult
 
 LOSSES_IN_A_ROW = {"crash": 3, "timeout": 2}
 """After these, the other shapes of the same types and formats are not run."""

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.checking.cases import CheckResult
-from plugbench.checking.request import Request
-from plugbench.checking.shapes import Limits
-from plugbench.checking.sweep import Point
+from plugbench.cases.sweep import Point
 from plugbench.core.finding import Note
+from plugbench.properties.case_result import CheckResult
+from plugbench.spec.options import Options
+from plugbench.spec.shapes import Limits
 
 
-def gaps(request: Request, points: Sequence[Point], cases: Sequence[CheckResult]) -> list[str]:
+def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]) -> list[str]:
     """What was asked for and not done, in sentences."""
     ran = [case for case in cases if case.outcome.verdict != "skipped"]
-    found = list(dict.fromkeys(_not_run(request, points, cases)))
+    found = list(dict.fromkeys(_not_run(options, points, cases)))
     found += [f"{c.id} has no verdict. {c.outcome.reason}." for c in cases if c.is_excused][:1] * (
         not found
     )
@@ -31,7 +31,7 @@ def gaps(request: Request, points: Sequence[Point], cases: Sequence[CheckResult]
 
 
 def _not_run(
-    request: Request, points: Sequence[Point], cases: Sequence[CheckResult]
+    options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
 ) -> Iterator[str]:
     by_shape = defaultdict(list)
     for case in cases:
@@ -39,13 +39,13 @@ def _not_run(
             by_shape[case.swept.point.example, case.swept.point.shapes].append(case)
     for point in (point for point in points if not point.edge):
         alike = by_shape[point.example, point.shapes]
-        own = [case for case in alike if request.only or case.swept.input_types == point.dtypes]
+        own = [case for case in alike if options.only or case.swept.input_types == point.dtypes]
         if any(case.outcome.verdict != "skipped" for case in own):
             continue
         others = dict.fromkeys(c.types for c in alike if c.outcome.verdict != "skipped")
         why = own[0].outcome.reason if own else "the plugin does not accept that"
         instead = f" It ran as {'; '.join(list(others)[:3])}." if others else ""
-        types = own[0].types if own and request.only else ", ".join(t.name for t in point.dtypes)
+        types = own[0].types if own and options.only else ", ".join(t.name for t in point.dtypes)
         yield f"{types} at {point} was asked for, and has no verdict: {why}.{instead}"
 
 
@@ -57,10 +57,10 @@ def notes(cases: Sequence[CheckResult], limits: Mapping[str, Limits]) -> list[No
             ids[note].append(case.id)
     found = [replace(note, cases=tuple(own)) for note, own in ids.items()]
     if declined := [case for case in cases if case.left_out_by == "op"]:
-        options = " ".join(f"--size {name}={own}" for name, own in limits.items())
+        flags = " ".join(f"--size {name}={own}" for name, own in limits.items())
         how = (
-            f"`{options}`"
-            if options
+            f"`{flags}`"
+            if flags
             else "`--size`, as in `--size H=8..4096/8` for multiples of 8 up to 4,096"
         )
         message = (

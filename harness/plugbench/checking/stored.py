@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from plugbench.checking.cases import CheckResult
 from plugbench.core.result import Outcome, WorstError
+from plugbench.properties.case_result import CheckResult
 
 _LARGEST = 1e30
 """Of the numbers that a stored result may hold."""

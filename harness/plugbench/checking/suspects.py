@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plugbench.checking.cases import CheckResult
 from plugbench.core import formats
-from plugbench.core.finding import TRIALS, Finding, Suspect, SuspectVerdict
+from plugbench.core.finding import Finding, Suspect, SuspectVerdict
+from plugbench.properties.case_result import CheckResult
+from plugbench.properties.table import TRIALS
 from plugbench.verify import findings
 
 _SUSPECTS: tuple[Suspect, ...] = ("formats", "dimensions", "buffer-sizing", "cuda-copy")

@@ -6,28 +6,29 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.case_groups import EVERY_CASE, CaseGroup
+from plugbench.cases.sweep import Point
 from plugbench.checking import (
+    declined_sizes,
     large,
-    limits,
     repro_command,
     shrinking,
     sparing,
     status,
     suspects,
-    sweep,
 )
 from plugbench.checking.attempts import BRIEF
-from plugbench.checking.case_groups import EVERY_CASE, CaseGroup
-from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.planning import PlannedCases
 from plugbench.checking.results import Failure, ReportData
-from plugbench.checking.shapes import Limits
-from plugbench.checking.sweep import Point
 from plugbench.checking.trials import Trials
 from plugbench.core import progress
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.ops import name_of
+from plugbench.properties.case_result import CheckResult
+from plugbench.spec.shapes import Limits
 
 _MOST_SHRUNK = 8
 
@@ -36,7 +37,7 @@ class SweepRun:
     """Its methods raise UsageError."""
 
     def __init__(self, examiner: Examiner, points: Sequence[Point]) -> None:
-        self._examiner, self._request, self._worker = examiner, examiner.request, examiner.worker
+        self._examiner, self._options, self._worker = examiner, examiner.options, examiner.worker
         self._points, self._planned = points, PlannedCases(examiner, points)
         self._history: dict[object, list[CheckResult]] = defaultdict(list)
         self._faulty_kernels: set[object] = set()
@@ -45,7 +46,7 @@ class SweepRun:
 
     def report(self, group: CaseGroup = EVERY_CASE) -> ReportData:
         """Runs that group's cases. The op keeps whatever earlier groups have left in it."""
-        began, request, info = time.monotonic(), self._request, self._planned.info
+        began, options, info = time.monotonic(), self._options, self._planned.info
         self._not_run = dict(self._planned.not_run)
         cases = suspects.explained(self._cases(group))
         with progress.step("finding its limits"):
@@ -54,8 +55,8 @@ class SweepRun:
         failures = [self._failure(alike, n < _MOST_SHRUNK) for n, alike in enumerate(each)]
         asked = [point for point in self._points if group.has(point.dtypes)]
         return ReportData(
-            op=name_of(request.op),
-            host=request.host,
+            op=name_of(options.op),
+            host=options.host,
             interface=info.interface if info else None,
             tensorrt=" or ".join(map(str, info.releases[-2:])) if info else None,
             environment=self._worker.environment,
@@ -64,8 +65,8 @@ class SweepRun:
             suspects=suspects.verdicts(cases),
             not_run=self._not_run,
             notes=notes,
-            incomplete=status.gaps(request, asked, cases),
-            strict=request.strict,
+            incomplete=status.gaps(options, asked, cases),
+            strict=options.strict,
             seconds=round(time.monotonic() - began, 3),
         )
 
@@ -94,7 +95,7 @@ class SweepRun:
         )
         self._not_run |= trials.not_run
         for name, edges in (("widths", sweep.WIDTHS), ("large", sweep.HUGE)):
-            if name in self._request.skip:
+            if name in self._options.skip:
                 self._not_run[name] = "it was skipped on request"
             elif not any(point.edge in edges for point in self._points):
                 self._not_run[name] = "it needs a named size that is free to take them"
@@ -130,7 +131,7 @@ class SweepRun:
             skip["timing"] = "it may have a fault that was not looked for"
         self._first = self._first or point
         try:
-            if sweep.is_grown_on_gpu(self._request, point):
+            if sweep.is_grown_on_gpu(self._options, point):
                 case = large.examine(self._examiner, swept)
             else:
                 case = self._examiner.examine(swept, skip)
@@ -159,7 +160,7 @@ class SweepRun:
             small, large = ordered[0], ordered[-1]
             if small.point.shapes != large.point.shapes:
                 pairs += [replace(large, after=small.point), replace(small, after=large.point)]
-        if "reshape" in self._request.skip:
+        if "reshape" in self._options.skip:
             self._not_run["reshape"] = "it was skipped on request"
         elif (info := self._planned.info) and not info.is_dynamic:
             self._not_run["reshape"] = f"an {info.interface} is built for one shape"
@@ -171,26 +172,26 @@ class SweepRun:
 
     def _limits(self, cases: Sequence[CheckResult]) -> dict[str, Limits]:
         def accepts(swept: SweepCase) -> bool:
-            if sweep.why_left_out(self._request, swept.point):
+            if sweep.why_left_out(self._options, swept.point):
                 return True
             with contextlib.suppress(UsageError):
                 return self._examiner.examine(swept, BRIEF, explain=False).left_out_by is None
             return False
 
         names = dict.fromkeys(name for case in cases for name in case.swept.point.sizes)
-        return limits.of(
-            cases, [name for name in names if name not in self._request.sizes], accepts
+        return declined_sizes.of(
+            cases, [name for name in names if name not in self._options.sizes], accepts
         )
 
     def _failure(self, cases: Sequence[CheckResult], may_shrink: bool) -> Failure:
         device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
         if smallest.needs_sweep:
-            repeat = repro_command.command(self._request, smallest.swept, device, is_swept=True)
+            repeat = repro_command.command(self._options, smallest.swept, device, is_swept=True)
             return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
-        if may_shrink and "shrinking" not in self._request.skip:
-            smallest, is_shrunk = shrinking.shrink(self._request, self._examiner, smallest)
-        repeat = repro_command.command(self._request, self._with_history(smallest), device)
+        if may_shrink and "shrinking" not in self._options.skip:
+            smallest, is_shrunk = shrinking.shrink(self._options, self._examiner, smallest)
+        repeat = repro_command.command(self._options, self._with_history(smallest), device)
         return Failure(cases=cases, smallest=smallest, is_shrunk=is_shrunk, repeat=repeat)
 
     def _with_history(self, case: CheckResult) -> SweepCase:
@@ -199,7 +200,7 @@ class SweepRun:
         if earlier := case.findings[0].needs_earlier:
             first = self._examiner.attempts.points.get(earlier, first)
         is_alike = first and first.inputs == swept.point.inputs
-        is_cheap = case.findings[0].kind != "timeout" and "shrinking" not in self._request.skip
+        is_cheap = case.findings[0].kind != "timeout" and "shrinking" not in self._options.skip
         if swept.after or not (is_alike and is_cheap and self._worker.can_restart):
             return swept
         self._worker.restart()

@@ -5,17 +5,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.checking import alignment, sweep
+from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
 from plugbench.checking.attempts import BRIEF
-from plugbench.checking.cases import CheckResult, SweepCase
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.sweep import Point
 from plugbench.core import progress
 from plugbench.core.errors import CannotRun, ReferenceFailed
-from plugbench.core.finding import TRIALS, Fault, Finding, Note
+from plugbench.core.finding import Fault, Finding, Note
 from plugbench.core.job import Job
 from plugbench.execute import judging
-from plugbench.execute.trials import dispatch, library_kernels, sanitizer
+from plugbench.properties import alignment, dispatch, library_kernels, sanitizer
+from plugbench.properties.case_result import CheckResult
+from plugbench.properties.table import TRIALS
 
 _FORMATS_A_TYPE = 2
 _MOST_SANITIZED, _SMALL_ELEMENTS = 64, 1 << 16
@@ -33,7 +35,7 @@ class Trials:
     def __init__(self, examiner: Examiner, points: Sequence[Point]) -> None:
         self.not_run: dict[str, str] = {}
         """The trials that were left out of some formats, or of all, each with the reason."""
-        self._examiner, self._request, self._worker = examiner, examiner.request, examiner.worker
+        self._examiner, self._options, self._worker = examiner, examiner.options, examiner.worker
         self._points = [point for point in points if not point.edge and point.elements]
         self._chosen: dict[object, SweepCase] = {}
         """For each kernel, its first case that passed."""
@@ -65,22 +67,22 @@ class Trials:
         for name in ("leaks", "sanitizer", "alignment", "contexts"):
             if name == "sanitizer":
                 results |= self._sanitized(list(filter(_has_passed, results.values())))
-            elif name != "alignment" or self._request.host == "callable":
+            elif name != "alignment" or self._options.host == "callable":
                 sound = [results[swept] for swept in chosen if not results[swept].findings]
                 each = progress.counted(name, sound, lambda case: case.id)
                 results |= {case.swept: self._made(name, case) for case in each}
         done = [results.get(case.swept, case) for case in cases]
         for name in TRIALS:
-            if name == "alignment" and self._request.host != "callable":
+            if name == "alignment" and self._options.host != "callable":
                 self.not_run.pop(name, None)  # TensorRT aligns a plugin's tensors
-            elif name in self._request.skip:
+            elif name in self._options.skip:
                 self.not_run[name] = "it was skipped on request"
             elif not any(name in case.checks for case in done):
                 self.not_run.setdefault(name, "it needs a type and format that passes the rest")
         return done
 
     def _made(self, name: str, case: CheckResult) -> CheckResult:
-        if name in self._request.skip:
+        if name in self._options.skip:
             return case
         trial = {
             "graph-lifetime": self._graph_lifetime,
@@ -94,12 +96,12 @@ class Trials:
             return _not_run(name, case, error)
 
     def _attempt(
-        self, name: str, case: CheckResult, swept: SweepCase, **options: bool
+        self, name: str, case: CheckResult, swept: SweepCase, **more: bool
     ) -> list[Finding]:
         job = self._job(swept)
         may_fork = "fences" not in case.outcome.not_run
         job = replace(job, before=None, other=job.before)
-        found = dispatch.attempt(name, job, self._worker, may_fork=may_fork, **options)
+        found = dispatch.attempt(name, job, self._worker, may_fork=may_fork, **more)
         return self._examiner.attempts.unskipped(found, job)
 
     def _job(self, swept: SweepCase) -> Job:
@@ -136,7 +138,7 @@ class Trials:
             raise CannotRun("an earlier type may have spoiled what the op shares")
         found = next(filter(None, self._in_pairs(case)), [])
         self._is_spoiled = bool(found) and not self._worker.survives_crashes
-        if self._request.host != "callable":
+        if self._options.host != "callable":
             return found, []
         own = [one for one in found if one.check == "contexts"]
         notes = [Note("contexts", f"{one.message} {_ON_CONTEXTS}") for one in own[:1]]
@@ -155,9 +157,9 @@ class Trials:
     def _partner(self, swept: SweepCase) -> Point | None:
         """Another shape for the same instance, and a larger one if there is any."""
         is_fixed = swept.forced and not self._examiner.tested.plugin.info.is_dynamic
-        if is_fixed or "reshape" in self._request.skip:
+        if is_fixed or "reshape" in self._options.skip:
             return None
-        others = [*sweep.larger(swept.point, self._request), *self._points]
+        others = [*sweep.larger(swept.point, self._options), *self._points]
         fitting = (one for one in others if _can_follow(swept.point, one))
         return max(fitting, key=lambda one: one.elements, default=None)
 
@@ -177,7 +179,7 @@ class Trials:
 
     def _sanitized(self, cases: Sequence[CheckResult]) -> Mapping[SweepCase, CheckResult]:
         cases = [case for case in cases if case.swept.kernel not in self._were_sanitized]
-        if "sanitizer" in self._request.skip or not cases:
+        if "sanitizer" in self._options.skip or not cases:
             return {}
         self._were_sanitized |= {case.swept.kernel for case in cases}
         try:

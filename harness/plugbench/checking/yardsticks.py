@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from plugbench.checking.attempts import Attempt
-from plugbench.checking.request import IDENTITY, Request
 from plugbench.core import formats
 from plugbench.core.dtypes import INT8, DType
 from plugbench.core.errors import CannotRun, UsageError
@@ -19,20 +18,21 @@ from plugbench.execute import pipeline
 from plugbench.execute.executor import execute
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import Worker
-from plugbench.families import baseline
 from plugbench.measure.timer import Timer
+from plugbench.spec.options import IDENTITY, Options
+from plugbench.suite import baseline
 
 _LEAST_TRAFFIC_BYTES = 2
 
 
 class Yardsticks:
-    def __init__(self, request: Request, worker: Worker) -> None:
-        self._request, self._worker = request, worker
+    def __init__(self, options: Options, worker: Worker) -> None:
+        self._options, self._worker = options, worker
         self._memcpy: dict[int, Outcome] = {}
 
     def beside(self, outcome: Outcome, tried: Attempt) -> Outcome:
         traffic, cold = int(outcome.metric("traffic") or 0), outcome.seconds("cold")
-        if not (traffic and cold and self._request.has_yardsticks):
+        if not (traffic and cold and self._options.has_yardsticks):
             return outcome
         outcome = baseline.beside(outcome, self._copy_of(traffic))
         if self._worker.settings.traced:
@@ -51,7 +51,7 @@ class Yardsticks:
 
     def _reference_time(self, tried: Attempt) -> Timing | None:
         """In the op's own types. It runs in this process, where the reference is."""
-        reference, job = tried.judge and tried.judge.expectations.reference, tried.job
+        reference, job = tried.judge and tried.judge.answers.reference, tried.job
         function = reference and reference.on_gpu(tried.case.point, tried.case.input_types)
         if not (function and job and self._worker.device.is_gpu):
             return None
@@ -66,21 +66,21 @@ class Yardsticks:
         return None
 
     def _roofline(self, tried: Attempt, traffic: int, seconds: float) -> Roofline | None:
-        request, case, device = self._request, tried.case, self._worker.device
-        flops = 0.0 if request.reference == IDENTITY else None
-        if request.flops:
-            flops = request.flops.at(case.point.sizes)
-        elif tried.judge and (reference := tried.judge.expectations.reference):
+        options, case, device = self._options, tried.case, self._worker.device
+        flops = 0.0 if options.reference == IDENTITY else None
+        if options.flops:
+            flops = options.flops.at(case.point.sizes)
+        elif tried.judge and (reference := tried.judge.answers.reference):
             flops = reference.flops(case.point, tried.judge.expected.to_compare.inputs)
         if flops is None or not (flops or device.is_gpu):
             return None
         found = Roofline(
             flops=flops or None,
-            flops_from=None if not flops else "stated" if request.flops else "counted",
+            flops_from=None if not flops else "stated" if options.flops else "counted",
             flop_per_s=flops / seconds or None,
             flops_per_byte=flops / traffic or None,
         )
-        arithmetic = request.precision.name if request.precision else _narrowest(case.input_types)
+        arithmetic = options.precision.name if options.precision else _narrowest(case.input_types)
         card = device.processors
         rate = card and card.flops_a_clock(arithmetic)
         if not (card and device.peak_gb_per_s) or (flops and not rate):

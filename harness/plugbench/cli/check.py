@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from plugbench import api
-from plugbench.checking import arguments, check_file, runner
+from plugbench.checking import arguments, runner
 from plugbench.cli import model_options, op_options, options, outputs
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
@@ -16,6 +16,7 @@ from plugbench.models import runner as models
 from plugbench.models.request import ModelRequest
 from plugbench.report import check_report, model_report
 from plugbench.report.progress import busy
+from plugbench.spec import check_file
 from plugbench.trt import fields
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from plugbench import api
-from plugbench.checking import check_file
 from plugbench.cli import model_options, op_options, outputs
 from plugbench.comparing import revisions, sides, verdicts
 from plugbench.core.errors import UsageError
@@ -16,6 +15,7 @@ from plugbench.core.ops import Plugin
 from plugbench.models import runner as models
 from plugbench.report import compare_report
 from plugbench.report.progress import busy
+from plugbench.spec import check_file
 
 
 @click.command("compare", cls=outputs.WithFiles)

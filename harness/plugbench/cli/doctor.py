@@ -15,12 +15,12 @@ from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.job import Settings
 from plugbench.core.units import format_bytes
 from plugbench.device import abi, discovery
-from plugbench.families import catalog
-from plugbench.families.suite import Families
 from plugbench.profile import nsys
 from plugbench.report import tables
 from plugbench.storage import provenance
 from plugbench.storage.checkout import Checkout
+from plugbench.suite import catalog
+from plugbench.suite.families import Families
 from plugbench.trt import adapter
 
 

@@ -6,8 +6,8 @@ import click
 
 from plugbench.checking.repository import suite_at
 from plugbench.cli import options
-from plugbench.families import catalog
 from plugbench.report import tables
+from plugbench.suite import catalog
 
 
 @click.command("list")

@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import click
 
-from plugbench.checking import check_file, inputs
-from plugbench.checking.request import SKIPPABLE
 from plugbench.core import dtypes
 from plugbench.core.errors import UsageError
 from plugbench.models.request import BY_OP_TYPE
-from plugbench.numerics import precision, values
+from plugbench.properties.table import SKIPPABLE
+from plugbench.spec import check_file, inputs, precision, values
 from plugbench.trt import fields
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])

@@ -15,8 +15,8 @@ from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.execute.suite import exit_status
-from plugbench.families.catalog import CPU_MAX_TENSOR_BYTES
-from plugbench.report import comparison, tables
+from plugbench.report import across_devices, tables
+from plugbench.suite.catalog import CPU_MAX_TENSOR_BYTES
 
 _DEFAULTS = Settings()
 
@@ -86,7 +86,7 @@ def finish_as_json(
     results: Sequence[Result], objects: Sequence[dict[str, Any]], status: int = 0
 ) -> NoReturn:
     """There is an object for each result."""
-    flags = comparison.flags_in_json(results)
+    flags = across_devices.flags_in_json(results)
     print_json([{**one, **more} for one, more in zip(objects, flags, strict=True)])
     if status := status or exit_status(results):
         click.echo(tables.summary(results), err=True)
@@ -94,7 +94,7 @@ def finish_as_json(
 
 
 def finish(results: Sequence[Result], *, verbose: bool = False, status: int = 0) -> NoReturn:
-    comparison.print_comparison(tables.console(), results, verbose=verbose)
+    across_devices.print_comparison(tables.console(), results, verbose=verbose)
     click.echo(tables.summary(results))
     sys.exit(status or exit_status(results))
 

@@ -11,21 +11,22 @@ from typing import Any, TextIO
 
 import click
 
-from plugbench.checking import arguments, check_file
+from plugbench.checking import arguments
 from plugbench.checking.repository import suite_of
 from plugbench.cli import model_options, op_options, options
 from plugbench.core.errors import UsageError
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
-from plugbench.families import catalog
 from plugbench.models import check_files
 from plugbench.models.request import ModelRequest
 from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
 from plugbench.report import tables, traces
 from plugbench.report.progress import busy, tracked
+from plugbench.spec import check_file
 from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
+from plugbench.suite import catalog
 
 _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     ".nsys-rep",

@@ -10,10 +10,10 @@ from plugbench.cli import options
 from plugbench.core.errors import UsageError
 from plugbench.core.result import Result
 from plugbench.execute.suite import exit_status
-from plugbench.families import catalog
-from plugbench.report import comparison, tables
+from plugbench.report import across_devices, tables
 from plugbench.report.dashboard import collect, shared_commits
 from plugbench.storage import store
+from plugbench.suite import catalog
 
 
 @click.command("report")
@@ -65,8 +65,8 @@ def command(
     out = tables.console()
     tables.print_results(out, results, verbose=verbose)
     compared = results if commit else _at_shared_commits(folder, results)
-    comparison.print_comparison(out, compared, verbose=verbose)
-    comparison.print_uncompared(out, results, compared)
+    across_devices.print_comparison(out, compared, verbose=verbose)
+    across_devices.print_uncompared(out, results, compared)
     click.echo(tables.summary(results))
     sys.exit(status)
 

@@ -7,8 +7,8 @@ import click
 from plugbench.checking.repository import suite_at
 from plugbench.cli import options, outputs
 from plugbench.core.result import Result
-from plugbench.families import catalog
 from plugbench.report.progress import run_with_progress
+from plugbench.suite import catalog
 
 
 @click.command("run")

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from plugbench.checking.cases import CheckResult
-from plugbench.checking.combinations import TensorFormat
 from plugbench.checking.results import ReportData
-from plugbench.checking.shapes import text_of
+from plugbench.properties.case_result import CheckResult
+from plugbench.spec.combinations import TensorFormat
+from plugbench.spec.shapes import text_of
 
 
 class Match(NamedTuple):

@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plugbench.checking import no_reference
-from plugbench.checking.cases import SweepCase
+from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.reference import Reference, Way
 from plugbench.checking.results import ReportData
-from plugbench.checking.shapes import Term
-from plugbench.checking.sweep import Point
 from plugbench.core import arrays, formats
 from plugbench.core.dtypes import FP32, DType
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.plan import Array
+from plugbench.oracle.reference import Reference, Way
+from plugbench.spec.shapes import Term
+from plugbench.subjects import no_reference
 
 
 class OldAsReference(Reference):
@@ -69,7 +69,7 @@ class OldAsReference(Reference):
     def _results(
         self, passed: SweepCase, point: Point, way: Way, values: Sequence[Array]
     ) -> list[Array]:
-        request, tested = self._examiner.request, self._examiner.tested
+        options, tested = self._examiner.options, self._examiner.tested
         own = replace(passed.point, terms=point.terms, sizes=point.sizes, edge=point.edge)
         if (shapes := tuple(x.shape for x in values)) != own.shapes:
             own = replace(own, terms=tuple(tuple(map(Term, shape)) for shape in shapes))
@@ -77,7 +77,7 @@ class OldAsReference(Reference):
         if case.forced:
             tested.plugin.accepted(own, case.forced)  # which asks it for its outputs
         given = [arrays.convert(x, dtype) for x, dtype in zip(values, way.types, strict=True)]
-        return no_reference.results_of(request, tested, case, given)[-1]
+        return no_reference.results_of(options, tested, case, given)[-1]
 
 
 def naming_old(message: str) -> str:

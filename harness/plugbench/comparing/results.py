@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from plugbench.checking.cases import CheckResult
 from plugbench.checking.results import ReportData
 from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
 from plugbench.core.records import set_fields
 from plugbench.core.result import Environment
 from plugbench.measure.ratio import Ratio
 from plugbench.measure.turns import Pairs
+from plugbench.properties.case_result import CheckResult
 
 
 @dataclass(frozen=True, kw_only=True)

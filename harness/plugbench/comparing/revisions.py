@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import arguments, check_file
+from plugbench.checking import arguments
 from plugbench.checking import runner as checks
-from plugbench.checking.request import Request
 from plugbench.comparing import runner, sides
 from plugbench.comparing.results import CheckedPair
 from plugbench.core import progress
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Function, Plugin
 from plugbench.device.discovery import DeviceInfo
+from plugbench.spec import check_file
+from plugbench.spec.options import Options
 from plugbench.storage import checkout, revisions
 
 FileSettings = dict[str, Any]
@@ -104,13 +105,13 @@ def _of_check(
 ) -> CheckedPair:
     if name not in before.checks:
         given = with_options(after.checks[name])
-        new, device = _request(given, after)
+        new, device = _options(given, after)
         report = checks.run(replace(new, on_gpu=device.is_gpu), device)
         note = f"{before.name} has no such check, so it was only verified."
         return CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
     both = sides.on_the_same_inputs(before.checks[name], after.checks[name])
     settings = sides.each_its_own(*map(with_options, both))
-    (old, _), (new, device) = _request(settings[0], before), _request(settings[1], after)
+    (old, _), (new, device) = _options(settings[0], before), _options(settings[1], after)
     pair = runner.compare(old, new, device)
     elsewhere = (
         Path(sys.prefix).resolve(),
@@ -128,7 +129,7 @@ def _of_check(
     return pair
 
 
-def _request(settings: FileSettings, revision: _Revision) -> tuple[Request, DeviceInfo]:
+def _options(settings: FileSettings, revision: _Revision) -> tuple[Options, DeviceInfo]:
     given = check_file.arguments(settings)
     choice, op = given.pop("device", None), arguments.op_of(given["op"], must_exist=False)
     place = op.place if isinstance(op, Function) else op.library if isinstance(op, Plugin) else ""
@@ -142,5 +143,5 @@ def _request(settings: FileSettings, revision: _Revision) -> tuple[Request, Devi
             f"{revision.name} has no {path}. Commit it, or give the check's file the command that "
             'makes it, as in build = "make -C ..".'
         )
-    request = replace(arguments.request_of(**given), folder=revision.folder.parent)
-    return request, arguments.device_for(request, choice)
+    options = replace(arguments.request_of(**given), folder=revision.folder.parent)
+    return options, arguments.device_for(options, choice)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from plugbench.checking import runner, sweep
-from plugbench.checking.request import Request
+from plugbench.cases import sweep
+from plugbench.checking import runner
 from plugbench.checking.results import ReportData
 from plugbench.comparing import matching
 from plugbench.comparing.matching import Match
@@ -16,18 +16,19 @@ from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
 from plugbench.core import progress
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
-from plugbench.core.finding import TRIALS
 from plugbench.core.job import Settings
 from plugbench.core.ops import Function
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
+from plugbench.properties.table import TRIALS
+from plugbench.spec.options import Options
 
 _NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshape"})
 """OLD need only be right where it is timed, or gives NEW's expected results."""
 
 
-def compare(old: Request, new: Request, device: DeviceInfo) -> CheckedPair:
+def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
     """Raises UsageError."""
     if "timing" in new.skip:
         raise UsageError("A comparison needs `timing`. To leave it out, use `plugbench check`.")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from plugbench.checking.check_file import OF_PLUGIN
 from plugbench.core.ops import Plugin
+from plugbench.spec.check_file import OF_PLUGIN
 
 Options = dict[str, Any]
 

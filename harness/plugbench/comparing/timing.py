@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from plugbench.checking.attempts import BRIEF
-from plugbench.checking.cases import CheckResult
 from plugbench.checking.examiner import Examiner
 from plugbench.comparing.results import ComparedCase, TimeRatio
 from plugbench.core.errors import CannotRun, UsageError
@@ -24,6 +23,7 @@ from plugbench.execute.sharing import Tenant
 from plugbench.execute.workers import Worker
 from plugbench.measure import sampling
 from plugbench.measure.turns import Pairs
+from plugbench.properties.case_result import CheckResult
 from plugbench.storage import differences
 
 _NAMES = ("OLD", "NEW")
@@ -64,7 +64,7 @@ class PairTimer:
                 return f"this process may hold an earlier {paths[0].name}"
             old, new = (
                 Tenant(
-                    name=name, op=e.request.op, host=e.request.host, alone=own, packages=packages
+                    name=name, op=e.options.op, host=e.options.host, alone=own, packages=packages
                 )
                 for name, e, own in zip(_NAMES, self._examiners, self._footprints, strict=True)
             )

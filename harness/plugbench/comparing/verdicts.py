@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from plugbench.checking import request
 from plugbench.measure.ratio import Ratio
+from plugbench.spec import parsers
 
 Speed = Literal["faster", "slower", "same", "unsure"]
 BY_WEIGHT: tuple[Speed, ...] = ("slower", "faster", "unsure", "same")
@@ -19,7 +19,7 @@ def percent_of(given: Any) -> float | None:
     (2.5, 3.0, None)
     """
     text = str(given).strip().removesuffix("%")
-    return None if given is None else float(request.number("The threshold", text, "2"))
+    return None if given is None else float(parsers.number("The threshold", text, "2"))
 
 
 @dataclass(frozen=True, kw_only=True)

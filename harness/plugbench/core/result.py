@@ -11,7 +11,9 @@ from plugbench.core.case import Case
 from plugbench.core.finding import Finding, Note
 from plugbench.core.records import Integer, Real, Words, set_fields
 
-Verdict = Words["correct", "faulty", "skipped"]
+Verdict = Words["correct", "consistent", "unjudged", "faulty", "skipped"]
+"""With no finding, a case is `correct` by a reference, `consistent` with the op's own results under
+`--reference self`, and else `unjudged`."""
 FlopsFrom = Words["stated", "counted"]
 Bound = Words["memory", "arithmetic", "launch latency"]
 
@@ -182,6 +184,8 @@ class Outcome:
     notes: tuple[Note, ...] = ()
     accuracy: WorstError | None = None
     """These two are of a repository's check."""
+    trials_not_run: Mapping[str, str] = field(default_factory=dict)
+    """Of a case that was chosen for the trials: those that could not run, each with the reason."""
 
     # These are not stored.
     not_run: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -199,6 +203,11 @@ class Outcome:
         """A roofline is that of a cold time, and goes when a late finding takes the times away."""
         if "cold" not in self.timings:
             object.__setattr__(self, "roofline", None)
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether it ran, and has no finding."""
+        return self.verdict in ("correct", "consistent", "unjudged")
 
     @property
     def is_broken(self) -> bool:
@@ -267,6 +276,7 @@ class Result:
             **({"roofline": asdict(outcome.roofline)} if outcome.roofline else {}),
             **({"notes": notes} if notes else {}),
             **({"accuracy": asdict(outcome.accuracy)} if outcome.accuracy else {}),
+            **({"trials_not_run": dict(outcome.trials_not_run)} if outcome.trials_not_run else {}),
             "environment": set_fields(self.environment),
             "measured_at": self.measured_at,
             **({"machine": self.machine} if self.machine else {}),

@@ -22,8 +22,8 @@ from plugbench.diagnose.preview import Corners
 from plugbench.execute import judging
 from plugbench.execute.executor import execute
 from plugbench.execute.workers import Worker
-from plugbench.families import catalog
 from plugbench.hosts.base import Host
+from plugbench.suite import catalog
 from plugbench.verify.verifier import Verifier
 
 

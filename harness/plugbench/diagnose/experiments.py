@@ -11,8 +11,8 @@ from plugbench.core.case import Case
 from plugbench.core.dtypes import BF16, FP16, FP32, DType
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import Suspect
-from plugbench.families import baseline
-from plugbench.families.update_inputs import FAMILY, HiddenShape
+from plugbench.suite import baseline
+from plugbench.suite.update_inputs import FAMILY, HiddenShape
 
 OUTPUTS = {"hidden": "hidden_out", "ids": "ids_out"}
 """By the name of its input, which is also what `--output` takes."""

@@ -12,7 +12,7 @@ from plugbench.diagnose.evidence import Evidence
 from plugbench.diagnose.experiments import OUTPUTS, Experiment, Question
 from plugbench.diagnose.verdicts import DiagnosedSuspect, Observation
 from plugbench.execute.workers import Worker
-from plugbench.families.update_inputs import HiddenShape
+from plugbench.suite.update_inputs import HiddenShape
 
 # 2³¹ elements, the first size that a signed 32-bit count cannot hold.
 _LARGE = HiddenShape.parse("64x8192x4096")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.checking.inputs import Input
 from plugbench.core import array_files
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError
 from plugbench.models.results import NodeCheck
+from plugbench.spec.inputs import Input
 
 _AS_TYPED = {"seed": int, "max_mib": int, "tactic": int, "timeout": float}
 """The command line gives these as text."""

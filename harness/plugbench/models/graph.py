@@ -18,7 +18,7 @@ _DEEPEST = 24
 _MOST_NODES = 500_000
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
-Role = Literal["plugin", "standard", "carried", "sliced", "either"]
+NodeKind = Literal["plugin", "standard", "carried", "sliced", "either"]
 """The last three lead into and out of a subgraph: a value that a loop carries, one step of a scan,
 and either of two values, by a condition if that is known."""
 
@@ -32,7 +32,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     opset: int = 0
-    role: Role = "standard"
+    role: NodeKind = "standard"
     axis: int = 0
     """That `sliced` takes away."""
     may_be_skipped: bool = False
@@ -147,7 +147,7 @@ class ModelGraph:
             else:
                 self.nodes.append(node)
 
-    def _link(self, role: Role, inputs: Sequence[str], output: str, axis: int = 0) -> None:
+    def _link(self, role: NodeKind, inputs: Sequence[str], output: str, axis: int = 0) -> None:
         if output:
             link = Node(name=output, op_type="Identity", inputs=tuple(inputs), outputs=(output,))
             self.nodes.append(replace(link, role=role, axis=axis))

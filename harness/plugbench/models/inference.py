@@ -15,9 +15,9 @@ import onnx
 from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import Constant, OnnxFile
 from plugbench.core.plan import Array
-from plugbench.models import parser_rules, sizes, standard_ops
+from plugbench.models import dimensions, parser_rules, standard_ops
+from plugbench.models.dimensions import Assignment, Sizes
 from plugbench.models.graph import ModelGraph, Node
-from plugbench.models.sizes import Assignment, Sizes
 from plugbench.models.standard_ops import Known, StandardOps
 
 Ask = Callable[[Node, Sequence[Known]], Sequence[Known]]
@@ -86,8 +86,8 @@ class Inference:
             shape = (None,) * len(dims)
         if dims is not None and shape is not None and len(dims) == len(shape):
             gaps = [dim if size is None else None for dim, size in zip(dims, shape, strict=True)]
-            self.used_sizes.update(*map(sizes.names_in, gaps))
-            filled = (sizes.evaluated(dim, assignment) for dim in gaps)
+            self.used_sizes.update(*map(dimensions.names_in, gaps))
+            filled = (dimensions.evaluated(dim, assignment) for dim in gaps)
             shape = tuple(own if n is None else n for n, own in zip(shape, filled, strict=True))
         found = Known(inferred.element_type or declared, shape)
         if not supplied:

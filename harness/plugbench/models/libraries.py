@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from plugbench.checking import arguments, plugin_info, runner
+from plugbench.checking import arguments, runner
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
@@ -16,6 +16,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
 from plugbench.models.parser_rules import CreatorName
+from plugbench.subjects import plugin_info
 from plugbench.trt.creators import Creator
 
 _MOST_LOSSES = 2

@@ -5,18 +5,18 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from plugbench.checking import inputs, shapes
-from plugbench.checking.inputs import Input
-from plugbench.checking.shapes import Limits, Shape, Term, Terms
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import CannotRun
 from plugbench.models import shape_terms
+from plugbench.models.dimensions import Assignment, Sizes
 from plugbench.models.inference import Inference
 from plugbench.models.node_plugin import MOST_TOLD_APART, NodePlugin, Unshaped
 from plugbench.models.probes import Probes, distinct
-from plugbench.models.sizes import Assignment, Sizes
 from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
+from plugbench.spec import inputs, shapes
+from plugbench.spec.inputs import Input
+from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
 
 _MOST_ADDED_ELEMENTS = 1 << 25
 
@@ -81,7 +81,7 @@ class InputMaker:
             f"`--input {name}:fp16:Bx64`; or its real values, as in `--input {name}:values.npy`"
         )
 
-    def _fixed(self, own: NodePlugin, sizes: Assignment) -> list[Terms]:
+    def _fixed(self, own: NodePlugin, sizes: Assignment) -> list[SymbolicShape]:
         return [tuple(map(Term, shape)) for shape in self._shapes(own, sizes)]
 
     def _given_shapes(self, own: NodePlugin) -> dict[int, Shape]:
@@ -165,7 +165,7 @@ class InputMaker:
         self,
         own: NodePlugin,
         at: Assignment,
-        turns: Sequence[Sequence[Terms]],
+        turns: Sequence[Sequence[SymbolicShape]],
         sizes: Mapping[str, tuple[int, ...] | Limits],
     ) -> NodeInputs:
         known, turns = self._known(own, at), list(dict.fromkeys(map(tuple, turns)))

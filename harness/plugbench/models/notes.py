@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from plugbench.checking import shapes
 from plugbench.core.onnx_file import OnnxFile
 from plugbench.models import parser_rules
+from plugbench.models.dimensions import Assignment, Sizes, evaluated
 from plugbench.models.graph import ModelGraph
 from plugbench.models.libraries import Libraries
 from plugbench.models.node_plugin import NodePlugin
-from plugbench.models.sizes import Assignment, Sizes, evaluated
 from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
+from plugbench.spec import shapes
 
 
 def of_plugins(plugins: Sequence[NodePlugin], file: OnnxFile) -> Iterator[str]:

@@ -4,11 +4,12 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plugbench.checking import arguments, request
+from plugbench.checking import arguments
 from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
 from plugbench.models import notes, parser_rules, supplied, trtexec_shapes
+from plugbench.models.dimensions import Sizes
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.inference import Inference
 from plugbench.models.libraries import FoundCreator, Libraries
@@ -17,8 +18,8 @@ from plugbench.models.node_plugin import DeclaredOutputs, NodePlugin, Unshaped
 from plugbench.models.parser_rules import CreatorName
 from plugbench.models.request import BY_OP_TYPE, ModelRequest, by_op_type
 from plugbench.models.results import ModelPlan, NodeCheck
-from plugbench.models.sizes import Sizes
 from plugbench.models.standard_ops import Known
+from plugbench.spec import parsers
 from plugbench.trt import fields
 
 _SPENT_HERE = {
@@ -103,7 +104,7 @@ class _Planner:
         for name in (name for name in graph.inputs if name in given):
             sizes.settle(name, given[name].known.whole_shape or ())
         ready = [own for own in map(self._plugin, nodes) if isinstance(own, NodePlugin)]
-        on_host = request.names(settings.get("host_inputs"))
+        on_host = parsers.names(settings.get("host_inputs"))
         _require_used(settings.get("fields") or {}, on_host, ready, tensors)
         op_types = list(dict.fromkeys(node.op_type for node in self._all))
         checked = list(dict.fromkeys(own.node.op_type for own in ready))

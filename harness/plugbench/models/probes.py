@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from plugbench.checking.shapes import Limits
+from plugbench.models.dimensions import Assignment, Sizes
 from plugbench.models.inference import Inference
-from plugbench.models.sizes import Assignment, Sizes
+from plugbench.spec.shapes import Limits
 
 
 class Probes:

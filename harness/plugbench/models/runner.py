@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from plugbench.checking import arguments, check_file, runner
-from plugbench.checking.request import Request
+from plugbench.checking import arguments, runner
 from plugbench.comparing import runner as comparisons
 from plugbench.comparing import sides
 from plugbench.comparing.results import CheckedPair
@@ -16,6 +15,8 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.models import results
 from plugbench.models.request import ModelRequest
 from plugbench.models.results import ModelData, ModelPlan, NodeCheck
+from plugbench.spec import check_file
+from plugbench.spec.options import Options
 
 
 def plan(asked: ModelRequest) -> ModelPlan:
@@ -29,7 +30,7 @@ def plan(asked: ModelRequest) -> ModelPlan:
         return planning.plan(asked)
 
 
-def _request(settings: Mapping[str, Any]) -> tuple[Request, DeviceInfo]:
+def _request(settings: Mapping[str, Any]) -> tuple[Options, DeviceInfo]:
     """Raises UsageError for what is wrong with the options or the model's weights."""
     given = check_file.arguments(settings)
     choice = given.pop("device", None)

@@ -8,15 +8,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plugbench.checking.shapes import Limits, Shape, Term, Terms
-from plugbench.models.sizes import Assignment, Sizes
+from plugbench.models.dimensions import Assignment, Sizes
+from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
 
 Column = tuple[int, ...]
 """One dimension, at each probe."""
 
 
 class NamedShapes(NamedTuple):
-    terms: Sequence[Terms]
+    terms: Sequence[SymbolicShape]
     """For each input."""
     sizes: Mapping[str, tuple[int, ...] | Limits]
     """Of the names that are not free."""

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from plugbench.checking import inputs, request, shapes
-from plugbench.checking.inputs import Input
-from plugbench.checking.shapes import Terms
 from plugbench.core import array_files, arrays
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError
-from plugbench.models import sizes, standard_ops
+from plugbench.models import dimensions, standard_ops
 from plugbench.models.graph import Node
 from plugbench.models.standard_ops import Known
+from plugbench.spec import inputs, parsers, shapes
+from plugbench.spec.inputs import Input
+from plugbench.spec.shapes import SymbolicShape
 
 _MOVES = """
     Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze
@@ -27,7 +27,7 @@ class Supplied(NamedTuple):
     given: Input
     known: Known
     """It has a shape only if it is an array."""
-    terms: Terms | None = None
+    terms: SymbolicShape | None = None
 
     @property
     def is_range(self) -> bool:
@@ -45,7 +45,7 @@ def read(
             for name, one in given.items()
         ]
     each = [own for one in given for own in _inputs(one, tensors, wanted)]
-    for name, values in request.shape_inputs(settings.get("shape_inputs") or {}).items():
+    for name, values in parsers.shape_inputs(settings.get("shape_inputs") or {}).items():
         each.append(Input(name, "int64", len(values), "=" + ",".join(map(str, values))))
     for one in each:
         if one.name not in tensors:
@@ -118,10 +118,10 @@ def _supplied(given: Input) -> Supplied:
     return Supplied(given, known, None if given.shape is None else _terms(given.shape))
 
 
-def _terms(shape: str | int | Sequence[int | str]) -> Terms:
+def _terms(shape: str | int | Sequence[int | str]) -> SymbolicShape:
     """Between commas, the model's own names of sizes work too."""
     if isinstance(shape, str) and "," in shape:
         shape = [part.strip() for part in shape.strip("[](), ").split(",")]
     if isinstance(shape, (list, tuple)):
-        shape = [sizes.symbol(n) if str(n).isidentifier() else n for n in shape]
+        shape = [dimensions.symbol(n) if str(n).isidentifier() else n for n in shape]
     return shapes.parse(shape)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plugbench.checking.shapes import Shape
 from plugbench.core.errors import UsageError
+from plugbench.spec.shapes import Shape
 
 OPTIONS = ("--minShapes", "--optShapes", "--maxShapes")
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from plugbench.core.trace import CopyLength, Profiled
 from plugbench.core.units import format_bytes
-from plugbench.families import catalog
 from plugbench.profile.ncu import Counts
 from plugbench.profile.summary import writes
+from plugbench.suite import catalog
 
 _WASTEFUL, _SLACK_BYTES = 1.25, 16 << 10
 """Sectors are counted whole, and a kernel may write a few bytes for itself."""

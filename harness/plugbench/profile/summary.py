@@ -9,9 +9,9 @@ from plugbench.core.plan import Plan
 from plugbench.core.result import Result
 from plugbench.core.trace import CopyLength, Launch, Operation, Trace, busy_ns
 from plugbench.core.units import format_bytes
-from plugbench.families import catalog
 from plugbench.profile.attribution import CaseLaunches, Placed
 from plugbench.profile.events import TO_HOST
+from plugbench.suite import catalog
 
 
 class _Need(NamedTuple):

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from plugbench.checking import arguments
-from plugbench.checking.request import Request
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
+from plugbench.spec.options import Options
 from plugbench.trt import libraries
 
 _NAME_OF_A_GPU = re.compile(r"cuda|gpu|all|(cuda:|gpu)?[0-9]+")
@@ -21,19 +21,19 @@ class NoGpu(Exception):
 
 
 def choose(
-    request: Request, of_file: object, of_option: str | None, *, requires_gpu: bool
+    options: Options, of_file: object, of_option: str | None, *, requires_gpu: bool
 ) -> DeviceInfo:
     """Raises NoGpu, or UsageError for a device that must be there and is not."""
     choice = of_option or of_file
     names_gpu = _NAME_OF_A_GPU.fullmatch(_key(choice))
-    lack = _why_no_gpu() if names_gpu or (choice is None and request.host != "callable") else None
+    lack = _why_no_gpu() if names_gpu or (choice is None and options.host != "callable") else None
     if lack and (requires_gpu or (of_option and _should_have_gpu())):
         raise UsageError(f"A GPU was asked for, and none can be used. {lack}")
     if lack and names_gpu:
         raise NoGpu(f"{'The device option' if of_option else 'Its file'} names a GPU. {lack}")
-    device = arguments.device_for(request, choice)
+    device = arguments.device_for(options, choice)
     is_meant_for_cpu = _key(of_file) == "cpu"
-    if not (device.is_gpu or is_meant_for_cpu) and (need := _why_gpu_is_needed(request)):
+    if not (device.is_gpu or is_meant_for_cpu) and (need := _why_gpu_is_needed(options)):
         raise NoGpu(f"{need}. {lack or 'The device is cpu.'}")
     return device
 
@@ -56,11 +56,11 @@ def _should_have_gpu() -> bool:
     return discovery.driver_cuda_version() is not None or Path("/dev/nvidiactl").exists()
 
 
-def _why_gpu_is_needed(request: Request) -> str | None:
+def _why_gpu_is_needed(options: Options) -> str | None:
     """Without loading the plugin, which may need libraries that only a GPU's machine has."""
-    if not isinstance(op := request.op, Plugin):
+    if not isinstance(op := options.op, Plugin):
         return None
-    if request.host == "engine":
+    if options.host == "engine":
         return "Only a GPU runs a TensorRT engine"
     if not op.library or libraries.release_in_name(str(op.library)):
         return f"{op.name} is one of NVIDIA's plugins, which use CUDA"

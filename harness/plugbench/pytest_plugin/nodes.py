@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import pytest
 
 from plugbench.api import Report
-from plugbench.checking import arguments, case_groups, check_file, runner, sweep
-from plugbench.checking.case_groups import CaseGroup
-from plugbench.checking.request import Request
+from plugbench.cases import case_groups, sweep
+from plugbench.cases.case_groups import CaseGroup
+from plugbench.checking import arguments, runner
 from plugbench.checking.sweep_run import SweepRun
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.job import Settings
@@ -21,6 +21,8 @@ from plugbench.core.ops import Plugin
 from plugbench.device.discovery import DeviceInfo
 from plugbench.pytest_plugin import NOTE, devices
 from plugbench.pytest_plugin.devices import NoGpu
+from plugbench.spec import check_file
+from plugbench.spec.options import Options
 
 
 class CheckFile(pytest.File):
@@ -34,14 +36,14 @@ class CheckFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            request, _ = self._read()
-            groups = case_groups.of(request, sweep.points(request))
+            options, _ = self._read()
+            groups = case_groups.of(options, sweep.points(options))
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         for group in groups:
             yield GroupTest.from_parent(self, name=group.name, file=self, group=group)
 
-    def _read(self) -> tuple[Request, object]:
+    def _read(self) -> tuple[Options, object]:
         """With the file's device. The op need not be built yet."""
         given = check_file.arguments(check_file.read(self.path))
         if not given["examples"]:
@@ -51,30 +53,30 @@ class CheckFile(pytest.File):
         if self.config.getoption("plugbench_strict"):
             given["strict"] = True
         device = given.pop("device", None)
-        request = arguments.request_of(**given, must_exist=False)
-        return replace(request, folder=self.config.invocation_params.dir), device
+        options = arguments.request_of(**given, must_exist=False)
+        return replace(options, folder=self.config.invocation_params.dir), device
 
     def load(self) -> SweepRun:
         """Raises NoGpu, CannotRun, HarnessError or UsageError."""
         if self._run:
             return self._run
-        request, of_file = self._read()
+        options, of_file = self._read()
         self.device: DeviceInfo = devices.choose(
-            request,
+            options,
             of_file,
             self.config.getoption("plugbench_device") or self.config.getini("plugbench_device"),
             requires_gpu=self.config.getoption("plugbench_require_gpu"),
         )
-        request = replace(request, op=arguments.op_of(request.op), on_gpu=self.device.is_gpu)
+        options = replace(options, op=arguments.op_of(options.op), on_gpu=self.device.is_gpu)
         try:
             examiner = self._life.enter_context(
-                runner.examiner_for(request, self.device, Settings())
+                runner.examiner_for(options, self.device, Settings())
             )
         except CannotRun as error:
             if self.device.is_gpu:
                 raise
             raise NoGpu(str(error)) from error
-        self._run = SweepRun(examiner, sweep.points(request))
+        self._run = SweepRun(examiner, sweep.points(options))
         return self._run
 
     @contextlib.contextmanager

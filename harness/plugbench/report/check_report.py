@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from plugbench.checking.cases import CheckResult
+from plugbench.cases.sweep import describe_edge
 from plugbench.checking.results import Failure, ReportData
-from plugbench.checking.sweep import describe_edge
-from plugbench.core.finding import CHECKS, Note
+from plugbench.core.finding import Note
 from plugbench.core.units import format_seconds
+from plugbench.properties.case_result import CheckResult
+from plugbench.properties.table import PROPERTIES
 from plugbench.report import roofline, tables
 from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table, filled_table
 from plugbench.trt import fields
@@ -142,7 +143,7 @@ def _row(case: CheckResult) -> list[str]:
 
 
 def _checks(report: ReportData) -> Iterator[list[str]]:
-    for name, check in CHECKS.items():
+    for name, check in PROPERTIES.items():
         tally = report.tally(name)
         if tally or name in report.not_run:
             counts = [str(tally[state] or "") for state in ("passed", "failed", "not run")]
@@ -151,7 +152,7 @@ def _checks(report: ReportData) -> Iterator[list[str]]:
 
 def _not_run(report: ReportData) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
-    for name in dict.fromkeys([*CHECKS, *report.not_run]):
+    for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
         for reason in report.why_not_run(name):
             by_reason.setdefault(reason, []).append(name)
     for case in report.cases:
@@ -161,7 +162,7 @@ def _not_run(report: ReportData) -> Iterator[str]:
                 f"{case.id}{f' ({edge})' * bool(edge)}"
             )
     for reason, names in by_reason.items():
-        if names[-1] in CHECKS:
+        if names[-1] in PROPERTIES:
             yield f"{', '.join(names)}: {reason}."
         else:
             more = f" and {len(names) - 3} more" * (len(names) > 3)

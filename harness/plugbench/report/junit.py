@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 from plugbench.checking.results import ReportData
 from plugbench.comparing.results import ComparisonData, TimeRatio
-from plugbench.core.finding import CHECKS
 from plugbench.core.result import Environment
 from plugbench.models.results import ModelData
+from plugbench.properties.table import PROPERTIES
 from plugbench.report import compare_report
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -61,7 +61,7 @@ def _add_check(suite: ElementTree.Element, title: str, report: ReportData) -> No
             )
             lines = [f"{finding.kind}: {finding.message}" for finding in case.findings]
             failure.text = "\n".join([*lines, f"To repeat it: {repeats[id(case)]}"])
-    for name in dict.fromkeys([*CHECKS, *report.not_run]):
+    for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
         if reasons := report.why_not_run(name):
             ElementTree.SubElement(add(f"check {name}"), "skipped", message="; ".join(reasons))
     for number, gap in enumerate(report.incomplete if not report.findings else (), 1):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from plugbench.core.result import Result
 from plugbench.core.units import format_bytes, format_percent, format_seconds, three_digits
-from plugbench.families import catalog
-from plugbench.families.base import Family
+from plugbench.suite import catalog
+from plugbench.suite.base import Family
 
 _FIXES = ("corrected", "tuned")
 _OF_BYTES = ("unwritten", "wrong-values")

@@ -7,13 +7,13 @@ from typing import Any
 
 from plugbench.core.result import NVML_SLACK_BYTES, Result
 from plugbench.core.trace import Profiled
-from plugbench.families import catalog
 from plugbench.report.dashboard import history, parts, shared_commits
 from plugbench.report.dashboard.collect import MachineResults, commits_of
 from plugbench.report.dashboard.headline import headline, is_a_check
 from plugbench.report.dashboard.parts import Json
 from plugbench.report.dashboard.shared_commits import Key, Standing
 from plugbench.storage import differences
+from plugbench.suite import catalog
 
 
 def of_results(

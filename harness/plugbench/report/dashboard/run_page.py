@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from plugbench.cases.sweep import describe_edge
 from plugbench.checking import stored
 from plugbench.checking.results import ReportData
-from plugbench.checking.sweep import describe_edge
 from plugbench.comparing.old_as_reference import naming_old
 from plugbench.comparing.results import CheckedPair, ComparisonData, TimeRatio
 from plugbench.report import check_report, compare_report, model_report, roofline

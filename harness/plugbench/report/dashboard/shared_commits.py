@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from plugbench.core.result import Result
-from plugbench.report import comparison
+from plugbench.report import across_devices
 from plugbench.report.dashboard.collect import MachineResults
 from plugbench.storage import store
 from plugbench.storage.differences import Flag, flags
@@ -32,7 +32,7 @@ def results(sources: Sequence[MachineResults], commits: Sequence[str]) -> list[R
 def standings(sources: Sequence[MachineResults], commits: Sequence[str]) -> dict[Key, Standing]:
     """A case that no other machine ran at one of its commits has none."""
     newest, found = _newest(sources, commits), {}
-    for (commit, stack, _), devices in comparison.groups(_read(sources, newest)).items():
+    for (commit, stack, _), devices in across_devices.groups(_read(sources, newest)).items():
         machines = defaultdict(list)
         for machine, own in devices.items():
             for result in own:

@@ -1,1 +1,0 @@
-"""Checks that put a new instance of an op under conditions that one quiet launch lacks."""

@@ -1,0 +1,196 @@
+"""A model's symbolic dimensions: their names, and the values that each may take."""
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from plugbench.core.errors import UsageError
+from plugbench.core.onnx_file import text_of
+from plugbench.models.graph import ModelGraph
+from plugbench.models.trtexec_shapes import ShapeRange
+from plugbench.spec import parsers, shapes
+from plugbench.spec.flops import Formula
+from plugbench.spec.shapes import Limits, SymbolicShape, Term
+
+Assignment = Mapping[str, int]
+Dimension = Term | Formula | None
+"""None where the model does not say."""
+
+MOST_COMBINATIONS = 256
+
+_NAMELESS = ("", "?", "-1", "None")
+_MADE_UP = re.compile(r"(s|unk_*|.*(_dim_|_dynamic_axes_|DynamicDimension\.|_o\d+__d))\d+")
+"""Exporters give such a name to each dimension that has none, whether or not two are the same."""
+_ARITHMETIC = re.compile(r"[-+*/(]")
+
+
+def symbol(name: str) -> str:
+    """As a check names a size.
+
+    >>> symbol("batch size"), symbol("x.0"), symbol("B")
+    ('Batch_size', 'N_x_0', 'B')
+    """
+    word = re.sub(r"\W+", "_", name.strip(), flags=re.ASCII)
+    capital = word[:1].upper() + word[1:]
+    return capital if re.fullmatch(shapes.SYMBOL, capital) else f"N_{word}"
+
+
+class Sizes:
+    def __init__(
+        self,
+        graph: ModelGraph,
+        ranges: Mapping[str, ShapeRange],
+        stated: Mapping[str, SymbolicShape],
+    ) -> None:
+        """`stated` are the shapes that the user gives to tensors. Raises UsageError."""
+        self.lists: dict[str, tuple[int, ...]] = {}
+        self.limits: dict[str, Limits] = {}
+        self.profile: dict[str, tuple[int, ...]] = {}
+        """Min, opt and max."""
+        self.shapes: dict[str, Sequence[Dimension]] = {}
+        """Of each tensor whose rank the model or the user states."""
+        self.shape_tensors: dict[str, tuple[int, ...]] = {}
+        """The values of the inputs that are shapes themselves."""
+        self.stated = stated
+        self.axes: dict[str, int] = {}
+        """Where each name is first found."""
+        self.tied: dict[str, str] = {}
+        """Names that always have another's value."""
+        self._symbols: dict[object, str] = {}
+        for name in graph.inputs:
+            self._of_input(name, graph.declared.get(name, onnx.TypeProto()), ranges.get(name))
+        self._of_inputs = {*self._symbols.values()}
+        for name, declared in graph.declared.items():
+            if name not in graph.inputs and declared.tensor_type.HasField("shape"):
+                self.shapes[name] = list(map(self._dimension, declared.tensor_type.shape.dim))
+        for name, terms in stated.items():
+            self.shapes[name] = terms
+            self._symbols |= {t.symbol: t.symbol for t in terms if t.symbol}
+        for dims in self.shapes.values():
+            for axis, dim in enumerate(dims):
+                for name in names_in(dim):
+                    self.axes.setdefault(name, axis)
+        for name, (low, _, high) in self.profile.items():
+            self._set(name, (low,) if low == high else Limits(low, high))
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in dict.fromkeys(self._symbols.values()) if name not in self.tied]
+
+    def _symbol(self, key: object, name: str) -> str:
+        if key not in self._symbols:
+            each = (symbol(name) + f"_{n}" * (n > 1) for n in itertools.count(1))
+            self._symbols[key] = next(one for one in each if one not in self._symbols.values())
+        return self._symbols[key]
+
+    def _dimension(self, dim: onnx.TensorShapeProto.Dimension) -> Dimension:
+        if dim.HasField("dim_value"):
+            return Term(dim.dim_value) if dim.dim_value >= 0 else None
+        name = text_of(dim.dim_param)
+        if name in _NAMELESS or (_MADE_UP.fullmatch(name) and name not in self._symbols):
+            return None
+        if name.isdecimal():
+            return Term(int(name))
+        if _ARITHMETIC.search(name) and not re.fullmatch(r"\w+(-[^\W\d]\w*)+", name):
+            with contextlib.suppress(UsageError):
+                Formula.parse(name)
+                named = re.sub(r"[^\W\d]\w*", lambda word: self._symbol(word[0], word[0]), name)
+                return Formula.parse(named)
+            return None
+        return Term(symbol=self._symbol(name, name))
+
+    def _of_input(self, name: str, declared: onnx.TypeProto, given: ShapeRange | None) -> None:
+        tensor = declared.tensor_type
+        dims = list(map(self._dimension, tensor.shape.dim))
+        is_integer = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+        if given and is_integer and tensor.HasField("shape") and _are_values(given.opt, dims):
+            self.shape_tensors[name], given = given.opt, None
+        if not tensor.HasField("shape"):
+            if not given:
+                return
+            dims = [None] * len(given.opt)
+        triples = list(zip(*given, strict=True)) if given else [()] * len(dims)
+        fixed = ((d, own) for d, own in zip(dims, triples, strict=False) if isinstance(d, Term))
+        if given and (
+            len(triples) != len(dims)
+            or any(not d.symbol and {*own} != {d.plus} for d, own in fixed)
+        ):
+            own = ", ".join(str(getattr(dim, "text", dim or "?")) for dim in dims)
+            told = " and ".join(dict.fromkeys(map(shapes.text_of, given)))
+            raise UsageError(f"The model's input {name!r} is [{own}], so it cannot be {told}.")
+        for axis, (dim, triple) in enumerate(zip(dims, triples, strict=True)):
+            if dim is None or (triple and isinstance(dim, Formula)):
+                # Nameless ones on the same axis vary together, which is right if they must agree.
+                own = self._symbol((axis, triple), f"axis{axis}")
+                made_up = text_of(tensor.shape.dim[axis].dim_param) if tensor.shape.dim else ""
+                if _MADE_UP.fullmatch(made_up):
+                    own = self._symbols.setdefault(made_up, own)
+                dim = dims[axis] = Term(symbol=own)
+            own = dim.symbol if triple and isinstance(dim, Term) else ""
+            if own and self.profile.setdefault(own, triple) != triple:
+                raise UsageError(
+                    f"Axis {axis} of {name!r} is the model's size {own}, as is another axis. "
+                    "Give both the same min, opt and max."
+                )
+        self.shapes[name] = dims
+
+    def state(self, given: Any) -> None:
+        """Takes `--size`, by the model's own names or by a check's."""
+        if not isinstance(given, Mapping):
+            raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
+        for name, values in given.items():
+            own = self._symbols.get(name) or symbol(str(name))
+            if own not in self.names:
+                known = ", ".join(self.names) or "none"
+                raise UsageError(f"The model has no size {name!r}. It has: {known}.")
+            limits = parsers.limits_of({own: values})
+            self._set(own, limits[own] if limits else parsers.sizes_of({own: values})[own])
+            self.profile.pop(own, None)
+        if math.prod(map(len, self.lists.values())) > MOST_COMBINATIONS:
+            raise UsageError(
+                f"The sizes have over {MOST_COMBINATIONS} combinations. Give fewer values."
+            )
+
+    def settle(self, tensor: str, shape: Sequence[int]) -> None:
+        """An array for one of the model's inputs fixes its sizes, unless the user lists them."""
+        for dim, size in zip(self.shapes.get(tensor, ()), shape, strict=False):
+            if isinstance(dim, Term) and dim.symbol and dim.symbol not in self.lists:
+                self._set(dim.symbol, (size,))
+                self.profile.pop(dim.symbol, None)
+
+    def _set(self, name: str, values: Limits | tuple[int, ...]) -> None:
+        self.limits.pop(name, None)
+        self.lists.pop(name, None)
+        if isinstance(values, Limits):
+            self.limits[name] = values
+        else:
+            self.lists[name] = values
+
+    def is_of_inputs(self, dim: Dimension) -> bool:
+        """Whether the model's inputs settle it."""
+        return self._of_inputs.issuperset(names_in(dim))
+
+    def is_bounded(self, name: str) -> bool:
+        return name in self.lists or self.limits.get(name, Limits()).most is not None
+
+
+def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
+    """For a shape tensor, trtexec takes its values in place of its shape."""
+    is_as_long = dims == [Term(len(numbers))] or (not dims and len(numbers) == 1)
+    return is_as_long and dims != list(map(Term, numbers))
+
+
+def evaluated(dim: Dimension, sizes: Assignment) -> int | None:
+    if isinstance(dim, Formula):
+        with contextlib.suppress(UsageError):
+            return int(dim.at(sizes))
+    return dim.at(sizes) if isinstance(dim, Term) else None
+
+
+def names_in(dim: Dimension) -> list[str]:
+    return re.findall(shapes.SYMBOL, str(getattr(dim, "text", dim or "")))

@@ -1,0 +1,1 @@
+"""What a result should be: references, and the rule for numbers."""

@@ -1,0 +1,137 @@
+"""What is expected of each draw of one point. All formats of the same input types share it."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from plugbench.cases.draws import ORDINARY, Draws, Values
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import ReferenceFailed
+from plugbench.core.plan import Array
+from plugbench.oracle.canonical import Canonical
+from plugbench.oracle.numerics.expectation import Evaluate, Expectation, is_float, sample
+from plugbench.oracle.reference import Reference, Way
+from plugbench.spec import values
+
+
+class Answer(NamedTuple):
+    outputs: list[Array]
+    """As the reference gives them."""
+    to_compare: Expectation
+    """In their canonical form."""
+
+
+@dataclass(kw_only=True, eq=False)
+class AnswerKey:
+    draws: Draws
+    reference: Reference | None
+    """None for identity, and where the op's own results stand in."""
+    canonical: Canonical | None = None
+    is_identity: bool = False
+    needs_types: bool = False
+    """Whether the outputs take their types from the reference."""
+    keeps_all: bool = False
+    """Whether another case will need the draws other than the ordinary one."""
+
+    def __post_init__(self) -> None:
+        self.stand_ins: dict[object, Answer] = {}
+        """With no reference: the op's own results in fp32."""
+        self._known: dict[str, Answer | ReferenceFailed] = {}
+
+    @property
+    def own_result_types(self) -> tuple[DType, ...] | None:
+        """What the reference gives for the op's own types."""
+        if not self.reference:
+            return None
+        return self.reference.settled(self.draws.point, self.draws.types).own_results
+
+    def of(self, name: str) -> Answer:
+        """Raises ReferenceFailed."""
+        if name not in self._known:
+            if not self.keeps_all:
+                self._known = {n: one for n, one in self._known.items() if n == ORDINARY}
+            try:
+                self._known[name] = self._ordinary() if name == ORDINARY else self._other(name)
+            except ReferenceFailed as error:
+                self._known[name] = error
+        if isinstance(found := self._known[name], ReferenceFailed):
+            raise found
+        return found
+
+    def _ordinary(self) -> Answer:
+        first = self._evaluated(self.draws.of(ORDINARY))
+        if self.is_identity or all(map(_has_finite, first.outputs)):
+            return first
+        usual = self.draws.recipe
+        for recipe in self.draws.other_recipes():
+            self.draws.recipe = recipe
+            with contextlib.suppress(ReferenceFailed):
+                other = self._evaluated(self.draws.of(ORDINARY))
+                if all(map(_has_finite, other.outputs)):
+                    return other
+        self.draws.recipe = usual
+        return first
+
+    def _other(self, name: str) -> Answer:
+        self.of(ORDINARY)  # which settles the recipe
+        inputs, parts = self.draws.of(name), name.split("+")
+        if self.reference and {values.INTEGERS.name, values.MINUS_ONE.name} & set(parts):
+            # Small steps first: an integer may be a count of things for the reference to make.
+            sooner = [x % 2**16 if x.dtype.kind in "iu" and x.itemsize > 2 else x for x in inputs]
+            shapes = [one.shape for one in self.of(ORDINARY).outputs]
+            for trial in [sooner] * (values.INTEGERS.name in parts) + [list(inputs)]:
+                if [
+                    one.shape for one in self.reference.on_host(self.draws.point, trial) or ()
+                ] != shapes:
+                    raise ReferenceFailed("The reference does not take such integers.")
+        return self._evaluated(inputs, is_swept=parts[0] in values.NAMES.split())
+
+    def _evaluated(self, inputs: Values, *, is_swept: bool = False) -> Answer:
+        reference, point = self.reference, self.draws.point
+        if not reference:
+            return self.expecting(list(inputs), inputs, list)
+        outputs = reference.results(point, inputs, needs_types=self.needs_types)
+        settled = reference.settled(point, self.draws.types)
+
+        def attempt(way: Way) -> Evaluate:
+            return functools.partial(reference.attempt, point, way)
+
+        # In a type as coarse as fp8, a probe would be rounded away.
+        can_probe = all(t.itemsize > 1 or not t.is_float for t in settled.widest.types)
+        expected = self.expecting(outputs, inputs, attempt(settled.widest) if can_probe else None)
+        expected.to_compare.in_own_types = self._canonically(attempt(settled.own))
+        expected.to_compare.in_fp32 = self._canonically(attempt(settled.in_fp32))
+        expected.to_compare.is_swept = is_swept
+        return expected
+
+    def expecting(self, outputs: list[Array], inputs: Values, evaluate: Evaluate | None) -> Answer:
+        point = self.draws.point
+        expectation = Expectation(
+            inputs=inputs,
+            results=self.canonical(outputs, inputs) if self.canonical else outputs,
+            evaluate=evaluate and self._canonically(evaluate),
+            bounds=[point.bounds(position) for position in range(len(inputs))],
+        )
+        return Answer(outputs, expectation)
+
+    def _canonically(self, evaluate: Evaluate) -> Evaluate:
+        if not (canonical := self.canonical):
+            return evaluate
+
+        def evaluated(inputs: Sequence[Array]) -> list[Array] | None:
+            with contextlib.suppress(ReferenceFailed):
+                outputs = evaluate(inputs)
+                return outputs and canonical(outputs, inputs)
+            return None
+
+        return evaluated
+
+
+def _has_finite(result: Array) -> bool:
+    if not (result.size and is_float(result)) or np.isfinite(sample(result)).any():
+        return True
+    return bool(np.isfinite(result).any())

@@ -1,0 +1,85 @@
+"""Recognises the errors of arithmetic that is coarser than an op's types say."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from plugbench.core import arrays, dtypes
+from plugbench.core.dtypes import DType
+from plugbench.core.plan import Array
+from plugbench.oracle.numerics import floats
+from plugbench.oracle.numerics.expectation import Expectation, sample
+from plugbench.oracle.numerics.floats import FloatVerdict
+from plugbench.oracle.numerics.rule import Rule
+from plugbench.spec import precision
+
+_LEAST_SCATTER = 0.02
+"""Arithmetic of some precision leaves at least this share of what that precision is allowed."""
+_ONE_WAY = 0.03
+"""If fewer than this share of the errors go the other way, they are no roundings."""
+_COARSER = {
+    precision.FP64: (precision.FP32,),
+    precision.FP32: (precision.TF32, precision.BF16),
+    precision.FP16: (precision.BF16,),
+}
+
+
+def _grows_with(got: Array, exact: Array) -> bool:
+    """Whether larger results have larger errors, as from rounding and not from a missing term."""
+    small, *_, large = np.array_split(np.abs(got - exact)[np.argsort(np.abs(exact))], 4)
+    return bool(small.size > 16 and large.mean() > 1.3 * small.mean())
+
+
+def explanation(
+    got: Array,
+    expectation: Expectation,
+    number: int,
+    dtype: DType,
+    rule: Rule,
+    verdict: FloatVerdict,
+) -> str:
+    """Names the finest arithmetic under which it would pass, if its errors look like that one's."""
+    own, errors, exact = rule.precision, verdict.errors, expectation.results[number]
+    if not verdict.allowance.is_rounded or errors.not_finite or rule.ordinary is not expectation:
+        return ""
+    with np.errstate(all="ignore"):
+        wanted, found = sample(exact), sample(got)
+        gain = 1 + (verdict.bias.factor if verdict.bias and verdict.bias.position is None else 0)
+        is_used = np.isfinite(wanted) & (wanted != 0)
+        scatters = np.abs(found / (gain * wanted) - 1)[is_used]
+        ratios = (found / wanted)[is_used & (found != arrays.convert(wanted, dtype))]
+    if not ratios.size or not _ONE_WAY < (ratios > 1).mean() < 1 - _ONE_WAY:
+        return ""
+    scatter = float(np.median(scatters)) if scatters.size >= 16 else 0.0
+    is_everywhere = errors.rms_share > floats.MOST_RMS_SHARE and not verdict.is_biased
+
+    def passes(trial: Rule, amplitude: float) -> bool:
+        is_plausible = errors.worst.share * verdict.allowance.relative < 4 * amplitude
+        is_scattered = scatter > _LEAST_SCATTER * amplitude and dtype != dtypes.FP8
+        return (
+            is_plausible
+            and is_scattered
+            and floats.judge(got, expectation, number, dtype, trial).is_right
+        )
+
+    if (
+        own in (precision.FP16, precision.BF16)
+        and is_everywhere
+        and _grows_with(found[is_used], wanted[is_used])
+    ):
+        trial, terms = replace(rule, coarse_terms=math.inf), expectation.longest_sum
+        if passes(trial, trial.amplitude(terms)):
+            return (
+                f"Sums that are kept in {own.name} err as much. If its sums are meant to be, "
+                f"`--precision {own.name}` accepts that."
+            )
+    for one in _COARSER.get(own, ()):
+        trial = replace(rule, precision=one)
+        if (is_everywhere or own != precision.FP16) and passes(trial, trial.least_amplitude):
+            name = "TF32 or fp16" if one == precision.TF32 else one.name
+            return (
+                f"That is just the error of {name} arithmetic, which "
+                f"`--precision {one.name}` accepts."
+            )
+    return ""

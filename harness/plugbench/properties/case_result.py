@@ -1,0 +1,94 @@
+"""The result of one case of a sweep."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from plugbench.cases.case import SweepCase
+from plugbench.core.finding import Finding, Note
+from plugbench.core.plan import Tensor
+from plugbench.core.result import Result
+from plugbench.oracle.numerics.comparison import Accuracy
+
+State = Literal["passed", "failed", "not run"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckResult(Result):
+    """A result as `Report.cases` holds it, with its place in the sweep."""
+
+    swept: SweepCase = field(repr=False)
+    checks: Mapping[str, State] = field(default_factory=dict)
+    """Without those that do not apply."""
+    outputs: tuple[Tensor, ...] = field(default=(), repr=False)
+    """Of a case that passed."""
+    notes: tuple[Note, ...] = ()
+    accuracy: Accuracy | None = None
+    """None where bytes are only moved, or there is no reference."""
+    other_values: tuple[str, ...] = ()
+    """The kinds of values that it passed on, besides ordinary ones."""
+    left_out_by: Literal["op", "reference"] | None = None
+    """Of an edge that was not run, because one of these failed there."""
+    is_unjudged: bool = False
+    """Whether it ran, and the reference gave nothing to judge it by."""
+    needs_sweep: bool = False
+    """Whether its findings need the check's named sizes or other shapes to be shown again."""
+    is_excused: bool = False
+    """Whether it failed for what may be no fault of the op's, which leaves a check incomplete."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.outcome.findings
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """For each check that was not run."""
+        return {
+            n: self.outcome.not_run[n] for n, state in self.checks.items() if state == "not run"
+        }
+
+    @property
+    def types(self) -> str:
+        return self.swept.types
+
+    @property
+    def shape(self) -> str:
+        return self.swept.shape
+
+    @property
+    def id(self) -> str:
+        return f"{self.types} at {self.shape}"
+
+    def to_json(self) -> dict[str, Any]:
+        outcome = self.outcome
+        return {
+            "id": self.id,
+            "example": self.swept.point.example,
+            "types": self.types,
+            "tactic": self.swept.tactic,
+            "shape": self.shape,
+            "edge": self.swept.point.edge,
+            "verdict": outcome.verdict,
+            "reason": outcome.reason,
+            "findings": [finding.to_json() for finding in self.findings],
+            "checks": dict(self.checks),
+            "not_run": self.reasons,
+            "notes": [note.message for note in self.notes],
+            "accuracy": self.accuracy and self.accuracy.to_json(),
+            "other_values": list(self.other_values),
+            "bytes_expected": outcome.bytes_expected,
+            "bytes_correct": outcome.bytes_correct,
+            "cold_seconds": outcome.seconds("cold"),
+            "graph_seconds": outcome.seconds("graph"),
+            "gb_per_s": outcome.metric("throughput"),
+            "memcpy_gb_per_s": outcome.metric("memcpy_throughput"),
+            "host_seconds": outcome.metric("host_time"),
+            "reference_seconds": outcome.metric("reference_time")
+            or outcome.metric("reference_time_ungated"),
+            "throttled_mhz": {
+                n: t.throttled_mhz
+                for n, t in outcome.timings.items()
+                if t.throttled_mhz is not None
+            },
+            "roofline": outcome.roofline and asdict(outcome.roofline),
+        }

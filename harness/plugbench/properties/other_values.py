@@ -1,0 +1,148 @@
+"""Runs a case that has passed on other kinds of values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from plugbench.cases.case import SweepCase
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding, Note, NoteKind
+from plugbench.core.job import Job
+from plugbench.execute import executor, pipeline
+from plugbench.execute.workers import Worker
+from plugbench.oracle import explanations, tolerance, unsteady
+from plugbench.oracle.case_judge import CaseJudge
+from plugbench.oracle.numerics import coupling
+from plugbench.oracle.numerics.expectation import is_float
+from plugbench.spec import values
+from plugbench.spec.options import IDENTITY, Options
+from plugbench.spec.values import Mix, ValueKind
+
+_SMALL_ELEMENTS = 1 << 15
+"""A larger case gives its rows different kinds, and so needs few draws."""
+_STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
+
+FailedMix = tuple[Mix, list[Finding]]
+
+
+def apply_to(case: SweepCase, options: Options) -> bool:
+    """Copies are exact whatever the values, and edges are there for their shapes."""
+    is_drawn = any(spec.array is None and not spec.bounds for spec in case.point.inputs)
+    is_plain = not (case.point.edge or case.after or case.values or options.values)
+    return is_drawn and is_plain and options.reference != IDENTITY
+
+
+@dataclass
+class OtherValues:
+    job: Job
+    judge: CaseJudge
+    worker: Worker
+    may_fork: bool
+    notes: list[Note]
+    """It adds to these."""
+
+    def first_failure(self, *, with_notes: bool) -> FailedMix | None:
+        """Raises CannotRun if no kind applies."""
+        if not self.judge.has_reference:
+            raise CannotRun("there is no reference")
+        if not (mixes := list(self._mixes(with_notes))):
+            raise CannotRun("no input is free to take them")
+        for mix, found in self._failures(mixes):
+            if any(kind.role == "note" for kind in mix):
+                self._note("special-values", mix, found[0])
+            elif failure := self._of_mix(mix, found) if mix[1:] else self._of_kind(mix, found):
+                return failure
+        if not (self.judge.kinds_passed or self.notes):
+            raise CannotRun("the reference fails on all of them, or changes its results' shapes")
+        return None
+
+    def _of_mix(self, mix: Mix, found: list[Finding]) -> FailedMix | None:
+        """Each kind alone names the fault, and small values alone get a second opinion."""
+        for single, own in self._failures([(kind,) for kind in mix]):
+            if failure := self._of_kind(single, own):
+                return failure
+        is_small = found[0].kind == "wrong-values" and values.SMALL & set(mix)
+        if not (found[0].is_refusal or is_small):
+            return mix, found
+        self.judge.comparisons.pop(values.name_of(mix), None)
+        return None
+
+    def _of_kind(self, kind: Mix, found: list[Finding]) -> FailedMix | None:
+        first = found[0]
+        if first.is_refusal:
+            self._note("declined", kind, first, _STATE_A_RANGE)
+        elif kind == (values.INTEGERS,) and first.kind not in ("wrong-values", "unwritten"):
+            self._note(
+                "declined", kind, first, "If they are indices or lengths, state their range."
+            )
+        else:
+            return kind, found
+        return None
+
+    def _note(self, kind: NoteKind, mix: Mix, finding: Finding, advice: str = "") -> None:
+        if kind == "declined" and any(note.kind == kind for note in self.notes):
+            return  # one range would spare it all of them
+        self.notes.append(
+            Note(kind, f"On {values.words_for(mix)}: {finding.symptom} {advice}".strip())
+        )
+
+    def _mixes(self, with_notes: bool) -> Iterator[Mix]:
+        draws, own = self.judge.draws, self.judge.tolerance.precision
+        kinds = [
+            kind
+            for kind in values.SWEPT
+            if draws.applies(kind) and self._is_of_use(kind, with_notes)
+        ]
+        shared = [kind for kind in kinds if kind.rows and kind.goes_to not in ("rest", "weights")]
+        room = 1
+        if draws.main_floats and draws.point.elements > _SMALL_ELEMENTS:
+            first = draws.main_floats[0]
+            room = values.count_rows(draws.point.shapes[first])
+            if not self.judge.tolerance.ordinary.once(
+                coupling.keeps_rows_apart, first, len(shared)
+            ):
+                shared = [kind for kind in shared if not kind.is_easily_hidden]
+        for role in ("ordinary", "extreme", "note"):
+            alike = [kind for kind in kinds if tolerance.role_of(kind, own) == role]
+            floats = [kind for kind in alike if kind in shared]
+            yield from (tuple(floats[n : n + room]) for n in range(0, len(floats), room))
+            yield from ((kind,) for kind in alike if kind not in floats)
+
+    def _is_of_use(self, kind: ValueKind, with_notes: bool) -> bool:
+        if kind == values.TIES and all(map(is_float, self.judge.expected.to_compare.results)):
+            return False
+        if kind == values.MINUS_ONE and not (self.worker.can_restart or self.may_fork):
+            return False  # it is likely to crash, and that is worth no more than a note
+        return with_notes or kind.role != "note"
+
+    def _failures(self, mixes: Sequence[Mix]) -> Iterator[FailedMix]:
+        names = list(map(values.name_of, mixes))
+        job = replace(self.job, wide_guards=False)
+        while names:
+            self.judge.latest_draw = names[0]
+            work = partial(pipeline.on_other_values, job, names)
+            try:
+                found = executor.call_once(work, job, self.worker, risky=self.may_fork)
+            except Fault as fault:
+                found = [fault.finding]
+            if not found:
+                return
+            found = unsteady.unskipped(found, self.job.skip.keys() & {"inputs"}, has_reference=True)
+            draw = self.judge.latest_draw
+            names = names[names.index(draw) + 1 :]
+            if found:
+                yield values.parse(draw), explanations.of_judge(self.judge, found, draw)
+
+
+def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:
+    """Each says which values it takes. That others pass clears the sizes and types."""
+    on = f"On {values.words_for(mix)} (`--values {values.name_of(mix)}`)"
+    return tuple(
+        replace(
+            finding.because(None, None),
+            symptom=f"{on}: {finding.symptom}",
+            values=values.name_of(mix),
+            is_numeric=True,
+        )
+        for finding in findings
+    )

@@ -1,0 +1,144 @@
+"""Launches jobs under NVIDIA's compute-sanitizer, in processes of their own."""
+
+import contextlib
+import functools
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Finding
+from plugbench.core.job import Job
+from plugbench.execute.workers import ProcessWorker, Worker
+from plugbench.properties import library_kernels, sanitizer_child, sanitizer_report
+from plugbench.properties.sanitizer_report import Hazard
+from plugbench.verify.verifier import NEEDS_GPU
+
+Kernels = frozenset[str] | None
+"""The mangled names of those that a job launches, if they are known."""
+
+_START_SECONDS = 30
+_HARNESS_KERNELS = "kns=kernelENS_4Task"
+_OPTIONS = {
+    "racecheck": ["--print-limit", "0"],
+    "synccheck": [],
+    "memcheck": ["--padding", "1024", "--report-api-errors", "no"],
+}
+
+
+class _Run(NamedTuple):
+    outputs: list[str]
+    """Of each job that began."""
+    ending: str
+    """Why a job that did not end did not."""
+
+
+def program() -> str | None:
+    roots = (os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH"))
+    folders = [f"{root}/bin" for root in (*roots, "/usr/local/cuda") if root]
+    return shutil.which("compute-sanitizer", path=os.pathsep.join([*os.get_exec_path(), *folders]))
+
+
+def require(worker: Worker) -> ProcessWorker:
+    if not worker.device.is_gpu:
+        raise CannotRun(NEEDS_GPU)
+    if not isinstance(worker, ProcessWorker):
+        raise CannotRun("it needs a worker; name the op as file.py:function")
+    if not program():
+        raise CannotRun("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
+    return worker
+
+
+def races(
+    jobs: Sequence[Job], worker: Worker, kernels: Sequence[Kernels] = ()
+) -> list[list[Finding] | CannotRun]:
+    """For each job, what racecheck and synccheck find in the op's own kernels."""
+    tools = ("racecheck", "synccheck")
+    with ThreadPoolExecutor(len(tools)) as threads:
+        runs = list(threads.map(functools.partial(_under, jobs, require(worker)), tools))
+    results: list[list[Finding] | CannotRun] = []
+    for number, names in zip_longest(range(len(jobs)), kernels):
+        outputs = ["".join(run.outputs[number : number + 1]) for run in runs]
+        found = [
+            Finding(kind="race", symptom=f"compute-sanitizer's {tool}: {own}", check="sanitizer")
+            for tool, output in zip(tools, outputs, strict=True)
+            if (own := _first_own(output, names))
+        ]
+        endings = [
+            r.ending for r, o in zip(runs, outputs, strict=True) if sanitizer_child.END not in o
+        ]
+        results.append(CannotRun(endings[0]) if endings and not found else found)
+    return results
+
+
+def _first_own(output: str, kernels: Kernels) -> str | None:
+    """With line numbers, racecheck names an inlined function, which may well be one of CUB's."""
+    own = sorted(map(library_kernels.demangled, library_kernels.own(kernels or ())))
+    are_all_own = bool(kernels) and len(own) == len(kernels or ())
+    names = set(map(library_kernels.bare, own))
+    for hazard in sanitizer_report.hazards(output, kernels or ()):
+        is_own_kernel = library_kernels.bare(hazard.place.kernel) in names
+        is_inlined = bool(hazard.place.line and own) and not is_own_kernel
+        if not (hazard.is_of_triton or (hazard.is_of_library and not (is_inlined and are_all_own))):
+            called = f" That is called by {' or '.join(f'`{name}`' for name in own[:3])}."
+            return hazard.text + called * is_inlined
+    return None
+
+
+def illegal_access(job: Job, worker: Worker, kernels: Kernels = None) -> Hazard | None:
+    """The first that memcheck sees; None also where it cannot run."""
+    with contextlib.suppress(CannotRun):
+        output = "".join(_under([job], require(worker), "memcheck").outputs)
+        return next(sanitizer_report.hazards(output, kernels or ()), None)
+    return None
+
+
+def located(finding: Finding, report: Hazard | None) -> Finding:
+    told = f" compute-sanitizer's memcheck: {report.text}" if report else ""
+    return replace(finding, symptom=finding.symptom + told)
+
+
+def _under(jobs: Sequence[Job], worker: ProcessWorker, tool: str) -> _Run:
+    seconds = _START_SECONDS + worker.settings.timeout_seconds
+    command = [str(program()), "--tool", tool, "--kernel-name-exclude", _HARNESS_KERNELS]
+    with tempfile.TemporaryFile() as orders, tempfile.TemporaryFile() as log:
+        pickle.dump((Path.cwd(), worker.device, worker.settings, worker.load, jobs), orders)
+        orders.seek(0)
+        process = subprocess.Popen(
+            [*command, *_OPTIONS[tool], sys.executable, "-m", sanitizer_child.__name__],
+            stdin=orders,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            cwd="/",  # `-m` would import from the user's folder
+            start_new_session=True,
+        )
+        try:
+            process.wait(seconds)
+            ending = None
+        except subprocess.TimeoutExpired:
+            ending = f"it takes over {seconds:g} s under {tool}; give a smaller shape"
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        log.seek(0)
+        output = log.read().decode(errors="replace")
+    return _Run(output.split(sanitizer_child.BEGIN)[1:], ending or _ending(tool, output))
+
+
+def _ending(tool: str, output: str) -> str:
+    """The tool refuses some virtual GPUs, and drivers that are newer than it is."""
+    said = re.search(r"={9} (?:Error: )?((?:Device not|Internal|Unable|Incompat|Target).*)", output)
+    said = said or re.search(rf"{sanitizer_child.FAILED}(.*)", output)
+    return f"it does not run under {tool}" + (f": {said[1].strip(' .')}" if said else "")

@@ -1,0 +1,1 @@
+"""What is checked, a plugin or a callable, and the jobs that run it."""

@@ -1,0 +1,245 @@
+"""Makes the job for a case of a sweep: its inputs, its outputs, and the judge of its results."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from plugbench.cases import profiles, scales, size_tensors, sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.case_arrays import CaseArrays
+from plugbench.cases.draws import ORDINARY, Draws
+from plugbench.cases.integer_roles import IntegerRoles
+from plugbench.cases.profiles import Profiles
+from plugbench.cases.sweep import Point
+from plugbench.core import arrays, formats, functions
+from plugbench.core.dtypes import DType
+from plugbench.core.errors import CannotRun, ReferenceFailed
+from plugbench.core.job import Job
+from plugbench.core.judge import DECOY
+from plugbench.core.plan import Array, Tensor
+from plugbench.core.units import format_bytes
+from plugbench.execute.workers import Worker
+from plugbench.oracle import reference_arguments
+from plugbench.oracle.answer_key import AnswerKey
+from plugbench.oracle.canonical import Canonical
+from plugbench.oracle.case_judge import CaseJudge
+from plugbench.oracle.function_reference import FunctionReference
+from plugbench.oracle.reference import Reference
+from plugbench.spec import values
+from plugbench.spec.options import IDENTITY, Options
+from plugbench.subjects import no_reference, outputs
+from plugbench.subjects.op_under_test import OpUnderTest
+
+
+class CaseSetup(NamedTuple):
+    arrays: CaseArrays
+    judge: CaseJudge | None = None
+    """None for noise that is only moved."""
+    may_be_wider: bool = False
+    """Whether the reference gave wider types than the outputs have."""
+
+
+class JobMaker:
+    def __init__(self, options: Options, worker: Worker) -> None:
+        self._options, self._gpu = options, worker.device.ordinal if worker.device.is_gpu else None
+        self._function, self._canonical_function = (
+            None if one is None or isinstance(one, (str, Reference)) else functions.resolved(one)
+            for one in (options.reference, options.canonical)
+        )
+        self._function = reference_arguments.bound(self._function, options)
+        self.tested = OpUnderTest(options, worker, self._function)
+        self._returned_types: dict[object, list[DType]] = {}
+        self._latest: AnswerKey | None = None
+        self._latest_key: object = None
+
+    @functools.cached_property
+    def _reference(self) -> Reference | None:
+        if isinstance(self._options.reference, Reference):
+            return self._options.reference
+        if self._function is None:
+            return None
+        is_plugin = self._options.host != "callable"
+        return FunctionReference(
+            self._function, self._gpu, op_is_torch=self.tested.is_torch, widens_own=is_plugin
+        )
+
+    @functools.cached_property
+    def _canonical(self) -> Canonical | None:
+        if self._canonical_function is None:
+            return None
+        prefers_torch = self.tested.is_torch or self._options.has_torch_examples
+        return Canonical(self._canonical_function, prefers_torch=prefers_torch)
+
+    @functools.cached_property
+    def _roles(self) -> IntegerRoles:
+        probed = self._reference if self._reference and self._reference.takes_any_integers else None
+        return IntegerRoles(probed, all_are_data=self._options.reference == IDENTITY)
+
+    def make(
+        self, case: SweepCase, in_fp32: SweepCase | None = None, within: Profiles | None = None
+    ) -> tuple[Job, CaseSetup]:
+        """With no reference, the op's result `in_fp32` is expected; or else its own.
+
+        Raises Fault, CannotRun or ReferenceFailed.
+        """
+        earlier = case.after and self._alone(replace(case, point=case.after, after=None), None)
+        setup = self._alone(case, in_fp32)
+        job = self.tested.job(case, setup.arrays)
+        if case.after:
+            larger_first = sorted((case.point, case.after), key=lambda point: -point.elements)
+            within = within or profiles.spanning(larger_first)
+        if within:
+            job = replace(job, plan=_within(setup.arrays, within, setup.arrays).plan)
+        if earlier and within:
+            job = replace(
+                job, before=_within(earlier.arrays, within, setup.arrays).plan, wide_guards=True
+            )
+        if case.has_plain_fp8:
+            plan, before = (
+                own and partial(scales.only_told, own) for own in (job.plan, job.before)
+            )
+            job = replace(job, plan=plan or job.plan, before=before)
+        return replace(job, judge=setup.judge or job.judge), setup
+
+    def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> CaseSetup:
+        options, tested = self._options, self.tested
+        inputs, declared = tested.inputs_of(case), tested.declared(case)
+        moved = declared or [outputs.like(n, t) for n, t in enumerate(inputs)]
+        in_place = tested.in_place(case)
+        is_plain = not (tested.convention.returns or in_place)
+        if options.moves_noise and is_plain and _are_alike(inputs, moved):
+            return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
+        self._require_room(case.point, [*inputs, *declared])
+        shared, real = self._expectations(case, inputs), values.name_of(case.values) or ORDINARY
+        given = (
+            tuple(shared.of(real).to_compare.inputs) if options.reference else shared.draws.of(real)
+        )
+        decoys = given if case.has_plain_decoys else shared.draws.of(DECOY)
+        bare = CaseArrays(inputs=inputs, outputs=(), values=given, decoys=decoys)
+        own, first, natural = None, None, None
+        if not options.reference:
+            tensors, own, first = no_reference.for_case(
+                options, tested, shared, case, bare, in_fp32
+            )
+        results = (own or shared.of(real)).outputs
+        if declared and not own:
+            tensors = declared
+            if not options.canonical:
+                given_results = results[: len(declared) if shared.is_identity else None]
+                compared = [
+                    declared[n] for n in size_tensors.compared(declared, len(given_results))
+                ]
+                outputs.require_match(compared, given_results, "declares")
+        elif tested.convention.returns and not own:
+            tensors, first = self._returned(case, bare, results, shared)
+        elif not own:
+            natural = shared.own_result_types
+            meant = (
+                outputs.meant_types(case.input_types, results, natural)
+                if shared.reference
+                else None
+            )
+            tensors = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
+        self._require_room(case.point, tensors)
+        if case.forced and (options.reference or in_fp32):
+            tensors = scales.of_outputs(tensors, results, tested.scaled_types(case), case.saturates)
+        placed = outputs.placed(inputs, tensors, in_place)
+        judge = CaseJudge(
+            options,
+            shared,
+            (inputs, placed),
+            real=real,
+            own=own,
+            has_plain_decoys=case.has_plain_decoys,
+        )
+        if first:
+            judge.on_decoys.add(first, is_from_fork=tested.launches_in_a_fork)
+        expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(placed))
+        whole = replace(
+            bare,
+            outputs=placed,
+            expected=expected,
+            may_leave_unwritten=tuple(t.name for t in placed if options.canonical or t.extents),
+        )
+        return CaseSetup(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
+
+    def _expectations(self, case: SweepCase, inputs: Sequence[Tensor]) -> AnswerKey:
+        """Formats of the same input types share these, and so come one after the other."""
+        options, key = self._options, (case.point, [(t.dtype, t.scale) for t in inputs])
+        if self._latest and self._latest_key == key:
+            return self._latest
+        self._latest, self._latest_key = None, key  # it holds large arrays
+        self._latest = AnswerKey(
+            draws=Draws(case.point, inputs, options.seed, self._roles),
+            reference=self._reference,
+            canonical=self._canonical,
+            is_identity=options.reference == IDENTITY,
+            needs_types=not (case.forced or self.tested.convention.returns or options.outputs),
+            keeps_all=bool(case.forced),
+        )
+        return self._latest
+
+    def _returned(
+        self, case: SweepCase, bare: CaseArrays, results: Sequence[Array], shared: AnswerKey
+    ) -> tuple[Sequence[Tensor], list[Array] | None]:
+        """The reference's shapes in the op's own types; and the launch that showed those."""
+        key, first = (case.point.example, case.input_types), None
+        if key not in self._returned_types or self._options.canonical:
+            (first,) = self.tested.results(case, bare, ["decoy"])
+            own = outputs.of_arrays(first)
+            # Decoys may give other shapes, so those are checked on the real inputs.
+            shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]
+            floats = [dtype for dtype in case.input_types if dtype.is_float]
+            outputs.require_match(shaped + own[len(results) :], results, "returns", floats)
+            self._returned_types[key] = [tensor.dtype for tensor in own]
+        if first and self._options.canonical:  # it may return whole buffers, and the reference less
+            with contextlib.suppress(ReferenceFailed):
+                alike = results if case.has_plain_decoys else shared.of(DECOY).outputs
+                if [one.shape for one in first] != [one.shape for one in alike]:
+                    return outputs.of_arrays(first), first
+        return outputs.of_arrays(results, self._returned_types[key]), first
+
+    def _require_room(self, point: Point, tensors: Sequence[Tensor]) -> None:
+        usual = 4 * sweep.MOST_EDGE_BYTES if point.edge else sweep.MOST_TENSOR_BYTES
+        limit = self._options.max_tensor_bytes or usual
+        if max(tensor.nbytes for tensor in tensors) > limit:
+            raise CannotRun(
+                f"a tensor is over the limit of {format_bytes(limit)}; --max-mib raises it"
+            )
+
+
+def _fitted(results: Sequence[Array], number: int, tensor: Tensor) -> Array:
+    """Under a canonical form, a result need not have its buffer's size."""
+    if number < len(results) and results[number].size == tensor.elements:
+        found = results[number] if tensor.scale else arrays.convert(results[number], tensor.dtype)
+        return found.reshape(tensor.shape)
+    return np.zeros(tensor.shape, tensor.dtype.numpy)
+
+
+def _are_alike(inputs: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    def told(tensors: Sequence[Tensor]) -> list[object]:
+        return [(tensor.dtype, tensor.format, tensor.shape) for tensor in tensors]
+
+    is_plain = (
+        t.format == formats.LINEAR and not (t.scale or t.on_host or t.extents)
+        for t in (*inputs, *others)
+    )
+    return told(inputs) == told(others) and all(is_plain)
+
+
+def _within(own: CaseArrays, within: Profiles, scaled_as: CaseArrays) -> CaseArrays:
+    """The scales are fixed as an engine is built, whatever shapes it then runs."""
+    if [len(t.shape) for t in own.outputs] != [len(t.shape) for t in scaled_as.outputs]:
+        raise CannotRun("its outputs change their rank with the shape")
+    inputs = zip(own.inputs, within, scaled_as.inputs, strict=True)
+    results = zip(own.outputs, scaled_as.outputs, strict=True)
+    return replace(
+        own,
+        inputs=tuple(replace(t, profile=p, scale=other.scale) for t, p, other in inputs),
+        outputs=tuple(replace(t, scale=other.scale) for t, other in results),
+    )

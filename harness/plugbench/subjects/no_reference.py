@@ -1,0 +1,88 @@
+"""With no reference, the op's own results stand in for one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plugbench.cases import size_tensors
+from plugbench.cases.case import SweepCase
+from plugbench.cases.case_arrays import CaseArrays
+from plugbench.cases.size_tensors import InvalidSize
+from plugbench.core import arrays
+from plugbench.core.finding import Fault, Finding
+from plugbench.core.plan import Array, Tensor
+from plugbench.oracle.answer_key import Answer, AnswerKey
+from plugbench.oracle.numerics.rule import ROUNDINGS
+from plugbench.spec import precision
+from plugbench.spec.options import Options
+from plugbench.subjects import outputs
+from plugbench.subjects.op_under_test import OpUnderTest
+
+_PROBES = 2
+
+
+class StandIn(NamedTuple):
+    outputs: Sequence[Tensor]
+    expected: Answer
+    on_decoys: list[Array] | None
+    """What the launch before gave, which may have been the op's very first."""
+
+
+def _planned(options: Options, tested: OpUnderTest, case: SweepCase) -> Sequence[Tensor]:
+    first = tested.inputs_of(case)[options.in_place.get(0, 0)]
+    return tested.declared(case) or [outputs.like(0, first)]
+
+
+def results_of(
+    options: Options,
+    tested: OpUnderTest,
+    case: SweepCase,
+    real: Sequence[Array],
+    decoys: Sequence[Array] = (),
+) -> list[list[Array]]:
+    """Of a launch on the decoys, if there are any, and then of one on the real inputs."""
+    inputs = tested.inputs_of(case)
+    placed = outputs.placed(inputs, _planned(options, tested, case), tested.in_place(case))
+    own = CaseArrays(
+        inputs=inputs, outputs=placed, values=tuple(real), decoys=tuple(decoys or real)
+    )
+    *earlier, results = (
+        [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)]
+        if case.forced
+        else one
+        for one in tested.results(case, own, ["decoy", "real"] if decoys else ["real"])
+    )
+    try:
+        return [
+            *earlier,
+            size_tensors.cut(results, placed, len(placed)) if case.forced else results,
+        ]
+    except InvalidSize as error:
+        raise Fault(Finding(kind="wrong-values", symptom=str(error))) from error
+
+
+def for_case(
+    options: Options,
+    tested: OpUnderTest,
+    answers: AnswerKey,
+    case: SweepCase,
+    bare: CaseArrays,
+    in_fp32: SweepCase | None,
+) -> StandIn:
+    """Its results `in_fp32`, or else in the case's own types. `bare` has the inputs alone."""
+    given = bare.values or ()
+
+    def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
+        return results_of(options, tested, of, real, bare.decoys)
+
+    tensors, first = _planned(options, tested, case), None
+    if not in_fp32 or tested.convention.returns:
+        first, results = run(case, given)
+        tensors = outputs.of_arrays(results) if tested.convention.returns else tensors
+        if not in_fp32:
+            return StandIn(tensors, answers.expecting(results, given, None), first)
+    if (key := (case.values, in_fp32.formats)) not in answers.stand_ins:
+        found = answers.expecting(run(in_fp32, given)[1], given, lambda x: run(in_fp32, x)[1])
+        own = options.precision or precision.implied_by(t.dtype for t in (*bare.inputs, *tensors))
+        found.to_compare.probe_in_advance(ROUNDINGS * own.rounding, _PROBES)
+        answers.stand_ins[key] = found
+    return StandIn(tensors, answers.stand_ins[key], first)

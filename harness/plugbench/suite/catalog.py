@@ -1,0 +1,146 @@
+"""The families' cases, the job of each, and how a pattern selects among cases."""
+
+import contextlib
+import difflib
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from plugbench import suite
+from plugbench.core import dtypes, setups
+from plugbench.core.case import Case
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.job import Job, Prediction, Settings, no_finding
+from plugbench.core.ops import Variant
+from plugbench.core.plan import Plan, Terms
+from plugbench.hosts.base import Host
+from plugbench.suite import baseline
+from plugbench.suite.base import Family
+
+CPU_MAX_TENSOR_BYTES = 384 << 20
+
+
+@functools.cache
+def all_families() -> dict[str, Family]:
+    names = pkgutil.iter_modules(suite.__path__, f"{suite.__name__}.")
+    modules = (importlib.import_module(found.name) for found in names)
+    found = (module.FAMILY for module in modules if hasattr(module, "FAMILY"))
+    return {f.name: f for f in sorted(found, key=lambda f: (f.needs_peer, not f.reported))}
+
+
+def all_cases() -> list[Case]:
+    """A worker keeps a second device open once it has needed one, so such cases go last."""
+    cases = (case for family in all_families().values() for case in family.cases())
+    return sorted(cases, key=needs_peer)
+
+
+@functools.lru_cache(4)
+def plan(case: Case, terms: Terms | None = None) -> Plan:
+    """Without `terms`, on those of the case's set-up, and as if its host had every dtype."""
+    terms = terms or setups.of(case.host).terms
+    arguments = () if terms == Terms() else (terms,)
+    own = all_families()[case.family].plan(dtypes.parse(case.dtype), case.shape, *arguments)
+    if case.variant == baseline.VARIANT:
+        return baseline.plan_like(own)
+    if not arguments:
+        return own
+    tensors = tuple(replace(tensor, noise=terms.noise) for tensor in own.tensors)
+    return replace(own, tensors=tensors, terms=terms)
+
+
+def predict(case: Case, given: Plan) -> Prediction:
+    if case.variant == baseline.VARIANT:
+        return no_finding(given)
+    return all_families()[case.family].predict(case.variant, given)
+
+
+def needs_peer(case: Case) -> bool:
+    return all_families()[case.family].needs_peer or setups.of(case.host).peer_is_current
+
+
+def _create(case: Case, *arguments: Any) -> Host | None:
+    create = all_families()[case.family].create
+    return create(case, *arguments) if create else None
+
+
+def job(case: Case, settings: Settings, *, on_gpu: bool) -> Job:
+    is_baseline, own = case.variant == baseline.VARIANT, plan(case, setups.of(case.host).terms)
+    name = baseline.NATIVE_NAME if is_baseline else f"{case.family}/{case.variant}"
+    skip = {"repeats": "no variant has a fault that takes many launches to show"}
+    if not _takes_fences(case, own):
+        skip["fences"] = "they would only show what its other checks are predicted to"
+    limit = None if on_gpu else own.cpu_max_tensor_bytes or CPU_MAX_TENSOR_BYTES
+    return Job(
+        case=case,
+        op=Variant(name, functools.partial(_create, case)),
+        plan=functools.partial(plan, case),
+        predict=functools.partial(predict, case),
+        skip=skip,
+        needs_peer=needs_peer(case),
+        max_tensor_bytes=settings.max_tensor_bytes or limit,
+    )
+
+
+def _takes_fences(case: Case, own: Plan) -> bool:
+    if own.invalid or needs_peer(case):
+        return False
+    with contextlib.suppress(CannotRun):
+        prediction = predict(case, own)
+        return not (prediction.kinds & {"out-of-bounds", "crash"} or prediction.is_refused_by_cuda)
+    return False
+
+
+def baseline_of(case: Case) -> Case | None:
+    """The `memcpy` case with the same traffic, if the family has one."""
+    family = all_families()[case.family]
+    copy = replace(case, variant=baseline.VARIANT, role="baseline", host="direct")
+    return copy if baseline.VARIANT in family.variants and family.offers(copy) else None
+
+
+def direct_twin_of(case: Case) -> Case | None:
+    """The case that shows what an engine adds to the time of a variant that is right."""
+    in_engine = setups.of(case.host).host == "engine" and len(plan(case).steps) == 1
+    return replace(case, host="direct") if in_engine and case.role != "faulty" else None
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(dtypes.respell(pattern))
+    except re.error as error:
+        raise UsageError(
+            f"The pattern {pattern!r} is not a regular expression: {error}. "
+            "Write `.*` for any text, as in 'tuned/.*/fp16'."
+        ) from error
+
+
+def select(cases: Sequence[Case], pattern: str = "", only_dtypes: Iterable[str] = ()) -> list[Case]:
+    """The cases whose id the pattern is found in; UsageError if there are none."""
+    regex = compile_pattern(pattern)
+    wanted = {dtypes.parse(name).name for names in only_dtypes for name in names.split(",")}
+    matched = [case for case in cases if regex.search(case.id)]
+    if not matched:
+        raise UsageError(no_match_message(pattern, cases))
+    chosen = [case for case in matched if not wanted or case.dtype in wanted]
+    if not chosen:
+        present = " ".join(dict.fromkeys(case.dtype for case in matched))
+        raise UsageError(
+            f"No selected case has dtype {' or '.join(sorted(wanted))}. Use one of: {present}."
+        )
+    return chosen
+
+
+def no_match_message(pattern: str, cases: Sequence[Case]) -> str:
+    parts = {part for case in cases for part in case.id.split("/")}
+    words = re.findall(r"[\w-]+", dtypes.respell(pattern))
+    unknown = [word for word in words if not any(word in part for part in parts)]
+    close = [hit for word in unknown for hit in difflib.get_close_matches(word.lower(), parts, 1)]
+    known = " ".join(dict.fromkeys(case.dtype for case in cases))
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return (
+        f"No case matches {pattern!r}.{hint} An id reads family/variant/host/dtype/shape, with "
+        f"dtypes {known}; `plugbench list` shows them all."
+    )
