@@ -76,7 +76,7 @@ class _Builds:
             self._gpu.ordinal,
             sizes={"N": sizes},
             max_mib=2048,
-            skip=TRIALS * is_brief,
+            skip=[*TRIALS] * is_brief,
         )
         if report.status in ("faulty", "incomplete"):
             raise HarnessError(str(report))

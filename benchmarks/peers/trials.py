@@ -20,7 +20,7 @@ from common import MIB, Figure, at_least, at_most, open_gpu
 from faulty import catalogue
 from faulty.catalogue import FaultyOp
 from faulty.reported import REPORTED
-from plugbench.cases import sweep
+from plugbench.cases import edges, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.checking import arguments, large, runner
 from plugbench.core.errors import HarnessError
@@ -56,7 +56,7 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
     del given["device"]
     request = replace(arguments.request_of(**given), on_gpu=True)
     usual, *points = sweep.points(request)
-    point = next(one for one in points if one.edge == sweep.PAST_ELEMENTS)
+    point = next(one for one in points if one.edge == edges.PAST_ELEMENTS)
     monitor, is_over, used = Monitor(info.uuid), threading.Event(), list[int]()
 
     def watch() -> None:
@@ -64,7 +64,7 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
             used.append(monitor.used_bytes() or 0)
 
     with runner.examiner_for(request, info, Settings()) as examiner:
-        forced = examiner.tested.plugin.accepted(point, None)[0]
+        forced = examiner.subject.cases_like(SweepCase(point=point))[0].formats
         examiner.examine(SweepCase(point=usual, forced=forced), {"timing": ""})
         idle, watcher = monitor.used_bytes() or 0, threading.Thread(target=watch)
         watcher.start()

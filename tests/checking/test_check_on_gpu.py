@@ -18,6 +18,7 @@ from plugbench.core.plan import Region, Tensor
 from plugbench.device import dlpack, tasks
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import executor, local_worker
+from plugbench.properties import table
 from plugbench.storage import provenance
 from scripted import CASE
 from simulated_gpu import SimulatedGpu
@@ -28,7 +29,7 @@ GPU = DeviceInfo(name="", ordinal=0)
 def copy_job(op=None):
     x, y = (Tensor(name=name, dtype=FP32, shape=(64,), direction=name) for name in ("in", "out"))
     arrays = CaseArrays(inputs=(x,), outputs=(y,), values=None)
-    return Job(case=replace(CASE, host="callable"), op=op, plan=arrays.plan)
+    return Job(case=replace(CASE, host="callable"), op=op, plan=arrays.plan, probes=table.PROBES)
 
 
 def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):

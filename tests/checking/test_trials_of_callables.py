@@ -9,13 +9,13 @@ import pytest
 
 import plugbench
 from doubling import X, check, double, kinds
-from plugbench.cases import sweep
+from plugbench.cases import edges, sweep
 from plugbench.checking import arguments
 from plugbench.properties import alignment
 from plugbench.properties.sanitizer_report import Hazard, Place
 
 
-def shapes_of(*inputs, edges=sweep.WIDTHS, **options):
+def shapes_of(*inputs, edges=edges.WIDTHS, **options):
     request = arguments.request_of(op=double, examples=[inputs], reference=None, **options)
     return [point.shapes[0] for point in sweep.points(request) if point.edge in edges]
 
@@ -174,5 +174,5 @@ def test_a_row_that_just_fills_shared_memory():
 
 
 def test_the_leading_size_is_grown_as_well_as_the_last():
-    shapes = shapes_of("x:fp16:BxH", edges=[sweep.PAST_ELEMENTS])
+    shapes = shapes_of("x:fp16:BxH", edges=[edges.PAST_ELEMENTS])
     assert shapes == [(2**23 + 1, 256), (4, 2**29 + 1)]

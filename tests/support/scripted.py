@@ -15,6 +15,7 @@ from plugbench.device import abi, tasks
 from plugbench.device.base import Gpu
 from plugbench.execute import pipeline
 from plugbench.hosts.base import Host
+from plugbench.properties import table
 from plugbench.suite import catalog, update_inputs
 
 VARIANTS = [name for name in update_inputs.FAMILY.variants if name != "memcpy"]
@@ -96,7 +97,13 @@ CASE = Case(family="test", variant="only", host="direct", dtype="fp16", shape="1
 
 def run_op(device, op, plan, *, host="direct", predict=no_finding, quick=True):
     """Takes the op through verification and timing in this process, and returns the outcome."""
-    job = Job(case=replace(CASE, host=host), op=op, plan=lambda _: plan, predict=predict)
+    job = Job(
+        case=replace(CASE, host=host),
+        op=op,
+        plan=lambda _: plan,
+        predict=predict,
+        probes=table.PROBES,
+    )
     return pipeline.run(job.without("repeats"), None, device, Settings(quick=quick))
 
 

@@ -44,8 +44,7 @@ def _is_right(name: str, built: Path, device: str, *, fixed: bool) -> bool:
     request = replace(request, on_gpu=info.is_gpu)
     worker = LocalWorker(info, Settings(), forks=False)
     maker, point = JobMaker(request, worker), sweep.points(request)[0]
-    forced = maker.tested.plugin.accepted(point, None)[0] if fault.form == "plugin" else None
-    job, setup = maker.make(SweepCase(point=point, forced=forced))
+    job, setup = maker.make(maker.subject.cases_like(SweepCase(point=point))[0])
     pairs = zip(worker.call(partial(_launch_on_zeros, job)), setup.arrays.expected, strict=True)
     return all(np.allclose(result, expected, 1e-5, 1e-5) for result, expected in pairs)
 

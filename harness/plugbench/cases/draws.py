@@ -11,14 +11,15 @@ import numpy as np
 from plugbench.cases import integer_roles, scales
 from plugbench.cases.integer_roles import IntegerRoles
 from plugbench.cases.sweep import Point
-from plugbench.core import arrays, dtypes, judge
+from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import INT8
 from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.judge import DrawKey, Fresh, OfKinds
 from plugbench.core.plan import Array, Tensor
 from plugbench.spec import values
 from plugbench.spec.values import Mix, ValueKind
 
-ORDINARY = values.UNIFORM.name
+ORDINARY = OfKinds((values.UNIFORM.name,))
 
 _FLOATS = (-1, 1)
 _REDRAWS = 4
@@ -28,6 +29,16 @@ _DATA_SHARE = 8
 """Wide integers that are fewer than one in so many of the largest input's are parameters."""
 
 Values = tuple[Array, ...]
+
+
+def key_of(mix: Mix) -> OfKinds:
+    return OfKinds(tuple(kind.name for kind in mix)) if mix else ORDINARY
+
+
+def mix_of(draw: DrawKey) -> Mix:
+    """Empty for ordinary values."""
+    names = draw.names if isinstance(draw, OfKinds) and draw != ORDINARY else ()
+    return tuple(kind for name in names for kind in values.parse(name))
 
 
 class OrdinaryRecipe(NamedTuple):
@@ -123,26 +134,25 @@ class Draws:
             return bool(self._takers(kind))
         return bool(self.data_integers if kind == values.INTEGERS else self.indices)
 
-    def of(self, name: str) -> Values:
-        """`name` is that of a mix of kinds, or one of the judge's."""
+    def of(self, draw: DrawKey) -> Values:
         positions = range(len(self.types))
-        if name == ORDINARY:
+        if draw == ORDINARY:
             return tuple(self._ordinary(n, "") for n in positions)
-        if name == judge.DECOY or name.startswith(judge.FRESH):
-            drawn = self._others(name)
+        if mix := mix_of(draw):
+            drawn = tuple(self._of_mix(n, mix) for n in positions)
         else:
-            drawn = tuple(self._of_mix(n, values.parse(name)) for n in positions)
+            drawn = self._others(draw)
         # A graph keeps what was read from host memory, so that is the same in every launch.
         return tuple(
             self._ordinary(n, "") if spec.on_host else drawn[n]
             for n, spec in enumerate(self.point.inputs)
         )
 
-    def _others(self, name: str) -> Values:
+    def _others(self, draw: DrawKey) -> Values:
         """Drawn inputs are drawn anew. Given floats keep their values and their order, and move up
         by some rows. Given integers may be indices or lengths, and stay."""
-        rows = 1 if name == judge.DECOY else 1 + int(name.partition(" ")[2] or 1)
-        found = [self._ordinary(n, name) for n in range(len(self.types))]
+        rows = 1 + draw.turn if isinstance(draw, Fresh) else 1
+        found = [self._ordinary(n, str(draw)) for n in range(len(self.types))]
         specs = self.point.inputs
         given = [n for n, spec in enumerate(specs) if spec.array is not None and not spec.is_fixed]
         moved = {n: _moved_up(found[n], rows) for n in given}

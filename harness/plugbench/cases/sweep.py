@@ -4,8 +4,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from plugbench.cases import edges
+from plugbench.cases.edges import Edge
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.units import format_bytes
@@ -19,25 +21,6 @@ MOST_EDGE_BYTES = 32 << 20
 _TENSORS_IN_A_SWEEP = 64
 """The inputs of all cases together may be this many times the limit of one tensor."""
 
-ODD, PAST_THREADS = "odd", "past 2²¹ elements"
-PAST_BYTES, PAST_ELEMENTS = "past 2³¹ bytes", "past 2³¹ elements"
-HUGE = (PAST_BYTES, PAST_ELEMENTS)
-MODEL_WIDTH, FULL_ROW, OVERFULL_ROW = WIDTHS = ("model width", "48 KiB row", "past a 48 KiB row")
-ON_THE_WAY = "larger"
-_BY_AMOUNT = (PAST_THREADS, PAST_BYTES, PAST_ELEMENTS)
-
-_EDGE_WORDS = {
-    "limit": "near a stated limit",
-    "one": "all sizes are 1",
-    ODD: "odd sizes",
-    MODEL_WIDTH: "a width of models",
-    FULL_ROW: "a row fills 48 KiB",
-    OVERFULL_ROW: "a row is just past 48 KiB",
-    ON_THE_WAY: "a larger shape",
-    "empty": "{} is 0",
-    "past a block": "{} is one more than a CUDA block's threads",
-    "past a grid": "{} is past the grid's y and z limit",
-}
 _EVEN = (4, 8, 2, 6)
 _ODD = (3, 5, 7, 11, 13)
 _MODEL_WIDTHS = (80, 768, 1024, 4096, 5120, 11008)
@@ -45,7 +28,7 @@ _MODEL_WIDTHS = (80, 768, 1024, 4096, 5120, 11008)
 _SHARED_BYTES = 48 << 10
 """A block gets more shared memory than this only if its kernel asks."""
 _MOST_ADDED_BYTES = 4 << 20
-_LIMITS = {"a block": 1025, "a grid": 65537}
+_PAST_CUDAS_LIMITS = {edges.past_a_block: 1025, edges.past_a_grid: 65537}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,10 +40,12 @@ class Point:
     dtypes: tuple[DType, ...]
     terms: tuple[SymbolicShape, ...]
     sizes: Mapping[str, int]
-    edge: str | None = None
+    edge: Edge | None = None
     """Why the sweep added it; None for one that was asked for, or the usual one."""
     grown: str | None = None
     """The name that takes it past 2³¹."""
+    usual: Mapping[str, int] = field(default_factory=dict)
+    """Of an edge: the sizes of the usual point, which it departs from."""
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -78,7 +63,7 @@ class Point:
 
     @property
     def is_timed(self) -> bool:
-        return self.edge in (None, PAST_THREADS)
+        return self.edge in (None, edges.PAST_THREADS)
 
     def bounds(self, position: int) -> tuple[float, float] | None:
         if not (ends := self.inputs[position].bounds):
@@ -100,16 +85,6 @@ class Point:
 
     def __str__(self) -> str:
         return ", ".join(map(shapes.text_of, self.shapes))
-
-
-def describe_edge(edge: str) -> str:
-    """For people. The edge itself is in the JSON.
-
-    >>> describe_edge("past a block in R"), describe_edge("odd")
-    ("R is one more than a CUDA block's threads", 'odd sizes')
-    """
-    kind, _, name = edge.partition(" in ")
-    return _EDGE_WORDS.get(kind, edge).format(name)
 
 
 def points(options: Options) -> list[Point]:
@@ -143,7 +118,7 @@ def points(options: Options) -> list[Point]:
 
 def is_counted(point: Point) -> bool:
     """Against MOST_CASES. The other edges have budgets of their own."""
-    return point.edge not in (*WIDTHS, *HUGE)
+    return point.edge not in (*edges.WIDTHS, *edges.HUGE)
 
 
 def require_light(options: Options, nbytes: int) -> None:
@@ -177,9 +152,29 @@ def larger(point: Point, options: Options) -> Iterator[Point]:
             n: options.limits.get(n, Limits()).nearest(point.sizes[n] * factor)
             for n, factor in factors.items()
         }
-        grown = replace(point, sizes={**point.sizes, **sizes}, edge=ON_THE_WAY)
+        grown = replace(point, sizes={**point.sizes, **sizes}, edge=edges.LARGER)
         if grown.is_valid and grown.nbytes <= _MOST_ADDED_BYTES:
             yield grown
+
+
+def within_limits(point: Point, options: Options) -> Point:
+    """With each size for which nobody stated limits back at its usual value."""
+    limits = options.limits
+    reset = {
+        name: size
+        for name, size in point.usual.items()
+        if name in point.sizes and not (name in limits and limits[name].is_stated)
+    }
+    grown = None if point.grown in reset else point.grown
+    return replace(point, sizes={**point.sizes, **reset}, grown=grown)
+
+
+def is_promised(point: Point, options: Options) -> bool:
+    """Whether the op must take it: it was asked for, or departs from that within stated limits."""
+    if not point.edge:
+        return True
+    inside = within_limits(point, options)
+    return bool(point.usual) and inside.sizes == point.sizes != point.usual
 
 
 def _of_example(options: Options, number: int, specs: Sequence[InputSpec]) -> Iterator[Point]:
@@ -203,8 +198,8 @@ def _of_example(options: Options, number: int, specs: Sequence[InputSpec]) -> It
                 )
                 unique: dict[tuple[Shape, ...], Point] = {}
                 free = [name for name in names if name not in listed]
-                left_out = {*WIDTHS} if turn_of_sizes or "widths" in options.skip else set()
-                left_out |= {*HUGE} if turn_of_sizes or "large" in options.skip else set()
+                left_out = {*edges.WIDTHS} if turn_of_sizes or "widths" in options.skip else set()
+                left_out |= {*edges.HUGE} if turn_of_sizes or "large" in options.skip else set()
                 for point in _with_edges(base, free, options.limits):
                     if point.edge not in left_out:
                         unique.setdefault(point.shapes, point)
@@ -212,7 +207,7 @@ def _of_example(options: Options, number: int, specs: Sequence[InputSpec]) -> It
 
 
 def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) -> Iterator[Point]:
-    def at(edge: str | None, values: Sequence[int], **more: int) -> Point:
+    def at(edge: Edge | None, values: Sequence[int], **more: int) -> Point:
         wanted = {**dict(zip(free, itertools.cycle(values))), **more}
         sizes = {name: limits.get(name, Limits()).nearest(n) for name, n in wanted.items()}
         if values is _ODD:
@@ -220,23 +215,23 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
                 n: limits[n].odd(wanted[n]) for n in limits.keys() & wanted.keys() - more.keys()
             }
         named = more or wanted
-        if edge not in (None, ODD, *_BY_AMOUNT, *WIDTHS) and any(
+        if edge not in (None, edges.ODD, edges.PAST_THREADS, *edges.HUGE, *edges.WIDTHS) and any(
             sizes[name] != named[name] for name in named
         ):
-            edge = "limit"
+            edge = edges.LIMIT
         return replace(base, edge=edge, sizes={**base.sizes, **sizes})
 
-    def just_past(edge: str, limit: int, start: Point, name: str) -> Point:
+    def just_past(edge: Edge, limit: int, start: Point, name: str) -> Point:
         def grown(size: int) -> Point:
             return at(edge, _ODD, **{**{n: start.sizes[n] for n in free}, name: size})
 
         def measure(point: Point) -> int:
-            return point.nbytes if edge == PAST_BYTES else point.elements
+            return point.nbytes if edge == edges.PAST_BYTES else point.elements
 
         found = grown(bisect.bisect(range(limit + 1), limit, key=lambda n: measure(grown(n))))
         if measure(found) <= limit:
-            return replace(found, edge="limit")
-        return replace(found, grown=name if edge in HUGE else None)
+            return replace(found, edge=edges.LIMIT)
+        return replace(found, grown=name if edge in edges.HUGE else None)
 
     if not free:
         yield base
@@ -248,25 +243,30 @@ def _with_edges(base: Point, free: Sequence[str], limits: Mapping[str, Limits]) 
         (one for one in usual if one.nbytes <= MOST_EDGE_BYTES and one.is_valid), usual[-1]
     )
     yield first
-    yield at("one", [1])
-    yield (odd := at(ODD, _ODD))
+    base = replace(base, usual=first.sizes)
+    yield at(edges.ONE, [1])
+    yield (odd := at(edges.ODD, _ODD))
     for name in free:
-        yield at(f"empty in {name}", _ODD, **{name: 0})
-    for (limit, size), name in itertools.product(_LIMITS.items(), free):
-        full, narrow = (at(f"past {limit} in {name}", rest, **{name: size}) for rest in (_ODD, [1]))
+        yield at(edges.empty(name), _ODD, **{name: 0})
+    for (past, size), name in itertools.product(_PAST_CUDAS_LIMITS.items(), free):
+        full, narrow = (at(past(name), rest, **{name: size}) for rest in (_ODD, [1]))
         yield full if full.nbytes <= MOST_EDGE_BYTES // 8 else narrow
-    yield just_past(PAST_THREADS, 2**21, odd, free[-1])
+    yield just_past(edges.PAST_THREADS, 2**21, odd, free[-1])
     for edge, name, size in _widths(base, free):
         own = at(edge, _ODD, **{name: size})
         if own.sizes[name] == size and own.nbytes <= _MOST_ADDED_BYTES:
             yield own
     # Most kernels bound the length of a row, so the leading size is grown as well as the last.
-    ways = ((PAST_BYTES, free[0]), (PAST_ELEMENTS, free[0]), (PAST_ELEMENTS, free[-1]))
+    ways = (
+        (edges.PAST_BYTES, free[0]),
+        (edges.PAST_ELEMENTS, free[0]),
+        (edges.PAST_ELEMENTS, free[-1]),
+    )
     huge = (just_past(edge, 2**31, first, name) for edge, name in ways)
     yield from {own.shapes: own for own in huge if own.grown}.values()
 
 
-def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[str, str, int]]:
+def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[Edge, str, int]]:
     """For the name that gives the length of a row: each edge, and the size that it needs."""
     rows = (
         (terms[-1], dtype) for terms, dtype in zip(base.terms, base.dtypes, strict=True) if terms
@@ -275,9 +275,12 @@ def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[str, str, int]]:
         ((t, d) for t, d in rows if t.symbol in free and t.factor),
         (Term(symbol=free[-1]), base.dtypes[0]),
     )
-    lengths = [(MODEL_WIDTH, width) for width in _MODEL_WIDTHS]
+    lengths = [(edges.MODEL_WIDTH, width) for width in _MODEL_WIDTHS]
     for itemsize in dict.fromkeys((4, dtype.itemsize)):  # a kernel may keep a row as fp32
         full = _SHARED_BYTES // itemsize
-        lengths += [(FULL_ROW, full), (OVERFULL_ROW, full + 8)]  # vectors still divide it
+        lengths += [
+            (edges.FULL_ROW, full),
+            (edges.OVERFULL_ROW, full + 8),
+        ]  # vectors still divide it
     for edge, length in lengths:
         yield edge, term.symbol, max(math.ceil((length - term.plus) / term.factor), 1)

@@ -120,8 +120,8 @@ def _examples(examples: Any) -> Examples:
 
 def _reference(reference: Any, must_exist: bool) -> Any:
     if isinstance(reference, str):
-        if reference.strip().lower() == IDENTITY:
-            return IDENTITY
+        if reference.strip().lower() in (IDENTITY, "self"):
+            return reference.strip().lower()
         if ":" not in reference:
             raise UsageError(f"Unknown reference {reference!r}. Use identity, or file.py:function.")
         return functions.parse(reference, "The reference", must_exist=must_exist)

@@ -1,5 +1,6 @@
 """Runs the job of a case; and again, where check's own guess may be what made it fail."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,9 +9,9 @@ from plugbench.cases.case import SweepCase
 from plugbench.cases.profiles import Profiles
 from plugbench.cases.sweep import Point
 from plugbench.core.case import Case
-from plugbench.core.dtypes import FP8, FP32, INT8
-from plugbench.core.errors import CannotRun
-from plugbench.core.finding import Fault, Finding, in_order
+from plugbench.core.dtypes import FP8, INT8
+from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.finding import Fault, Finding, Note, in_order
 from plugbench.core.job import Job
 from plugbench.core.plan import Profile
 from plugbench.core.result import Outcome
@@ -19,13 +20,16 @@ from plugbench.execute.executor import execute
 from plugbench.execute.workers import Worker
 from plugbench.oracle import explanations, unsteady
 from plugbench.oracle.case_judge import CaseJudge
+from plugbench.oracle.reference import Reference
+from plugbench.properties import table
 from plugbench.spec import shapes
-from plugbench.spec.combinations import TensorFormat
 from plugbench.spec.options import Options
+from plugbench.subjects import conventions
+from plugbench.subjects.callable import CallableSubject
 from plugbench.subjects.jobs import CaseSetup, JobMaker
-from plugbench.verify import verifier
 
-BRIEF = dict.fromkeys(("timing", *verifier.SLOW), "")
+BRIEF = dict.fromkeys(("timing", "repeats", *table.PROBES), "")
+_NO_GRAPH = "A callable does not promise that, but it has no `graph` time."
 _FEW = 16
 """So many elements could be right by chance."""
 _WRAPPED_SHARE = 32
@@ -48,9 +52,13 @@ class Attempt(NamedTuple):
         return any(finding.kind in _OF_WRONG_SIZE for finding in self.findings)
 
 
+def _was_called_wrongly(tried: Attempt) -> bool:
+    return any(finding.kind in ("error", "unwritten") for finding in tried.findings)
+
+
 class Attempts:
-    def __init__(self, options: Options, worker: Worker) -> None:
-        self.jobs = JobMaker(options, worker)
+    def __init__(self, options: Options, worker: Worker, stand_in: Reference | None) -> None:
+        self.jobs = JobMaker(options, worker, stand_in)
         self.points: dict[Case, Point] = {}
         """Of every job so far."""
         self._options, self._worker = options, worker
@@ -60,14 +68,18 @@ class Attempts:
         self.shared_profiles: Mapping[Point, Profiles] = {}
         """Within these, an engine that was built for one point serves others."""
         self._unshared: set[object] = set()
+        self._uncaptured: dict[object, Note] = {}
 
     def run(self, case: SweepCase, skip: Mapping[str, str], name: Case | None = None) -> Attempt:
         """`skip` has a reason for each check to leave out. Raises ReferenceFailed."""
-        skip = {**dict.fromkeys(self._options.skip, "it was skipped on request"), **skip}
+        skip = {**dict.fromkeys(self._options.skip, table.ON_REQUEST), **skip}
+        if self.jobs.reference.verdict == "unjudged":
+            skip["timing"] = "there is no reference"
         is_wide = self._is_wide.get(case.formats, case.has_wide_outputs)
         is_plain = case.kernel in self._ignores_fp8_scales
         case = replace(case, has_wide_outputs=is_wide, has_plain_fp8=is_plain)
         tried = self._in_shared_engine(case, skip, name) or self._once(case, skip, name)
+        tried = self._as_returning(tried, name) or tried
         tried = self._with_plain_fp8(tried, name) or tried
         if not tried.may_have_wrong_sizes:
             return self._saturated(tried, name) or tried
@@ -84,16 +96,36 @@ class Attempts:
         if not all(all(map(Profile.holds, within, point.shapes)) for point in points):
             return None
         shared = self._once(case, skip, name, within)
-        if shared.outcome.verdict == "correct" and not shared.findings:
+        if shared.outcome.is_clean and not shared.findings:
             return shared
         alone = self._once(case, skip, name)
-        if alone.outcome.verdict == "correct" and not alone.findings:
+        if alone.outcome.is_clean and not alone.findings:
             self._unshared.add((case.formats, within))
             for seen in (one for one in shared.findings[:1] if not one.is_refusal):
                 span = " to ".join(shapes.text_of(one) for one in (within[0].min, within[0].max))
                 told = f"In an engine whose profile spans {span}: {seen.symptom}"
-                self.jobs.tested.side_findings.append((case, replace(seen, symptom=told)))
+                self.jobs.subject.side_findings.append((case, replace(seen, symptom=told)))
         return alone
+
+    def _as_returning(self, tried: Attempt, name: Case | None) -> Attempt | None:
+        """Where a signature allows both ways to call an op, the first that works is kept."""
+        subject, has_failed = self.jobs.subject, _was_called_wrongly(tried)
+        if not isinstance(subject, CallableSubject) or tried.outcome.verdict == "skipped":
+            return None
+        if not tried.job or subject.convention.returns is not None or subject.guess is not None:
+            return None
+        subject.guess = has_failed
+        if not has_failed:
+            return None
+        with contextlib.suppress(UsageError):
+            again = self._once(tried.case, tried.skip, name)
+            if again.job and not _was_called_wrongly(again):
+                return again
+        subject.guess = False
+        first, *rest = tried.findings
+        return tried._replace(
+            findings=(replace(first, symptom=f"{first.symptom} {conventions.ADVICE}"), *rest)
+        )
 
     def _with_plain_fp8(self, tried: Attempt, name: Case | None) -> Attempt | None:
         """A plugin may use the scales of fp8 tensors, or ignore them. The better reading counts."""
@@ -113,7 +145,7 @@ class Attempts:
         """A calibration may cut off the largest values, so an int8 output must clamp them."""
         case, outputs = tried.case, tried.judge.output_tensors if tried.judge else ()
         has_int8 = any(tensor.scale and tensor.dtype == INT8 for tensor in outputs)
-        has_passed = tried.outcome.verdict == "correct" and not tried.findings
+        has_passed = tried.outcome.is_clean and not tried.findings
         if not (has_passed and has_int8 and self._options.host == "plugin") or case.after:
             return None
         skip = {**tried.skip, **BRIEF, "fences": ""}
@@ -131,15 +163,17 @@ class Attempts:
     ) -> tuple[Job, CaseSetup]:
         """Raises Fault, CannotRun or ReferenceFailed."""
         skip = dict(skip)
-        in_fp32 = None if self._options.reference else self._in_fp32(case, skip)
+        in_fp32 = self._in_fp32(case, skip) if self.jobs.reference.is_own else None
         job, setup = self.jobs.make(case, in_fp32, within)
-        return replace(job, skip={**job.skip, **skip}), setup
+        return replace(job, skip={**job.skip, **skip}, probes=table.PROBES), setup
 
     def unskipped(self, found: Sequence[Finding], job: Job) -> list[Finding]:
         """Those of a job's findings that are to be reported, in the kinds that its judge allows."""
         has_reference = "values" not in job.skip or bool(job.before)
         kept = unsteady.without_chance(found) if has_reference else unsteady.as_unsteady(found)
-        return unsteady.unskipped(kept, self._options.skip, has_reference=has_reference)
+        return unsteady.unskipped(
+            kept, table.kinds_of(self._options.skip), has_reference=has_reference
+        )
 
     def _once(
         self,
@@ -148,7 +182,9 @@ class Attempts:
         name: Case | None,
         within: Profiles | None = None,
     ) -> Attempt:
-        worker = self._worker
+        worker, uncaptured = self._worker, self._uncaptured.get(case.kernel)
+        if uncaptured:
+            skip = {"graph": "it cannot be captured", **skip}
         try:
             job, setup = self.job(case, skip, within)
         except Fault as fault:
@@ -156,7 +192,7 @@ class Attempts:
                 case, skip, Outcome(verdict="faulty", as_predicted=False), (fault.finding,)
             )
         except CannotRun as error:
-            return Attempt(case, skip, judging.skipped(str(error)))
+            return Attempt(case, skip, judging.skipped(error))
         skip = {**skip, **{name: why for name, why in job.skip.items() if name == "values"}}
         is_exposed = "fences" in skip and worker.can_restart
         is_exposed |= setup.may_be_wider and not worker.survives_crashes
@@ -164,6 +200,12 @@ class Attempts:
         self.points[job.case] = case.point
         outcome = execute(job, worker).outcome
         found = list(outcome.findings)
+        failed = next((one for one in found if one.kind == "not-capturable"), None)
+        if failed and not (self.jobs.subject.promises_capture or uncaptured):
+            self._uncaptured[case.kernel] = Note("graph", f"{failed.message} {_NO_GRAPH}")
+            return self._once(case, skip, name, within)
+        if uncaptured:
+            outcome = replace(outcome, notes=(uncaptured,))
         if setup.judge and outcome.verdict != "skipped":
             found = explanations.of_judge(setup.judge, found)
         found = self.unskipped(found, job)
@@ -207,24 +249,16 @@ class Attempts:
 
     def _in_fp32(self, case: SweepCase, skip: dict[str, str]) -> SweepCase | None:
         """With no reference: the same case in linear fp32, if that is another one, and passes."""
-        point, tested = case.point, self.jobs.tested
-        wide = [FP32 if dtype.is_float else dtype for dtype in point.dtypes]
-        plain = SweepCase(point=point)
-        if case.forced:
-            declared = (t.network_dtype or t.dtype for t in tested.declared(case))
-            wide += [FP32 if dtype.is_float else dtype for dtype in declared]
-            plain = replace(plain, forced=tuple(map(TensorFormat, wide)))
-            plain = replace(plain, tactic=tested.plugin.tactics(plain)[0])
-        elif all(dtype in one.dtypes for dtype, one in zip(wide, point.inputs, strict=True)):
-            plain = SweepCase(point=replace(point, dtypes=tuple(wide)))
+        point, subject = case.point, self.jobs.subject
+        plain = subject.in_fp32(case)
         if plain.kernel == case.kernel:
             skip["values"] = "there is no reference"
             return None
         key = point.example, point.shapes, plain.formats
         if key not in self._fp32_is_right:
             tried = self.run(plain, BRIEF)
-            self._fp32_is_right[key] = not tried.findings and tried.outcome.verdict == "correct"
-            tested.side_findings += [(plain, finding) for finding in tried.findings[:1]]
+            self._fp32_is_right[key] = not tried.findings and tried.outcome.is_clean
+            subject.side_findings += [(plain, finding) for finding in tried.findings[:1]]
         if not self._fp32_is_right[key]:
             skip["values"] = "there is no reference, and the op does not pass in linear fp32"
         return plain if self._fp32_is_right[key] else None

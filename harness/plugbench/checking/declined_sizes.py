@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from plugbench.cases import edges
 from plugbench.cases.case import SweepCase
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec.shapes import Limits
@@ -35,8 +36,13 @@ def of(
 
     def takes(others: Mapping[str, int], name: str, size: int) -> bool:
         point = replace(
-            usual.point, sizes={**usual.point.sizes, **others, name: size}, edge="limit"
+            usual.point,
+            sizes={**usual.point.sizes, **others, name: size},
+            edge=edges.LIMIT,
+            usual={},
         )
+        if any(one.point.grown == name and one.point.sizes[name] == size for one in declined):
+            return False  # which is too large to be tried again
         return size in sizes(passed, name) or (
             point.is_valid and accepts(replace(usual, point=point))
         )

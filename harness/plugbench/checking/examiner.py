@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
-from plugbench.checking import check_states
 from plugbench.checking.attempts import BRIEF, Attempt, Attempts
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.yardsticks import Yardsticks
 from plugbench.core.case import Case
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, OpOutOfMemory
 from plugbench.core.finding import Finding, Note
 from plugbench.core.job import Job
 from plugbench.core.plan import Tensor
@@ -20,11 +20,11 @@ from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.workers import Worker
 from plugbench.oracle import explanations
-from plugbench.properties import other_values, sanitizer
+from plugbench.oracle.reference import Reference
+from plugbench.properties import other_values, sanitizer, states
 from plugbench.properties.case_result import CheckResult, State
 from plugbench.properties.other_values import OtherValues
 from plugbench.spec.options import Options
-from plugbench.subjects import conventions
 
 _UNJUDGED = (
     "the reference gives no finite result that the output can hold, or none that is larger than "
@@ -33,28 +33,37 @@ _UNJUDGED = (
 
 
 class Examiner:
-    def __init__(self, options: Options, worker: Worker) -> None:
+    def __init__(self, options: Options, worker: Worker, stand_in: Reference | None = None) -> None:
         self.options, self.worker = options, worker
-        self.attempts = Attempts(options, worker)
-        self.tested = self.attempts.jobs.tested
+        self.attempts = Attempts(options, worker, stand_in)
+        self.subject = self.attempts.jobs.subject
+        self.reference = self.attempts.jobs.reference
         self._experiments = Experiments(worker)
         self._yardsticks = Yardsticks(options, worker)
         self._had_note_values: set[object] = set()
         self._located: set[str] = set()
         self._read_on_host: list[str] | None = None
 
-    def skipped(self, case: SweepCase, reason: str) -> CheckResult:
-        return self.result(case, judging.skipped(reason.rstrip(".")), {})
+    def skipped(self, case: SweepCase, why: str | CannotRun) -> CheckResult:
+        if isinstance(why, OpOutOfMemory) and not sweep.is_promised(case.point, self.options):
+            why = str(why)  # nobody asked for so much
+        outcome = replace(judging.skipped(why), reason=str(why).rstrip("."))
+        return self.result(case, outcome, {})
 
     def stopped(self, case: SweepCase, finding: Finding) -> CheckResult:
         """For a failure that ends a case before any check."""
-        if _is_declined(case, [finding]):
+        if self._is_declined(case, [finding]):
             return replace(self.skipped(case, finding.symptom), left_out_by="op")
         outcome = Outcome(verdict="faulty", as_predicted=False, findings=(finding,))
         return self.result(case, outcome, {"runs": "failed"})
 
+    def _is_declined(self, case: SweepCase, found: Sequence[Finding]) -> bool:
+        """An op may refuse a shape that the sweep adds, unless that is within its stated limits."""
+        is_refusal = len(found) == 1 and found[0].is_refusal
+        return is_refusal and not (case.after or sweep.is_promised(case.point, self.options))
+
     def result(self, case: SweepCase, outcome: Outcome, checks: Mapping[str, State]) -> CheckResult:
-        name, environment = self.tested.name_of(case), self.worker.environment
+        name, environment = self.subject.name_of(case), self.worker.environment
         return CheckResult(
             case=name, outcome=outcome, environment=environment, swept=case, checks=checks
         )
@@ -72,8 +81,8 @@ class Examiner:
         tried = self.attempts.run(case, skip, name)
         case, found = tried.case, tried.findings
         if tried.outcome.verdict == "skipped":
-            return self.skipped(case, str(tried.outcome.reason))
-        if not tried.job or _is_declined(case, found):
+            return self.skipped(case, tried.outcome.unmet.get("runs") or str(tried.outcome.reason))
+        if not tried.job or self._is_declined(case, found):
             return self.stopped(case, found[0])
         if not found:
             return self._passed(tried, explain=explain)
@@ -83,12 +92,11 @@ class Examiner:
             found = self._of_host_inputs(case, found)
         first, *rest = found
         seen, first = first, self._where(tried.job, first) if explain else first
-        if case.forced and (
-            excuse := self.tested.plugin.excuse(case, first, is_placed=first != seen)
-        ):
-            return replace(self.skipped(case, excuse), is_excused=True)
-        if self.tested.convention.returns is None and first.kind in ("error", "unwritten"):
-            first = replace(first, symptom=f"{first.symptom} {conventions.ADVICE}")
+        if excuse := self.subject.excuse(case, first, is_placed=first != seen):
+            skipped = self.skipped(case, excuse)
+            return replace(
+                skipped, outcome=replace(skipped.outcome, unmet={"runs": CannotRun(excuse)})
+            )
         return self._faulty(tried, [first, *rest])
 
     def _where(self, job: Job, finding: Finding) -> Finding:
@@ -102,8 +110,8 @@ class Examiner:
     def _faulty(self, tried: Attempt, found: Sequence[Finding]) -> CheckResult:
         case = tried.case
         findings = other_values.marked(found, case.values) if case.values else tuple(found)
-        untimed = judging.faulty(tried.outcome, findings)
-        result = self.result(case, *check_states.of(self.options, case, untimed))
+        untimed = judging.faulty(tried.outcome, findings).having_run("round-trip")
+        result = self.result(case, *states.of(self.options, case, untimed))
         return replace(result, accuracy=tried.judge.accuracy if tried.judge else None)
 
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
@@ -111,7 +119,10 @@ class Examiner:
         case, outcome, judge, job = tried.case, tried.outcome, tried.judge, tried.job
         if judge and judge.judged_nothing:
             return replace(self.skipped(case, _UNJUDGED), is_unjudged=True)
-        notes = [Note("remembers", str(outcome.reason))] * outcome.remembers
+        outcome = replace(outcome, verdict=self.reference.verdict).having_run("round-trip")
+        notes = list(outcome.notes)
+        if outcome.remembers:
+            notes.append(Note("remembers", str(outcome.reason)))
         if (
             judge
             and job
@@ -124,9 +135,9 @@ class Examiner:
             self._had_note_values.add(case.kernel)
             try:
                 failure = others.first_failure(with_notes=is_first)
+                outcome = outcome.having_run("other-values")
             except CannotRun as error:
-                reasons = {**outcome.not_run, "other-values": str(error).rstrip(".")}
-                outcome, failure = replace(outcome, not_run=reasons), None
+                outcome, failure = outcome.without("other-values", error), None
             if failure:
                 # The whole case on those values says more, if it fails too.
                 on_values, skip = replace(case, values=failure[0]), {**tried.skip, "timing": ""}
@@ -136,19 +147,17 @@ class Examiner:
                     if again.findings
                     else self._faulty(tried._replace(case=on_values), failure[1])
                 )
-        result = self.result(
-            case, *check_states.of(self.options, case, self._yardsticks.beside(outcome, tried))
-        )
-        result = replace(result, outputs=_outputs_of(job))
-        if not judge:
-            return replace(result, notes=tuple(notes))
-        notes += explanations.notes(judge)
+        notes += explanations.notes(judge) if judge else ()
+        outcome = replace(self._yardsticks.beside(outcome, tried), notes=tuple(notes))
         return replace(
-            result, notes=tuple(notes), accuracy=judge.accuracy, other_values=judge.kinds_passed
+            self.result(case, *states.of(self.options, case, outcome)),
+            outputs=_outputs_of(job),
+            accuracy=judge.accuracy if judge else None,
+            other_values=judge.kinds_passed if judge else (),
         )
 
     def _of_strides(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        inputs = self.tested.inputs_of(case)
+        inputs = self.subject.inputs_of(case)
         strided = [f"'{t.name}' has strides {list(t.strides)}" for t in inputs if t.strides]
         strided += [
             f"'{t.name}' starts {t.shift_bytes} B past an aligned address"
@@ -162,7 +171,7 @@ class Examiner:
 
     def _of_host_inputs(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         """A plugin that reads device memory on the CPU is killed. Pinned memory serves both."""
-        is_killed = found[0].kind == "crash" and f"signal {signal.SIGSEGV:d} " in found[0].symptom
+        is_killed = found[0].signal == signal.SIGSEGV
         if not (is_killed and self.options.host == "plugin" and self.options.on_gpu):
             return found
 
@@ -189,7 +198,3 @@ def _outputs_of(job: Job | None) -> tuple[Tensor, ...]:
     """Without their values, which are large."""
     tensors = map(job.nominal_plan.tensor, job.nominal_plan.steps[-1].outputs) if job else ()
     return tuple(replace(tensor, values=None, decoys=None) for tensor in tensors)
-
-
-def _is_declined(case: SweepCase, found: Sequence[Finding]) -> bool:
-    return bool(case.point.edge) and not case.after and len(found) == 1 and found[0].is_refusal

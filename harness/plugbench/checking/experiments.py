@@ -10,6 +10,7 @@ from plugbench.core.job import Job, Settings
 from plugbench.device.base import Device, Gpu
 from plugbench.execute import executor, pipeline
 from plugbench.execute.workers import Worker
+from plugbench.properties import late_inputs
 from plugbench.verify.verifier import Verifier
 
 KINDS: tuple[Kind, ...] = ("state-lost", "stream-order", "stale-capture", "uninitialized")
@@ -19,13 +20,12 @@ _OF_LOST_STATE = {"crash", "error", "unwritten", "out-of-bounds", "wrong-values"
 
 
 def _with_only(job: Job, *checks: str) -> Job:
-    skip = {name: "" for name in executor.SLOW_CHECKS if name not in checks}
-    return replace(job, skip=skip, wide_guards=True)
+    return replace(job.brief(*checks), wide_guards=True)
 
 
 def _out_of_order(when: str, seen: Finding) -> Finding:
     finding = Finding(kind="stream-order", symptom=f"{when}: {seen.symptom}")
-    return finding.because("cuda-copy", "its work is not on the stream that it was given")
+    return finding.because(*late_inputs.OFF_STREAM)
 
 
 def takes_late_inputs(job: Job, device: Device, settings: Settings) -> bool:
@@ -34,7 +34,7 @@ def takes_late_inputs(job: Job, device: Device, settings: Settings) -> bool:
     with pipeline.prepared(job, device, settings) as op:
         verifier = Verifier(op.buffers, op.host)
         verifier.launch(draw="decoy")
-        scan, were_late = verifier.launch_on_late_inputs(device)
+        scan, were_late = late_inputs.launch(verifier, device)
         return not (scan.bad_output_bytes and were_late)
 
 
@@ -68,7 +68,7 @@ class Experiments:
             if may_be_late and self._needs_default_stream(job):
                 return _out_of_order("It is right only on the default stream. On another", seen)
             return None
-        if may_be_late and not self._is_right(_with_only(job, "late-inputs")):
+        if may_be_late and not self._is_right(_with_only(job, "late-inputs", "joined")):
             return _out_of_order("It is right until its inputs arrive late. Then", seen)
         if "graph" not in job.skip and not self._is_right(_with_only(job, "graph")):
             symptom = f"It is right until it is captured and replayed. Then: {seen.symptom}"

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from plugbench.cases import sweep
+from plugbench.cases import edges, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.sweep import Point
 from plugbench.checking.attempts import BRIEF, Attempt
 from plugbench.checking.examiner import Examiner
-from plugbench.core.errors import CannotRun, ReferenceFailed
+from plugbench.core.errors import CannotRun, OpOutOfMemory, ReferenceFailed
 from plugbench.core.finding import Fault, Finding, in_order
 from plugbench.core.job import Job
 from plugbench.core.plan import Array, Plan
@@ -22,8 +22,8 @@ from plugbench.execute import executor, large
 from plugbench.execute.large import Growth
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.properties.case_result import CheckResult, State
-from plugbench.spec.options import IDENTITY
 from plugbench.spec.shapes import Limits, Term
+from plugbench.subjects.plugin import PluginSubject
 
 LIMIT = 2**31
 MOST_SECONDS = 1.5
@@ -41,7 +41,7 @@ def examine(examiner: Examiner, case: SweepCase) -> CheckResult:
     try:
         return _Edge(examiner, case).result()
     except CannotRun as error:
-        return examiner.skipped(case, str(error))
+        return examiner.skipped(case, str(error) if isinstance(error, OpOutOfMemory) else error)
 
 
 class _Edge:
@@ -53,8 +53,8 @@ class _Edge:
             own = [term for term in terms if term.symbol == name]
             if own and (own[1:] or own[0].plus or spec.is_distinct or spec.on_host):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
-        if case.forced and case.point.edge == sweep.PAST_ELEMENTS:
-            releases = examiner.tested.plugin.info.releases
+        if isinstance(examiner.subject, PluginSubject) and case.point.edge == edges.PAST_ELEMENTS:
+            releases = examiner.subject.offers.info.releases
             if self._options.host == "engine" or all(one.major < 10 for one in releases):
                 raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
         is_row = any(terms and terms[-1].symbol == name for terms in case.point.terms)
@@ -74,7 +74,7 @@ class _Edge:
         small = examiner.attempts.run(self._at(self._size), skip)
         for tried in (small, half):
             if tried.findings and not tried.findings[0].is_refusal:
-                point = replace(tried.case.point, edge=sweep.ON_THE_WAY, grown=None)
+                point = replace(tried.case.point, edge=edges.LARGER, grown=None)
                 return examiner.stopped(replace(tried.case, point=point), tried.findings[0])
             if tried.findings or not tried.job or tried.outcome.verdict == "skipped":
                 why = tried.findings[0].symptom if tried.findings else tried.outcome.reason
@@ -94,12 +94,10 @@ class _Edge:
         case = replace(small.case, point=self._at(size).point)
         found = list(in_order(examiner.attempts.unskipped(found, small.job)))
         if found and found[0].is_refusal:
-            if "out of memory" in found[0].symptom.lower():
-                raise CannotRun("there is not enough GPU memory for it")
             return examiner.stopped(case, found[0])
         nbytes = sum(growth.of(plan.tensor(name)).nbytes for name in plan.steps[0].outputs)
         outcome = Outcome(
-            verdict="faulty" if found else "correct",
+            verdict="faulty" if found else examiner.reference.verdict,
             as_predicted=not found,
             findings=tuple(replace(finding, check="large") for finding in found),
             bytes_expected=nbytes,
@@ -113,7 +111,7 @@ class _Edge:
 
     def _times(self, plan: Plan, axes: Mapping[str, int]) -> int:
         """A whole repeat lies past the limit, in the largest tensor."""
-        in_bytes = self._case.point.edge == sweep.PAST_BYTES
+        in_bytes = self._case.point.edge == edges.PAST_BYTES
         largest = max(t.nbytes if in_bytes else t.elements for t in map(plan.tensor, axes))
         times = math.ceil(LIMIT / largest) + 1
         if self._size * times > (self._limits.most or math.inf):
@@ -156,9 +154,10 @@ class _Edge:
     def _why_unjudged(
         self, small: Attempt, axes: Mapping[str, int], steps: Mapping[str, int]
     ) -> str | None:
-        if self._options.reference == IDENTITY and not (steps or self._options.canonical):
+        reference = self._examiner.reference
+        if reference.is_identity and not (steps or self._options.canonical):
             return None
-        if not (small.judge and small.judge.answers.reference):
+        if reference.is_own or not small.judge:
             return "there is no reference"
         if not small.judge.is_cut:
             with contextlib.suppress(ReferenceFailed):
@@ -185,7 +184,6 @@ def _axes(plan: Plan, half: Plan, name: str) -> dict[str, int]:
 
 
 def _results(judge: CaseJudge, inputs: Sequence[Array]) -> list[Array]:
-    assert judge.answers.reference
     return judge.answers.reference.results(judge.draws.point, inputs, needs_types=False)
 
 
@@ -223,7 +221,7 @@ def _looked_up(
 def _changes_with_size(small: Attempt, growth: Growth) -> bool:
     """Whether the reference plainly does, with as many repeats as the host can afford."""
     judge, axes = small.judge, growth.axes
-    if not (judge and judge.answers.reference) or growth.index_steps:
+    if not judge or judge.answers.reference.is_own or growth.index_steps:
         return False
     largest = max(tensor.elements for tensor in (*judge.input_tensors, *judge.output_tensors))
     times = max(min(growth.times, _MOST_ON_HOST // largest), 1)

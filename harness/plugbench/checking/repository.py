@@ -12,9 +12,9 @@ from typing import Any
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.sweep import Point
-from plugbench.checking import arguments, runner, stored, suspects
+from plugbench.checking import arguments, runner, status, stored, suspects
 from plugbench.checking.examiner import Examiner
-from plugbench.checking.trials import Trials
+from plugbench.checking.trials import SweepTrials
 from plugbench.core import functions
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
@@ -31,6 +31,11 @@ from plugbench.storage import checkout, paths, provenance
 from plugbench.suite import catalog
 from plugbench.suite.families import Families
 from plugbench.trt import fields
+
+_NO_REFERENCE = (
+    'No reference judged its values. Give its file `reference = "FILE.py:FUNCTION"`, or '
+    '`reference = "self"` to hold it only against its own fp32'
+)
 
 
 def suite_at(folder: Path) -> Suite:
@@ -186,7 +191,7 @@ class _CheckFile:
                 used.update(functions.imported_files())
                 used.update(examiner.worker.call(functions.imported_files))
 
-        self._trials = None if settings.traced else Trials(examiner, [*self.points.values()])
+        self._trials = None if settings.traced else SweepTrials(examiner, [*self.points.values()])
         return examiner
 
     def run(self, case: Case, examiner: Examiner) -> Outcome:
@@ -194,7 +199,7 @@ class _CheckFile:
         try:
             if reason := sweep.why_left_out(examiner.options, swept.point):
                 raise CannotRun(reason)
-            each = [swept] if case.host == "callable" else _as_asked(examiner, swept)
+            each = _as_asked(examiner, swept)
             results = [examiner.examine(one, {}, name=case) for one in each]
             if self._trials:
                 results = self._trials.late(list(map(self._trials.early, results)))
@@ -214,26 +219,30 @@ class _CheckFile:
             told = " ".join(map(str, result.notes)) or f"{outcome.reason}."
             reason = f"It has notes, and its check is strict. {told}"
             return replace(outcome, as_predicted=False, reason=reason, timings={}, metrics={})
-        return (
-            replace(outcome, as_predicted=False)
-            if (result.is_unjudged or result.is_excused) and not swept.point.edge
-            else outcome
-        )
+        if outcome.verdict == "unjudged":
+            return _not_run(UsageError(_NO_REFERENCE))
+        if outcome.is_clean and outcome.unmet:
+            return _not_run(UsageError(status.unmet([result])[0]))
+        is_short = (result.is_unjudged or outcome.unmet) and not swept.point.edge
+        return replace(outcome, as_predicted=False) if is_short else outcome
 
 
-def _as_asked(examiner: Examiner, case: SweepCase) -> list[SweepCase]:
+def _as_asked(examiner: Examiner, case: SweepCase) -> Sequence[SweepCase]:
     """One for each tactic."""
-    only, plugin = examiner.options.only, examiner.tested.plugin
-    for combination in plugin.accepted(case.point, only):
-        if only or combination[: len(case.formats)] == case.formats:
-            forced = replace(case, forced=combination)
-            return [replace(forced, tactic=tactic) for tactic in plugin.tactics(forced)]
-    raise CannotRun("The plugin does not accept these types in the linear format.")
+    each = examiner.subject.cases_like(case)
+    own = [
+        one
+        for one in each
+        if examiner.options.only or one.formats[: len(case.formats)] == case.formats
+    ]
+    if not own:
+        raise CannotRun("The plugin does not accept these types in the linear format.")
+    return [one for one in own if one.formats == own[0].formats]
 
 
 def _worst_or_fastest(results: Sequence[CheckResult]) -> CheckResult:
     """A builder may choose any tactic, and tries for the fastest."""
-    failed = (one for one in results if one.findings or one.is_excused)
+    failed = (one for one in results if one.findings or one.outcome.unmet)
     return next(failed, None) or min(
         results, key=lambda one: one.outcome.seconds("cold") or math.inf
     )

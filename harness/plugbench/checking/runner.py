@@ -22,6 +22,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
+from plugbench.oracle.reference import Reference
 from plugbench.spec.options import Options
 from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
@@ -44,7 +45,9 @@ def examine(examiner: Examiner, points: Sequence[Point]) -> ReportData:
 
 
 @contextlib.contextmanager
-def examiner_for(options: Options, device: DeviceInfo, settings: Settings) -> Iterator[Examiner]:
+def examiner_for(
+    options: Options, device: DeviceInfo, settings: Settings, stand_in: Reference | None = None
+) -> Iterator[Examiner]:
     """With the op loaded: in a worker process, if that can find it."""
     op, load = options.op, partial(loading.load, options.op, options.host)
     settings = replace(settings, seed=options.seed, timeout_seconds=options.timeout_seconds)
@@ -52,7 +55,7 @@ def examiner_for(options: Options, device: DeviceInfo, settings: Settings) -> It
         steps = loading.slow_steps(op, options.host, on_gpu=device.is_gpu)
         with ProcessWorker(device, settings, load, steps) as worker:
             with progress.step("loading the reference"):  # while the op is imported
-                examiner = Examiner(options, worker)
+                examiner = Examiner(options, worker, stand_in)
             try:
                 _start(worker, op)
             except UnknownCreator:
@@ -64,7 +67,7 @@ def examiner_for(options: Options, device: DeviceInfo, settings: Settings) -> It
                 return
     local = LocalWorker(device, settings, forks="fences" not in options.skip)
     local.call(load)
-    yield Examiner(options, local)
+    yield Examiner(options, local, stand_in)
 
 
 def _start(worker: ProcessWorker, op: Plugin | Function) -> None:

@@ -3,17 +3,18 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from plugbench.cases.sweep import Point
 from plugbench.checking import experiments
 from plugbench.checking.examiner import Examiner
 from plugbench.core import progress
 from plugbench.core.errors import UsageError
+from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
-from plugbench.spec.options import IDENTITY, Options
+from plugbench.spec.options import Options
 from plugbench.spec.shapes import Term
-from plugbench.verify import verifier
 
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
@@ -28,12 +29,15 @@ _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
     """Also says whether it got to the end."""
     kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
-    needless = [name for name in verifier.SLOW if kind not in PROPERTIES[name].kinds]
+    needed = {case.findings[0].check, *(n for n, row in PROPERTIES.items() if kind in row.kinds)}
+    needless = [name for name in ("repeats", *table.PROBES) if name not in needed]
     skip = dict.fromkeys(
         ["timing", "other-values", *needless], "it is not needed to show this fault"
     )
 
     hints = sorted((index + 1 for index in case.findings[0].first_index or ()), reverse=True)
+
+    can_refuse = not (examiner.reference.is_own or examiner.reference.is_identity)
 
     def shows(role: str, point: Point) -> bool:
         nonlocal best
@@ -51,21 +55,22 @@ def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[Che
 
     try:
         for role in ("point", "after"):
-            for is_tied in _ways(options, case.swept.point):
+            for is_tied in _ways(options, case.swept.point, can_refuse):
                 if point := getattr(best.swept, role):
-                    _descend(_named(point, is_tied), options, lambda p, r=role: shows(r, p), hints)  # type: ignore[misc]
+                    least = 1 if can_refuse else _least_for_indices(point)
+                    _descend(_named(point, is_tied), options, least, partial(shows, role), hints)
     except TimeoutError:
         return best, False
     return best, True
 
 
-def _ways(options: Options, point: Point) -> Iterator[bool | None]:
+def _ways(options: Options, point: Point, can_refuse: bool) -> Iterator[bool | None]:
     """Axes of one size shrink together; and then alone, if a reference can say which must agree."""
     if options.outputs:
         yield None  # only symbols reach the outputs' shapes
         return
     yield True
-    if len(point.inputs) == 1 or options.reference not in (None, IDENTITY):
+    if len(point.inputs) == 1 or can_refuse:
         yield False
 
 
@@ -92,10 +97,8 @@ def _named(point: Point, is_tied: bool | None) -> Point:
     return replace(point, terms=tuple(terms), sizes={n: v for n, v in sizes.items() if n in used})
 
 
-def _least_for_indices(options: Options, point: Point) -> int:
+def _least_for_indices(point: Point) -> int:
     """With no reference to refuse less, an axis that the integers could index stays that long."""
-    if options.reference not in (None, IDENTITY):
-        return 1
     most = 0
     for position, spec in enumerate(point.inputs):
         if spec.is_fixed and spec.array is not None and spec.array.size:
@@ -106,10 +109,9 @@ def _least_for_indices(options: Options, point: Point) -> int:
 
 
 def _descend(
-    point: Point, options: Options, shows: Callable[[Point], bool], hints: Sequence[int]
+    point: Point, options: Options, least: int, shows: Callable[[Point], bool], hints: Sequence[int]
 ) -> None:
     """`hints` are sizes that just reach the first bad index."""
-    least = _least_for_indices(options, point)
 
     def floor(size: int) -> int:
         return min(size, 1) if size < least else least

@@ -5,7 +5,7 @@ Each crash or timeout costs a worker, and a build that fails takes its time too.
 
 from collections.abc import Mapping, Sequence
 
-from plugbench.cases import sweep
+from plugbench.cases import edges
 from plugbench.cases.case import SweepCase
 from plugbench.properties.case_result import CheckResult
 
@@ -23,7 +23,7 @@ def why_spared(swept: SweepCase, histories: Mapping[object, Sequence[CheckResult
         latest = [case.findings[0].kind for case in history[-most:] if case.findings]
         if latest == [kind] * most:
             return f"the {most} cases before it in these types and formats each had a {kind}"
-    if swept.point.edge in sweep.HUGE and any(case.findings for case in history):
+    if swept.point.edge in edges.HUGE and any(case.findings for case in history):
         return "a smaller shape in these types and formats already failed"
     refusals = {case.outcome.reason if _is_refused(case) else None for case in history}
     if len(history) >= _BUILDS_REFUSED and len(refusals) == 1 and None not in refusals:
@@ -48,7 +48,7 @@ def _is_refused(case: CheckResult) -> bool:
 
 def _loss(case: CheckResult) -> str | None:
     """What was seen, if it cost a worker."""
-    if case.is_excused:
+    if case.outcome.unmet and not case.outcome.is_clean and not case.findings:
         return case.outcome.reason
     first = case.findings[0] if case.findings else None
     return first.symptom if first and first.kind in LOSSES_IN_A_ROW else None

@@ -10,14 +10,18 @@ from plugbench.properties.case_result import CheckResult
 from plugbench.spec.options import Options
 from plugbench.spec.shapes import Limits
 
+NO_REFERENCE = (
+    "No reference judged its values. Give `--reference FILE.py:FUNCTION`, or `--reference self` to "
+    "hold it only against its own fp32."
+)
+
 
 def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]) -> list[str]:
     """What was asked for and not done, in sentences."""
     ran = [case for case in cases if case.outcome.verdict != "skipped"]
-    found = list(dict.fromkeys(_not_run(options, points, cases)))
-    found += [f"{c.id} has no verdict. {c.outcome.reason}." for c in cases if c.is_excused][:1] * (
-        not found
-    )
+    found = [NO_REFERENCE] if any(case.outcome.verdict == "unjudged" for case in cases) else []
+    found += dict.fromkeys(_not_run(options, points, cases))
+    found += unmet(cases, is_told=found not in ([], [NO_REFERENCE]))
     if ran and not any(case.outcome.bytes_expected and case.swept.point.elements for case in ran):
         found.append("Only empty tensors ran. Give a shape that has elements.")
     failed = [case for case in cases if case.left_out_by == "reference"]
@@ -28,6 +32,25 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
             f"{failed[0].outcome.reason}. Make it take every shape, or fix the sizes with `--size`."
         )
     return found
+
+
+def unmet(cases: Sequence[CheckResult], *, is_told: bool = False) -> list[str]:
+    """The first case for each property. With `is_told`, whole cases are named already."""
+    found: dict[str, str] = {}
+    for case in cases:
+        for name, why in case.outcome.unmet.items():
+            what = (
+                f"{case.id} has no verdict"
+                if name == "runs"
+                else f"{name} did not run in {case.id}"
+            )
+            if not (is_told and name == "runs"):
+                found.setdefault(name, f"{what}. {_sentence(str(why))}")
+    return list(found.values())
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
 
 
 def _not_run(

@@ -10,7 +10,7 @@ _LARGEST = 1e30
 
 
 def outcome_of(result: CheckResult) -> Outcome:
-    """With the case's notes and its worst error."""
+    """With the case's worst error, and each of its notes once."""
     worst = None
     if found := result.accuracy:
         figures = {"share": found.share, "error": found.error, "allowed": found.allowed}

@@ -8,7 +8,6 @@ from plugbench.core import formats
 from plugbench.core.finding import Finding, Suspect, SuspectVerdict
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import TRIALS
-from plugbench.verify import findings
 
 _SUSPECTS: tuple[Suspect, ...] = ("formats", "dimensions", "buffer-sizing", "cuda-copy")
 _DAMAGE = ("unwritten", "wrong-values", "out-of-bounds")
@@ -69,13 +68,13 @@ def _is_unsteady(cases: Sequence[CheckResult]) -> bool:
 
 def explained(cases: Sequence[CheckResult]) -> list[CheckResult]:
     # That a race is won in one case says nothing of its types or its shape.
-    passed = [] if _is_unsteady(cases) else [c for c in cases if c.outcome.verdict == "correct"]
+    passed = [] if _is_unsteady(cases) else [c for c in cases if c.outcome.is_clean]
     of_axes = _of_axes(cases)
 
     def explain(case: CheckResult, finding: Finding) -> Finding:
         if finding.kind not in _DAMAGE or finding.is_numeric or finding.check in TRIALS:
             return finding
-        if finding.explanation and finding.explanation.startswith(findings.REFUSED):
+        if finding.follows_refused_launch:
             return finding
         if rival := next((one for one in passed if _is_other_tactic(case, one)), None):
             return finding.because(None, f"this tactic, since tactic {rival.swept.tactic} passes")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from plugbench.cases import sweep
+from plugbench.cases import edges, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_groups import EVERY_CASE, CaseGroup
 from plugbench.cases.sweep import Point
@@ -23,12 +23,15 @@ from plugbench.checking.attempts import BRIEF
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.planning import PlannedCases
 from plugbench.checking.results import Failure, ReportData
-from plugbench.checking.trials import Trials
+from plugbench.checking.trials import SweepTrials
 from plugbench.core import progress
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.ops import name_of
+from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
+from plugbench.spec.options import SELF
 from plugbench.spec.shapes import Limits
+from plugbench.subjects.plugin import PluginSubject
 
 _MOST_SHRUNK = 8
 
@@ -46,8 +49,9 @@ class SweepRun:
 
     def report(self, group: CaseGroup = EVERY_CASE) -> ReportData:
         """Runs that group's cases. The op keeps whatever earlier groups have left in it."""
-        began, options, info = time.monotonic(), self._options, self._planned.info
-        self._not_run = dict(self._planned.not_run)
+        began, options, subject = time.monotonic(), self._options, self._examiner.subject
+        info = subject.info if isinstance(subject, PluginSubject) else None
+        reference, self._not_run = self._examiner.reference, dict(subject.not_run)
         cases = suspects.explained(self._cases(group))
         with progress.step("finding its limits"):
             notes = status.notes(cases, self._limits(cases))
@@ -59,6 +63,7 @@ class SweepRun:
             host=options.host,
             interface=info.interface if info else None,
             tensorrt=" or ".join(map(str, info.releases[-2:])) if info else None,
+            judged_by=None if reference.verdict == "unjudged" else reference.name,
             environment=self._worker.environment,
             cases=cases,
             failures=failures,
@@ -71,18 +76,14 @@ class SweepRun:
         )
 
     def _cases(self, group: CaseGroup) -> list[CheckResult]:
-        planned = [
-            one
-            for one in self._planned.cases
-            if group.has((one if isinstance(one, SweepCase) else one.swept).input_types)
-        ]
+        planned = [one for one in self._planned.cases if group.has(_swept(one).input_types)]
         # Formats of the same input types run in a row, and so share the reference's results.
         rows = defaultdict(list)
         for one in planned:
             if isinstance(one, SweepCase):
                 rows[one.point, one.input_types].append(one)
         ordered = [one for own in rows.values() for one in own]
-        trials = Trials(self._examiner, self._points)
+        trials = SweepTrials(self._examiner, self._points)
         usual = _counted("case", [one for one in ordered if not one.point.grown])
         results = {one: trials.early(self._examine(one)) for one in usual}
         pairs = _counted("reshape", self._reshaped([*results.values()]))
@@ -90,23 +91,35 @@ class SweepRun:
         # These are the likeliest to crash, which in the caller's process ends the check.
         grown = _counted("large case", [one for one in ordered if one.point.grown])
         results |= {one: self._examine(one) for one in grown}
-        cases = trials.late(
-            [results[v] if isinstance(v, SweepCase) else v for v in planned] + reshaped
-        )
-        self._not_run |= trials.not_run
-        for name, edges in (("widths", sweep.WIDTHS), ("large", sweep.HUGE)):
+        cases = [results[one] if isinstance(one, SweepCase) else one for one in planned]
+        cases = trials.late([*cases, *self._within_limits(cases, group), *reshaped])
+        self._not_run |= trials.not_run(cases)
+        for name, row in table.PROPERTIES.items():
+            if not isinstance(row, table.AtEdges):
+                continue
             if name in self._options.skip:
-                self._not_run[name] = "it was skipped on request"
-            elif not any(point.edge in edges for point in self._points):
-                self._not_run[name] = "it needs a named size that is free to take them"
+                self._not_run[name] = table.ON_REQUEST
+            elif not any(point.edge in row.edges for point in self._points):
+                self._not_run[name] = "it needs a size with a name, as in BxH, and no fixed value"
             elif not any(name in case.checks for case in cases):
                 self._not_run[name] = "none of its shapes ran"
         return [*cases, *self._seen_on_the_side(cases)]
 
+    def _within_limits(
+        self, cases: Sequence[CheckResult], group: CaseGroup
+    ) -> Iterator[CheckResult]:
+        """An edge that was declined may also have had a size that the op must take."""
+        for case in (case for case in cases if case.left_out_by == "op"):
+            point = sweep.within_limits(case.swept.point, self._options)
+            if point.is_valid and not self._planned.has(point):
+                for one in self._planned.at([point]):
+                    if group.has(_swept(one).input_types):
+                        yield self._examine(one) if isinstance(one, SweepCase) else one
+
     def _seen_on_the_side(self, cases: Sequence[CheckResult]) -> Iterator[CheckResult]:
         """A kernel may have failed as it prepared another case. A pass does not undo that."""
         self._faulty_kernels |= {case.swept.kernel for case in cases if case.findings}
-        for swept, finding in self._examiner.tested.side_findings:
+        for swept, finding in self._examiner.subject.side_findings:
             if self._history[swept.kernel] and swept.kernel not in self._faulty_kernels:
                 yield (case := self._examiner.stopped(swept, finding))
                 if case.findings:
@@ -147,11 +160,7 @@ class SweepRun:
         alike = defaultdict(list)
         for case in cases:
             point = case.swept.point
-            if (
-                case.outcome.verdict == "correct"
-                and point.edge in (None, sweep.ODD)
-                and point.elements
-            ):
+            if case.outcome.is_clean and point.edge in (None, edges.ODD) and point.elements:
                 names = tuple(spec.name for spec in point.inputs)
                 alike[case.swept.kernel, names, tuple(map(len, point.shapes))].append(case.swept)
         pairs = []
@@ -161,9 +170,9 @@ class SweepRun:
             if small.point.shapes != large.point.shapes:
                 pairs += [replace(large, after=small.point), replace(small, after=large.point)]
         if "reshape" in self._options.skip:
-            self._not_run["reshape"] = "it was skipped on request"
-        elif (info := self._planned.info) and not info.is_dynamic:
-            self._not_run["reshape"] = f"an {info.interface} is built for one shape"
+            self._not_run["reshape"] = table.ON_REQUEST
+        elif why := self._examiner.subject.why_one_shape:
+            self._not_run["reshape"] = why
         elif not pairs:
             self._not_run["reshape"] = (
                 "it needs two shapes that have the same rank and pass on their own"
@@ -186,12 +195,14 @@ class SweepRun:
     def _failure(self, cases: Sequence[CheckResult], may_shrink: bool) -> Failure:
         device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
+        # Once the fault is fixed, the command must pass.
+        options = replace(self._options, reference=self._options.reference or SELF)
         if smallest.needs_sweep:
-            repeat = repro_command.command(self._options, smallest.swept, device, is_swept=True)
+            repeat = repro_command.command(options, smallest.swept, device, is_swept=True)
             return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
         if may_shrink and "shrinking" not in self._options.skip:
             smallest, is_shrunk = shrinking.shrink(self._options, self._examiner, smallest)
-        repeat = repro_command.command(self._options, self._with_history(smallest), device)
+        repeat = repro_command.command(options, self._with_history(smallest), device)
         return Failure(cases=cases, smallest=smallest, is_shrunk=is_shrunk, repeat=repeat)
 
     def _with_history(self, case: CheckResult) -> SweepCase:
@@ -206,6 +217,10 @@ class SweepRun:
         self._worker.restart()
         again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
         return swept if again.findings else replace(swept, after=first)
+
+
+def _swept(case: SweepCase | CheckResult) -> SweepCase:
+    return case if isinstance(case, SweepCase) else case.swept
 
 
 def _counted(noun: str, cases: Sequence[SweepCase]) -> Iterator[SweepCase]:

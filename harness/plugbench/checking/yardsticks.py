@@ -19,7 +19,7 @@ from plugbench.execute.executor import execute
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import Worker
 from plugbench.measure.timer import Timer
-from plugbench.spec.options import IDENTITY, Options
+from plugbench.spec.options import Options
 from plugbench.suite import baseline
 
 _LEAST_TRAFFIC_BYTES = 2
@@ -51,7 +51,7 @@ class Yardsticks:
 
     def _reference_time(self, tried: Attempt) -> Timing | None:
         """In the op's own types. It runs in this process, where the reference is."""
-        reference, job = tried.judge and tried.judge.answers.reference, tried.job
+        reference, job = tried.judge.answers.reference if tried.judge else None, tried.job
         function = reference and reference.on_gpu(tried.case.point, tried.case.input_types)
         if not (function and job and self._worker.device.is_gpu):
             return None
@@ -67,11 +67,13 @@ class Yardsticks:
 
     def _roofline(self, tried: Attempt, traffic: int, seconds: float) -> Roofline | None:
         options, case, device = self._options, tried.case, self._worker.device
-        flops = 0.0 if options.reference == IDENTITY else None
+        flops = None if tried.judge else 0.0  # with none, it only moves noise
         if options.flops:
             flops = options.flops.at(case.point.sizes)
-        elif tried.judge and (reference := tried.judge.answers.reference):
-            flops = reference.flops(case.point, tried.judge.expected.to_compare.inputs)
+        elif tried.judge:
+            flops = tried.judge.answers.reference.flops(
+                case.point, tried.judge.expected.to_compare.inputs
+            )
         if flops is None or not (flops or device.is_gpu):
             return None
         found = Roofline(

@@ -15,12 +15,13 @@ from plugbench.core.finding import Fault
 from plugbench.core.plan import Array
 from plugbench.oracle.reference import Reference, Way
 from plugbench.spec.shapes import Term
-from plugbench.subjects import no_reference
+from plugbench.subjects import own_results
 
 
 class OldAsReference(Reference):
     """It runs in its own worker, and only in types in which it has passed its check."""
 
+    name = "OLD"
     takes_any_integers = False
 
     def __init__(self, examiner: Examiner, report: ReportData) -> None:
@@ -33,9 +34,6 @@ class OldAsReference(Reference):
             is_linear = all(one.format == formats.LINEAR for one in swept.formats)
             if case.outputs and is_linear and not swept.after:
                 self._passed.setdefault((swept.point.example, swept.input_types), swept)
-
-    def _places(self, point: Point) -> list[str | None]:
-        return [None]
 
     def _ways(
         self, point: Point, place: str | None, values: Sequence[Array]
@@ -69,15 +67,12 @@ class OldAsReference(Reference):
     def _results(
         self, passed: SweepCase, point: Point, way: Way, values: Sequence[Array]
     ) -> list[Array]:
-        options, tested = self._examiner.options, self._examiner.tested
         own = replace(passed.point, terms=point.terms, sizes=point.sizes, edge=point.edge)
         if (shapes := tuple(x.shape for x in values)) != own.shapes:
             own = replace(own, terms=tuple(tuple(map(Term, shape)) for shape in shapes))
         case = SweepCase(point=own, forced=passed.forced, tactic=passed.tactic, is_dense=True)
-        if case.forced:
-            tested.plugin.accepted(own, case.forced)  # which asks it for its outputs
         given = [arrays.convert(x, dtype) for x, dtype in zip(values, way.types, strict=True)]
-        return no_reference.results_of(options, tested, case, given)[-1]
+        return own_results.results_of(self._examiner.subject, case, given)[-1]
 
 
 def naming_old(message: str) -> str:

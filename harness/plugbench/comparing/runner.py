@@ -22,7 +22,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
 from plugbench.properties.table import TRIALS
-from plugbench.spec.options import Options
+from plugbench.spec.options import SELF, Options
 
 _NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshape"})
 """OLD need only be right where it is timed, or gives NEW's expected results."""
@@ -33,6 +33,7 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
     if "timing" in new.skip:
         raise UsageError("A comparison needs `timing`. To leave it out, use `plugbench check`.")
     old = replace(old, skip=old.skip | _NOT_FOR_OLD, strict=False, has_yardsticks=False)
+    old = replace(old, reference=old.reference or SELF)
     old, new = (replace(one, on_gpu=device.is_gpu) for one in (old, new))
     points = sweep.points(new)
     settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
@@ -47,16 +48,17 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
             of_old = life.enter_context(runner.examiner_for(old, device, settings))
             needed = [one for one in sweep.points(old) if one.is_timed or not new.reference]
             old_report = runner.examine(of_old, needed)
+        stand_in = None
         if old_is_reference := not new.reference and old_report.ok:
             stand_in = OldAsReference(of_old, old_report)
-            new = replace(new, reference=stand_in, skip=new.skip | {"shrinking"})
+            new = replace(new, skip=new.skip | {"shrinking"})
         with _checking("NEW"):
-            of_new = life.enter_context(runner.examiner_for(new, device, settings))
+            of_new = life.enter_context(runner.examiner_for(new, device, settings, stand_in))
             new_report = runner.examine(of_new, points)
         pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
         if new_report.status == "faulty":
             return pair
-        if not new.reference:
+        if not (new.reference or stand_in):
             return replace(pair, incomplete=[_why_unverified(old_report)])
         matches = list(matching.matches(old_report, new_report))
         scratch = life.enter_context(tempfile.TemporaryDirectory(prefix="plugbench-"))

@@ -140,7 +140,7 @@ class PairTimer:
             raise CannotRun(tenants)
         if _placing(self._examiners[0], old) != _placing(self._examiners[1], new):
             raise CannotRun("they take their tensors in different places or strides")
-        op = tenants[0].op if tenants[0].library else self._examiners[0].tested.op
+        op = tenants[0].op if tenants[0].library else self._examiners[0].subject.op
         jobs = replace(job, op=op, case=old.case, tactic=old.swept.tactic), job
         work = partial(pairing.in_turns, tenants, jobs, pace)
         return self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)
@@ -188,7 +188,7 @@ def _why(error: Exception) -> str:
 
 
 def _placing(examiner: Examiner, case: CheckResult) -> list[object]:
-    tensors = (*examiner.tested.inputs_of(case.swept), *case.outputs)
+    tensors = (*examiner.subject.inputs_of(case.swept), *case.outputs)
     return [
         (t.name, t.strides, t.flipped, t.shift_bytes, t.on_host, bool(t.extents)) for t in tensors
     ]

@@ -22,6 +22,14 @@ class CannotRun(RuntimeError):
     """The case cannot run here. It is reported as skipped, with this reason."""
 
 
+class NoMemory(CannotRun):
+    """This machine lacks the memory for it. That is no finding, and no pass."""
+
+
+class OpOutOfMemory(NoMemory):
+    """The op's own request for memory failed."""
+
+
 class Declined(CannotRun):
     """A plugin could not be created with the fields that it was given."""
 
@@ -32,6 +40,10 @@ class OpError(RuntimeError):
 
 class WrongResult(OpError):
     """The op did not fail. What it returned or declared is not what the case needs."""
+
+
+class LaunchRefused(OpError):
+    """CUDA refused a launch of the op's, as for too large a grid. No op means that to happen."""
 
 
 class BuildError(OpError):

@@ -1,31 +1,33 @@
-"""Evidence against an op, and the table of the checks that look for it."""
+"""Evidence against an op, and notes on it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, get_args
 
 from plugbench.core.case import Case
 from plugbench.core.records import Integer, Words
 
-Kind = Words[
-    "unwritten",
-    "wrong-values",
+_Kinds = Literal[
+    "timeout",
+    "crash",
+    "error",
+    "state-lost",
+    "wrong-device",
+    "stream-order",
     "out-of-bounds",
     "input-modified",
-    "stream-order",
+    "nondeterministic",
+    "unwritten",
+    "wrong-values",
     "not-capturable",
     "stale-capture",
-    "state-lost",
-    "nondeterministic",
     "uninitialized",
-    "race",
     "shared-state",
     "leak",
-    "wrong-device",
-    "error",
-    "crash",
-    "timeout",
+    "race",
 ]
+"""An earlier kind says more, since later ones often follow from it."""
+Kind = Words[_Kinds]
 NoteKind = Words[
     "declined",
     "rounding",
@@ -33,6 +35,7 @@ NoteKind = Words[
     "overflow",
     "ties",
     "remembers",
+    "graph",
     "contexts",
     "graph-lifetime",
     "alignment",
@@ -57,6 +60,10 @@ class Finding:
     """A case that must run first, in the same process, for it to show."""
     is_refusal: bool = False
     """Whether the op itself reported the failure, before it gave any result."""
+    follows_refused_launch: bool = False
+    """Whether CUDA refused a launch, and the op did not report that."""
+    signal: Integer | None = None
+    """That killed the op's process."""
     is_numeric: bool = False
     """Whether it lies in the arithmetic: a near miss, or one that needs a kind of values."""
     values: str | None = None
@@ -103,42 +110,6 @@ class SuspectVerdict:
     reason: str | None = None
 
 
-class Check(NamedTuple):
-    shows: str
-    kinds: tuple[Kind, ...] = ()
-
-
-CHECKS = {
-    "runs": Check("it returns success, in time", ("timeout", "crash", "error")),
-    "round-trip": Check("a clone and a serialized copy work alike", ("state-lost",)),
-    "late-inputs": Check("its work is on the stream that it is given", ("stream-order",)),
-    "joined": Check("its work has ended when the stream goes on"),
-    "guards": Check("nothing is written outside outputs and workspace", ("out-of-bounds",)),
-    "fences": Check("nothing is read past either end of a buffer"),
-    "inputs": Check("the inputs stay as they were", ("input-modified",)),
-    "repeats": Check("launches on the same inputs agree", ("nondeterministic",)),
-    "written": Check("every output byte is written", ("unwritten",)),
-    "values": Check("the values are right", ("wrong-values",)),
-    "other-values": Check("they are right on large, tiny, zero and other kinds of values too"),
-    "graph": Check(
-        "it can be captured, and replayed on new inputs", ("not-capturable", "stale-capture")
-    ),
-    "shared-memory": Check("it reads no shared memory that it has not written", ("uninitialized",)),
-    "reshape": Check("it takes a larger shape after a smaller one, and the reverse"),
-    "graph-lifetime": Check("its graph stays right when it runs and captures other work"),
-    "contexts": Check("two instances can run at once", ("shared-state",)),
-    "leaks": Check("its memory does not grow without end", ("leak",)),
-    "sanitizer": Check("compute-sanitizer finds no race and no bad barrier", ("race",)),
-    "alignment": Check("it takes or declines tensors that are not aligned"),
-    "widths": Check("it takes the widths of models, and rows of about 48 KiB"),
-    "large": Check("it takes tensors past 2³¹ bytes and 2³¹ elements"),
-}
-"""A finding of an earlier check says more, since those of later ones often follow from it."""
-
-TRIALS = ("graph-lifetime", "leaks", "sanitizer", "alignment", "contexts")
-"""The checks that need an instance of their own. They are made on few of an op's cases."""
-
-
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    kinds = [kind for check in CHECKS.values() for kind in check.kinds]
+    kinds = get_args(_Kinds)
     return tuple(sorted(findings, key=lambda finding: kinds.index(finding.kind)))

@@ -75,6 +75,8 @@ class Job:
     predict: Callable[[Plan], Prediction] = no_finding
     skip: Mapping[str, str] = field(default_factory=dict)
     """The checks to leave out, and `timing`, each with the reason."""
+    probes: Mapping[str, Callable[..., None]] = field(default_factory=dict)
+    """Further checks, by name. Each is given the verifier after its own launches."""
     before: Callable[[Terms], Plan] | None = None
     """Another plan, which the same plugin object or context runs first."""
     other: Callable[[Terms], Plan] | None = None
@@ -114,3 +116,9 @@ class Job:
 
     def without(self, *checks: str, reason: str = "it is not needed here") -> "Job":
         return replace(self, skip={**dict.fromkeys(checks, reason), **self.skip})
+
+    def brief(self, *kept: str) -> "Job":
+        """With three launches and a scan of the buffers, and just these of the slower checks."""
+        slower = dict.fromkeys(("fences", "repeats", *self.probes, "timing"), "")
+        skip = {name: why for name, why in {**slower, **self.skip}.items() if name not in kept}
+        return replace(self, skip=skip)

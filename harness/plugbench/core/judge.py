@@ -7,12 +7,36 @@ the worker asks: for inputs, and for a ruling on what a launch left.
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Final, Literal, NamedTuple
 
 from plugbench.core.plan import Array
 
-REAL, DECOY, FRESH = "real", "decoy", "fresh"
-"""Names of draws. There are further fresh ones, as `fresh 2`, and one for each kind of values."""
+
+@dataclass(frozen=True)
+class Fresh:
+    """Inputs that the op has not seen. Only the first such draw is judged."""
+
+    turn: int
+
+    def __str__(self) -> str:
+        return "fresh" if self.turn == 1 else f"fresh {self.turn}"
+
+
+@dataclass(frozen=True)
+class OfKinds:
+    """Inputs that have these kinds of values."""
+
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "+".join(self.names)
+
+
+DrawKey = Literal["real", "decoy"] | Fresh | OfKinds
+REAL: Final = "real"
+DECOY: Final = "decoy"
+FRESH = Fresh(1)
 
 Ruling = Sequence[Array | bool]
 """For each output: which elements are right, or whether all are."""
@@ -21,11 +45,11 @@ Ruling = Sequence[Array | bool]
 class Judge:
     """This one has no inputs to give, and accepts anything."""
 
-    def inputs(self, draw: str) -> Mapping[str, Array] | None:
+    def inputs(self, draw: DrawKey) -> Mapping[str, Array] | None:
         """Each input's storage, by name; None if there is no such draw."""
         return None
 
-    def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
+    def rule(self, draw: DrawKey, outputs: Sequence[Array]) -> Ruling:
         return [True] * len(outputs)
 
 

@@ -1,13 +1,14 @@
 """What came of running a case, and its JSON form."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime, timezone
 from typing import Any
 
 import msgspec
 
 from plugbench.core.case import Case
+from plugbench.core.errors import CannotRun, NoMemory
 from plugbench.core.finding import Finding, Note
 from plugbench.core.records import Integer, Real, Words, set_fields
 
@@ -188,8 +189,12 @@ class Outcome:
     """Of a case that was chosen for the trials: those that could not run, each with the reason."""
 
     # These are not stored.
+    ran: frozenset[str] = field(default=frozenset(), compare=False)
+    """The checks that were made. No other can have passed."""
     not_run: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The checks that were left out, each with the reason."""
+    unmet: Mapping[str, CannotRun] = field(default_factory=dict, compare=False)
+    """Those of them that were needed, as when memory was short. With any, there is no pass."""
     is_complete: bool = field(default=True, compare=False)
     """False if a finding ended the case early."""
     remembers: bool = field(default=False, compare=False)
@@ -203,6 +208,14 @@ class Outcome:
         """A roofline is that of a cold time, and goes when a late finding takes the times away."""
         if "cold" not in self.timings:
             object.__setattr__(self, "roofline", None)
+
+    def having_run(self, *checks: str) -> "Outcome":
+        return replace(self, ran=self.ran.union(checks))
+
+    def without(self, check: str, why: str | CannotRun) -> "Outcome":
+        """With that check as not run."""
+        unmet = {**self.unmet, check: why} if isinstance(why, NoMemory) else self.unmet
+        return replace(self, not_run={**self.not_run, check: str(why).rstrip(".")}, unmet=unmet)
 
     @property
     def is_clean(self) -> bool:

@@ -14,9 +14,6 @@ from plugbench.execute import fences, judging, pipeline
 from plugbench.execute.fences import NotRepeated
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import ProcessWorker, Worker
-from plugbench.verify import verifier
-
-SLOW_CHECKS = ("fences", *verifier.SLOW, "timing")
 
 BUILD_SECONDS = 90
 _SECONDS_PER_GIB = 30
@@ -32,7 +29,7 @@ def execute(job: Job, worker: Worker) -> Result:
     except Fault as fault:
         outcome = judging.cut_short(job, job.nominal_plan, fault.finding)
     except CannotRun as error:
-        outcome = judging.skipped(str(error), job.nominal_plan.bytes_written())
+        outcome = judging.skipped(error, job.nominal_plan.bytes_written())
     outcome = replace(outcome, not_run={**outcome.not_run, **job.skip})
     if kernels := _kernels_time(job, outcome, worker):
         outcome = replace(outcome, timings={**outcome.timings, "kernels": kernels})
@@ -60,12 +57,12 @@ def _kernels_time(job: Job, outcome: Outcome, worker: Worker) -> Timing | None:
 
 
 def _attempt(job: Job, worker: Worker) -> Outcome:
-    strays, not_run = None, {}
+    strays, unfenced = None, None
     if "fences" not in job.skip:
         try:
             strays = _stray_accesses(job, worker)
         except CannotRun as error:
-            not_run["fences"] = str(error).rstrip(".")
+            unfenced = error
     if strays == [fences.WRONG_AT_FIRST]:
         outcome = _attempt(job.without("fences", "timing", reason=""), worker)
         return outcome if outcome.findings else judging.cut_short(job, job.nominal_plan, *strays)
@@ -81,7 +78,9 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
         recover(worker)
     elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
         worker.control = worker.control or _unjudged(job)
-    return replace(outcome, not_run={**outcome.not_run, **not_run})
+    if unfenced:
+        return outcome.without("fences", unfenced)
+    return outcome if strays is None else outcome.having_run("fences")
 
 
 def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
@@ -143,7 +142,7 @@ def _unjudged(job: Job) -> Job:
 
 
 def _run_briefly(job: Job, worker: Worker) -> Outcome:
-    brief = replace(job.without(*SLOW_CHECKS), inspect=None, wide_guards=True)
+    brief = replace(job.brief(), inspect=None, wide_guards=True)
     return call_once(partial(pipeline.run, brief, None), brief, worker)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.core.errors import OpError, WrongResult
+from plugbench.core.errors import CannotRun, LaunchRefused, NoMemory, OpError, WrongResult
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction
 from plugbench.core.plan import Plan
@@ -16,14 +16,18 @@ TIMED_KINDS: frozenset[Kind] = frozenset({"unwritten", "wrong-values"})
 
 
 def error_finding(error: Exception) -> Finding:
-    is_refusal = isinstance(error, OpError) and not isinstance(error, WrongResult)
+    is_refusal = isinstance(error, OpError) and not isinstance(error, (WrongResult, LaunchRefused))
     symptom = f"The op failed: {str(error).rstrip('.')}."
     return Finding(kind="error", symptom=symptom, is_refusal=is_refusal)
 
 
-def skipped(reason: str, bytes_expected: int = 0) -> Outcome:
+def skipped(why: str | CannotRun, bytes_expected: int = 0) -> Outcome:
     return Outcome(
-        verdict="skipped", as_predicted=True, reason=reason, bytes_expected=bytes_expected
+        verdict="skipped",
+        as_predicted=True,
+        reason=str(why),
+        bytes_expected=bytes_expected,
+        unmet={"runs": why} if isinstance(why, NoMemory) else {},
     )
 
 
@@ -47,6 +51,7 @@ def of_verifier(verifier: Verifier, prediction: Prediction) -> Outcome:
         outcome,
         reason=outcome.reason or refusal,
         strips=verifier.strips(),
+        ran=frozenset(verifier.ran),
         not_run=verifier.not_run,
         kernels=verifier.kernels,
     )

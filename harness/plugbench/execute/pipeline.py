@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench import hosts
-from plugbench.core.errors import CannotRun, CaptureError, OpError
+from plugbench.core.errors import CannotRun, CaptureError, NoMemory, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction, Settings
+from plugbench.core.judge import DrawKey
 from plugbench.core.plan import Array, Plan
 from plugbench.core.result import Metric, Outcome, Timing
 from plugbench.core.units import format_bytes
@@ -71,7 +72,7 @@ def prepared(
         needed = memory_needed(own, **sizes) + own.loan_bytes
         needed += own.bytes_written() * bool(prediction.kinds & judging.TIMED_KINDS)
         if needed > (free := device.free_bytes()):
-            raise CannotRun(
+            raise NoMemory(
                 f"It needs {format_bytes(needed)} of memory, and {format_bytes(free)} is free."
             )
         buffers = Buffers(own, device, memory, seed=settings.seed, **sizes)
@@ -120,7 +121,7 @@ def outputs_of(
 
 
 def on_other_values(
-    job: Job, draws: Sequence[str], device: Device, settings: Settings
+    job: Job, draws: Sequence[DrawKey], device: Device, settings: Settings
 ) -> list[Finding]:
     """Launches on each draw of the judge's, until one has findings."""
     with prepared(job, device, settings) as op:
@@ -157,7 +158,7 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
             failure = replace(failure, is_refusal=False)
         return judging.cut_short(job, plan, *found, failure)
     except CannotRun as error:
-        return judging.skipped(str(error), plan.bytes_written())
+        return judging.skipped(error, plan.bytes_written())
 
 
 def kernels_time(job: Job, cold: Timing, device: Device, settings: Settings) -> Timing | None:
@@ -183,7 +184,7 @@ def _verify_and_time(
 ) -> Outcome:
     buffers, found = op.buffers, verifier.findings
     with nvtx_range("verify", buffers.plan.bytes_written()):
-        verifier.verify(job.skip)
+        verifier.verify(job.skip, job.probes)
     plan = buffers.plan  # now with what an engine really gave the op
     prediction = job.predict(plan)
     overrun = {finding.tensor for finding in found if finding.kind == "out-of-bounds"}
@@ -250,7 +251,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
 def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
     """What the timed launches leave is checked too, and may add to the verifier's findings."""
     plan, timings = verifier.buffers.plan, dict[str, Timing | None]()
-    for name in ["cold"] + ["graph"] * verifier.tried_a_graph:
+    for name in ["cold"] + ["graph"] * ("graph" in verifier.ran):
         verifier.before_timing()
         with nvtx_range(f"time {name}", plan.traffic_bytes):
             timings[name] = (

@@ -30,7 +30,7 @@ def why_untimed(verifier: Verifier, timer: Timer, cold: Timing | None) -> str | 
     verifier.require_same("wrong-values", "on new inputs, after the timed launches")
     if verifier.findings or not cold or not _is_slower(first, cold.median):
         return None
-    draws = (verifier.buffers.redraw(f"{judge.FRESH} {n}") for n in itertools.count(2))
+    draws = (verifier.buffers.redraw(judge.Fresh(n)) for n in itertools.count(2))
     seconds = slower_on_new_inputs(_pairs(verifier, timer, cold, itertools.takewhile(bool, draws)))
     if not seconds and not next(draws):
         # The last draw is still new to an op that keeps only its latest result.

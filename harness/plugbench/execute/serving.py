@@ -20,12 +20,13 @@ from plugbench.core.errors import (
     CaptureError,
     DeviceLost,
     HarnessError,
+    NoMemory,
     OpError,
     UsageError,
 )
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Settings
-from plugbench.core.judge import Judge, JudgeCall, presiding
+from plugbench.core.judge import DrawKey, Judge, JudgeCall, presiding
 from plugbench.core.plan import Array
 from plugbench.device import ranges
 from plugbench.device.base import Device
@@ -52,10 +53,10 @@ class ParentsJudge(Judge):
     def __init__(self, parent: Connection) -> None:
         self._parent = parent
 
-    def inputs(self, draw: str) -> Any:
+    def inputs(self, draw: DrawKey) -> Any:
         return self._ask("inputs", draw)
 
-    def rule(self, draw: str, outputs: Sequence[Array]) -> Any:
+    def rule(self, draw: DrawKey, outputs: Sequence[Array]) -> Any:
         return self._ask("rule", draw, outputs)
 
     def _ask(self, method: str, *arguments: object) -> Any:
@@ -73,7 +74,7 @@ def do(work: Work[Answer], device: Device, settings: Settings) -> Answer:
         symptom = f"A kernel faulted with {error}, and the CUDA context was lost."
         raise Fault(Finding(kind="crash", symptom=symptom)) from error
     except MemoryError as error:
-        raise CannotRun("There is not enough memory for it.") from error
+        raise NoMemory("There is not enough memory for it.") from error
 
 
 def answer_of(call: Callable[[], object]) -> object:

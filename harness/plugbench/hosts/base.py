@@ -1,18 +1,27 @@
 """The one interface of an op that has been created, as verification and the timer see it."""
 
 import contextlib
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
-from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.errors import CannotRun, LaunchRefused, OpError, OpOutOfMemory
 from plugbench.core.job import Job
 from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.core.result import Hosting
 from plugbench.device import ranges
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
+
+_OUT_OF_MEMORY = re.compile(r"out.of.?memory|can(?:no|')t allocate memory|bad_alloc", re.IGNORECASE)
+_REFUSED_BY_CUDA = re.compile(
+    r"invalid ?configuration|too many resources requested|LAUNCH_OUT_OF_RESOURCES"
+    r"|CUDA(?: error|\]): invalid argument|CUDA_?ERROR_?INVALID_?VALUE",
+    re.IGNORECASE,
+)
+"""How PyTorch, Triton and CuPy pass a refusal on. Only newer drivers keep a log of it."""
 
 
 class Host(ABC):
@@ -127,7 +136,11 @@ class OneStepHost(Host):
                 device.synchronize()  # raises DeviceLost if a kernel is to blame
             if reason := self.take_refused_launch():
                 told = f"{str(error).rstrip('.')}. CUDA refused its launch: {reason}"
-                raise type(error)(told) from error
+                raise LaunchRefused(told) from error
+            if isinstance(error.__cause__, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                raise OpOutOfMemory(f"the op ran out of memory: {error}") from error
+            if _REFUSED_BY_CUDA.search(str(error)):
+                raise LaunchRefused(str(error)) from error
             raise
 
     def take_refused_launch(self) -> str | None:

@@ -124,7 +124,14 @@ class ReturningHost(CallableHost):
             )
         return results
 
-    def results(self) -> list[Array]:
+    def results(self) -> list[Array] | None:
+        if self._returned is None:
+            if self._outputs and all(tensor.direction == "in-out" for tensor in self._outputs):
+                return None
+            raise CannotRun(
+                "it returned None. Have it return its results; or, if it changes an input in "
+                f"place, say which, as in `--in-place 0={self._inputs[0].name}`"
+            )
         try:
             with self._on_stream():
                 return [np.array(arrays.to_numpy(one, "Its result")) for one in self._results()]

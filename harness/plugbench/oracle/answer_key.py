@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.cases.draws import ORDINARY, Draws, Values
+from plugbench.cases.draws import ORDINARY, Draws, Values, mix_of
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import ReferenceFailed
+from plugbench.core.judge import DrawKey
 from plugbench.core.plan import Array
 from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.numerics.expectation import Evaluate, Expectation, is_float, sample
@@ -28,10 +29,8 @@ class Answer(NamedTuple):
 @dataclass(kw_only=True, eq=False)
 class AnswerKey:
     draws: Draws
-    reference: Reference | None
-    """None for identity, and where the op's own results stand in."""
+    reference: Reference
     canonical: Canonical | None = None
-    is_identity: bool = False
     needs_types: bool = False
     """Whether the outputs take their types from the reference."""
     keeps_all: bool = False
@@ -40,60 +39,56 @@ class AnswerKey:
     def __post_init__(self) -> None:
         self.stand_ins: dict[object, Answer] = {}
         """With no reference: the op's own results in fp32."""
-        self._known: dict[str, Answer | ReferenceFailed] = {}
+        self._known: dict[DrawKey, Answer | ReferenceFailed] = {}
 
     @property
     def own_result_types(self) -> tuple[DType, ...] | None:
         """What the reference gives for the op's own types."""
-        if not self.reference:
-            return None
         return self.reference.settled(self.draws.point, self.draws.types).own_results
 
-    def of(self, name: str) -> Answer:
+    def of(self, draw: DrawKey) -> Answer:
         """Raises ReferenceFailed."""
-        if name not in self._known:
+        if draw not in self._known:
             if not self.keeps_all:
                 self._known = {n: one for n, one in self._known.items() if n == ORDINARY}
             try:
-                self._known[name] = self._ordinary() if name == ORDINARY else self._other(name)
+                self._known[draw] = self._ordinary() if draw == ORDINARY else self._other(draw)
             except ReferenceFailed as error:
-                self._known[name] = error
-        if isinstance(found := self._known[name], ReferenceFailed):
+                self._known[draw] = error
+        if isinstance(found := self._known[draw], ReferenceFailed):
             raise found
         return found
 
     def _ordinary(self) -> Answer:
         first = self._evaluated(self.draws.of(ORDINARY))
-        if self.is_identity or all(map(_has_finite, first.outputs)):
+        if self.reference.is_identity or all(map(has_finite, first.outputs)):
             return first
         usual = self.draws.recipe
         for recipe in self.draws.other_recipes():
             self.draws.recipe = recipe
             with contextlib.suppress(ReferenceFailed):
                 other = self._evaluated(self.draws.of(ORDINARY))
-                if all(map(_has_finite, other.outputs)):
+                if all(map(has_finite, other.outputs)):
                     return other
         self.draws.recipe = usual
         return first
 
-    def _other(self, name: str) -> Answer:
+    def _other(self, draw: DrawKey) -> Answer:
         self.of(ORDINARY)  # which settles the recipe
-        inputs, parts = self.draws.of(name), name.split("+")
-        if self.reference and {values.INTEGERS.name, values.MINUS_ONE.name} & set(parts):
+        inputs, mix = self.draws.of(draw), mix_of(draw)
+        if {values.INTEGERS, values.MINUS_ONE} & set(mix):
             # Small steps first: an integer may be a count of things for the reference to make.
             sooner = [x % 2**16 if x.dtype.kind in "iu" and x.itemsize > 2 else x for x in inputs]
             shapes = [one.shape for one in self.of(ORDINARY).outputs]
-            for trial in [sooner] * (values.INTEGERS.name in parts) + [list(inputs)]:
+            for trial in [sooner] * (values.INTEGERS in mix) + [list(inputs)]:
                 if [
                     one.shape for one in self.reference.on_host(self.draws.point, trial) or ()
                 ] != shapes:
                     raise ReferenceFailed("The reference does not take such integers.")
-        return self._evaluated(inputs, is_swept=parts[0] in values.NAMES.split())
+        return self._evaluated(inputs, is_swept=bool(mix))
 
     def _evaluated(self, inputs: Values, *, is_swept: bool = False) -> Answer:
         reference, point = self.reference, self.draws.point
-        if not reference:
-            return self.expecting(list(inputs), inputs, list)
         outputs = reference.results(point, inputs, needs_types=self.needs_types)
         settled = reference.settled(point, self.draws.types)
 
@@ -131,7 +126,7 @@ class AnswerKey:
         return evaluated
 
 
-def _has_finite(result: Array) -> bool:
+def has_finite(result: Array) -> bool:
     if not (result.size and is_float(result)) or np.isfinite(sample(result)).any():
         return True
     return bool(np.isfinite(result).any())

@@ -6,19 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from plugbench.cases import size_tensors
-from plugbench.cases.draws import ORDINARY, Values
+from plugbench.cases.draws import ORDINARY, Values, mix_of
 from plugbench.cases.size_tensors import InvalidSize
 from plugbench.core import arrays, judge
 from plugbench.core.errors import ReferenceFailed
-from plugbench.core.judge import DECOY, FRESH, REAL, Ruling
+from plugbench.core.judge import DECOY, FRESH, REAL, DrawKey, Fresh, Ruling
 from plugbench.core.plan import Array, Tensor
-from plugbench.oracle.answer_key import Answer, AnswerKey
+from plugbench.oracle.answer_key import Answer, AnswerKey, has_finite
 from plugbench.oracle.decoy_launches import DecoyLaunches
 from plugbench.oracle.numerics import comparison, layouts
 from plugbench.oracle.numerics.comparison import Accuracy, Comparison, Mismatch
 from plugbench.oracle.numerics.rule import Rule
 from plugbench.oracle.tolerance import Tolerance
-from plugbench.spec import values
 from plugbench.spec.options import Options
 
 _SCATTER_A_TERM = 0.15
@@ -33,7 +32,7 @@ class CaseJudge(judge.Judge):
         answers: AnswerKey,
         tensors: tuple[Sequence[Tensor], Sequence[Tensor]],
         *,
-        real: str = ORDINARY,
+        real: DrawKey = ORDINARY,
         own: Answer | None = None,
         has_plain_decoys: bool = False,
     ) -> None:
@@ -49,13 +48,14 @@ class CaseJudge(judge.Judge):
         compared = size_tensors.compared(self.output_tensors, len(self.expected.outputs))
         self.tolerance = Tolerance(
             options=options,
+            is_identity=answers.reference.is_identity,
             draws=self.draws,
             ordinary=(own or answers.of(ORDINARY)).to_compare,
             outputs=[self.output_tensors[number] for number in compared],
         )
-        self.comparisons: dict[str, Comparison] = {}
+        self.comparisons: dict[DrawKey, Comparison] = {}
         """For each draw that was judged: the first that failed, or else the least accurate."""
-        self.latest_draw = ""
+        self.latest_draw: DrawKey = REAL
         """The last one that inputs were asked for."""
         self.advice = ""
         """On layouts, from the first launch that was wrong."""
@@ -63,7 +63,7 @@ class CaseJudge(judge.Judge):
         """One for each different result on the real inputs."""
         self.on_decoys = DecoyLaunches([tensor.shape for tensor in self.output_tensors])
         self._ignores_inputs = False
-        self._first_draws: dict[tuple[int, ...], str] = {}
+        self._first_draws: dict[tuple[int, ...], DrawKey] = {}
 
     @property
     def has_reference(self) -> bool:
@@ -81,9 +81,9 @@ class CaseJudge(judge.Judge):
             else self.draws.of(DECOY)
         )
 
-    def inputs(self, draw: str) -> Mapping[str, Array] | None:
+    def inputs(self, draw: DrawKey) -> Mapping[str, Array] | None:
         self.latest_draw = draw
-        if draw.startswith(FRESH) and self._has_plain_decoys:
+        if isinstance(draw, Fresh) and self._has_plain_decoys:
             return None
         if self._is_judged(draw):
             if not (expected := self._fitting(draw)):
@@ -91,7 +91,7 @@ class CaseJudge(judge.Judge):
             inputs = expected.to_compare.inputs
         else:
             inputs = self.draws.of(draw)
-            if draw.startswith(f"{FRESH} ") and not self._is_new(draw, inputs):
+            if _is_later(draw) and not self._is_new(draw, inputs):
                 return None
         return {
             t.name: t.stored(arrays.stored_as(x, t.dtype, t.scale))
@@ -99,15 +99,15 @@ class CaseJudge(judge.Judge):
             if not t.on_host
         }
 
-    def _is_new(self, draw: str, inputs: Values) -> bool:
+    def _is_new(self, draw: DrawKey, inputs: Values) -> bool:
         """A given array yields only as many different draws as it has rows."""
         checksums = tuple(zlib.crc32(x.tobytes()) for x in inputs)
         return self._first_draws.setdefault(checksums, draw) == draw
 
-    def _is_judged(self, draw: str) -> bool:
-        return self.has_reference and not draw.startswith(f"{FRESH} ")
+    def _is_judged(self, draw: DrawKey) -> bool:
+        return self.has_reference and not _is_later(draw)
 
-    def _fitting(self, draw: str) -> Answer | None:
+    def _fitting(self, draw: DrawKey) -> Answer | None:
         """None if the reference fails on it, or its results would not fit the outputs."""
         with contextlib.suppress(ReferenceFailed):
             found = self.answers.of(draw)
@@ -121,7 +121,7 @@ class CaseJudge(judge.Judge):
         """Whether they are known to be as valid as the real inputs."""
         return self.on_decoys.do_fit and not (self.has_reference and self._fitting(DECOY) is None)
 
-    def rule(self, draw: str, outputs: Sequence[Array]) -> Ruling:
+    def rule(self, draw: DrawKey, outputs: Sequence[Array]) -> Ruling:
         all_right = [True] * len(outputs)
         outputs = [
             arrays.real_values(x, t.scale)
@@ -147,7 +147,7 @@ class CaseJudge(judge.Judge):
             return all_right
         return [not found.mismatches] * len(outputs) if self.is_cut else found.accepted
 
-    def _record(self, draw: str, found: Comparison, outputs: Sequence[Array]) -> None:
+    def _record(self, draw: DrawKey, found: Comparison, outputs: Sequence[Array]) -> None:
         before = self.comparisons.get(draw)
         if not before or (
             not before.mismatches and (found.mismatches or _share(found) > _share(before))
@@ -159,22 +159,21 @@ class CaseJudge(judge.Judge):
             self.real_verdicts.append(not found.mismatches)
             self._ignores_inputs |= self.on_decoys.holds(outputs)
 
-    def _rule_for(self, draw: str) -> Rule:
-        name = self._real if draw == REAL else draw
-        mix = () if name in (ORDINARY, DECOY, FRESH) else values.parse(name)
+    def _rule_for(self, draw: DrawKey) -> Rule:
+        mix = mix_of(self._real if draw == REAL else draw)
         scatter = self.on_decoys.scatter / self.tolerance.precision.rounding
         rule = self.tolerance.rule(
             mix, (scatter / _SCATTER_A_TERM) ** 2 if scatter < _MOST_SCATTER else 0
         )
         seeks_bias = rule.seeks_bias and draw not in (DECOY, FRESH) and not self.is_own_result
-        return replace(rule, seeks_bias=seeks_bias, is_strict=not self.has_reference)
+        return replace(rule, seeks_bias=seeks_bias, is_strict=self.is_own_result)
 
     @property
     def scatters_by_rounding(self) -> bool:
         return 0 < self.on_decoys.scatter < _MOST_SCATTER * self.tolerance.precision.rounding
 
     def _compare(
-        self, draw: str, outputs: Sequence[Array], expected: Answer | None = None
+        self, draw: DrawKey, outputs: Sequence[Array], expected: Answer | None = None
     ) -> Comparison:
         expected = expected or (self.expected if draw == REAL else self.answers.of(draw))
         expectation, got = expected.to_compare, outputs
@@ -247,21 +246,21 @@ class CaseJudge(judge.Judge):
 
     @property
     def kinds_passed(self) -> tuple[str, ...]:
-        own = self.comparisons.items()
-        mixes = (name for name, one in own if name not in (REAL, FRESH) and not one.mismatches)
-        return tuple(dict.fromkeys(kind for mix in mixes for kind in mix.split("+")))
+        passed = (draw for draw, one in self.comparisons.items() if not one.mismatches)
+        return tuple(dict.fromkeys(kind.name for draw in passed for kind in mix_of(draw)))
 
     @property
     def judged_nothing(self) -> bool:
         """Whether the reference gave nothing to hold any output against."""
         found, results = self.comparisons.get(REAL), self.expected.to_compare.results
-        is_excused = self.answers.is_identity or self.is_own_result
-        return bool(
-            found
-            and found.unjudged
-            and len(found.unjudged) == sum(bool(r.size) for r in results)
-            and not is_excused
-        )
+        if self.is_own_result:
+            return not any(map(has_finite, results)) and bool(self.draws.point.elements)
+        judged = sum(bool(one.size) for one in results) - len(found.unjudged if found else ())
+        return bool(found and found.unjudged) and not (judged or self.answers.reference.is_identity)
+
+
+def _is_later(draw: DrawKey) -> bool:
+    return isinstance(draw, Fresh) and draw != FRESH
 
 
 def _share(found: Comparison) -> float:

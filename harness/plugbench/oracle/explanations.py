@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from plugbench.cases.draws import mix_of
 from plugbench.core.finding import Finding, Note, NoteKind
-from plugbench.core.judge import FRESH, REAL
+from plugbench.core.judge import FRESH, REAL, DrawKey
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.numerics.comparison import Comparison
 from plugbench.spec import values
@@ -22,7 +23,7 @@ _UNSTEADY_AT_FIRST = Finding(
 _DAMAGE = ("unwritten", "wrong-values")
 
 
-def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: str = REAL) -> list[Finding]:
+def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: DrawKey = REAL) -> list[Finding]:
     """`found` is what the launches showed."""
     if not found:
         return (
@@ -111,7 +112,7 @@ def notes(judge: CaseJudge) -> Iterator[Note]:
             "Launches on the same inputs differ by rounding alone, as sums by atomics do.",
         )
     for draw, found in judge.comparisons.items():
-        mix = () if draw in (REAL, FRESH) else values.parse(draw)
+        mix = mix_of(draw)
         on = f"On {values.words_for(mix)}" if mix else "On ordinary values"
         if any(kind.role == "note" for kind in mix):
             if found.mismatches or found.remarks & {"specials", "overflow"}:

@@ -11,6 +11,7 @@ from plugbench.cases.sweep import Point
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP32, FP64, DType
 from plugbench.core.errors import ReferenceFailed
+from plugbench.core.ops import name_of
 from plugbench.core.plan import Array
 from plugbench.oracle.reference import Reference, Way, as_arrays
 from plugbench.spec import flops
@@ -21,13 +22,19 @@ _INTEGER_TYPES = {"int16", "int32", "uint8", "uint16", "uint32"}
 
 class FunctionReference(Reference):
     def __init__(
-        self, function: Callable[..., Any], gpu: int | None, *, op_is_torch: bool, widens_own: bool
+        self,
+        function: Callable[..., Any],
+        gpu: int | None,
+        *,
+        op_is_torch: Callable[[], bool],
+        widens_own: bool,
     ) -> None:
         """With `widens_own`, the op's own floats count as fp32."""
         names = array_library.names_in(function)
         super().__init__(
             may_read_bits=bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES))
         )
+        self.name = name_of(function)
         self._function, self._gpu = function, gpu
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
         self._copies: dict[object, Any] = {}
@@ -47,7 +54,7 @@ class FunctionReference(Reference):
         is_first = (
             given
             or array_library.own_library(self._function) == "torch"
-            or (self._op_is_torch and "numpy" not in used)
+            or (self._op_is_torch() and "numpy" not in used)
         )
         on_torch = list(dict.fromkeys([device, "cpu"]))
         return [*on_torch, None] if is_first and used != {"numpy"} else [None, *on_torch]

@@ -8,9 +8,10 @@ import numpy as np
 
 from plugbench.cases.sweep import Point
 from plugbench.core import arrays
-from plugbench.core.dtypes import DType
+from plugbench.core.dtypes import FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.plan import Array
+from plugbench.core.result import Verdict
 from plugbench.oracle.numerics.expectation import is_float, sample
 from plugbench.spec import precision
 
@@ -33,6 +34,15 @@ class CallingWays(NamedTuple):
 
 
 class Reference(ABC):
+    """From inputs to results."""
+
+    name: str
+    """Says in a report what judged the op."""
+    verdict: Verdict = "correct"
+    """Of a case with no finding."""
+    is_identity = False
+    is_own = False
+    """Whether the op's own results stand in for it. They must be taken before a job begins."""
     takes_any_integers = True
     """Whether it may be tried on integers that it was not made for, to see if it fails."""
 
@@ -47,15 +57,16 @@ class Reference(ABC):
     def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
         """Raises ReferenceFailed."""
 
-    @abstractmethod
     def _places(self, point: Point) -> list[str | None]:
         """The torch devices to try, and None for numpy."""
+        return [None]
 
-    @abstractmethod
     def _ways(
         self, point: Point, place: str | None, values: Sequence[Array]
     ) -> tuple[Way, Way, Way]:
         """In the widest types, in fp32, and in the op's own."""
+        own = tuple(map(arrays.dtype_of, values))
+        return (Way(place, tuple(FP64 if one.is_float else one for one in own)),) * 3
 
     def _failure_to_tell(self, failures: Mapping[bool, ReferenceFailed]) -> ReferenceFailed:
         """Of the first on torch tensors, under True, and of that on numpy's arrays."""
@@ -140,6 +151,40 @@ class Reference(ABC):
             return self.call(point, way, values)
         except ReferenceFailed:
             return None
+
+
+class Identity(Reference):
+    """Each output is a copy of the input in its position."""
+
+    name = "identity"
+    is_identity = True
+    takes_any_integers = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: int | None = None
+        """How many the op has, where that is known."""
+
+    def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
+        return list(values[: self.outputs])
+
+    def flops(self, point: Point, values: Sequence[Array]) -> float:
+        return 0
+
+
+class OwnResults(Reference):
+    """Other types and formats are held against the op's own linear fp32."""
+
+    name = "self"
+    is_own = True
+    takes_any_integers = False
+
+    def __init__(self, *, is_asked_for: bool) -> None:
+        super().__init__()
+        self.verdict = "consistent" if is_asked_for else "unjudged"
+
+    def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
+        raise ReferenceFailed("There is no reference.")
 
 
 def as_arrays(returned: object, who: str) -> list[Array]:

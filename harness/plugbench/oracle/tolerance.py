@@ -15,7 +15,7 @@ from plugbench.core.plan import Tensor
 from plugbench.oracle.numerics.expectation import Expectation, is_float, sample
 from plugbench.oracle.numerics.rule import ROUNDINGS, Rule, Steps
 from plugbench.spec import precision, values
-from plugbench.spec.options import IDENTITY, Options
+from plugbench.spec.options import Options
 from plugbench.spec.precision import Precision
 from plugbench.spec.values import Mix
 
@@ -32,6 +32,7 @@ def role_of(kind: values.ValueKind, own: Precision) -> str:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tolerance:
     options: Options
+    is_identity: bool
     draws: Draws
     ordinary: Expectation
     outputs: Sequence[Tensor]
@@ -90,11 +91,7 @@ class Tolerance:
         of_results = [
             precision.implied_by([arrays.dtype_of(r)]) for r in self.ordinary.results if is_float(r)
         ]
-        return (
-            own
-            if self.options.reference == IDENTITY
-            else max([own, *of_results], key=precision.ALL.index)
-        )
+        return own if self.is_identity else max([own, *of_results], key=precision.ALL.index)
 
     def rule(self, mix: Mix = (), coarse_terms: float = 0) -> Rule:
         """With no mix, for ordinary values."""
@@ -141,7 +138,7 @@ class Tolerance:
     def _stated_for(self, number: int, output: DType) -> tuple[float, float] | None:
         """The coarsest float that the numbers pass through chooses among the stated ones."""
         options, inputs = self.options, self.draws.types
-        is_move = options.reference == IDENTITY and output == inputs[min(number, len(inputs) - 1)]
+        is_move = self.is_identity and output == inputs[min(number, len(inputs) - 1)]
         is_move &= not (self.draws.scaled or self._steps[number])
         own = self.output_types if options.canonical else [output]
         floats = [dtype for dtype in (*own, *inputs) if dtype.is_float]

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from plugbench.core.finding import CHECKS, Finding
+from plugbench.core.finding import Finding, Kind
 
 
 def unskipped(
-    found: Sequence[Finding], skip: Collection[str], *, has_reference: bool
+    found: Sequence[Finding], kinds: Collection[Kind], *, has_reference: bool
 ) -> list[Finding]:
-    """Other checks can show a finding too. A launch that differs from the reference is wrong."""
-    kinds = {kind for name in skip if name in CHECKS for kind in CHECKS[name].kinds}
+    """Without those kinds, which other checks can show too. A launch that differs from the
+    reference is still wrong."""
     kept = [finding for finding in found if finding.kind not in kinds]
     is_wrong = any(finding.kind in ("wrong-values", "unwritten") for finding in kept)
     if has_reference and not is_wrong:

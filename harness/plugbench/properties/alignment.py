@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
-from plugbench.checking.examiner import Examiner
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding, Note, in_order
 from plugbench.core.job import Job
@@ -15,6 +14,7 @@ from plugbench.execute import executor
 from plugbench.execute.workers import Worker
 from plugbench.properties import library_kernels, sanitizer
 from plugbench.properties.sanitizer_report import Hazard
+from plugbench.properties.specimen import Seen, Specimen
 
 _ADVICE = "If its callers never give it such views, `--skip alignment` leaves this out."
 
@@ -25,11 +25,9 @@ def _shifted(plan_of: Callable[[Terms], Plan], names: Collection[str], terms: Te
     return replace(plan, tensors=tuple(tensors))
 
 
-def seen(
-    examiner: Examiner, job: Job, kernels: frozenset[str] | None
-) -> tuple[list[Finding], list[Note]]:
-    """Of a job that has passed, and that launched these kernels. Raises CannotRun."""
-    worker, plan = examiner.worker, job.nominal_plan
+def trial(specimen: Specimen) -> Seen:
+    job, worker, kernels = specimen.job(), specimen.worker, specimen.outcome.kernels
+    plan = job.nominal_plan
     _require_safe(worker, kernels)
     (step,) = plan.steps
     given = step.inputs + step.outputs * (not isinstance(job.op, Returning))
@@ -38,15 +36,13 @@ def seen(
     ways = {"its tensors": [first, *rest], f"all its tensors but '{first}'": rest}
     for which, names in ways.items() if rest else list(ways.items())[:1]:
         own = replace(job, plan=partial(_shifted, job.plan, names), wide_guards=True)
-        outcome = executor.execute(own.without(*executor.SLOW_CHECKS), worker).outcome
+        outcome = executor.execute(own.brief(), worker).outcome
         if outcome.verdict == "skipped":
-            raise CannotRun(outcome.reason)
-        if found := in_order(examiner.attempts.unskipped(outcome.findings, job)):
+            raise outcome.unmet.get("runs") or CannotRun(outcome.reason)
+        if found := in_order(specimen.reported(outcome.findings, job)):
             when = f"With {which} one element past an aligned address"
-            return _judged(
-                examiner, own, kernels, replace(found[0], symptom=f"{when}: {found[0].symptom}")
-            )
-    return [], []
+            return _judged(specimen, own, replace(found[0], symptom=f"{when}: {found[0].symptom}"))
+    return Seen()
 
 
 def _require_safe(worker: Worker, kernels: frozenset[str] | None) -> None:
@@ -70,17 +66,16 @@ def blame_on_library(kernels: frozenset[str], report: Hazard | None, *, is_crash
     return f"The kernel at fault {'is' if is_certain else 'may be'} a library's."
 
 
-def _judged(
-    examiner: Examiner, job: Job, kernels: frozenset[str] | None, found: Finding
-) -> tuple[list[Finding], list[Note]]:
+def _judged(specimen: Specimen, job: Job, found: Finding) -> Seen:
+    kernels = specimen.outcome.kernels
     if found.is_refusal:
-        return [], [Note("alignment", f"{found.symptom} {_ADVICE}")]
+        return Seen(notes=[Note("alignment", f"{found.symptom} {_ADVICE}")])
     is_crash, report = found.kind == "crash", None
     may_be_own = kernels is None or library_kernels.own(kernels)
-    if is_crash and may_be_own and "sanitizer" not in examiner.options.skip:
-        report = sanitizer.illegal_access(job, examiner.worker, kernels)
+    if is_crash and may_be_own and "sanitizer" not in specimen.skip:
+        report = sanitizer.illegal_access(job, specimen.worker, kernels)
         found = sanitizer.located(found, report)
     if excuse := blame_on_library(kernels or frozenset(), report, is_crash=is_crash):
-        return [], [Note("alignment", f"{found.symptom} {excuse} {_ADVICE}")]
+        return Seen(notes=[Note("alignment", f"{found.symptom} {excuse} {_ADVICE}")])
     why = f"it takes its tensors to be aligned, and does not check that. {_ADVICE.rstrip('.')}"
-    return [replace(found.because(None, why), check="alignment")], []
+    return Seen([replace(found.because(None, why), check="alignment")])

@@ -13,7 +13,7 @@ from plugbench.device.memory import Memory
 from plugbench.execute import pipeline
 from plugbench.hosts.base import Host
 from plugbench.verify.buffers import Buffers
-from plugbench.verify.verifier import SLOW, Verifier
+from plugbench.verify.verifier import Verifier
 
 
 @contextlib.contextmanager
@@ -21,7 +21,7 @@ def verified(job: Job, device: Device, settings: Settings) -> Iterator[Verifier]
     """Of a job that has passed. Raises Fault if it now fails on its own."""
     with pipeline.prepared(job, device, settings) as op:
         verifier = Verifier(op.buffers, op.host)
-        verifier.verify(SLOW)
+        verifier.verify(skip=["repeats"])
         for finding in verifier.findings:
             if finding.kind != "input-modified":  # which may have been allowed
                 raise Fault(_unsteady(finding))

@@ -22,7 +22,6 @@ class CheckResult(Result):
     """Without those that do not apply."""
     outputs: tuple[Tensor, ...] = field(default=(), repr=False)
     """Of a case that passed."""
-    notes: tuple[Note, ...] = ()
     accuracy: Accuracy | None = None
     """None where bytes are only moved, or there is no reference."""
     other_values: tuple[str, ...] = ()
@@ -33,12 +32,14 @@ class CheckResult(Result):
     """Whether it ran, and the reference gave nothing to judge it by."""
     needs_sweep: bool = False
     """Whether its findings need the check's named sizes or other shapes to be shown again."""
-    is_excused: bool = False
-    """Whether it failed for what may be no fault of the op's, which leaves a check incomplete."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.outcome.findings
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self.outcome.notes
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -67,7 +68,7 @@ class CheckResult(Result):
             "types": self.types,
             "tactic": self.swept.tactic,
             "shape": self.shape,
-            "edge": self.swept.point.edge,
+            "edge": edge.name if (edge := self.swept.point.edge) else None,
             "verdict": outcome.verdict,
             "reason": outcome.reason,
             "findings": [finding.to_json() for finding in self.findings],

@@ -7,17 +7,18 @@ streams, and then from two threads.
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from plugbench import hosts
 from plugbench.core.errors import CannotRun
-from plugbench.core.finding import Finding
+from plugbench.core.finding import Finding, Note
 from plugbench.core.job import Job, Settings
 from plugbench.device.base import Device, Gpu
 from plugbench.device.memory import Memory
 from plugbench.hosts.base import Host
 from plugbench.properties import buffer_sets
+from plugbench.properties.specimen import Seen, Specimen, beside
 from plugbench.verify.buffers import Buffers
 from plugbench.verify.causes import Cause
 from plugbench.verify.verifier import Verifier
@@ -28,6 +29,27 @@ _SECONDS = 0.5
 """After this, no new round begins."""
 _MOST_IN_A_THREAD = 64
 _SHARED = Cause(None, "the instances share a counter, scratch memory or a cached size")
+
+
+_WHEN = "With two instances at once"
+_NO_PROMISE = "A callable does not promise otherwise, but two streams or threads cannot share it."
+
+
+def trial(specimen: Specimen) -> Seen:
+    found = next(filter(None, _in_pairs(specimen)), [])
+    if specimen.case.host != "callable":
+        return Seen(found)
+    notes = [Note("contexts", f"{one.message} {_NO_PROMISE}") for one in found if not one.check]
+    return Seen([one for one in found if one.check], notes[:1])
+
+
+def _in_pairs(specimen: Specimen) -> Iterator[list[Finding]]:
+    """Kernels of one shape overlap the most. Two shapes show sizes that are shared."""
+    yield specimen.attempt(run, specimen.job(), _WHEN)
+    for swapped in (False, True) if specimen.pair_is_sound() else ():
+        with contextlib.suppress(CannotRun):
+            job, shape = specimen.pair(swapped=swapped)
+            yield beside(specimen.attempt(run, job, _WHEN), shape)
 
 
 def run(job: Job, device: Device, settings: Settings) -> list[Finding]:

@@ -3,18 +3,19 @@ the first graph is replayed."""
 
 import contextlib
 from collections.abc import Collection
+from functools import partial
 
 from plugbench.core.errors import CannotRun, CaptureError
-from plugbench.core.finding import Finding
+from plugbench.core.finding import Finding, Note
 from plugbench.core.job import Job, Settings
-from plugbench.core.ops import Variant
+from plugbench.core.ops import Plugin
 from plugbench.device import library_pools
-from plugbench.device.base import Device, Gpu, Graph
+from plugbench.device.base import Device, Graph
 from plugbench.device.memory import Memory
 from plugbench.hosts.base import Host
 from plugbench.properties import buffer_sets
+from plugbench.properties.specimen import Seen, Specimen, Spoiled, beside
 from plugbench.verify.causes import Cause
-from plugbench.verify.verifier import NEEDS_GPU
 
 _FREED = Finding(
     kind="stale-capture",
@@ -25,14 +26,33 @@ _FREED = Finding(
 _REUSED = Cause(None, "the graph reads a buffer of the op's own, which later calls fill anew")
 
 
-class CaptureFailed(CannotRun):
-    """That may leave the op's libraries in any state."""
+_WHEN = "With a graph that outlives other work"
+_ON_SHAPES = (
+    "It is right if it is given the first shapes again before the replay. So each of its graphs "
+    "needs a context of its own, as TensorRT advises."
+)
+
+
+def trial(specimen: Specimen) -> Seen:
+    outcome = specimen.outcome
+    if "graph" not in outcome.ran and not specimen.is_variant:  # cpu can capture one of those
+        raise CannotRun(outcome.not_run.get("graph", "it cannot be captured"))
+    with contextlib.suppress(CannotRun):
+        job, shape = specimen.pair()
+        if found := specimen.attempt(run, job, _WHEN):
+            if specimen.pair_is_sound():
+                return Seen(beside(found, shape))
+        else:
+            if isinstance(job.op, Plugin):
+                found = specimen.attempt(partial(run, restores=False), job, _WHEN)
+            return Seen(
+                notes=[Note("graph-lifetime", f"{f.symptom} {_ON_SHAPES}") for f in found[:1]]
+            )
+    return Seen(specimen.attempt(run, specimen.job(), _WHEN))
 
 
 def run(job: Job, device: Device, settings: Settings, *, restores: bool = True) -> list[Finding]:
     """With `restores`, the instance is told the first shapes again before the replay."""
-    if not (isinstance(device, Gpu) or isinstance(job.op, Variant)):
-        raise CannotRun(NEEDS_GPU)
     with buffer_sets.verified(job, device, settings) as first, contextlib.ExitStack() as life:
         host, buffers = first.host, first.buffers
         buffers.load("decoy")
@@ -69,7 +89,7 @@ def _captured(host: Host, device: Device) -> "contextlib.closing[Graph]":
         with library_pools.for_a_graph(device):
             return contextlib.closing(device.capture(host.enqueue))
     except CaptureError as error:
-        raise CaptureFailed(f"it cannot be captured here: {error}") from error
+        raise Spoiled(f"it cannot be captured here: {error}") from error
 
 
 def _owners(device: Device, addresses: Collection[int]) -> set[tuple[int, object]]:

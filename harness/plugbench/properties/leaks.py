@@ -26,8 +26,9 @@ from plugbench.device import library_pools
 from plugbench.device.base import Device, Gpu
 from plugbench.device.metered import MeteredMemory
 from plugbench.execute import pipeline
+from plugbench.properties.specimen import MORE_SECONDS, Seen, Specimen
 
-SECONDS = 12
+SECONDS = MORE_SECONDS / 3
 """For launches, and again for instances. No round begins that would end much later."""
 _MANY, _MANY_SECONDS = 1000, 4
 """So many times in so long are enough."""
@@ -61,6 +62,10 @@ class _Round(NamedTuple):
     seconds: float
     rates: Sequence[float]
     """Bytes a time, for each gauge."""
+
+
+def trial(specimen: Specimen) -> Seen:
+    return Seen(specimen.attempt(run, specimen.job(), "Over many launches and instances"))
 
 
 def run(job: Job, device: Device, settings: Settings) -> list[Finding]:

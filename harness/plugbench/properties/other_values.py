@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from plugbench.cases.case import SweepCase
+from plugbench.cases.draws import key_of, mix_of
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding, Note, NoteKind
 from plugbench.core.job import Job
+from plugbench.core.judge import DrawKey
 from plugbench.execute import executor, pipeline
 from plugbench.execute.workers import Worker
-from plugbench.oracle import explanations, tolerance, unsteady
+from plugbench.oracle import explanations, tolerance
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.numerics import coupling
 from plugbench.oracle.numerics.expectation import is_float
@@ -64,7 +66,7 @@ class OtherValues:
         is_small = found[0].kind == "wrong-values" and values.SMALL & set(mix)
         if not (found[0].is_refusal or is_small):
             return mix, found
-        self.judge.comparisons.pop(values.name_of(mix), None)
+        self.judge.comparisons.pop(key_of(mix), None)
         return None
 
     def _of_kind(self, kind: Mix, found: list[Finding]) -> FailedMix | None:
@@ -116,7 +118,7 @@ class OtherValues:
         return with_notes or kind.role != "note"
 
     def _failures(self, mixes: Sequence[Mix]) -> Iterator[FailedMix]:
-        names = list(map(values.name_of, mixes))
+        names: list[DrawKey] = list(map(key_of, mixes))
         job = replace(self.job, wide_guards=False)
         while names:
             self.judge.latest_draw = names[0]
@@ -127,11 +129,12 @@ class OtherValues:
                 found = [fault.finding]
             if not found:
                 return
-            found = unsteady.unskipped(found, self.job.skip.keys() & {"inputs"}, has_reference=True)
+            if "inputs" in self.job.skip:
+                found = [one for one in found if one.kind != "input-modified"]
             draw = self.judge.latest_draw
             names = names[names.index(draw) + 1 :]
             if found:
-                yield values.parse(draw), explanations.of_judge(self.judge, found, draw)
+                yield mix_of(draw), explanations.of_judge(self.judge, found, draw)
 
 
 def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:

@@ -10,25 +10,28 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from plugbench.core import progress
 from plugbench.core.errors import CannotRun
-from plugbench.core.finding import Finding
+from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
 from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.properties import library_kernels, sanitizer_child, sanitizer_report
 from plugbench.properties.sanitizer_report import Hazard
+from plugbench.properties.specimen import Seen, Specimen
 from plugbench.verify.verifier import NEEDS_GPU
 
 Kernels = frozenset[str] | None
 """The mangled names of those that a job launches, if they are known."""
 
 _START_SECONDS = 30
+_ENOUGH_CASES, _SMALL_ELEMENTS = 64, 1 << 16
 _HARNESS_KERNELS = "kns=kernelENS_4Task"
 _OPTIONS = {
     "racecheck": ["--print-limit", "0"],
@@ -58,6 +61,42 @@ def require(worker: Worker) -> ProcessWorker:
     if not program():
         raise CannotRun("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
     return worker
+
+
+def survey(specimens: Sequence[Specimen]) -> Mapping[Specimen, Seen | CannotRun]:
+    """Of a few of them, all at once, since the sanitizer takes seconds to start."""
+    worker = require(specimens[0].worker)
+    try:
+        chosen = _chosen(specimens, worker.call(library_kernels.of_triton))
+    except Fault as fault:
+        raise CannotRun(fault.finding.symptom) from None
+    jobs = [one.job() for one in chosen]
+    with progress.step(f"sanitizer, on {len(jobs)} of the cases at once"):
+        each = races(jobs, worker, [one.outcome.kernels for one in chosen])
+    return {
+        one: own if isinstance(own, CannotRun) else Seen(own)
+        for one, own in zip(chosen, each, strict=True)
+    }
+
+
+def _chosen(specimens: Sequence[Specimen], of_triton: set[str]) -> list[Specimen]:
+    """The smallest case of each kernel first, and then other small ones."""
+    firsts, others, seen, has_own = [], [], set[object](), False
+    for one in sorted(specimens, key=lambda one: (one.is_edge, one.elements)):
+        names = one.outcome.kernels
+        own_names = {""} if names is None else library_kernels.own(names) - of_triton
+        own = {(one.kernel, name) for name in own_names}
+        has_own |= bool(own)
+        if own - seen and (not one.is_edge or one.elements <= 8 * _SMALL_ELEMENTS):
+            firsts.append(one)
+            seen |= own
+        elif own and one.elements <= _SMALL_ELEMENTS:
+            others.append(one)
+    if has_own and not firsts:
+        raise CannotRun("its own kernels ran only at large edges; give a small shape that has them")
+    if not firsts:
+        raise CannotRun("it launches no kernel, or only libraries' and Triton's")
+    return firsts + others[: max(_ENOUGH_CASES - len(firsts), 0)]
 
 
 def races(

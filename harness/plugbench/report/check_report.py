@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from plugbench.cases.sweep import describe_edge
+from plugbench.cases.edges import describe_edge
 from plugbench.checking.results import Failure, ReportData
 from plugbench.core.finding import Note
 from plugbench.core.units import format_seconds
@@ -129,7 +129,7 @@ def _row(case: CheckResult) -> list[str]:
     return [
         case.types,
         case.shape,
-        "" if case.swept.after else describe_edge(case.swept.point.edge or ""),
+        "" if case.swept.after else describe_edge(case.swept.point.edge),
         _VERDICTS[outcome.verdict],
         _error(case),
         *(tables.time_text(timing) if timing else "" for timing in times),
@@ -157,7 +157,7 @@ def _not_run(report: ReportData) -> Iterator[str]:
             by_reason.setdefault(reason, []).append(name)
     for case in report.cases:
         if case.outcome.verdict == "skipped" and case.left_out_by != "op":
-            edge = describe_edge(case.swept.point.edge or "")
+            edge = describe_edge(case.swept.point.edge)
             by_reason.setdefault(str(case.outcome.reason), []).append(
                 f"{case.id}{f' ({edge})' * bool(edge)}"
             )

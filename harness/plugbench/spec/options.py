@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Final, Literal
 
 from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
@@ -16,11 +16,9 @@ from plugbench.spec.precision import Precision
 from plugbench.spec.shapes import Limits
 from plugbench.spec.values import Mix
 
-if TYPE_CHECKING:
-    from plugbench.oracle.reference import Reference
-
 MOST_CASES = 2000
 IDENTITY = "identity"
+SELF: Final = "self"
 
 HostName = Literal["plugin", "engine", "callable"]
 
@@ -32,7 +30,7 @@ class Options:
     folder: Path
     """The one that the check was started in."""
     examples: tuple[tuple[InputSpec, ...], ...]
-    reference: "Function | Callable[..., Any] | Reference | Literal['identity'] | None"
+    reference: "Function | Callable[..., Any] | Literal['identity', 'self'] | None"
     outputs: tuple[InputSpec, ...] = ()
     """Of a callable, where no reference gives them."""
     returns: bool | None = None

@@ -100,12 +100,13 @@ class Limits(NamedTuple):
     least: int = 0
     most: int | None = None
     multiple: int = 1
+    is_stated: bool = True
 
     @classmethod
     def parse(cls, text: str) -> "Limits | None":
         """
         >>> Limits.parse("8..4096 / 8"), str(Limits.parse("1..")), Limits.parse("1,8")
-        (Limits(least=8, most=4096, multiple=8), '1..', None)
+        (Limits(least=8, most=4096, multiple=8, is_stated=True), '1..', None)
         """
         found = re.fullmatch(
             r"([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?", "".join(text.split())

@@ -12,7 +12,7 @@ import numpy as np
 from plugbench.cases import profiles, scales, size_tensors, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
-from plugbench.cases.draws import ORDINARY, Draws
+from plugbench.cases.draws import Draws, key_of
 from plugbench.cases.integer_roles import IntegerRoles
 from plugbench.cases.profiles import Profiles
 from plugbench.cases.sweep import Point
@@ -21,6 +21,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.job import Job
 from plugbench.core.judge import DECOY
+from plugbench.core.ops import Plugin
 from plugbench.core.plan import Array, Tensor
 from plugbench.core.units import format_bytes
 from plugbench.execute.workers import Worker
@@ -29,11 +30,12 @@ from plugbench.oracle.answer_key import AnswerKey
 from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.function_reference import FunctionReference
-from plugbench.oracle.reference import Reference
-from plugbench.spec import values
-from plugbench.spec.options import IDENTITY, Options
-from plugbench.subjects import no_reference, outputs
-from plugbench.subjects.op_under_test import OpUnderTest
+from plugbench.oracle.reference import Identity, OwnResults, Reference
+from plugbench.spec.options import IDENTITY, SELF, Options
+from plugbench.subjects import outputs, own_results
+from plugbench.subjects.callable import CallableSubject
+from plugbench.subjects.plugin import PluginSubject
+from plugbench.subjects.subject import Subject
 
 
 class CaseSetup(NamedTuple):
@@ -45,40 +47,50 @@ class CaseSetup(NamedTuple):
 
 
 class JobMaker:
-    def __init__(self, options: Options, worker: Worker) -> None:
-        self._options, self._gpu = options, worker.device.ordinal if worker.device.is_gpu else None
+    def __init__(self, options: Options, worker: Worker, stand_in: Reference | None = None) -> None:
+        """`stand_in` takes the place of the options' reference."""
+        self._options, self._worker, self._stand_in = options, worker, stand_in
         self._function, self._canonical_function = (
-            None if one is None or isinstance(one, (str, Reference)) else functions.resolved(one)
+            None if one is None or isinstance(one, str) else functions.resolved(one)
             for one in (options.reference, options.canonical)
         )
         self._function = reference_arguments.bound(self._function, options)
-        self.tested = OpUnderTest(options, worker, self._function)
+        self.subject: Subject = (
+            PluginSubject(options.op, options, worker)
+            if isinstance(options.op, Plugin)
+            else CallableSubject(options, worker, self._function)
+        )
         self._returned_types: dict[object, list[DType]] = {}
+        self._returned_counts: dict[int, int] = {}
         self._latest: AnswerKey | None = None
         self._latest_key: object = None
 
     @functools.cached_property
-    def _reference(self) -> Reference | None:
-        if isinstance(self._options.reference, Reference):
-            return self._options.reference
+    def reference(self) -> Reference:
+        given, device = self._options.reference, self._worker.device
+        if self._stand_in:
+            return self._stand_in
         if self._function is None:
-            return None
-        is_plugin = self._options.host != "callable"
+            return Identity() if given == IDENTITY else OwnResults(is_asked_for=given == SELF)
         return FunctionReference(
-            self._function, self._gpu, op_is_torch=self.tested.is_torch, widens_own=is_plugin
+            self._function,
+            device.ordinal if device.is_gpu else None,
+            op_is_torch=lambda: self.subject.is_torch,
+            widens_own=isinstance(self.subject, PluginSubject),
         )
 
     @functools.cached_property
     def _canonical(self) -> Canonical | None:
         if self._canonical_function is None:
             return None
-        prefers_torch = self.tested.is_torch or self._options.has_torch_examples
+        prefers_torch = self.subject.is_torch or self._options.has_torch_examples
         return Canonical(self._canonical_function, prefers_torch=prefers_torch)
 
     @functools.cached_property
     def _roles(self) -> IntegerRoles:
-        probed = self._reference if self._reference and self._reference.takes_any_integers else None
-        return IntegerRoles(probed, all_are_data=self._options.reference == IDENTITY)
+        reference = self.reference
+        probed = reference if reference.takes_any_integers else None
+        return IntegerRoles(probed, all_are_data=reference.is_identity)
 
     def make(
         self, case: SweepCase, in_fp32: SweepCase | None = None, within: Profiles | None = None
@@ -89,7 +101,7 @@ class JobMaker:
         """
         earlier = case.after and self._alone(replace(case, point=case.after, after=None), None)
         setup = self._alone(case, in_fp32)
-        job = self.tested.job(case, setup.arrays)
+        job = self.subject.job(case, setup.arrays)
         if case.after:
             larger_first = sorted((case.point, case.after), key=lambda point: -point.elements)
             within = within or profiles.spanning(larger_first)
@@ -107,47 +119,42 @@ class JobMaker:
         return replace(job, judge=setup.judge or job.judge), setup
 
     def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> CaseSetup:
-        options, tested = self._options, self.tested
-        inputs, declared = tested.inputs_of(case), tested.declared(case)
+        options, subject, is_own = self._options, self.subject, self.reference.is_own
+        inputs, declared = subject.inputs_of(case), subject.declared(case)
         moved = declared or [outputs.like(n, t) for n, t in enumerate(inputs)]
-        in_place = tested.in_place(case)
-        is_plain = not (tested.convention.returns or in_place)
-        if options.moves_noise and is_plain and _are_alike(inputs, moved):
+        in_place = subject.in_place(case)
+        if options.moves_noise and not (subject.returns or in_place) and _are_alike(inputs, moved):
             return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
         self._require_room(case.point, [*inputs, *declared])
-        shared, real = self._expectations(case, inputs), values.name_of(case.values) or ORDINARY
-        given = (
-            tuple(shared.of(real).to_compare.inputs) if options.reference else shared.draws.of(real)
-        )
+        shared, real = self._answers(case, inputs), key_of(case.values)
+        _require_applies(case, options, shared.draws)
+        if isinstance(self.reference, Identity):
+            self.reference.outputs = self._count_outputs(case, shared.draws) or None
+        given = shared.draws.of(real) if is_own else tuple(shared.of(real).to_compare.inputs)
         decoys = given if case.has_plain_decoys else shared.draws.of(DECOY)
         bare = CaseArrays(inputs=inputs, outputs=(), values=given, decoys=decoys)
         own, first, natural = None, None, None
-        if not options.reference:
-            tensors, own, first = no_reference.for_case(
-                options, tested, shared, case, bare, in_fp32
+        if is_own:
+            tensors, own, first = own_results.for_case(
+                options, subject, shared, case, bare, in_fp32
             )
         results = (own or shared.of(real)).outputs
         if declared and not own:
             tensors = declared
             if not options.canonical:
-                given_results = results[: len(declared) if shared.is_identity else None]
-                compared = [
-                    declared[n] for n in size_tensors.compared(declared, len(given_results))
-                ]
-                outputs.require_match(compared, given_results, "declares")
-        elif tested.convention.returns and not own:
+                compared = [declared[n] for n in size_tensors.compared(declared, len(results))]
+                outputs.require_match(compared, results, "declares")
+        elif subject.returns and not own:
             tensors, first = self._returned(case, bare, results, shared)
         elif not own:
             natural = shared.own_result_types
-            meant = (
-                outputs.meant_types(case.input_types, results, natural)
-                if shared.reference
-                else None
-            )
+            meant = outputs.meant_types(case.input_types, results, natural)
             tensors = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
         self._require_room(case.point, tensors)
-        if case.forced and (options.reference or in_fp32):
-            tensors = scales.of_outputs(tensors, results, tested.scaled_types(case), case.saturates)
+        if in_fp32 or not is_own:
+            tensors = scales.of_outputs(
+                tensors, results, subject.scaled_types(case), case.saturates
+            )
         placed = outputs.placed(inputs, tensors, in_place)
         judge = CaseJudge(
             options,
@@ -158,29 +165,44 @@ class JobMaker:
             has_plain_decoys=case.has_plain_decoys,
         )
         if first:
-            judge.on_decoys.add(first, is_from_fork=tested.launches_in_a_fork)
-        expected = tuple(_fitted(results, n, tensor) for n, tensor in enumerate(placed))
+            is_from_fork = self._worker.survives_crashes and not self._worker.can_restart
+            judge.on_decoys.add(first, is_from_fork=is_from_fork)
         whole = replace(
             bare,
             outputs=placed,
-            expected=expected,
+            expected=tuple(_fitted(results, n, tensor) for n, tensor in enumerate(placed)),
             may_leave_unwritten=tuple(t.name for t in placed if options.canonical or t.extents),
         )
         return CaseSetup(whole, judge, bool(natural) and natural != tuple(t.dtype for t in tensors))
 
-    def _expectations(self, case: SweepCase, inputs: Sequence[Tensor]) -> AnswerKey:
+    def _count_outputs(self, case: SweepCase, draws: Draws) -> int:
+        """0 if the op takes as many as it is given."""
+        subject, example = self.subject, case.point.example
+        if not (subject.returns and case.point.inputs[1:]):
+            return len(subject.declared(case))
+        if example not in self._returned_counts:
+            given = draws.of(DECOY)
+            bare = CaseArrays(
+                inputs=subject.inputs_of(case), outputs=(), values=given, decoys=given
+            )
+            self._returned_counts[example] = len(subject.results(case, bare, ["decoy"])[0])
+        return self._returned_counts[example]
+
+    def _answers(self, case: SweepCase, inputs: Sequence[Tensor]) -> AnswerKey:
         """Formats of the same input types share these, and so come one after the other."""
-        options, key = self._options, (case.point, [(t.dtype, t.scale) for t in inputs])
+        options, key = (
+            self._options,
+            (case.point, self.subject.returns, [(t.dtype, t.scale) for t in inputs]),
+        )
         if self._latest and self._latest_key == key:
             return self._latest
         self._latest, self._latest_key = None, key  # it holds large arrays
         self._latest = AnswerKey(
             draws=Draws(case.point, inputs, options.seed, self._roles),
-            reference=self._reference,
+            reference=self.reference,
             canonical=self._canonical,
-            is_identity=options.reference == IDENTITY,
-            needs_types=not (case.forced or self.tested.convention.returns or options.outputs),
-            keeps_all=bool(case.forced),
+            needs_types=not (self.subject.returns or self.subject.declared(case)),
+            keeps_all=isinstance(self.subject, PluginSubject),
         )
         return self._latest
 
@@ -190,7 +212,7 @@ class JobMaker:
         """The reference's shapes in the op's own types; and the launch that showed those."""
         key, first = (case.point.example, case.input_types), None
         if key not in self._returned_types or self._options.canonical:
-            (first,) = self.tested.results(case, bare, ["decoy"])
+            (first,) = self.subject.results(case, bare, ["decoy"])
             own = outputs.of_arrays(first)
             # Decoys may give other shapes, so those are checked on the real inputs.
             shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]
@@ -211,6 +233,12 @@ class JobMaker:
             raise CannotRun(
                 f"a tensor is over the limit of {format_bytes(limit)}; --max-mib raises it"
             )
+
+
+def _require_applies(case: SweepCase, options: Options, draws: Draws) -> None:
+    for kind in () if case.point.edge else options.values:
+        if not draws.applies(kind):
+            raise CannotRun(f"no input is free to take {kind.words}; drop `--values {kind.name}`")
 
 
 def _fitted(results: Sequence[Array], number: int, tensor: Tensor) -> Array:

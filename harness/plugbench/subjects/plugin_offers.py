@@ -12,7 +12,7 @@ from plugbench.cases.sweep import Point
 from plugbench.core import dtypes, formats
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, UsageError
-from plugbench.core.finding import Fault, Finding
+from plugbench.core.finding import Fault
 from plugbench.core.ops import Plugin
 from plugbench.core.plan import Tensor
 from plugbench.execute.workers import Worker
@@ -46,8 +46,8 @@ class Offer(NamedTuple):
 class PluginOffers:
     def __init__(self, plugin: Plugin, options: Options, worker: Worker) -> None:
         self.not_run: dict[str, str] = {}
-        self._plugin, self._options, self._worker = plugin, options, worker
-        self._offers: dict[tuple[Point, Combination], Offer] = {}
+        self.plugin, self._options, self._worker = plugin, options, worker
+        self.known: dict[tuple[Point, Combination], Offer] = {}
         self._fatal: set[Types | Combination] = set()
         """Asking about these has cost a worker."""
         self._is_choosy: bool | None = None
@@ -57,14 +57,14 @@ class PluginOffers:
     @functools.cached_property
     def _info(self) -> PluginInfo | CannotRun | Fault:
         try:
-            return self._worker.call(partial(plugin_info.info, self._plugin))
+            return self._worker.call(partial(plugin_info.info, self.plugin))
         except CannotRun as error:
             return error
         except Fault as fault:
             if fault.finding.kind != "crash":
                 return fault
             with contextlib.suppress(Fault):  # many a creator asserts that it has its fields
-                if advice := self._worker.call(partial(plugin_info.advice_on_fields, self._plugin)):
+                if advice := self._worker.call(partial(plugin_info.advice_on_fields, self.plugin)):
                     return CannotRun(
                         f"it crashed as it was created. {fault.finding.symptom} {advice}"
                     )
@@ -97,7 +97,7 @@ class PluginOffers:
         if only:  # the host will say what it refuses
             forced = self._offers_of(first._replace(accepted=[only]), first, asked)
             found = {only: found.get(only) or next(forced)[1]}
-        self._offers.update({(point, one): offer for one, offer in found.items()})
+        self.known.update({(point, one): offer for one, offer in found.items()})
         return list(found)
 
     def _require_runnable(self, point: Point) -> None:
@@ -129,9 +129,9 @@ class PluginOffers:
 
     def _as_asked(self, point: Point, only: Combination | None) -> Layer:
         try:
-            return self._layer(self._plugin, point, point.dtypes, only, self.info.converts_types)
+            return self._layer(self.plugin, point, point.dtypes, only, self.info.converts_types)
         except Fault as fault:
-            if fault.finding.kind != "timeout" and not (point.edge or self._offers):
+            if fault.finding.kind != "timeout" and not (point.edge or self.known):
                 self._shape_inputs = self._shape_inputs or self._count_shape_inputs(point)
             if count := self._shape_inputs:
                 raise CannotRun(
@@ -141,14 +141,12 @@ class PluginOffers:
             raise
 
     def _count_shape_inputs(self, point: Point) -> int:
-        given = len(self._plugin.shape_values)
+        given = len(self.plugin.shape_values)
         if self.info.interface != "IPluginV3":
             return 0
         for count in range(given + 1, _MOST_SHAPE_INPUTS + 1):
             more = {f" {n}": point.shapes[0] for n in range(given, count)}
-            plugin = replace(
-                self._plugin, shape_inputs={**(self._plugin.shape_inputs or {}), **more}
-            )
+            plugin = replace(self.plugin, shape_inputs={**(self.plugin.shape_inputs or {}), **more})
             with contextlib.suppress(Fault):
                 self._layer(plugin, point, point.dtypes, None, False)
                 return count
@@ -161,9 +159,7 @@ class PluginOffers:
             network = tuple(dtypes.BOOL if dtype.is_float else dtype for dtype in point.dtypes)
             self._is_choosy = True
             with contextlib.suppress(CannotRun, Fault):
-                self._is_choosy = not self._layer(
-                    self._plugin, point, network, None, False
-                ).accepted
+                self._is_choosy = not self._layer(self.plugin, point, network, None, False).accepted
         return self._is_choosy
 
     def _unless_refused(
@@ -173,7 +169,7 @@ class PluginOffers:
         asked for these types, so that is a refusal, and no fault."""
         if network not in self._fatal:
             try:
-                return self._layer(self._plugin, point, network, only, converts)
+                return self._layer(self.plugin, point, network, only, converts)
             except CannotRun:
                 pass
             except Fault as fault:
@@ -203,9 +199,9 @@ class PluginOffers:
 
     def of(self, point: Point, forced: Combination) -> Offer:
         """Raises Fault or CannotRun."""
-        if (point, forced) not in self._offers:
+        if (point, forced) not in self.known:
             self.accepted(point, forced)
-        return self._offers[point, forced]
+        return self.known[point, forced]
 
     def tactics(self, case: SweepCase) -> list[int]:
         """If the plugin fails to give them, the case's own run will show that."""
@@ -219,7 +215,7 @@ class PluginOffers:
         inputs = [replace(tensor, network_dtype=dtype) for tensor, dtype in pairs]
         try:
             found = self._worker.call(
-                partial(plugin_info.tactics, self._plugin, inputs, offer.outputs)
+                partial(plugin_info.tactics, self.plugin, inputs, offer.outputs)
             )
         except (CannotRun, Fault) as error:
             if isinstance(error, Fault) and error.finding.kind != "error" and not case.point.edge:
@@ -230,29 +226,6 @@ class PluginOffers:
                 "a builder keeps only the fastest; `--host plugin` runs each"
             )
         return found if found and self._options.host == "plugin" else [0]
-
-    def excuse(self, case: SweepCase, finding: Finding, *, is_placed: bool) -> str | None:
-        """Why this may be no fault of the plugin's, so that the case has no verdict.
-
-        A missing handle is no excuse for an illegal access that `is_placed` in a kernel.
-        """
-        offer, seen = self._offers.get((case.point, case.forced or ())), finding.symptom
-        if not offer:
-            return None
-        if not offer.is_certain:
-            return (
-                f"{seen} TensorRT 10 may give it these types and formats, and 11 never does. The "
-                "library does not say which it was built for: give `--tensorrt 10` or 11"
-            )
-        if self.info.lacks and finding.kind in ("error", "crash") and not is_placed:
-            names = " or ".join(self.info.lacks)
-            return f"{seen} It is linked to {names}, which gives no handle on this machine"
-        if self._options.host == "engine" and self._plugin.host_inputs and finding.kind == "crash":
-            return (
-                f"{seen} A builder may try a plugin with every input in device memory, so check "
-                "this one with `--host plugin`"
-            )
-        return None
 
 
 def _types(combination: Combination, network: Types) -> Types:

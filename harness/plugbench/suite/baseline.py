@@ -9,6 +9,7 @@ from plugbench.core.job import Job
 from plugbench.core.ops import Variant
 from plugbench.core.plan import Moved, Plan, Region, Step, Tensor, Terms, Write
 from plugbench.core.result import Outcome
+from plugbench.properties import graph
 
 VARIANT = "memcpy"
 NATIVE_NAME = "baseline/memcpy"
@@ -43,7 +44,12 @@ def job_of(traffic_bytes: int) -> Job:
         shape=shape,
         role="baseline",
     )
-    job = Job(case=case, op=Variant(NATIVE_NAME), plan=partial(plan_of, traffic_bytes))
+    job = Job(
+        case=case,
+        op=Variant(NATIVE_NAME),
+        plan=partial(plan_of, traffic_bytes),
+        probes={"graph": graph.probe},
+    )
     return job.without("fences", "repeats")
 
 

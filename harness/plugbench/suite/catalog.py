@@ -18,6 +18,7 @@ from plugbench.core.job import Job, Prediction, Settings, no_finding
 from plugbench.core.ops import Variant
 from plugbench.core.plan import Plan, Terms
 from plugbench.hosts.base import Host
+from plugbench.properties import table
 from plugbench.suite import baseline
 from plugbench.suite.base import Family
 
@@ -80,6 +81,7 @@ def job(case: Case, settings: Settings, *, on_gpu: bool) -> Job:
         plan=functools.partial(plan, case),
         predict=functools.partial(predict, case),
         skip=skip,
+        probes=table.PROBES,
         needs_peer=needs_peer(case),
         max_tensor_bytes=settings.max_tensor_bytes or limit,
     )

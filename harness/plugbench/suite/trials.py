@@ -3,7 +3,6 @@
 That is on the `direct` and `plugin` hosts, and for `sanitizer` on `direct` alone.
 """
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,13 +10,13 @@ from dataclasses import replace
 from plugbench.core import setups
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun
-from plugbench.core.finding import Finding
 from plugbench.core.job import Job
 from plugbench.core.plan import Plan
 from plugbench.core.result import Result
 from plugbench.execute import judging
 from plugbench.execute.workers import Worker
-from plugbench.properties import dispatch, sanitizer
+from plugbench.properties.scheduler import Scheduler
+from plugbench.properties.specimen import Specimen
 from plugbench.suite import catalog
 
 _MOST_BYTES = 16 << 20
@@ -39,51 +38,64 @@ def _is_small(case: Case) -> bool:
     )
 
 
+class _VariantSpecimen(Specimen):
+    def job(self) -> Job:
+        return catalog.job(self.case, self.worker.settings, on_gpu=self.worker.device.is_gpu)
+
+    def pair(self, *, swapped: bool = False) -> tuple[Job, str]:
+        case = self.case
+        grid = catalog.all_families()[case.family].grid
+        others = (
+            replace(case, shape=s) for d, s in grid if d.name == case.dtype and s != case.shape
+        )
+        other = next(
+            (one for one in others if _is_small(one) and _names(one) == _names(case)), None
+        )
+        if swapped or not other or case.host != "direct":  # there a plugin is built for one shape
+            raise CannotRun("it has no other shape")
+        return replace(self.job(), other=functools.partial(catalog.plan, other)), other.shape
+
+
+def _names(case: Case) -> list[str]:
+    return [tensor.name for tensor in _plan(case).tensors]
+
+
+def _is_surveyed(case: Case) -> bool:
+    return case.host == "direct" and "torch" not in case.variant
+
+
 class FamilyTrials:
     def __init__(self, cases: Sequence[Case], worker: Worker) -> None:
-        self._worker = worker
+        self._scheduler = Scheduler()
         chosen: dict[object, Case] = {}
         for case in () if worker.settings.traced else cases:
             key = case.family, case.variant, case.host, case.dtype
             is_right = case.role not in ("faulty", "baseline") and not catalog.needs_peer(case)
             if key not in chosen and is_right and case.host in _HOSTS and _is_small(case):
                 chosen[key] = case
-        self._cases = list(chosen.values())
-
-    def _job(self, case: Case) -> Job:
-        job = catalog.job(case, self._worker.settings, on_gpu=self._worker.device.is_gpu)
-        if case.host != "direct":  # there a plugin is built for one shape
-            return job
-        grid, names = (
-            catalog.all_families()[case.family].grid,
-            [t.name for t in _plan(case).tensors],
-        )
-        others = (
-            replace(case, shape=s) for d, s in grid if d.name == case.dtype and s != case.shape
-        )
-        alike = (c for c in others if _is_small(c) and [t.name for t in _plan(c).tensors] == names)
-        other = next(alike, None)
-        return replace(job, other=functools.partial(catalog.plan, other) if other else None)
-
-    @functools.cached_property
-    def _races(self) -> dict[Case, list[Finding]]:
-        """All at once, since the sanitizer takes seconds to start."""
-        cases = [c for c in self._cases if c.host == "direct" and "torch" not in c.variant]
-        with contextlib.suppress(CannotRun):
-            seen = sanitizer.races(list(map(self._job, cases)), self._worker) if cases else []
-            return {c: own for c, own in zip(cases, seen, strict=True) if isinstance(own, list)}
-        return {}
+        self._waiting = {
+            case: _VariantSpecimen(
+                case=case,
+                outcome=judging.skipped("It is yet to run."),
+                worker=worker,
+                kernel=key,
+                group=key,
+                is_variant=True,
+                skip=frozenset(() if _is_surveyed(case) else ["sanitizer"]),
+            )
+            for key, case in chosen.items()
+        }
 
     def after(self, result: Result) -> Result:
         """A case with a finding loses its time."""
-        case, outcome = result.case, result.outcome
-        if case not in self._cases or outcome.verdict != "correct":
+        specimen = self._waiting.pop(result.case, None)
+        if not (specimen and result.outcome.is_clean):
             return result
-        found, job = self._races.get(case, []), self._job(case)
-        for name in dispatch.IN_A_WORKER:
-            with contextlib.suppress(CannotRun):
-                found = found or dispatch.attempt(name, job, self._worker)
-        if not found:
-            return result
-        reason = f"Predicted no finding, but its {found[0].check} check failed."
-        return replace(result, outcome=judging.faulty(outcome, found, reason))
+        specimen.outcome = result.outcome
+        self._scheduler.early(specimen)
+        self._scheduler.late([specimen], [one for one in self._waiting.values() if not one.skip])
+        outcome = specimen.outcome
+        if specimen.failed_in:
+            reason = f"Predicted no finding, but its {specimen.failed_in} check failed."
+            outcome = replace(outcome, reason=reason)
+        return replace(result, outcome=outcome)

@@ -11,6 +11,7 @@ import numpy as np
 
 from plugbench.core import judge
 from plugbench.core.errors import HarnessError
+from plugbench.core.judge import DrawKey
 from plugbench.core.plan import Array, Computed, Moved, Plan, Region, Tensor, Write
 from plugbench.device import abi, tasks
 from plugbench.device.base import Device, Gpu
@@ -113,7 +114,7 @@ class Buffers:
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
         self._loaded: Draw = "real"
-        self._decoy_name = judge.DECOY
+        self._decoy_name: DrawKey = judge.DECOY
         self._rulings = Rulings(device)
         self._earlier: dict[str, int] = {}
         self._located: dict[tuple[str, Tally], str] = {}
@@ -149,7 +150,7 @@ class Buffers:
         stored = self.device.download(self.addresses[name], tensor.nbytes)
         return tensor.elements_in(stored.view(tensor.dtype.numpy))
 
-    def redraw(self, name: str) -> bool:
+    def redraw(self, name: DrawKey) -> bool:
         """Replaces the decoys with the draw of this name. False if there is none."""
         tensors, decoys = self.plan.tensors, self._contents["decoy"]
         if not self.plan.is_judged:
@@ -162,7 +163,7 @@ class Buffers:
         self._decoy_name = name
         return True
 
-    def _draw(self, tensor: Tensor, draw: str) -> abi.Content:
+    def _draw(self, tensor: Tensor, draw: DrawKey) -> abi.Content:
         digest = hashlib.sha256(f"{self._seed}/{tensor.name}/{draw}".encode()).digest()
         seed = int.from_bytes(digest[:8], "little")
         if not tensor.values:

@@ -1,6 +1,7 @@
 """Turns what a scan saw into findings that a person can act on."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.plan import Plan, Tensor
@@ -11,7 +12,6 @@ from plugbench.verify import causes
 from plugbench.verify.buffers import Scan
 from plugbench.verify.causes import Cause
 
-REFUSED = "CUDA refused a launch, and the op did not report that"
 _NO_CAUSE = (None, None)
 _OF_REFUSAL = ("unwritten", "wrong-values", "not-capturable")
 _AFTER_RELEASE: dict[Release, tuple[Kind, str]] = {
@@ -57,9 +57,11 @@ def describe(
 
 def after_refusal(found: list[Finding], reason: str | None) -> list[Finding]:
     """A kernel that CUDA refused to launch writes nothing, and ends a capture."""
-    why = f"{REFUSED}: {reason}"
+    why = f"CUDA refused a launch, and the op did not report that: {reason}"
     return [
-        one.because("dimensions", why) if reason and one.kind in _OF_REFUSAL else one
+        replace(one.because("dimensions", why), follows_refused_launch=True)
+        if reason and one.kind in _OF_REFUSAL
+        else one
         for one in found
     ]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plugbench.core import arrays, judge
-from plugbench.core.judge import Ruling
+from plugbench.core.judge import DrawKey, Ruling
 from plugbench.core.plan import Array, Region, Tensor
 from plugbench.device import tasks
 from plugbench.device.base import Device
@@ -28,10 +28,10 @@ class JudgedOutput(NamedTuple):
 class Rulings:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._latest: tuple[str, Sequence[Array], Ruling] | None = None
+        self._latest: tuple[DrawKey, Sequence[Array], Ruling] | None = None
         self._has_seen_real = False
 
-    def on_other_inputs(self, draw: str, outputs: Sequence[JudgedOutput]) -> dict[str, Tally]:
+    def on_other_inputs(self, draw: DrawKey, outputs: Sequence[JudgedOutput]) -> dict[str, Tally]:
         _, ruling = self._ask(draw, outputs)
         return {
             o.tensor.name: _tally_of(o.tensor, own) for o, own in zip(outputs, ruling, strict=True)
@@ -63,7 +63,9 @@ class Rulings:
             self._device.download(address, tensor.nbytes).view(tensor.dtype.numpy)
         )
 
-    def _ask(self, draw: str, outputs: Sequence[JudgedOutput]) -> tuple[Sequence[Array], Ruling]:
+    def _ask(
+        self, draw: DrawKey, outputs: Sequence[JudgedOutput]
+    ) -> tuple[Sequence[Array], Ruling]:
         results = [self._read(output.tensor, output.address) for output in outputs]
         if not (
             self._latest

@@ -9,37 +9,32 @@ Later launches are left out after a `nondeterministic` or `stream-order` finding
 only repeat.
 """
 
-import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
 
-from plugbench.core.errors import CaptureError, OpError
+from plugbench.core.errors import CannotRun, NoMemory, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.result import Strip
 from plugbench.device.base import Enqueue, Gpu
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
-from plugbench.verify import findings, misreads, overlap, shared_memory
+from plugbench.verify import findings, misreads
 from plugbench.verify.buffers import FIRST_POISON, SECOND_POISON, Buffers, Draw, Scan
 from plugbench.verify.causes import Cause
 
 _MANY_REPEATS, _FEW_REPEATS = 16, 2
 """Besides the first launch, one on decoys, and two on different poison."""
 _SMALL_BYTES = 4 << 20
-SLOW = ("repeats", "late-inputs", "graph", "shared-memory")
-"""Without these checks, an op is launched three times, and its buffers are scanned."""
 _MOST_CHEAP_BYTES = 256 << 20
 NEEDS_GPU = "it needs a GPU"
-_DAMAGE: tuple[Kind, ...] = ("unwritten", "wrong-values", "out-of-bounds")
-_WAITS = "it waits for the stream, so its inputs cannot be delayed"
-_UNSTEADY = "its results already differ from one launch to the next"
+DAMAGE: tuple[Kind, ...] = ("unwritten", "wrong-values", "out-of-bounds")
 
 
 class Verifier:
     def __init__(self, buffers: Buffers, host: Host) -> None:
         self.buffers = buffers
         self.findings: list[Finding] = []
+        self.ran: set[str] = set()
         self.not_run: dict[str, str] = {}
         """The checks that could not be made, each with the reason."""
         self.bytes_correct = buffers.plan.bytes_written()
@@ -52,9 +47,10 @@ class Verifier:
         """What the op does when nothing is changed."""
         self.refusal: str | None = None
         """What the op said of inputs that it must refuse."""
-        self.tried_a_graph = False
+        self.waits = False
+        """Whether it is known to wait for the stream, so that it cannot be queued behind a gate."""
         self.kernels: frozenset[str] | None = None
-        self._refused_launch: str | None = None
+        self.refused_launch: str | None = None
         """CUDA's reason, if it refuses a launch and the op does not report that."""
         self._worst = self.usual
         self.switch_to(host)
@@ -64,7 +60,9 @@ class Verifier:
         self.host = host
         host.bind(self.buffers.addresses, self.buffers.workspace.address)
 
-    def verify(self, skip: Collection[str] = ()) -> None:
+    def verify(
+        self, skip: Collection[str] = (), probes: Mapping[str, Callable[["Verifier"], None]] = {}
+    ) -> None:
         """Raises OpError if the op reports a failure."""
         plan = self.buffers.plan
         if plan.invalid:
@@ -80,30 +78,31 @@ class Verifier:
         else:
             self._launch_and_learn("decoy")
         self._establish()
-        if "repeats" not in skip:
-            self._repeat()
-        device = self.buffers.device
-        on_gpu: dict[str, Callable[[Gpu], None]] = {
-            "late-inputs": self._with_late_inputs,
-            "joined": partial(overlap.with_buffers_reused, self),
-            "graph": self._in_a_graph,
-            "shared-memory": partial(shared_memory.on_dirt, self),
-        }
-        for name, check in on_gpu.items():
-            if not isinstance(device, Gpu):
-                self.not_run[name] = NEEDS_GPU
-            elif self._has("nondeterministic", "stream-order"):
-                self.not_run[name] = _UNSTEADY  # which alone would fail this check
-            elif name in ("joined", "shared-memory") and self._has(*_DAMAGE, "stale-capture"):
-                self.not_run[name] = "its results are already wrong"
-            elif name == "joined" and "late-inputs" in skip:
-                self.not_run[name] = "it goes with late-inputs, which was left out"
-            elif name not in skip:
-                check(device)
+        self.ran |= {"runs", "guards", "inputs", "written", "values"}
+        for name, probe in {"repeats": Verifier._repeat, **probes}.items():
+            if name not in skip:
+                try:
+                    probe(self)
+                except NoMemory:
+                    raise
+                except CannotRun as error:
+                    self.not_run[name] = str(error)
+                else:
+                    self.ran.add(name)
         if first and not self.findings:
             self.require_same("nondeterministic", "in its first launch, and all of it later", first)
 
-    def _has(self, *kinds: Kind) -> bool:
+    def steady_gpu(self, *, must_be_right: bool = False) -> Gpu:
+        """For a probe that changes one circumstance. Raises CannotRun if it can show nothing."""
+        if not isinstance(device := self.buffers.device, Gpu):
+            raise CannotRun(NEEDS_GPU)
+        if self.has("nondeterministic", "stream-order"):
+            raise CannotRun("its results already differ from one launch to the next")
+        if must_be_right and self.has(*DAMAGE, "stale-capture"):
+            raise CannotRun("its results are already wrong")
+        return device
+
+    def has(self, *kinds: Kind) -> bool:
         return any(finding.kind in kinds for finding in self.findings)
 
     def arm(self, mask: int = SECOND_POISON, draw: Draw = "real") -> None:
@@ -132,7 +131,7 @@ class Verifier:
         A user's op is also launched on it at once, in case it works only now and then.
         """
         is_verifiable = launches == 1 or not self._builds_on_itself
-        if self.buffers.plan.redraws and is_verifiable and not self._has("nondeterministic"):
+        if self.buffers.plan.redraws and is_verifiable and not self.has("nondeterministic"):
             if launches == 1:
                 self.arm()
             else:
@@ -145,7 +144,7 @@ class Verifier:
         """Checks what the timed launches left."""
         if self._builds_on_itself:
             self.launch()
-        if not self._has("nondeterministic"):
+        if not self.has("nondeterministic"):
             self.require_same("nondeterministic", "after the timed launches")
 
     @property
@@ -157,11 +156,6 @@ class Verifier:
     def is_cheap(self) -> bool:
         """Whether a few more launches cost little."""
         return self.buffers.plan.traffic_bytes <= _MOST_CHEAP_BYTES
-
-    @property
-    def waits(self) -> bool:
-        """Whether it is known to wait for the stream, so that it cannot be queued behind a gate."""
-        return self.not_run.get("late-inputs") == _WAITS
 
     @property
     def _builds_on_itself(self) -> bool:
@@ -214,7 +208,7 @@ class Verifier:
         self.launch(FIRST_POISON)
         first = self.scan(remember=True)
         ignored_failure = self.host.take_ignored_failure()
-        self._refused_launch = self.host.take_refused_launch()
+        self.refused_launch = self.host.take_refused_launch()
         self.launch(SECOND_POISON)
         second = self.scan()
         self.allocates = buffers.memory.loans > loans
@@ -235,7 +229,7 @@ class Verifier:
             if tally.wrong.bytes and buffers.plan.tensor(name).direction == "out"
         }
         found = findings.describe(buffers.plan, self.usual, ignored_failure, misread)
-        self.findings += findings.after_refusal(found, self._refused_launch)
+        self.findings += findings.after_refusal(found, self.refused_launch)
         if buffers.memory.bytes_on_wrong_device:
             self.findings.append(findings.of_wrong_device(buffers.memory.bytes_on_wrong_device))
         self.bytes_correct -= second.bad_output_bytes
@@ -251,7 +245,7 @@ class Verifier:
     def _repeat(self) -> None:
         is_small = sum(tensor.nbytes for tensor in self.buffers.plan.tensors) <= _SMALL_BYTES
         for _ in range(_MANY_REPEATS if is_small else _FEW_REPEATS):
-            if self._has("nondeterministic"):
+            if self.has("nondeterministic"):
                 return
             self.launch()
             scan = self.scan()
@@ -260,48 +254,6 @@ class Verifier:
             self.usual = replace(
                 self.usual, guards={**scan.guards, **guards}, modified={**scan.modified, **modified}
             )
-
-    def launch_on_late_inputs(self, gpu: Gpu) -> tuple[Scan, bool]:
-        """Decoys stand in until the stream is let go. Also says whether it was held to the end."""
-        self.buffers.load("decoy")
-        with gpu.gate() as gate:
-            self.buffers.prepare()
-            self.host.enqueue()
-            gpu.let_other_streams_run()
-        return self.scan(), not gate.timed_out
-
-    def _with_late_inputs(self, gpu: Gpu) -> None:
-        scan, were_late = self.launch_on_late_inputs(gpu)
-        if not were_late:  # the gate may have let them through in time, so try once more
-            scan, were_late = self.launch_on_late_inputs(gpu)
-        if not were_late:
-            self.not_run["late-inputs"] = _WAITS
-        cause = Cause("cuda-copy", "its work is not on the stream that it was given")
-        self.require_same("stream-order", "when the inputs arrive late", scan, cause)
-        if were_late and self.is_cheap and not self._has(*_DAMAGE, "stream-order"):
-            overlap.with_an_early_start(self, gpu)
-
-    def _in_a_graph(self, gpu: Gpu) -> None:
-        if not self.host.is_capturable:
-            return
-        self.tried_a_graph = True
-        self.buffers.load("decoy")
-        gpu.synchronize()
-        try:
-            graph = gpu.capture(self.host.enqueue)
-        except CaptureError as error:
-            symptom = f"Capture in a CUDA graph failed: {error}."
-            why = "enqueue waits for the stream" if self.waits else None
-            why = overlap.NEVER_JOINED if "UNJOINED" in str(error) else why
-            found = [Finding(kind="not-capturable", symptom=symptom, explanation=why)]
-            self.findings += findings.after_refusal(found, self._refused_launch)
-            return
-        with contextlib.closing(graph):
-            self.kernels = graph.kernels()
-            gpu.synchronize()  # work that escaped the capture must not land after the poison
-            self.buffers.prepare()
-            graph.replay()
-            self.require_same("stale-capture", "when its graph is replayed on new inputs")
 
     def require_same(
         self, kind: Kind, when: str, scan: Scan | None = None, cause: Cause | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plugbench.cases.sweep import describe_edge
+from plugbench.cases.edges import describe_edge
 from plugbench.checking import stored
 from plugbench.checking.results import ReportData
 from plugbench.comparing.old_as_reference import naming_old
@@ -106,14 +106,14 @@ def _cases(report: ReportData) -> Iterator[Json]:
         again = f" ({seen[case.id]})" * (seen[case.id] > 1)
         outcome = stored.outcome_of(case)
         fails = report.strict and any(case.id in note.cases for note in report.notes)
-        is_unmet = fails or case.findings or case.is_excused or case.is_unjudged
+        is_unmet = fails or case.findings or case.outcome.unmet or case.is_unjudged
         outcome = replace(outcome, as_predicted=not is_unmet)
         yield {
             **parts.of_case(replace(case, outcome=outcome), is_users=True),
             "id": case.id + again,
             "dtype": case.types,
             "shape": case.shape + again,
-            "edge": "" if case.swept.after else describe_edge(case.swept.point.edge or ""),
+            "edge": "" if case.swept.after else describe_edge(case.swept.point.edge),
             "repeat": repeats.get(id(case)),
         }
 

@@ -15,7 +15,7 @@ from plugbench.oracle.numerics.rule import ROUNDINGS
 from plugbench.spec import precision
 from plugbench.spec.options import Options
 from plugbench.subjects import outputs
-from plugbench.subjects.op_under_test import OpUnderTest
+from plugbench.subjects.subject import Subject
 
 _PROBES = 2
 
@@ -27,42 +27,38 @@ class StandIn(NamedTuple):
     """What the launch before gave, which may have been the op's very first."""
 
 
-def _planned(options: Options, tested: OpUnderTest, case: SweepCase) -> Sequence[Tensor]:
-    first = tested.inputs_of(case)[options.in_place.get(0, 0)]
-    return tested.declared(case) or [outputs.like(0, first)]
+def _planned(subject: Subject, case: SweepCase) -> Sequence[Tensor]:
+    first = subject.inputs_of(case)[subject.in_place(case).get(0, 0)]
+    return subject.declared(case) or [outputs.like(0, first)]
 
 
 def results_of(
-    options: Options,
-    tested: OpUnderTest,
+    subject: Subject,
     case: SweepCase,
     real: Sequence[Array],
     decoys: Sequence[Array] = (),
 ) -> list[list[Array]]:
     """Of a launch on the decoys, if there are any, and then of one on the real inputs."""
-    inputs = tested.inputs_of(case)
-    placed = outputs.placed(inputs, _planned(options, tested, case), tested.in_place(case))
+    inputs = subject.inputs_of(case)
+    placed = outputs.placed(inputs, _planned(subject, case), subject.in_place(case))
     own = CaseArrays(
         inputs=inputs, outputs=placed, values=tuple(real), decoys=tuple(decoys or real)
     )
+    each = subject.results(case, own, ["decoy", "real"] if decoys else ["real"])
+    if subject.returns:
+        return each
     *earlier, results = (
-        [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)]
-        if case.forced
-        else one
-        for one in tested.results(case, own, ["decoy", "real"] if decoys else ["real"])
+        [arrays.real_values(x, t.scale) for x, t in zip(one, placed, strict=True)] for one in each
     )
     try:
-        return [
-            *earlier,
-            size_tensors.cut(results, placed, len(placed)) if case.forced else results,
-        ]
+        return [*earlier, size_tensors.cut(results, placed, len(placed))]
     except InvalidSize as error:
         raise Fault(Finding(kind="wrong-values", symptom=str(error))) from error
 
 
 def for_case(
     options: Options,
-    tested: OpUnderTest,
+    subject: Subject,
     answers: AnswerKey,
     case: SweepCase,
     bare: CaseArrays,
@@ -72,12 +68,12 @@ def for_case(
     given = bare.values or ()
 
     def run(of: SweepCase, real: Sequence[Array]) -> list[list[Array]]:
-        return results_of(options, tested, of, real, bare.decoys)
+        return results_of(subject, of, real, bare.decoys)
 
-    tensors, first = _planned(options, tested, case), None
-    if not in_fp32 or tested.convention.returns:
+    tensors, first = _planned(subject, case), None
+    if not in_fp32 or subject.returns:
         first, results = run(case, given)
-        tensors = outputs.of_arrays(results) if tested.convention.returns else tensors
+        tensors = outputs.of_arrays(results) if subject.returns else tensors
         if not in_fp32:
             return StandIn(tensors, answers.expecting(results, given, None), first)
     if (key := (case.values, in_fp32.formats)) not in answers.stand_ins:

@@ -1,24 +1,19 @@
-"""Finds work that overlaps the layer before the op, or the one after it.
+"""Finds work that is still running when the stream goes on to the next layer.
 
 A stream that is forked and never joined shows when the outputs are overwritten right behind eight
-launches. A kernel that starts too early, through programmatic dependent launch, shows when a slow
-kernel delivers its inputs. That needs Hopper or later, and a case that moves up to 256 MiB.
+launches.
 """
 
 import contextlib
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding
 from plugbench.core.plan import Region
 from plugbench.core.units import format_bytes
 from plugbench.device import tasks
-from plugbench.device.base import Gpu
 from plugbench.verify import findings
-from plugbench.verify.causes import Cause
-
-if TYPE_CHECKING:
-    from plugbench.verify.verifier import Verifier
+from plugbench.verify.verifier import Verifier
 
 NEVER_JOINED = "it forks a stream, and does not make the given one wait for it"
 
@@ -26,24 +21,12 @@ _IN_A_ROW = 8
 """A stream that nothing waits for falls further behind with each launch."""
 _MOST_REPEATED_BYTES = 64 << 20
 _NEXT_LAYERS = tasks.constant(0x6D)
-_STARTS_EARLY = Cause(
-    None,
-    "it asks for programmatic dependent launch, and reads its inputs before it has called "
-    "cudaGridDependencySynchronize",
-)
 
 
-def with_an_early_start(verifier: "Verifier", gpu: Gpu) -> None:
-    verifier.arm()
-    with gpu.gate():
-        verifier.buffers.reload_late(gpu)
-        verifier.host.enqueue()
-    when = "when the kernel before it lets it start early"
-    verifier.require_same("stream-order", when, cause=_STARTS_EARLY)
-
-
-def with_buffers_reused(verifier: "Verifier", gpu: Gpu) -> None:
-    """They are overwritten right behind the op, as the next layer may do."""
+def probe(verifier: Verifier) -> None:
+    gpu = verifier.steady_gpu(must_be_right=True)
+    if "late-inputs" not in {*verifier.ran, *verifier.not_run}:
+        raise CannotRun("it goes with late-inputs, which was left out")
     buffers, host, plan = verifier.buffers, verifier.host, verifier.buffers.plan
     written = [tensor for tensor in plan.tensors if tensor.direction != "in"]
     overwrite = [

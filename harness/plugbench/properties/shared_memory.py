@@ -4,20 +4,16 @@ An op's second and later kernels see the fill only where its earlier ones have n
 that moves over 256 MiB gets only the fill of NaN.
 """
 
-from typing import TYPE_CHECKING
-
-from plugbench.device.base import Gpu
 from plugbench.verify.causes import Cause
-
-if TYPE_CHECKING:
-    from plugbench.verify.verifier import Verifier
+from plugbench.verify.verifier import Verifier
 
 _DIRT = ((0xFF, "NaN"), (0x7B, "large numbers"), (0xFB, "large negative numbers"))
 """Bytes, and what they are as floats. A maximum or a minimum passes over NaN."""
 _CAUSE = Cause(None, "it reads shared memory that it has not written")
 
 
-def on_dirt(verifier: "Verifier", gpu: Gpu) -> None:
+def probe(verifier: Verifier) -> None:
+    gpu = verifier.steady_gpu(must_be_right=True)
     before = len(verifier.findings)
     for byte, what in _DIRT if verifier.is_cheap else _DIRT[:1]:
         verifier.arm()

@@ -1,0 +1,130 @@
+"""A TensorRT plugin as the subject of a check."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from plugbench.cases import scales, sweep
+from plugbench.cases.case import SweepCase
+from plugbench.cases.case_arrays import CaseArrays
+from plugbench.cases.sweep import Point
+from plugbench.core import formats
+from plugbench.core.dtypes import FP8, FP32, INT8, DType
+from plugbench.core.errors import CannotRun
+from plugbench.core.finding import Fault, Finding
+from plugbench.core.ops import Plugin
+from plugbench.core.plan import Array, Tensor
+from plugbench.execute.fences import NotRepeated
+from plugbench.execute.workers import Worker
+from plugbench.spec.combinations import Combination, TensorFormat
+from plugbench.spec.options import Options
+from plugbench.subjects.plugin_info import PluginInfo
+from plugbench.subjects.plugin_offers import Offer, PluginOffers
+from plugbench.subjects.subject import Subject
+from plugbench.verify.buffers import Draw
+
+_MOST_FORMATS_AT_WIDTHS = 4
+_NO_FORMAT = "the plugin accepts no type and format for these inputs"
+
+
+class PluginSubject(Subject):
+    promises_capture = True
+
+    def __init__(self, plugin: Plugin, options: Options, worker: Worker) -> None:
+        super().__init__(options, worker)
+        self.offers = PluginOffers(plugin, options, worker)
+        self.not_run = self.offers.not_run
+        self.info: PluginInfo | None = None
+        """Once it has been asked for cases, and has answered."""
+        self._taken: set[object] = set()
+        """The examples and types that it has accepted at some shape."""
+
+    @property
+    def why_one_shape(self) -> str | None:
+        if self.info and not self.info.is_dynamic:
+            return f"an {self.info.interface} is built for one shape"
+        return None
+
+    def cases_like(self, plain: SweepCase) -> Sequence[SweepCase]:
+        """One for each combination and tactic that it accepts."""
+        each = (replace(plain, forced=one) for one in self._combinations(plain.point))
+        return [replace(own, tactic=t) for own in each for t in self.offers.tactics(own)]
+
+    def _combinations(self, point: Point) -> Sequence[Combination]:
+        self.info, key = self.offers.info, (point.example, point.dtypes)
+        if not (accepted := self.offers.accepted(point, self._options.only)):
+            if key in self._taken and point.edge and sweep.is_promised(point, self._options):
+                symptom = f"At this shape, {_NO_FORMAT}."
+                raise Fault(Finding(kind="error", symptom=symptom, is_refusal=True))
+            raise CannotRun(_NO_FORMAT)
+        self._taken.add(key)
+        if sweep.is_counted(point):
+            return accepted
+        linear = [f for f in accepted if all(one.format == formats.LINEAR for one in f)]
+        own = sorted(
+            linear, key=lambda f: tuple(one.dtype for one in f[: len(point.dtypes)]) != point.dtypes
+        )
+        if point.grown:
+            return own[:1]
+        return list(dict.fromkeys([*own, *accepted]))[:_MOST_FORMATS_AT_WIDTHS]
+
+    def in_fp32(self, case: SweepCase) -> SweepCase:
+        types = (*case.point.dtypes, *(t.network_dtype or t.dtype for t in self.declared(case)))
+        wide = tuple(TensorFormat(FP32 if dtype.is_float else dtype) for dtype in types)
+        plain = SweepCase(point=case.point, forced=wide)
+        return replace(plain, tactic=self.offers.tactics(plain)[0])
+
+    def _offer(self, case: SweepCase) -> Offer:
+        return self.offers.of(case.point, case.formats)
+
+    def inputs_of(self, case: SweepCase) -> tuple[Tensor, ...]:
+        pairs = zip(case.input_tensors(), self._offer(case).network, strict=True)
+        inputs = [replace(tensor, network_dtype=dtype) for tensor, dtype in pairs]
+        return tuple(scales.of_inputs(inputs, case.point, self.scaled_types(case)))
+
+    def declared(self, case: SweepCase) -> Sequence[Tensor]:
+        return self._offer(case).outputs
+
+    def in_place(self, case: SweepCase) -> Mapping[int, int]:
+        return self._offer(case).aliases
+
+    def scaled_types(self, case: SweepCase) -> list[DType]:
+        """Only a weakly typed network takes scales for its inputs and outputs, and for int8."""
+        if self._options.host == "engine":
+            return [INT8] if self.offers.info.converts_types else []
+        return [INT8] if case.has_plain_fp8 else [INT8, FP8]
+
+    def results(self, case: SweepCase, own: CaseArrays, draws: Sequence[Draw]) -> list[list[Array]]:
+        """It runs as it was created, so that what a clone or a reload loses shows."""
+        job = self.job(case, own)
+        if self._options.host == "plugin":
+            try:
+                return self._launch(replace(job, lifecycle="created"), draws)
+            except Fault as fault:
+                # TensorRT never runs a plugin as it was created, so that may fail for good reason.
+                if isinstance(fault, NotRepeated) or fault.finding.kind == "timeout":
+                    raise
+        return self._launch(job, draws)
+
+    def excuse(self, case: SweepCase, finding: Finding, *, is_placed: bool) -> str | None:
+        """A missing handle is no excuse for an illegal access that `is_placed` in a kernel."""
+        offer, seen = self.offers.known.get((case.point, case.forced or ())), finding.symptom
+        if not offer:
+            return None
+        if not offer.is_certain:
+            return (
+                f"{seen} TensorRT 10 may give it these types and formats, and 11 never does. The "
+                "library does not say which it was built for: give `--tensorrt 10` or 11"
+            )
+        if self.offers.info.lacks and finding.kind in ("error", "crash") and not is_placed:
+            names = " or ".join(self.offers.info.lacks)
+            return f"{seen} It is linked to {names}, which gives no handle on this machine"
+        if (
+            self._options.host == "engine"
+            and self.offers.plugin.host_inputs
+            and finding.kind == "crash"
+        ):
+            return (
+                f"{seen} A builder may try a plugin with every input in device memory, so check "
+                "this one with `--host plugin`"
+            )
+        return None
