@@ -43,6 +43,22 @@ def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     assert kinds(check(double, skip=["late-inputs"])) == ["stale-capture"]
 
 
+def test_a_callable_that_cannot_be_captured_has_a_note_and_a_time(monkeypatch):
+    gpu = SimulatedGpu()
+    monkeypatch.setattr(local_worker, "_opened", lambda info: gpu)
+    monkeypatch.setattr(provenance, "environment", lambda *_: None)
+    monkeypatch.setattr(arguments, "device_for", lambda *_: GPU)
+
+    def waits(inputs, outputs, stream):
+        gpu.synchronize()
+        double(inputs, outputs, stream)
+
+    report = check(waits, skip=[*table.TRIALS])
+    (case,) = report.cases
+    assert (report.status, [note.kind for note in report.notes]) == ("passed", ["graph"])
+    assert (list(case.outcome.timings), case.checks["graph"]) == (["cold"], "not run")
+
+
 def explained(monkeypatch, seen, is_right):
     """What the experiments make of a finding, where `is_right` says how each job goes."""
 

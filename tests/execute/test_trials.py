@@ -7,8 +7,10 @@ import pytest
 
 from plugbench.core.finding import Finding
 from plugbench.core.job import Settings
+from plugbench.core.result import Result
 from plugbench.device import discovery
-from plugbench.properties import dispatch, graph_lifetime, leaks
+from plugbench.properties import graph_lifetime, leaks
+from plugbench.properties.specimen import Specimen
 from plugbench.suite import catalog
 from plugbench.suite.families import Families
 from scripted import case_of, copy_plan, job_of, kinds, run
@@ -29,17 +31,28 @@ def test_a_graph_outlives_a_larger_launch(device, variant, found):
 def test_each_right_variant_has_its_trials_once_a_dtype_and_a_finding_costs_its_time(monkeypatch):
     made = []
 
-    def attempt(name, job, worker):
-        made.append((name, job.case.variant, job.case.shape, bool(job.other)))
-        return [Finding(kind="leak", symptom="It grows.", check=name)] * (name == "leaks")
+    def attempt(specimen, work, job, when):
+        made.append((work, job.case.variant, job.case.shape, bool(job.other)))
+        return [Finding(kind="leak", symptom="It grows.")] * (work is leaks.run)
 
-    monkeypatch.setattr(dispatch, "attempt", attempt)
+    monkeypatch.setattr(Specimen, "attempt", attempt)
     named = (("tuned", "1x1x4096"), ("tuned", "1x5x4096"), ("any_format", "1x1x4096"))
     cases = [case_of(f"update_inputs/{variant}", shape) for variant, shape in named]
     first, *rest = (r.outcome for r in Families().run(cases, discovery.CPU, Settings(quick=True)))
     assert (first.as_predicted, first.timings, kinds(first)) == (False, {}, {"leak"})
     assert all(outcome.as_predicted for outcome in rest)
-    assert made == [(name, "tuned", "1x1x4096", True) for name in ("graph-lifetime", "leaks")]
+    assert made == [
+        (graph_lifetime.run, "tuned", "1x1x4096", True),
+        (leaks.run, "tuned", "1x1x4096", False),
+    ]
+
+
+def test_a_trial_that_could_not_run_is_stored_with_its_reason():
+    (result,) = Families().run(
+        [case_of("update_inputs/tuned", "1x1x4096")], discovery.CPU, Settings(quick=True)
+    )
+    stored = Result.from_json(result.to_json())
+    assert stored.outcome.trials_not_run == {"sanitizer": "it needs a GPU"}
 
 
 def test_work_that_lands_after_the_stream_has_gone_on():

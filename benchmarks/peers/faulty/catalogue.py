@@ -11,7 +11,7 @@ import numpy as np
 
 import plugbench
 from faulty import numpy_ops
-from plugbench.core.finding import Kind
+from plugbench.core.finding import Kind, NoteKind
 
 _HERE = Path(__file__).parent
 _SOURCES = _HERE.parents[2] / "plugin_src"
@@ -45,13 +45,14 @@ class FaultyOp:
     input: Any = "x:fp32:RxC"
     """A tuple, if there are several."""
     needs_gpu: bool = False
+    note: NoteKind = "declined"
     fields: Mapping[str, Any] = field(default_factory=dict)
     source: str = ""
     """The address of the public report, for an op of reported.py."""
 
     def is_shown_by(self, report: plugbench.Report) -> bool:
         kinds = {failure.finding.kind for failure in report.failures}
-        is_noted = any(note.kind == "declined" for note in report.notes)
+        is_noted = any(note.kind == self.note for note in report.notes)
         return kinds <= set(self.kinds) and (bool(kinds) if self.kinds else is_noted)
 
     def arguments(self, built: Path, device: str, *, fixed: bool) -> dict[str, Any]:
@@ -94,8 +95,8 @@ FAULTS = (
     FaultyOp(
         "kernel", "races", ("nondeterministic", "wrong-values"), numpy_ops.positives, needs_gpu=True
     ),
-    FaultyOp("kernel", "waits", ("not-capturable",), needs_gpu=True),
-    FaultyOp("kernel", "allocates", ("not-capturable",), needs_gpu=True),
+    FaultyOp("kernel", "waits", (), note="graph", needs_gpu=True),
+    FaultyOp("kernel", "allocates", (), note="graph", needs_gpu=True),
     FaultyOp("numpy", "ignores_strides", ("wrong-values",), _DOUBLED, _COLUMNS),
     FaultyOp("numpy", "remembers_first_size", ("unwritten",), _DOUBLED),
     FaultyOp("numpy", "keeps_first_result", ("wrong-values",), _DOUBLED),

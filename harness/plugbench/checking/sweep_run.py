@@ -195,8 +195,9 @@ class SweepRun:
     def _failure(self, cases: Sequence[CheckResult], may_shrink: bool) -> Failure:
         device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
-        # Once the fault is fixed, the command must pass.
-        options = replace(self._options, reference=self._options.reference or SELF)
+        options, reference = self._options, self._examiner.reference
+        if not options.reference:  # the command must pass once the fault is fixed
+            options = replace(options, reference=SELF if reference.is_own else reference.call)
         if smallest.needs_sweep:
             repeat = repro_command.command(options, smallest.swept, device, is_swept=True)
             return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
