@@ -1,10 +1,13 @@
 """`compare --revisions`, and the workflow that runs it."""
 
 import json
+import shlex
+import signal
+import sys
 
 import pytest
 
-from commands import git, plugbench
+from commands import finish, git, hung_worker, plugbench, start, wait_for
 
 CHECK = """op = "../built.py:run"
 build = "cp ../source.py ../built.py"
@@ -55,6 +58,55 @@ def test_each_revision_is_built_and_the_work_tree_is_left_alone(project):
         "Changes that are not committed are not part of HEAD.",
     ]
     assert files_of(project) == before
+
+
+@pytest.mark.parametrize("is_linked", [False, True], ids=["main", "linked worktree"])
+def test_from_a_hook_it_leaves_head_the_index_and_the_commit_alone(project, tmp_path, is_linked):
+    """git gives a hook the path of the index that it is about to commit."""
+    (project / "checks/copy.toml").write_text(CHECK.replace('"cp', '"git read-tree --empty; cp'))
+    commit(project, 0)
+    commit(project, 0.001)
+    folder, hooks = tmp_path / "linked" if is_linked else project, tmp_path / "hooks"
+    if is_linked:
+        git(project, "worktree", "add", "-qb", "side", folder)
+    hooks.mkdir()
+    command = f"{shlex.quote(sys.executable)} -m plugbench compare --revisions HEAD~1 HEAD --json"
+    scripts = {
+        "pre-commit": f"CUDA_VISIBLE_DEVICES= {command} >'{tmp_path}/report.json'; true",
+        "post-checkout": f"touch '{tmp_path}/hook ran'",
+    }
+    for name, script in scripts.items():
+        (hooks / name).write_text(f"#!/bin/sh\n{script}\n")
+        (hooks / name).chmod(0o755)
+    branch, commits = git(folder, "symbolic-ref", "HEAD"), git(folder, "rev-parse", "@~1", "@")
+    (folder / "checks/copy.toml").write_text(CHECK)
+    git(folder, "-c", f"core.hooksPath={hooks}", "commit", "-qam", "From a hook")
+
+    assert git(folder, "show", "--name-only", "--format=") == "checks/copy.toml"
+    assert git(folder, "rev-parse", "@~2", "@~1") == commits
+    assert (git(folder, "symbolic-ref", "HEAD"), git(folder, "status", "-s")) == (branch, "")
+    assert not (tmp_path / "hook ran").exists()
+    check = json.loads((tmp_path / "report.json").read_text())["checks"][0]
+    assert [check[side]["environment"]["commit"] for side in ("old", "new")] == commits.split()
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_a_signal_ends_the_build_and_leaves_no_scratch_folder(project, tmp_path, how):
+    pid_file, scratch = tmp_path / "pid", tmp_path / "scratch"
+    build = f"sleep 60 & printf $! >'{pid_file}'; wait; cp"
+    (project / "checks/copy.toml").write_text(CHECK.replace("cp", build))
+    commit(project, 0)
+    scratch.mkdir()
+    words = ("compare", "--revisions", "HEAD", "HEAD")
+    process = start("plugbench", *words, cwd=project, env={"TMPDIR": str(scratch)})
+    is_gone = hung_worker(pid_file)
+    process.send_signal(how)
+    done = finish(process)
+    if how == signal.SIGKILL:
+        wait_for(is_gone)
+    else:
+        assert (done.returncode, done.stderr) == (128 + how, "plugbench: interrupted\n")
+        assert (is_gone(), list(scratch.iterdir())) == (True, [])
 
 
 def test_a_library_that_is_built_beside_its_check_is_found_by_its_bare_name(project):

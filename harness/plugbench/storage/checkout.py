@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
 from plugbench.device import abi
+from plugbench.storage import git
 
 CHECKS_FOLDER = "checks"
 
@@ -31,28 +31,11 @@ def _python_sources(package: Path) -> dict[Path, bytes]:
     return {path.relative_to(package): path.read_bytes() for path in paths}
 
 
-def git(folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", *arguments],
-            cwd=folder,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-    except FileNotFoundError as error:
-        raise UsageError("git is not installed") from error
-    if done.returncode:
-        raise UsageError((done.stderr.strip() or "it has no commit").splitlines()[0])
-    return done.stdout
-
-
 def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
     """Those that the folder's repository has, and their ancestors; parents first."""
     try:
         options = ("--date-order", "--reverse", "--ignore-missing")
-        return git(folder, "rev-list", *options, *commits, "--").split()
+        return git.run(folder, "rev-list", *options, *commits, "--").split()
     except UsageError:
         return []
 
@@ -83,7 +66,7 @@ class Checkout:
         """The plugbench checkout that the folder is in, or the user's project; or UsageError."""
         if root := repository_containing(folder):
             try:
-                cls(root).head()
+                git.commit_of(root)
             except UsageError as error:
                 raise UsageError(
                     f"{root} is not in a git repository with a commit ({error}), and results are "
@@ -91,7 +74,7 @@ class Checkout:
                 ) from error
             return cls(root, is_users=True)
         try:
-            checkout = cls(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
+            checkout = cls(git.top_of(folder))
             checkout.head()
             if not (checkout.root / "harness" / "plugbench").is_dir():
                 raise UsageError(f"the repository at {checkout.root} is another project's")
@@ -103,7 +86,7 @@ class Checkout:
         return checkout
 
     def head(self) -> str:
-        return git(self.root, "rev-parse", "--verify", "--quiet", "HEAD").strip()
+        return git.commit_of(self.root)
 
     def uncommitted(self, code: Iterable[Path] = (), used: Iterable[Path] = ()) -> list[str]:
         """Changed files outside results/, and new files among the code.
@@ -111,16 +94,17 @@ class Checkout:
         Each file in `code` must be in git. One in `used` may instead lie outside the repository or
         be ignored, as installed packages and built files are.
         """
-        top = Path(git(self.root, "rev-parse", "--show-toplevel").rstrip("\n"))
+        top = git.top_of(self.root)
         own = (path.resolve() for path in used if "site-packages" not in path.parts)
         paths = [f":(literal){path}" for path in own if path.is_relative_to(top)]
-        status = ("status", "--porcelain", "--no-renames")
-        changed = git(self.root, *status, "--untracked-files=no", "--", ":/", ":(exclude)results")
-        new = git(self.root, *status, "--untracked-files=all", "--", *_CODE_FOLDERS, *paths)
-        names = {line[3:] for line in (changed + new).splitlines()}
+        names = {
+            *git.changes(self.root, ":/", ":(exclude)results"),
+            *git.changes(self.root, *_CODE_FOLDERS, *paths, with_new=True),
+        }
         for path in (path.resolve() for path in code if path.is_file()):
             # Asked in its own folder, which may be a submodule's.
-            if not (path.is_relative_to(top) and git(path.parent, "ls-files", f":(literal){path}")):
+            listing = (path.parent, "ls-files", f":(literal){path}")
+            if not (path.is_relative_to(top) and git.run(*listing)):
                 names.add(os.path.relpath(path, top))
         return sorted(names)
 

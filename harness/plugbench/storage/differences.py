@@ -172,7 +172,7 @@ def _slower(case: Case, outcomes: Mapping[str, Outcome], *, on_gpu: bool) -> Ite
             reformats = len(hosting.reformats or ()) if hosting else 0
             noise = noise_of(figure, (spread, best), on_gpu=on_gpu, reformats=reformats)
             if is_slower(spread, best, noise):
-                busy = ", while busy with other work" * outcomes[name].was_busy
+                busy = ", while busy with other work" if outcomes[name].was_busy else ""
                 both = " against ".join(format_seconds(s.median) for s in (spread, best))
                 yield Flag(
                     kind="slower",

@@ -1,17 +1,17 @@
-"""A commit's files in a folder of their own, and its build. The work tree is only read."""
+"""A commit's files in a folder of their own. The work tree is only read."""
 
-import subprocess
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
-from plugbench.storage.checkout import git
+from plugbench.storage import git
 
-_LINES_SHOWN = 20
+_EXPORTED = "plugbench.exported"
+"""A key in the configuration of each clone."""
 
 
 def top_of(folder: Path) -> Path:
     try:
-        return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n"))
+        return git.top_of(folder)
     except UsageError as error:
         raise UsageError(
             f"--revisions needs a git repository, and {folder} is in none ({error})."
@@ -20,9 +20,7 @@ def top_of(folder: Path) -> Path:
 
 def commit_of(top: Path, revision: str) -> str:
     try:
-        return git(
-            top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
-        ).strip()
+        return git.commit_of(top, revision)
     except UsageError as error:
         raise UsageError(
             f"{top} has no revision {revision!r}. Name a branch, tag or commit; a shallow clone "
@@ -30,31 +28,18 @@ def commit_of(top: Path, revision: str) -> str:
         ) from error
 
 
-def export(top: Path, commit: str, folder: Path) -> None:
-    """With each submodule that the work tree has, from there."""
-    git(top, "clone", "--quiet", "--shared", "--no-checkout", "--", str(top), str(folder))
-    git(folder, "checkout", "--quiet", "--detach", commit)
-    for entry in git(folder, "ls-files", "--stage", "-z").split("\0"):
+def export(top: Path, commit: str, folder: Path, part_of: str | None = None) -> None:
+    """With each submodule that the work tree has, from there. Those are `part_of` this commit."""
+    whole = part_of or commit
+    options = ("--quiet", "--shared", "--no-checkout", f"--config={_EXPORTED}={whole}")
+    git.run(top, "clone", *options, "--", str(top), str(folder))
+    git.run(folder, "checkout", "--quiet", "--detach", commit)
+    for entry in git.run(folder, "ls-files", "--stage", "-z").split("\0"):
         details, _, path = entry.partition("\t")
         if details.startswith("160000") and (top / path / ".git").exists():
-            export(top / path, details.split()[1], folder / path)
+            export(top / path, details.split()[1], folder / path, whole)
 
 
-def build(command: str, folder: Path) -> None:
-    """Raises UsageError with the end of its output."""
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    if done.returncode:
-        said = "\n".join(done.stdout.splitlines()[-_LINES_SHOWN:])
-        raise UsageError(
-            f"`{command}` exited with status {done.returncode}." + f" It said:\n{said}" * bool(said)
-        )
+def exported_at(folder: Path) -> str:
+    """The commit that `export` put there, whatever a build has added; in another repository, ""."""
+    return git.run(folder, "config", "--local", "--default=", "--get", _EXPORTED)
