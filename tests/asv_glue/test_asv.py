@@ -207,18 +207,27 @@ def test_outside_a_checkout_there_is_one_clear_message(clone):
     assert len(done.stdout.strip().splitlines()) == 1
 
 
-def test_ctrl_c_and_a_second_run_lose_nothing(clone, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_and_a_second_run_lose_nothing(clone, tmp_path, how):
     before, pid_file = stored(clone), tmp_path / "pid"
-    options = {"sabotage": "tuned:hang", "env": {"SABOTAGE_PID_FILE": str(pid_file)}}
-    process = start("asv", "run", "-b", SMALL, cwd=clone, **options)
+    (scratch := tmp_path / "scratch").mkdir()
+    env = {"SABOTAGE_PID_FILE": str(pid_file), "TMPDIR": str(scratch)}
+    process = start("asv", "run", "-b", SMALL, cwd=clone, sabotage="tuned:hang", env=env)
     is_gone = hung_worker(pid_file)
     second = asv("run", "-b", SMALL, cwd=clone)
-    process.send_signal(signal.SIGINT)
-    assert finish(process).returncode == 130
+    process.send_signal(how)
+    assert (finish(process).returncode, list(scratch.iterdir())) == (128 + how, [])
     assert second.returncode == 2
     assert "Another `asv run`" in second.stdout
     wait_for(is_gone)
     assert stored(clone) == before
+
+
+def test_output_that_cannot_be_written_ends_with_status_2(clone):
+    def fill_output():
+        os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+
+    assert asv("run", "-b", SMALL, cwd=clone, preexec_fn=fill_output).returncode == 2
 
 
 def test_a_full_disk_loses_nothing(clone):

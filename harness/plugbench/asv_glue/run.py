@@ -12,18 +12,17 @@ from asv.commands.run import Run
 from asv.console import log
 from asv.environment import ExistingEnvironment
 from asv.machine import MachineCollection
-from asv.repo import NoSuchNameError, get_repo
 
 from plugbench.asv_glue.measuring import JUST_DISCOVER, measured_by
 from plugbench.asv_glue.staging import staged
 from plugbench.checking.repository import suite_at
-from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.errors import UsageError
 from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.execute.suite import Suite, exit_status
 from plugbench.report import across_devices, tables
-from plugbench.storage import provenance, store
+from plugbench.storage import git, provenance, store
 from plugbench.storage.checkout import Checkout
 
 _asv_run = Run.run
@@ -32,25 +31,21 @@ _PYTHON = ".".join(platform.python_version_tuple()[:2])
 
 def run(conf: Any, **options: Any) -> int:
     """Stands in for asv's Run.run, and returns plugbench's exit status."""
+    checkout = Checkout.containing(Path.cwd())
+    suite = suite_at(Path.cwd())
+    head = checkout.head()
+    _check_options(options, checkout, head)
+    devices, notice = discovery.gpus_or_cpu()
+    if notice:
+        log.warning(notice)
     try:
-        checkout = Checkout.containing(Path.cwd())
-        suite = suite_at(Path.cwd())
-        head = checkout.head()
-        _check_options(conf, options, head)
-        devices, notice = discovery.gpus_or_cpu()
-        if notice:
-            log.warning(notice)
         runs = [_run_on(suite, device, checkout, head, conf, options) for device in devices]
-        across_devices.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
-        return max(status for status, _ in runs)
-    except (HarnessError, UsageError) as error:
-        log.error(str(error))
     except OSError as error:
-        log.error(f"Cannot write the results: {error}. Those stored before are as they were.")
-    except KeyboardInterrupt:
-        log.error("Interrupted. The results stored before are as they were.")
-        return 130
-    return 2
+        raise UsageError(
+            f"Cannot write the results: {error}. Those stored before are as they were."
+        ) from error
+    across_devices.print_comparison(tables.console(), (r for _, ran in runs for r in ran))
+    return max(status for status, _ in runs)
 
 
 def continuous(*_: object, **__: object) -> int:
@@ -64,11 +59,10 @@ def continuous(*_: object, **__: object) -> int:
     return 2
 
 
-def _check_options(conf: Any, options: dict[str, Any], head: str) -> None:
-    named = options["set_commit_hash"] or "HEAD"
+def _check_options(options: dict[str, Any], checkout: Checkout, head: str) -> None:
     try:
-        names_head = get_repo(conf).get_hash_from_name(named) == head
-    except NoSuchNameError:
+        names_head = git.commit_of(checkout.root, options["set_commit_hash"] or "HEAD") == head
+    except UsageError:
         names_head = False
     if not names_head or options["range_spec"] not in (None, "HEAD", "HEAD^!"):
         raise UsageError(

@@ -2,12 +2,15 @@
 
 import builtins
 import importlib
+import io
 import sys
+from contextlib import AbstractContextManager
 from typing import Any
 
 import click
 
-from plugbench.core.errors import CannotRun, HarnessError, UsageError
+from plugbench.cli import ending
+from plugbench.storage import git
 
 _COMMANDS = (
     "check",
@@ -23,6 +26,13 @@ _COMMANDS = (
 )
 
 
+def _ending_on_errors() -> AbstractContextManager[None]:
+    return ending.on_errors(
+        lambda text: click.echo(f"plugbench: {text}", err=True),
+        but=(click.ClickException, click.exceptions.Exit),
+    )
+
+
 class _Commands(click.Group):
     """Each command is the `command` of the module of its name, imported when it is used."""
 
@@ -36,15 +46,21 @@ class _Commands(click.Group):
             else None
         )
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        ending.stop_on_signals()
+        with _ending_on_errors():
+            git.forget_repository()
+            return super().main(*arguments, **options)
+
+    # click's `main` would turn some errors of these two into status 1.
+
+    def parse_args(self, ctx: click.Context, args: builtins.list[str]) -> builtins.list[str]:
+        with _ending_on_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _ending_on_errors():
             return super().invoke(ctx)
-        except (CannotRun, HarnessError, UsageError) as error:
-            click.echo(f"plugbench: {error}", err=True)
-            sys.exit(2)
-        except KeyboardInterrupt:
-            click.echo("plugbench: interrupted", err=True)
-            sys.exit(130)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -52,7 +68,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Check TensorRT plugins and CUDA kernels byte by byte, and then time them.
 
-    Exit status: 0 all is well, 1 an unexpected fault was found, 2 bad usage or set-up.
+    Exit status: 0 all is well, 1 an unexpected fault was found, 2 there is no verdict.
 
     \b
     Examples:
@@ -65,4 +81,5 @@ def main() -> None:
       plugbench profile
       asv run && plugbench publish
     """
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

@@ -14,8 +14,8 @@ from xml.etree import ElementTree
 import click
 
 from plugbench.api import ComparisonReport, ModelReport, Report
-from plugbench.cli import options
-from plugbench.core.errors import CannotRun, HarnessError, UsageError
+from plugbench.cli import ending, options
+from plugbench.core.errors import UsageError
 from plugbench.report import document, junit, tables
 from plugbench.report.dashboard import page, run_page
 
@@ -120,6 +120,12 @@ def _withdraw(files: Mapping[_FileKind, Path], why: str) -> None:
         kind.withdraw(path, why)
 
 
+def _reason(error: BaseException) -> str:
+    if isinstance(error, click.ClickException):
+        return error.format_message()
+    return ending.explained(error)[1]
+
+
 def _write(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8")
@@ -132,10 +138,12 @@ class WithFiles(click.Command):
         """A mistyped option also ends in status 2, so it too withdraws earlier results."""
         try:
             return super().parse_args(ctx, list(args))
-        except click.UsageError as error:
+        except click.exceptions.Exit:
+            raise
+        except BaseException as error:
             lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
             given = self.make_context(ctx.info_name, args, None, **lenient).params
-            _withdraw(_files(given), error.format_message())
+            _withdraw(_files(given), _reason(error))
             raise
 
 
@@ -171,6 +179,17 @@ class Output:
             document.print_blocks(tables.console(), blocks)
 
     def finish(self, report: _AnyReport, blocks: Iterable[document.Block]) -> NoReturn:
+        try:
+            self._deliver(report, blocks)
+        except BaseException as error:
+            if report.status == "passed":  # the exit status will not say so
+                _withdraw(self.files, _reason(error))
+            raise
+        if report.status == "incomplete":
+            click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
+        sys.exit(_EXIT_STATUS[report.status])
+
+    def _deliver(self, report: _AnyReport, blocks: Iterable[document.Block]) -> None:
         try:  # the files come first, since a reader such as `head` may end the printing
             for kind, path in self.files.items():
                 _write(path, kind.of_report(report))
@@ -181,9 +200,7 @@ class Output:
                 click.echo(self.printed.of_report(report).encode(), nl=False)
             else:
                 self.print(blocks)
-        if report.status == "incomplete":
-            click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
-        sys.exit(_EXIT_STATUS[report.status])
+            sys.stdout.flush()
 
 
 @contextlib.contextmanager
@@ -205,6 +222,6 @@ def chosen(*, markdown: bool, as_json: bool, **named: str | None) -> Iterator[Ou
         yield Output(
             files=files, printed=next(iter(printed), None), as_markdown=markdown, as_json=as_json
         )
-    except (CannotRun, HarnessError, UsageError) as error:
-        _withdraw(files, str(error))
+    except (Exception, KeyboardInterrupt) as error:
+        _withdraw(files, _reason(error))
         raise
