@@ -2,12 +2,15 @@
 
 import ast
 import doctest
+import graphlib
 import importlib
 import pkgutil
 import re
 import subprocess
 import sys
 from collections import Counter
+
+import pytest
 
 import plugbench
 from commands import ROOT
@@ -47,6 +50,37 @@ def test_imports_point_down_only():
                 names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 upward += [(path.name, name) for name in names if depth[name] < depth[own]]
     assert upward == []
+
+
+def module_of(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+def imported_by(path, modules):
+    """Wherever the statement is: also in a function, or under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in modules else node.module for name in names)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module_of(path): path for path in PACKAGE.rglob("*.py")}
+    del modules["plugbench"]  # it offers the top layer's names
+    graph = {name: {*imported_by(path, modules)} for name, path in modules.items()}
+    assert "plugbench.core.onnx_file" in graph["plugbench.core.array_files"]
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+def test_no_folder_has_more_than_26_modules():
+    counts = Counter(path.parent for path in PACKAGE.rglob("*.py"))
+    assert {folder: count for folder, count in counts.items() if count > 26} == {}
 
 
 def test_the_core_loads_neither_torch_nor_tensorrt():

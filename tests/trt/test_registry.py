@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from plugbench.device import abi
-from plugbench.trt import loading, objects
+from plugbench.trt import bindings, loading, objects
 
 pytestmark = [pytest.mark.tensorrt("registry"), pytest.mark.usefixtures("headers")]
 
@@ -82,7 +82,7 @@ def test_a_runtime_that_does_not_fit_is_left_to_the_python_plugin(
     major, minor = version(headers)[0] + major, version(headers)[1] + minor
     if minor < 0:
         pytest.skip("no minor version is older than these headers")
-    library = loading.library_behind(runtime)
+    library = bindings.library_behind(runtime)
     library.getInferLibVersion = lambda: major * (10000 if major >= 10 else 1000) + minor * 100
     library.getPluginRegistry = pytest.fail
     monkeypatch.setattr(loading, "library_behind", lambda bindings: library)

@@ -98,7 +98,7 @@ def _explained(path: Path) -> Iterator[None]:
 def _key(file: ArrayFile, name: str, keys: Collection[str]) -> str:
     wanted = file.key or (next(iter(keys)) if len(keys) == 1 else name)
     if wanted not in keys:
-        known = ", ".join(list(keys)[:20]) + ", ..." * (len(keys) > 20)
+        known = ", ".join(list(keys)[:20]) + (", ..." if len(keys) > 20 else "")
         raise UsageError(
             f"{file.path} has no array {wanted!r}. Name one as {file.path.name}:NAME. "
             f"It has: {known or 'none'}."

@@ -1,4 +1,8 @@
-"""An ONNX model as a file of named arrays: its initializers and its nodes' attributes."""
+"""An ONNX model as a file of named arrays: its initializers and its nodes' attributes.
+
+Protobuf's parser takes a message whole. So each large tensor's bytes are first replaced by their
+place in the file, which makes it a tensor with external data like any other.
+"""
 
 import functools
 import math
@@ -10,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from plugbench.core import engine_files
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array
 
@@ -22,15 +27,27 @@ except ImportError as error:
         f"Reading a model needs plugbench's extra `onnx` ({error}). Run `pip install 'onnx>=1.19'`."
     ) from error
 
-from plugbench.core import array_files, engine_files, onnx_wire
-
 Constant = TensorProto | AttributeProto
 
 _NOT_MODELS = {
     b"version https://git-lfs": "is a Git LFS pointer, and no model. Run `git lfs pull`",
     b"\x7fELF": "is a library, and no model. Give it with --library",
 }
-_PLAIN_KEY = re.compile(r"[\w/][\w./:-]*", re.ASCII)
+_PLAIN_KEY = re.compile(r"(?!.*\.(?i:npy|npz|safetensors|onnx)(:.|$))[\w/][\w./:-]*", re.ASCII)
+"""One that can be typed after `model.onnx:`, and would not be taken for a file's name there."""
+
+_LARGE_BYTES = 4096
+_MESSAGES = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+    "tensor": {9: "raw_data"},
+}
+"""In each message, the numbers of the fields that lead to a tensor's bytes."""
+_VARINT, _WITH_LENGTH = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
 
 
 def text_of(name: str | bytes) -> str:
@@ -58,14 +75,12 @@ class OnnxFile:
         for function in self.model.functions:
             found += [*_constants(function.node, ()), *(("", a) for a in function.attribute_proto)]
         for number, (name, constant) in enumerate(found):
-            is_plain = _PLAIN_KEY.fullmatch(name) and not array_files.named_by(name)
-            self.constants[name if is_plain and name not in self.constants else f"#{number}"] = (
-                constant
-            )
+            is_usable = _PLAIN_KEY.fullmatch(name) and name not in self.constants
+            self.constants[name if is_usable else f"#{number}"] = constant
         self._keys = {id(constant): key for key, constant in self.constants.items()}
 
-    def place_of(self, constant: Constant) -> array_files.ArrayFile:
-        return array_files.ArrayFile(self.path, self._keys[id(constant)])
+    def key_of(self, constant: Constant) -> str:
+        return self._keys[id(constant)]
 
     def array(self, constant: Constant) -> Array:
         """Strings are bytes, each with a zero after it."""
@@ -162,7 +177,7 @@ def _read(path: Path) -> onnx.ModelProto:
                 raise UsageError(f"{path} {what}.")
         data.madvise(mmap.MADV_RANDOM)
         try:
-            model = onnx.load_model_from_string(onnx_wire.without_weights(data, path.name))
+            model = onnx.load_model_from_string(_without_weights(data, path.name))
             if not (model.HasField("graph") and model.opset_import):
                 raise EOFError
         except EOFError as error:
@@ -174,3 +189,59 @@ def _read(path: Path) -> onnx.ModelProto:
                 f"{path} is damaged, or is no ONNX model ({error}). Export or copy it again."
             ) from error
     return model
+
+
+def _without_weights(data: mmap.mmap, file_name: str) -> bytes:
+    """Raises EOFError if a message runs past the file's end, and ValueError for other damage."""
+
+    def skimmed(message: str, start: int, end: int) -> Iterator[bytes]:
+        while start < end:
+            tag, after_tag = _varint(data, start)
+            body, stop = _extent(data, tag & 7, after_tag)
+            if stop > len(data):
+                raise EOFError
+            if stop > end or not tag >> 3:
+                raise ValueError(f"it makes no sense at byte {start:,}")
+            inner = _MESSAGES[message].get(tag >> 3) if stop - body > _LARGE_BYTES else None
+            if inner == "raw_data":
+                yield _external(file_name, body, stop - body)
+            elif inner:
+                own = b"".join(skimmed(inner, body, stop))
+                yield data[start:after_tag] + _as_varint(len(own)) + own
+            else:
+                yield data[start:stop]
+            start = stop
+
+    return b"".join(skimmed("model", 0, len(data)))
+
+
+def _extent(data: mmap.mmap, wire_type: int, at: int) -> tuple[int, int]:
+    """Where a field's value starts and ends."""
+    if wire_type in _FIXED_BYTES:
+        return at, at + _FIXED_BYTES[wire_type]
+    if wire_type not in (_VARINT, _WITH_LENGTH):
+        raise ValueError(f"it makes no sense at byte {at - 1:,}")
+    number, after = _varint(data, at)
+    return (at, after) if wire_type == _VARINT else (after, after + number)
+
+
+def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+    number = 0
+    for place, byte in enumerate(data[at : at + 10]):
+        number |= (byte & 127) << 7 * place
+        if byte < 128:
+            return number, at + place + 1
+    raise EOFError if at + 10 > len(data) else ValueError(f"it makes no sense at byte {at:,}")
+
+
+def _as_varint(number: int) -> bytes:
+    return (
+        bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _as_varint(number >> 7)
+    )
+
+
+def _external(file_name: str, offset: int, length: int) -> bytes:
+    tensor = TensorProto(data_location=TensorProto.EXTERNAL)
+    for key, value in {"location": file_name, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return bytes(tensor.SerializeToString())

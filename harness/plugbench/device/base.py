@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.core.errors import CannotRun, CaptureError, HarnessError
+from plugbench.core.errors import CannotRun, CaptureError, HarnessError, OpError
 from plugbench.core.plan import Array
 from plugbench.core.result import GpuState
 from plugbench.device import abi
@@ -108,11 +108,9 @@ class Device(ABC):
         """The same device, with a stream whose work may overlap this one's."""
         return self
 
-    def open_pool(self) -> DeviceAllocator:
-        """A stream-ordered allocator."""
-        from plugbench.device.allocators import Reusing
-
-        return Reusing(self)
+    def open_pool(self) -> DeviceAllocator | None:
+        """Its stream-ordered allocator, if it has one."""
+        return None
 
     def fenced(self, nbytes: int) -> AbstractContextManager[tuple[int, int]]:
         """Gives the start and end of whole pages that hold `nbytes`, between unmapped ones."""
@@ -144,6 +142,8 @@ class Device(ABC):
         waiting = self._after_capture = []
         try:
             yield
+        except OpError as error:
+            raise CaptureError(str(error)) from error
         finally:
             self._after_capture, self.captures_ended = None, self.captures_ended + 1
             for work in waiting:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.core.errors import CaptureError, OpError
 from plugbench.core.plan import Array
 from plugbench.device import abi
 from plugbench.device.base import FENCE_BYTES, Device, Enqueue, Graph
@@ -72,8 +71,6 @@ class Cpu(Device):
             self.native.pb_begin_host_graph()
             try:
                 enqueue()
-            except OpError as error:
-                raise CaptureError(str(error)) from error
             finally:
                 graph = HostGraph(self.native, self.native.pb_end_host_graph())
                 on_failure.callback(graph.close)

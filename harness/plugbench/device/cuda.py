@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plugbench.core.errors import CaptureError, OpError
+from plugbench.core.errors import CaptureError
 from plugbench.core.plan import Array, Region
 from plugbench.core.result import GpuState
 from plugbench.device import abi, activity, cuda_memory, graph_nodes, tasks
@@ -202,8 +202,6 @@ class CudaGpu(Gpu):
         with self._capturing(), contextlib.ExitStack() as cleanup:
             try:
                 enqueue()
-            except OpError as error:
-                raise CaptureError(str(error)) from error
             finally:
                 status, graph = cu.cuStreamEndCapture(self._stream)
                 if not status:

@@ -1,7 +1,7 @@
 """Buffers that touch unmapped pages at one end, so that any access past that end faults."""
 
 from plugbench.device.base import Device
-from plugbench.device.memory import Buffer, Memory, Side
+from plugbench.device.memory import Memory, Side
 
 
 class FencedMemory(Memory):
@@ -20,22 +20,11 @@ class FencedMemory(Memory):
         self._side, self._only, self._alignment_bytes = side, only, alignment_bytes
         self._scratch_alignment_bytes = device.alignment_bytes if of_engine else alignment_bytes
 
-    def guarded(
-        self,
-        name: str,
-        nbytes: int,
-        overrun_bytes: int = 0,
-        *,
-        on_peer: bool = False,
-        shift_bytes: int = 0,
-    ) -> Buffer:
+    def _without_guards(self, name: str, nbytes: int) -> int | None:
         if self._only not in ("", name, name.partition(" ")[0]):
-            return super().guarded(
-                name, nbytes, overrun_bytes, on_peer=on_peer, shift_bytes=shift_bytes
-            )
+            return None
         is_scratch = name.partition(" ")[0] in ("workspace", "allocation")
         alignment = self._scratch_alignment_bytes if is_scratch else self._alignment_bytes
-        padded = shift_bytes + nbytes + -(shift_bytes + nbytes) % alignment
+        padded = nbytes + -nbytes % alignment
         start, end = self._cleanup.enter_context(self.device.fenced(padded))
-        address = start if self._side == "before" else end - padded
-        return Buffer.bare(name, address + shift_bytes, nbytes)
+        return start if self._side == "before" else end - padded

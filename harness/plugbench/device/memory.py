@@ -32,17 +32,10 @@ class Buffer:
     name: str
     address: int
     nbytes: int
-    after_bytes: int
-    marker: int
+    after_bytes: int = 0
+    marker: int = 0
     """Differs between buffers, so that a copy from one guard band into another shows."""
     before_bytes: int = GUARD_BYTES
-
-    @classmethod
-    def bare(cls, name: str, address: int, nbytes: int) -> "Buffer":
-        """With no guard bands."""
-        return cls(
-            name=name, address=address, nbytes=nbytes, before_bytes=0, after_bytes=0, marker=0
-        )
 
     def guard_tasks(self, mask: int) -> tuple[abi.Task, abi.Task]:
         """The bands before and after. Each task's offsets count from the start of its band."""
@@ -112,6 +105,8 @@ class Memory:
         shift_bytes: int = 0,
     ) -> Buffer:
         """It starts `shift_bytes` past a multiple of 256."""
+        if (start := self._without_guards(name, shift_bytes + nbytes)) is not None:
+            return Buffer(name=name, address=start + shift_bytes, nbytes=nbytes, before_bytes=0)
         before_bytes = GUARD_BYTES + shift_bytes
         after_bytes = GUARD_BYTES + max(overrun_bytes, self.least_overrun_bytes)
         buffer = Buffer(
@@ -123,6 +118,10 @@ class Memory:
         )
         self.buffers.append(buffer)
         return buffer
+
+    def _without_guards(self, name: str, nbytes: int) -> int | None:
+        """The address of a buffer whose overruns something other than guard bands is to find."""
+        return None
 
     def guard_scans(self, mask: int) -> tuple[list[tuple[str, Side]], list[abi.Task]]:
         """Each guard band's buffer and side, and in the same order its task."""

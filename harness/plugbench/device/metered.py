@@ -1,12 +1,18 @@
 """Memory for a variant that is being timed: from real allocators, and counted."""
 
 import statistics
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from plugbench.device import allocators, torch_bridge
 from plugbench.device.base import Device, DeviceAllocator
-from plugbench.device.memory import AllocatorName, Buffer, Memory
+from plugbench.device.memory import AllocatorName, Memory
+
+_ALLOCATORS: dict[AllocatorName, Callable[[Device], DeviceAllocator]] = {
+    "plain": allocators.Plain,
+    "pool": allocators.Reusing,
+    "torch": torch_bridge.Cache,
+}
 
 
 class Usage(NamedTuple):
@@ -43,8 +49,8 @@ class MeteredMemory(Memory):
 
     def _allocator(self, name: AllocatorName) -> DeviceAllocator:
         if name not in self._allocators:
-            opener = {"plain": allocators.Plain, "torch": torch_bridge.Cache}.get(name)
-            self._allocators[name] = opener(self.device) if opener else self.device.open_pool()
+            own = self.device.open_pool() if name == "pool" else None
+            self._allocators[name] = own or _ALLOCATORS[name](self.device)
         return self._allocators[name]
 
     def close(self) -> None:
@@ -115,13 +121,5 @@ class MeteredMemory(Memory):
 class ExactMemory(MeteredMemory):
     """For compute-sanitizer, from which a guard band would hide an overrun."""
 
-    def guarded(
-        self,
-        name: str,
-        nbytes: int,
-        overrun_bytes: int = 0,
-        *,
-        on_peer: bool = False,
-        shift_bytes: int = 0,
-    ) -> Buffer:
-        return Buffer.bare(name, self.plain(shift_bytes + nbytes) + shift_bytes, nbytes)
+    def _without_guards(self, name: str, nbytes: int) -> int:
+        return self.plain(nbytes)

@@ -77,7 +77,7 @@ class Pair(Device):
     def used_bytes(self) -> int | None:
         return self._first.used_bytes()
 
-    def open_pool(self) -> DeviceAllocator:
+    def open_pool(self) -> DeviceAllocator | None:
         return self._first.open_pool()
 
     def upload(self, address: int, array: Array) -> None:

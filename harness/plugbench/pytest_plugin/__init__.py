@@ -9,10 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from plugbench.pytest_plugin import recognition
-
-NOTE = "plugbench_note"
-"""The name of a test's property. Properties reach xdist's controller, and JUnit files."""
+from plugbench.pytest_plugin import notes, recognition
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,13 +40,4 @@ if hasattr(pytest, "version_tuple"):  # pytest 6 would refuse to start with a ho
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Notes are no warnings, since `-W error` would make those fail."""
-    lines = [
-        f"{report.nodeid}: {value}"
-        for report in terminalreporter.stats.get("passed", ())
-        for name, value in getattr(report, "user_properties", ())
-        if name == NOTE
-    ]
-    if lines:
-        terminalreporter.section("plugbench notes", yellow=True)
-        terminalreporter.line("\n".join(lines))
+    notes.print_section(terminalreporter)

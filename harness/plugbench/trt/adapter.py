@@ -11,7 +11,6 @@ from plugbench.device.base import Device
 from plugbench.trt import release
 
 NAME = "PlugbenchVariant"
-VERSION = "1"
 
 HOW_TO_GET = (
     "Set TENSORRT_ROOT to TensorRT's SDK, or to a checkout of github.com/NVIDIA/TensorRT at your "
@@ -34,13 +33,10 @@ def require_headers(native: ctypes.CDLL) -> str:
     raise CannotRun(f"plugbench was built without TensorRT's headers. {HOW_TO_GET}")
 
 
-def major_version(native: ctypes.CDLL) -> int:
-    return int(require_headers(native).partition(".")[0])
-
-
 def dtypes_of(native: ctypes.CDLL) -> frozenset[DType]:
     """Those that the adapter takes."""
-    return dtypes.in_tensorrt(major_version(native)).intersection(dtypes.NATIVE)
+    major = int(require_headers(native).partition(".")[0])
+    return dtypes.in_tensorrt(major).intersection(dtypes.NATIVE)
 
 
 def require_dtypes(tensors: Iterable[Tensor], known: Collection[DType], version: str) -> None:

@@ -1,8 +1,10 @@
 """What TensorRT's Python bindings expect of whoever calls a plugin that is written in Python."""
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, TypeVar
 
 _NAMES = ("tensorrt", "tensorrt_lean", "tensorrt_bindings", "tensorrt_lean_bindings")
@@ -13,6 +15,13 @@ def imported() -> Any:
     """The module; None if this process has not imported it."""
     modules = map(sys.modules.get, _NAMES)
     return next((module for module in modules if hasattr(module, "PluginField")), None)
+
+
+def library_behind(module: ModuleType) -> ctypes.CDLL:
+    """The very libnvinfer that the bindings loaded: a handle finds its dependencies' symbols."""
+    library = ctypes.CDLL(sys.modules[module.Logger.__module__].__file__)
+    library.getPluginRegistry.restype = ctypes.c_void_p
+    return library
 
 
 def inside_a_call(work: Callable[[], _Result]) -> _Result:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorrt as trt
 
 from plugbench.core.errors import BuildError, CannotRun, OpError
-from plugbench.trt import creators, loading, versions
+from plugbench.trt import bindings, creators, versions
 from plugbench.trt.creators import Creator
 from plugbench.trt.fields import Field
 from plugbench.trt.log import Log
@@ -22,29 +22,25 @@ class FromCreator(NamedTuple):
     fields: tuple[Field, ...]
 
     def create(self) -> Any:
-        plugin = self._create()
-        if self.creator.is_python:  # in 10.3, a plugin that Python frees is freed twice
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(plugin))
-        return plugin
-
-    def _create(self) -> Any:
         own, given = self.creator, trt.PluginFieldCollection([*map(_field_of, self.fields)])
+        create = self._registered().create_plugin
         match own.object.interface:
             case "IPluginCreator":
-                return self._registered().create_plugin(PLUGIN_LAYER, given)
+                plugin = create(PLUGIN_LAYER, given)
             case "IPluginCreatorV3One":
-                return self._registered().create_plugin(
-                    PLUGIN_LAYER, given, trt.TensorRTPhase.BUILD
-                )
-        request = versions.quick_plugin_request()
-        names = own.name, own.namespace
-        return self._registered().create_plugin(*names, given, trt.TensorRTPhase.BUILD, *request)
+                plugin = create(PLUGIN_LAYER, given, trt.TensorRTPhase.BUILD)
+            case _:
+                request = versions.quick_plugin_request()
+                plugin = create(own.name, own.namespace, given, trt.TensorRTPhase.BUILD, *request)
+        if own.is_python:  # in 10.3, a plugin that Python frees is freed twice
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(plugin))
+        return plugin
 
     def _registered(self) -> Any:
         """The bindings' object for it. Loading an engine looks for it in the registry too."""
         own = self.creator
         if not versions.find_creator(own.name, own.version, own.namespace):
-            registry = creators.registry_of(loading.library_behind(trt))
+            registry = creators.registry_of(bindings.library_behind(trt))
             registry.registerCreator(own.address, own.namespace.encode())
         return versions.find_creator(own.name, own.version, own.namespace)
 
@@ -129,7 +125,7 @@ class Builder:
             if (plugin := wanted.plugin.create()) is None:
                 raise OpError(f"createPlugin returned null. TensorRT says: {self._log.take()}")
             layer = self._made(versions.add_plugin(network, ends, shapes, plugin))
-            layer.name = PLUGIN_LAYER + f" {number + 1}" * (wanted.layers > 1)
+            layer.name = f"{PLUGIN_LAYER} {number + 1}" if wanted.layers > 1 else PLUGIN_LAYER
             plugins.append(plugin)
             ends = [self._made(layer.get_output(i)) for i in range(layer.num_outputs)]
         return _Draft([plugins, values], network, ends, strong)

@@ -110,8 +110,8 @@ def find(plugin: Plugin, device: Device) -> Creator:
         raise UsageError(f"Give a version or a namespace to choose among: {_names(found)}.")
     if not found:
         names = difflib.get_close_matches(plugin.name, [one.name for one in offered], 3)
-        version = f", version {plugin.version}" * (plugin.version is not None)
-        namespace = f", namespace {plugin.namespace!r}" * (plugin.namespace is not None)
+        version = "" if plugin.version is None else f", version {plugin.version}"
+        namespace = "" if plugin.namespace is None else f", namespace {plugin.namespace!r}"
         closest = _names(sorted(offered, key=lambda one: one.name not in names))
         raise UnknownCreator(
             f"{plugin.library or 'The registry'} has no creator {plugin.name!r}{version}"
@@ -136,7 +136,7 @@ def _is_implemented(creator: Creator) -> bool:
 
 
 def _names(creators: Sequence[Creator]) -> str:
-    more = f" and {len(creators) - 20} more" * (len(creators) > 20)
+    more = f" and {len(creators) - 20} more" if len(creators) > 20 else ""
     return ", ".join(map(str, creators[:20])) + more or "none"
 
 
@@ -202,7 +202,8 @@ def _of_library(
     found += (replace(one, library=library, runtime=release) for one in exported)
     if not (found or plugin.init):
         names = ", ".join(libraries.initializers(library))
-        advice += f" If a function registers them, name it with --init{f': {names}' * bool(names)}."
+        advice += " If a function registers them, name it with --init"
+        advice += f": {names}." if names else "."
     return _distinct(found), advice.strip()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from plugbench.core import engine_files, functions, mapped_files
 from plugbench.core.errors import UsageError
-from plugbench.trt import bindings, interface, loading, objects
+from plugbench.trt import bindings, interface, objects
 from plugbench.trt.release import Release
 
 _WHEEL_FOLDERS = ("tensorrt*", "nvidia/*/lib", "torch/lib")
@@ -98,12 +98,14 @@ def _failure(library: str, missing: str | None, error: OSError) -> UsageError:
 
 
 def _lacking(user: str, what: str, release: Release | None, *, is_lean: bool) -> UsageError:
-    wheel = f"tensorrt{'-lean' * is_lean}-cu12-libs" if release != Release(8) else "tensorrt"
+    family = "tensorrt-lean" if is_lean else "tensorrt"
+    wheel = "tensorrt" if release == Release(8) else f"{family}-cu12-libs"
     wanted = f"'{wheel}=={release.major}.*'" if release else wheel
     others = ", ".join(dict.fromkeys(p.name for n in _NVIDIAS for p in _in_wheels(f"{n}.so.*")))
+    found = f"; the wheels have {others}" if others else ""
     return UsageError(
         f"{user} needs {what}, which is neither on the loader's path nor in an installed wheel"
-        f"{f'; the wheels have {others}' * bool(others)}. Add its folder to LD_LIBRARY_PATH, or "
+        f"{found}. Add its folder to LD_LIBRARY_PATH, or "
         f"run `pip install {wanted}` (cu13 in place of cu12 for CUDA 13)."
     )
 
@@ -113,7 +115,7 @@ def runtime(release: Release | None, user: str) -> ctypes.CDLL:
     if hasattr(process := ctypes.CDLL(None), "getPluginRegistry"):
         return process
     if module := bindings.imported():
-        return ctypes.CDLL(loading.library_behind(module)._name, ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(bindings.library_behind(module)._name, ctypes.RTLD_GLOBAL)
     majors = [release.major] if release else interface.MAJORS[::-1]
     names = [f"{family}.so.{major}" for family in _NVIDIAS for major in majors]
     for place in [str(path) for name in names for path in _in_wheels(name)] + names:

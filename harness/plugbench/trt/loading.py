@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import importlib
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar, cast
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.device.base import Device, Gpu
 from plugbench.trt import adapter, objects
+from plugbench.trt.bindings import library_behind
 
 if TYPE_CHECKING:
     from plugbench.trt.engine_adapter import EngineAdapter
@@ -76,13 +76,6 @@ def import_bindings() -> ModuleType:
             + HOW_TO_GET_EXTRA
         )
     return bindings
-
-
-def library_behind(bindings: ModuleType) -> ctypes.CDLL:
-    """The very libnvinfer that the bindings loaded: a handle finds its dependencies' symbols."""
-    library = ctypes.CDLL(sys.modules[bindings.Logger.__module__].__file__)
-    library.getPluginRegistry.restype = ctypes.c_void_p
-    return library
 
 
 def register_adapter(bindings: ModuleType, native: ctypes.CDLL) -> bool:

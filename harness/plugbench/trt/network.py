@@ -26,7 +26,7 @@ def is_reformat(layer: Mapping[str, Any]) -> bool:
 
 def output_name(tensor: Tensor) -> str:
     """An output that is in place needs a name other than its input's."""
-    return tensor.name + " afterwards" * (tensor.direction == "in-out")
+    return f"{tensor.name} afterwards" if tensor.direction == "in-out" else tensor.name
 
 
 class Pin(NamedTuple):

@@ -33,7 +33,7 @@ def register(path: str, init: str | None, namespace: str, is_enough: Callable[[]
     module, failures = functions.module_at(path), list[str]()
     if init:
         _call(module, path, init, namespace)
-    for step in (_nothing, _run_registering_part_of_main, _register_classes):
+    for step in (lambda _: None, _run_registering_part_of_main, _register_classes):
         failures += filter(None, [step(module)])
         _register_lazy_definitions()
         if is_enough():
@@ -47,10 +47,6 @@ def register(path: str, init: str | None, namespace: str, is_enough: Callable[[]
         else "Write a function that registers it, and name that with --init."
     )
     return " ".join([*failures, advice])
-
-
-def _nothing(_: ModuleType) -> None:
-    pass
 
 
 @functools.cache

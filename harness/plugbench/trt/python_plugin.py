@@ -184,9 +184,7 @@ class Recipe(NamedTuple):
         return VariantPlugin(*self)
 
 
-@functools.cache
-def _only_creator(native: ctypes.CDLL) -> VariantCreator:
-    return VariantCreator(native)
+_only_creator = functools.cache(VariantCreator)
 
 
 def registered(native: ctypes.CDLL) -> VariantCreator:

@@ -38,7 +38,7 @@ class Release(NamedTuple):
         return self
 
     def __str__(self) -> str:
-        return str(self.major) + f".{self.minor}" * (self.minor != _LATEST_MINOR)
+        return str(self.major) if self.minor == _LATEST_MINOR else f"{self.major}.{self.minor}"
 
     @property
     def converts_types(self) -> bool:

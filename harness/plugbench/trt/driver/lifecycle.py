@@ -186,7 +186,8 @@ class Driver:
         self._resources = Resources(memory, self.creator.library, self._major)
         self._in_engine = self._plugin
         own = self._plugin.attached(self._resources, is_copy=self._life != "created")
-        self._alive += [own] * (own is not self._plugin)
+        if own is not self._plugin:
+            self._alive.append(own)
         self._plugin.reshape(descs)
         self._resources.allocator.require_fair_use()
         return workspace_bytes
