@@ -9,7 +9,10 @@ from plugbench.core.errors import UsageError
 from plugbench.device import discovery
 from plugbench.device.cpu import Cpu
 from plugbench.profile import nsys
+from plugbench.storage import git
 from simulated_gpu import SimulatedGpu
+
+git.forget_repository()  # the tests make repositories of their own, and a hook may run them
 
 pytest_plugins = ["tensorrt_parts"]
 

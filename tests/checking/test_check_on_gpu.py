@@ -35,7 +35,7 @@ def copy_job(op=None):
 def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     """The model of a GPU runs numpy at once, as work on another stream would be."""
     monkeypatch.setattr(local_worker, "_opened", lambda info: SimulatedGpu())
-    monkeypatch.setattr(provenance, "environment", lambda info: None)
+    monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
     monkeypatch.setattr(arguments, "device_for", lambda *_: GPU)
     report = check(double)
     assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
@@ -46,7 +46,7 @@ def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
 def test_a_callable_that_cannot_be_captured_has_a_note_and_a_time(monkeypatch):
     gpu = SimulatedGpu()
     monkeypatch.setattr(local_worker, "_opened", lambda info: gpu)
-    monkeypatch.setattr(provenance, "environment", lambda *_: None)
+    monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
     monkeypatch.setattr(arguments, "device_for", lambda *_: GPU)
 
     def waits(inputs, outputs, stream):

@@ -78,7 +78,7 @@ def test_no_worker_outlives_its_run(hung, how):
     process, is_gone, _ = hung
     process.send_signal(how)
     done = finish(process)
-    assert done.returncode == (130 if how == signal.SIGINT else -how)
+    assert done.returncode == (-how if how == signal.SIGKILL else 128 + how)
     assert "Traceback" not in done.stderr
     wait_for(is_gone)
 

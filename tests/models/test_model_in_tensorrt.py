@@ -12,8 +12,8 @@ from onnx_models import node, save
 
 PARSE = """
 import ctypes, sys, tensorrt as trt
-from plugbench.trt import loading
-ctypes.CDLL(loading.library_behind(trt)._name, ctypes.RTLD_GLOBAL)
+from plugbench.trt import bindings
+ctypes.CDLL(bindings.library_behind(trt)._name, ctypes.RTLD_GLOBAL)
 ctypes.CDLL(sys.argv[1])
 logger = trt.Logger()
 builder = trt.Builder(logger)

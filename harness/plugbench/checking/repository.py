@@ -20,7 +20,7 @@ from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
-from plugbench.core.ops import Function, Plugin, name_of
+from plugbench.core.ops import Function, Op, Plugin, name_of
 from plugbench.core.result import Outcome, Result
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import judging
@@ -53,7 +53,9 @@ def _named(name: str, settings: Mapping[str, Any]) -> "_CheckFile":
     given = check_file.arguments(settings)
     arguments.op_of(given["op"])  # says if it is missing
     host = given.pop("host", None) or ("plugin" if isinstance(given["op"], Plugin) else None)
-    return _CheckFile(Path(name), {**given, "host": host})
+    check = _CheckFile(Path(name), {**given, "host": host})
+    check.lone_op = check._options.op
+    return check
 
 
 class Repository(Suite):
@@ -85,6 +87,8 @@ class Repository(Suite):
         # Each check has a worker of its own: two builds of one library must not meet.
         for (name, host), group in itertools.groupby(cases, lambda c: (c.family, c.host)):
             check = self._checks[name]
+            if check.lone_op:
+                environment = provenance.environment(device, op=check.lone_op)
             with contextlib.ExitStack() as life:
                 examiner: Examiner | Outcome
                 try:
@@ -106,6 +110,9 @@ def _not_run(error: CannotRun | UsageError) -> Outcome:
 
 class _CheckFile:
     """Its cases are those that `check` would time, in the linear format."""
+
+    lone_op: Op | None = None
+    """One that a command named, and that is no part of a repository's suite."""
 
     @classmethod
     def read(cls, path: Path) -> "_CheckFile":

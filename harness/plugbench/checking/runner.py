@@ -24,6 +24,7 @@ from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
 from plugbench.oracle.reference import Reference
 from plugbench.spec.options import Options
+from plugbench.storage import provenance
 from plugbench.trt import libraries
 from plugbench.trt.creators import Creator, UnknownCreator
 
@@ -54,6 +55,7 @@ def examiner_for(
     if isinstance(op, (Plugin, Function)):
         steps = loading.slow_steps(op, options.host, on_gpu=device.is_gpu)
         with ProcessWorker(device, settings, load, steps) as worker:
+            worker.environment = provenance.environment(device, op=op)
             with progress.step("loading the reference"):  # while the op is imported
                 examiner = Examiner(options, worker, stand_in)
             try:
@@ -66,6 +68,7 @@ def examiner_for(
                 yield examiner
                 return
     local = LocalWorker(device, settings, forks="fences" not in options.skip)
+    local.environment = provenance.environment(device, op=op)
     local.call(load)
     yield Examiner(options, local, stand_in)
 

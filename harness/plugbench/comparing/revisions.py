@@ -18,7 +18,7 @@ from plugbench.core.ops import Function, Plugin
 from plugbench.device.discovery import DeviceInfo
 from plugbench.spec import check_file
 from plugbench.spec.options import Options
-from plugbench.storage import checkout, revisions
+from plugbench.storage import builds, checkout, revisions
 
 FileSettings = dict[str, Any]
 
@@ -90,7 +90,7 @@ def _build(revision: _Revision, new: _Revision) -> None:
     for command in dict.fromkeys(filter(None, commands)):
         try:
             with progress.step(f"building {revision.name}: {command}"):
-                revisions.build(command, revision.folder)
+                builds.run(command, revision.folder)
         except UsageError as error:
             told = str(error).replace(f"{revision.top}/", "")
             raise UsageError(f"{revision.name} does not build: {told}") from error

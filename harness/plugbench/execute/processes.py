@@ -15,6 +15,7 @@ from typing import Any
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.judge import LENIENT, Judge, JudgeCall
 from plugbench.execute.channel import Channel
+from plugbench.storage import git
 
 _EXIT_SECONDS = 10
 
@@ -61,6 +62,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", module, *map(str, numbers)],
                 pass_fds=[theirs.fileno()],
+                env=git.clean_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # an op's prints must not mix with JSON
                 cwd="/",  # `-m` would import from the user's folder

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import Constant, OnnxFile
 from plugbench.core.plan import Array
@@ -107,7 +108,7 @@ class Inference:
         tensor = constant if isinstance(constant, onnx.TensorProto) else constant.t
         read = functools.cache(functools.partial(self._read, constant))
         if tensor.data_type:
-            place = self._file.place_of(constant)
+            place = ArrayFile(self._file.path, self._file.key_of(constant))
             return Known(tensor.data_type, tuple(tensor.dims), read, place, is_weights=True)
         return Known() if (array := read()) is None else standard_ops.of_values(array)
 

@@ -11,6 +11,7 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from plugbench.core import dtypes
+from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.onnx_file import OnnxFile, text_of
@@ -120,7 +121,9 @@ def fields_of(node: Node, creator: Creator, file: OnnxFile) -> dict[str, Any]:
     found = {}
     for name in (name for name in creator.fields if name in node.attributes):
         kind, value = _field(name, attribute := node.attributes[name], creator)
-        found[f"{name}:{kind}"] = file.place_of(attribute) if value is None else value
+        if value is None:
+            value = ArrayFile(file.path, file.key_of(attribute))
+        found[f"{name}:{kind}"] = value
     return found
 
 

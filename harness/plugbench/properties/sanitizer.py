@@ -25,6 +25,7 @@ from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.properties import library_kernels, sanitizer_child, sanitizer_report
 from plugbench.properties.sanitizer_report import Hazard
 from plugbench.properties.specimen import Seen, Specimen
+from plugbench.storage import git
 from plugbench.verify.verifier import NEEDS_GPU
 
 Kernels = frozenset[str] | None
@@ -156,6 +157,7 @@ def _under(jobs: Sequence[Job], worker: ProcessWorker, tool: str) -> _Run:
         orders.seek(0)
         process = subprocess.Popen(
             [*command, *_OPTIONS[tool], sys.executable, "-m", sanitizer_child.__name__],
+            env=git.clean_environment(),
             stdin=orders,
             stdout=log,
             stderr=subprocess.STDOUT,

@@ -19,8 +19,9 @@ from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.job import Settings
 from plugbench.core.ops import Plugin
 from plugbench.device.discovery import DeviceInfo
-from plugbench.pytest_plugin import NOTE, devices
+from plugbench.pytest_plugin import devices
 from plugbench.pytest_plugin.devices import NoGpu
+from plugbench.pytest_plugin.notes import NOTE
 from plugbench.spec import check_file
 from plugbench.spec.options import Options
 
