@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from plugbench import hosts
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, NoMemory
 from plugbench.core.finding import Finding
 from plugbench.core.job import Job, Settings
 from plugbench.core.plan import Plan, Region, Tensor
@@ -31,6 +31,8 @@ from plugbench.verify.repeated import Repeated, Unwritten
 _POISONS = (0xFB, 0xF9)
 """In every float type, numbers that hardly any op gives."""
 _SPARE_BYTES = 256 << 20
+_OWN_BYTES = 2 << 30
+"""About the most that the check's own processes hold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +75,9 @@ def _grown(job: Job, growth: Growth, device: Device, settings: Settings) -> Iter
         host = life.enter_context(contextlib.closing(hosts.create(job, large, memory)))
         needed = sum(tensor.nbytes for tensor in large.tensors) + host.workspace_bytes
         if needed + _SPARE_BYTES > (free := device.free_bytes()):
-            raise CannotRun(
+            # On a card that is too small, no tensor of the op's will ever be so large.
+            would_fit = needed + _OWN_BYTES < free + (device.used_bytes() or 0)
+            raise (NoMemory if would_fit else CannotRun)(
                 f"it needs {format_bytes(needed)} of GPU memory, and {format_bytes(free)} is free"
             )
         yield _Grown(host, Buffers(plan, device, own, seed=settings.seed), large, growth, memory)
