@@ -99,6 +99,6 @@ def _descriptors(pid):
 
 def test_a_twin_is_another_process_that_ends_with_its_worker():
     with ProcessWorker(CPU, Settings()) as worker:
-        own, twins = worker.start()._pid, worker.twin().start()._pid
-        assert own != twins == worker.twin().start()._pid
+        own, twins = worker.start().pid, worker.twin().start().pid
+        assert own != twins == worker.twin().start().pid
     assert not Path(f"/proc/{twins}").exists()

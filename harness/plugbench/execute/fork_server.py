@@ -20,7 +20,7 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from plugbench.execute import serving
+from plugbench.execute import patience, serving
 from plugbench.execute.channel import Channel
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
@@ -50,7 +50,7 @@ def _has_started_cuda() -> bool:
 
 
 def _can_fork() -> bool:
-    if _has_started_cuda() or any(_children()) or any(_files_being_read()):
+    if _has_started_cuda() or _children() or any(_files_being_read()):
         return False
     # Thread pools that are made to survive a fork, as OpenBLAS's are, end their threads at one.
     if not (child := fork()):
@@ -66,13 +66,9 @@ def _other_threads() -> Iterator[str]:
                 yield (task / "comm").read_text().strip()
 
 
-def _children() -> Iterator[int]:
+def _children() -> list[int]:
     """A fork could not wait for them, and would take them for ended."""
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):  # it has just ended
-            state, parent = file.read_bytes().rpartition(b")")[2].split()[:2]
-            if int(parent) == os.getpid() and state != b"Z":
-                yield int(file.parent.name)
+    return [one.pid for one in patience.living() if one.parent == os.getpid()]
 
 
 def _files_being_read() -> Iterator[Path]:
@@ -105,11 +101,12 @@ def _counting_gpus_in_a_fork() -> Iterator[None]:
     vars(cuda)["device_count"] = usual
 
 
-def _take(step: Callable[[], object]) -> bool:
+def _take(step: Callable[[], object], parent: Connection) -> bool:
     """Tries the step in a fork. Returns True there if it can fork on, and else False here."""
     taken = mmap.mmap(-1, 1)  # shared with the fork
     if not (child := fork()):
         with contextlib.suppress(BaseException):  # a worker will meet it again, and report it
+            parent.send(os.getpid())
             with _counting_gpus_in_a_fork():
                 step()
             if _can_fork():
@@ -125,7 +122,7 @@ def _take(step: Callable[[], object]) -> bool:
     return False
 
 
-def _end(pid: int, grace_seconds: float) -> int:
+def end(pid: int, grace_seconds: float) -> int:
     """Gives a worker some time to exit, kills it, and returns its status."""
     deadline, flags = time.monotonic() + grace_seconds, os.WEXITED | os.WNOHANG | os.WNOWAIT
     while time.monotonic() < deadline and not os.waitid(os.P_PID, pid, flags):
@@ -134,7 +131,7 @@ def _end(pid: int, grace_seconds: float) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _serve(parent: Connection) -> int:
+def _serve(parent: Connection, stacks: int) -> int:
     """Returns only in a new worker, with the descriptor of its channel."""
     folder, steps, may_fork = parent.recv()
     os.chdir(folder)
@@ -142,31 +139,33 @@ def _serve(parent: Connection) -> int:
     # With this, torch.cuda.is_available() only counts the GPUs.
     is_ours = _ASK_NVML not in os.environ
     os.environ.setdefault(_ASK_NVML, "1")
-    parent.send(all(may_fork and _take(step) for step in steps))
+    parent.send(all(may_fork and _take(step, parent) for step in steps))
     if is_ours:
         os.environ.pop(_ASK_NVML, None)
     while True:
         if ending := parent.recv():
-            parent.send(_end(*ending))
+            parent.send(end(*ending))
             continue
         descriptor = reduction.recv_handle(parent)
         if not (pid := fork()):
             if may_fork:
                 return descriptor
             os.set_inheritable(descriptor, True)
+            os.set_inheritable(stacks, True)
             os.chdir("/")
-            command = [sys.executable, "-m", serving.__name__, str(descriptor), folder]
+            command = [sys.executable, "-m", serving.__name__, str(descriptor), str(stacks), folder]
             os.execv(sys.executable, command)
         os.close(descriptor)
         parent.send(pid)
 
 
-def main(descriptor: int, parent_pid: int) -> None:
+def main(descriptor: int, stacks: int, parent_pid: int) -> None:
     serving.die_with(parent_pid)
+    patience.show_stack(stacks)
     os.set_inheritable(descriptor, False)
     try:
         with Connection(descriptor) as parent:
-            own = _serve(parent)
+            own = _serve(parent, stacks)
     except (ConnectionError, EOFError):
         os._exit(0)  # what the op left for exit time is the last worker's to do
     os.set_inheritable(own, False)
@@ -176,4 +175,4 @@ def main(descriptor: int, parent_pid: int) -> None:
 if __name__ == "__main__":
     import plugbench.execute.pipeline  # noqa: F401, so that every worker has it already
 
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(*map(int, sys.argv[1:]))

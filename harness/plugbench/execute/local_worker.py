@@ -3,7 +3,6 @@
 import faulthandler
 import functools
 import os
-import signal
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,8 +14,9 @@ from plugbench.core.job import Settings
 from plugbench.core.judge import LENIENT, Judge, presiding
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
-from plugbench.execute import fork_server, judging, processes, serving
+from plugbench.execute import fork_server, judging, patience, serving
 from plugbench.execute.channel import Channel
+from plugbench.execute.processes import WorkerProcess
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import Worker
 
@@ -53,7 +53,7 @@ class LocalWorker(Worker):
             )
         call = functools.partial(serving.do, work, self._opened, self.settings)
         if risky and self.survives_crashes:
-            answer: Answer = _in_a_copy(call, seconds or self.settings.timeout_seconds, judge)
+            answer: Answer = self._in_a_copy(call, seconds or self.settings.timeout_seconds, judge)
             return answer
         try:
             with presiding(judge):
@@ -62,32 +62,27 @@ class LocalWorker(Worker):
             self._is_lost = fault.finding.kind == "crash"
             raise
 
-
-def _in_a_copy(call: Callable[[], Any], seconds: float, judge: Judge) -> Any:
-    ours, theirs = Channel.pair()
-    if not (child := fork_server.fork()):
+    def _in_a_copy(self, call: Callable[[], Any], seconds: float, judge: Judge) -> Any:
+        (ours, theirs), (stacks, shown) = Channel.pair(), patience.stack_pipe()
+        with theirs, shown:
+            if not (child := fork_server.fork()):
+                try:
+                    patience.show_stack(shown.fileno())
+                    with presiding(serving.ParentsJudge(theirs)):
+                        theirs.send(_answer_in_copy(call))
+                finally:
+                    os._exit(0)
+        copy = WorkerProcess(child, ours, stacks, self._patience, fork_server.end)
         try:
-            with presiding(serving.ParentsJudge(theirs)):
-                theirs.send(_answer_in_copy(call))
+            return copy.receive(seconds, judge, is_first=not self.control)
+        except Fault as fault:
+            if fault.finding.kind != "timeout":
+                raise
+            hint = " If it needs threads, which a forked process lacks, skip the fences."
+            raise Fault(replace(fault.finding, symptom=fault.finding.symptom + hint)) from None
         finally:
-            os._exit(0)
-    theirs.close()
-
-    @functools.cache
-    def status() -> int:
-        os.kill(child, signal.SIGKILL)  # one that has begun to exit keeps its own status
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-
-    try:
-        return processes.receive(ours, seconds, status, judge)
-    except Fault as fault:
-        if fault.finding.kind != "timeout":
-            raise
-        hint = " If it needs threads, which a forked process lacks, skip the fences."
-        raise Fault(replace(fault.finding, symptom=fault.finding.symptom + hint)) from None
-    finally:
-        ours.close()
-        status()
+            copy.stop(gently=False)
+            stacks.close()
 
 
 def _answer_in_copy(call: Callable[[], Any]) -> object:

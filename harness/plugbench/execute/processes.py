@@ -7,40 +7,57 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.judge import LENIENT, Judge, JudgeCall
 from plugbench.execute.channel import Channel
+from plugbench.execute.patience import Patience, stack_pipe
 from plugbench.storage import git
 
 _EXIT_SECONDS = 10
 
 
-def receive(
-    connection: Connection, seconds: float, status: Callable[[], int | None], judge: Judge = LENIENT
-) -> Any:
-    """Raises what the other process raised; or Fault, if that hangs or ends with this `status`."""
-    while isinstance(answer := _next_message(connection, seconds, status), JudgeCall):
-        reply = answer.put_to(judge)
-        with contextlib.suppress(ConnectionError):  # the next message will say how it ended
-            connection.send(reply)
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
+@dataclass(eq=False)
+class WorkerProcess:
+    pid: int
+    connection: Connection
+    stacks: IO[bytes]
+    patience: Patience
+    end: Callable[[int, float], int | None]
+    """Takes the pid and the seconds that it gets to exit, and gives its status."""
 
+    def send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` will say how it ended
+            self.connection.send(message)
 
-def _next_message(connection: Connection, seconds: float, status: Callable[[], int | None]) -> Any:
-    try:
-        if not connection.poll(seconds):
-            symptom = f"No answer in {seconds:g} s: it hangs, or needs a longer `--timeout`."
-            raise Fault(Finding(kind="timeout", symptom=symptom))
-        return connection.recv()
-    except (EOFError, OSError):
-        raise Fault(Finding(kind="crash", symptom=f"The process {_ending(status())}.")) from None
+    def receive(self, seconds: float, judge: Judge = LENIENT, *, is_first: bool = False) -> Any:
+        """Raises what the process raised; Fault, if it hangs or ends; or StillCompiling."""
+        while isinstance(answer := self._next_message(seconds, is_first), JudgeCall):
+            self.send(answer.put_to(judge))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _next_message(self, seconds: float, is_first: bool) -> Any:
+        try:
+            poll = self.connection.poll
+            self.patience.wait(poll, seconds, self.pid, self.stacks, is_first=is_first)
+            return self.connection.recv()
+        except (EOFError, OSError):
+            symptom = f"The process {_ending(self.stop(gently=True))}."
+            raise Fault(Finding(kind="crash", symptom=symptom)) from None
+
+    def stop(self, *, gently: bool) -> int | None:
+        """Closing the channel lets an idle worker exit by itself, and a profiler save its trace."""
+        if self.connection.closed:
+            return None
+        self.connection.close()
+        return self.end(self.pid, _EXIT_SECONDS if gently else 0)
 
 
 def _ending(status: int | None) -> str:
@@ -57,11 +74,12 @@ class ForkServer:
     def __init__(self, steps: Sequence[Callable[[], object]], *, may_fork: bool) -> None:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
-        module, numbers = "plugbench.execute.fork_server", (theirs.fileno(), os.getpid())
-        with theirs:
+        self._stacks, shown = stack_pipe()
+        module, passed = "plugbench.execute.fork_server", (theirs.fileno(), shown.fileno())
+        with theirs, shown:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", module, *map(str, numbers)],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-m", module, *map(str, (*passed, os.getpid()))],
+                pass_fds=passed,
                 env=git.clean_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # an op's prints must not mix with JSON
@@ -76,17 +94,28 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def start_worker(self, load_seconds: float) -> "WorkerProcess":
-        """Raises Fault if the steps hang."""
-        if self.took_every_step is None:
-            self.took_every_step = receive(self._connection, load_seconds, self._process.wait)
+    def start_worker(self, load_seconds: float, patience: Patience) -> WorkerProcess:
+        """Raises Fault if the steps hang, or StillCompiling."""
+        taker = WorkerProcess(
+            self._process.pid,
+            self._connection,
+            self._stacks,
+            patience,
+            lambda *_: self._process.wait(),
+        )
+        while self.took_every_step is None:
+            if isinstance(told := taker.receive(load_seconds, is_first=True), bool):
+                self.took_every_step = told
+            else:
+                taker.pid = told  # of the fork that takes the next step
         ours, theirs = socket.socketpair()
         with theirs:
             self._connection.send(None)
             reduction.send_handle(self._connection, theirs.fileno(), self._process.pid)
-        return WorkerProcess(self, self._connection.recv(), Channel(ours.detach()))
+        pid, channel = self._connection.recv(), Channel(ours.detach())
+        return WorkerProcess(pid, channel, self._stacks, patience, self._end_worker)
 
-    def end_worker(self, pid: int, grace_seconds: float) -> int | None:
+    def _end_worker(self, pid: int, grace_seconds: float) -> int | None:
         """Its exit status; None if the server has gone, and taken it along."""
         try:
             self._connection.send((pid, grace_seconds))
@@ -97,27 +126,9 @@ class ForkServer:
 
     def close(self) -> None:
         self._connection.close()
+        self._stacks.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0 if self.took_every_step is None else 1)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # with whatever an op has left running
         self._process.wait()
-
-
-class WorkerProcess:
-    def __init__(self, server: ForkServer, pid: int, connection: Connection) -> None:
-        self._server, self._pid, self._connection = server, pid, connection
-
-    def send(self, message: object) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` will say how it ended
-            self._connection.send(message)
-
-    def receive(self, seconds: float, judge: Judge = LENIENT) -> Any:
-        return receive(self._connection, seconds, lambda: self.stop(gently=True), judge)
-
-    def stop(self, *, gently: bool) -> int | None:
-        """Closing the channel lets an idle worker exit by itself, and a profiler save its trace."""
-        if self._connection.closed:
-            return None
-        self._connection.close()
-        return self._server.end_worker(self._pid, _EXIT_SECONDS * gently)

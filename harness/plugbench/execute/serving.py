@@ -32,6 +32,7 @@ from plugbench.device import ranges
 from plugbench.device.base import Device
 from plugbench.execute.channel import Channel
 from plugbench.execute.judging import error_finding
+from plugbench.execute.patience import show_stack
 
 Answer = TypeVar("Answer")
 Work = Callable[[Device, Settings], Answer]
@@ -113,5 +114,6 @@ def serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
-    os.chdir(sys.argv[2])
+    show_stack(int(sys.argv[2]))
+    os.chdir(sys.argv[3])
     serve(Channel(int(sys.argv[1])))

@@ -16,6 +16,7 @@ from plugbench.core.job import Job, Settings
 from plugbench.core.judge import LENIENT, Judge
 from plugbench.core.result import Environment
 from plugbench.device.discovery import DeviceInfo
+from plugbench.execute.patience import Patience, StillCompiling
 from plugbench.execute.processes import ForkServer, WorkerProcess
 from plugbench.execute.serving import Answer, Work
 from plugbench.storage import provenance
@@ -39,6 +40,7 @@ class Worker(ABC):
         """Jobs that have run since it last restarted."""
         self.control: Job | None = None
         """One that has passed, and so can show whether the worker is still sound."""
+        self._patience = Patience()
 
     @functools.cached_property
     def environment(self) -> Environment:
@@ -56,7 +58,8 @@ class Worker(ABC):
         """Does `work(device, settings)` where the op is, by default within the settings' timeout.
 
         Raises Fault if the op fails, crashes or hangs, and passes on CannotRun and UsageError.
-        The work may put questions to the judge, whose answers take none of its time.
+        The work may put questions to the judge. Its answers take none of that time, and nor does
+        a compiler.
         """
 
     def restart(self) -> None:  # noqa: B027
@@ -84,7 +87,7 @@ class ProcessWorker(Worker):
     ) -> None:
         """Each new process does `load` first. The fork server does `slow_steps` for them all."""
         super().__init__(device, settings)
-        self.load = load
+        self.load, self._load_seconds = load, settings.timeout_seconds + _LOAD_SECONDS
         # A profiler does not follow a fork.
         self._new_server = functools.partial(ForkServer, slow_steps, may_fork=not settings.traced)
         self._server = self._new_server()
@@ -105,8 +108,12 @@ class ProcessWorker(Worker):
     ) -> Answer:
         process = self.start()
         process.send(work)
+        seconds, is_first = seconds or self.settings.timeout_seconds, len(self.history) <= 1
         try:
-            answer: Answer = process.receive(seconds or self.settings.timeout_seconds, judge)
+            answer: Answer = process.receive(seconds, judge, is_first=is_first)
+        except StillCompiling:
+            self._drop(gently=False)
+            raise
         except Fault as fault:
             if fault.finding.kind in ("crash", "timeout"):
                 self._drop(gently=self.settings.traced and fault.finding.kind == "crash")
@@ -120,7 +127,7 @@ class ProcessWorker(Worker):
         # Where each process must import the op for itself, the next one does so meanwhile.
         is_slow = not (self._server.took_every_step or self.settings.traced)
         if self.has_restarted and is_slow and self._may_have_spare:
-            with contextlib.suppress(Fault, UsageError):
+            with contextlib.suppress(CannotRun, Fault, UsageError):
                 return self._start(with_spare=True)
             self._give_up_spares()
         return self._start(with_spare=False)
@@ -149,6 +156,9 @@ class ProcessWorker(Worker):
             self._end_all(gently=False)
             symptom = f"While it was loaded: {fault.finding.symptom}"
             raise Fault(replace(fault.finding, symptom=symptom)) from None
+        except StillCompiling:
+            self._end_all(gently=False)
+            raise
         except BaseException:
             self._drop(gently=False)
             raise
@@ -163,7 +173,7 @@ class ProcessWorker(Worker):
     def _launch(self) -> WorkerProcess:
         if not self._server.is_alive:
             self._server = self._new_server()
-        process = self._server.start_worker(self.settings.timeout_seconds + _LOAD_SECONDS)
+        process = self._server.start_worker(self._load_seconds, self._patience)
         process.send((self.device, self.settings))
         if self.load:
             process.send(self.load)
@@ -181,13 +191,13 @@ class ProcessWorker(Worker):
             told = fault.finding.message
             raise what(f"A worker could not open {self.device.name}. {told}") from None
         if self.load:
-            process.receive(self.settings.timeout_seconds + _LOAD_SECONDS)
+            process.receive(self._load_seconds, is_first=True)
 
     def wait_until_quiet(self) -> None:
         if spare := self._spare:
             try:
                 self._wait_for(spare)
-            except (Fault, UsageError):
+            except (CannotRun, Fault, UsageError):
                 self._give_up_spares()
 
     def restart(self) -> None:
