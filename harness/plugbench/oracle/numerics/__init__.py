@@ -16,5 +16,5 @@ not rounded (`truncation`).
 
 A sum of n terms in fp32 may be off by root n roundings (`rule`), and a position by two roundings of
 fp32 (`positions`). The kinds of values that look for gross faults get four times the room or more.
-`integers` and `flips` have the rules for integers.
+`integers`, `indices` and `flips` have the rules for integers.
 """

@@ -1,14 +1,12 @@
 """Whether rounding, or a tie, explains a result of integers. Nothing else does."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from plugbench.core import blocks
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.oracle.numerics import bias, flips, floats
+from plugbench.oracle.numerics import bias, flips, floats, indices
 from plugbench.oracle.numerics.allowances import AllowedError
 from plugbench.oracle.numerics.bias import Bias
 from plugbench.oracle.numerics.expectation import Expectation, is_float
@@ -46,39 +44,28 @@ def judge(
         return IntegerVerdict(is_right=is_right, judged=judged)
 
     near = _NEAR_ROUNDINGS * rule.precision.rounding
-    for source, axis in _indexable(expectation, exact, dtype):
-        is_near, is_tie = _finds_the_same(source, axis, got, exact, near)
-        if (is_near | is_right).all():
-            has_ties = bool((is_tie & ~is_right).any())
-            return IntegerVerdict(is_right=is_near | is_right, judged=judged, has_ties=has_ties)
+    sources = indices.sources(expectation, rule.ordinary, number) if dtype.itemsize > 2 else []
+    for source in sources:
+        if (is_near := is_right | source.finds_the_same(got, exact, near)).all():
+            has_ties = bool((source.finds_the_same(got, exact, 0) & ~is_right).any())
+            return IntegerVerdict(is_right=is_near, judged=judged, has_ties=has_ties)
     beside = (one for one in expectation.results if is_float(one) and one.shape == exact.shape)
     chosen = next(beside, None)
     if (
         dtype.itemsize > 2
         and chosen is not None
-        and not _are_inputs(chosen, expectation, exact, dtype)
+        # If the values are just those that the indices point to, their ties were seen above.
+        and not any(np.array_equal(source.at(exact), chosen) for source in sources)
+        and rule.ordinary.once(indices.are_indices, number)
     ):
-        # These look like indices and their values. A softmax or a sigmoid before the choice makes
+        # These are indices and their values. A softmax or a sigmoid before the choice makes
         # ties of extreme inputs, and so does a value that is too small for its type.
         is_tie = abs(chosen) < _NEXT_TO_ZERO * precision.underflow(rule.precision)
         longest = max(max(x.shape, default=0) for x in expectation.inputs)
         is_right |= (is_tie | (rule.role == "extreme")) & (got >= 0) & (got < longest)
         if is_right.all():
             return IntegerVerdict(is_right=is_right, judged=judged)
-    return _probed(got, expectation, number, dtype, rule, is_right, judged)
-
-
-def _are_inputs(chosen: Array, expectation: Expectation, indices: Array, dtype: DType) -> bool:
-    """Whether the values are just those that the indices point to, whose ties can be seen."""
-    return any(
-        np.array_equal(_looked_up(source, axis, indices).reshape(chosen.shape), chosen)
-        for source, axis in _indexable(expectation, indices, dtype)
-    )
-
-
-def _looked_up(source: Array, axis: int, indices: Array) -> Array:
-    whole = indices if indices.ndim == source.ndim else np.expand_dims(indices, axis)
-    return np.take_along_axis(source, whole.astype(np.int64), axis).astype(np.float64)
+    return _probed(got, expectation, number, dtype, rule, is_right, judged, sources)
 
 
 def _widened(array: Array) -> Array:
@@ -93,6 +80,7 @@ def _probed(
     rule: Rule,
     is_same: Array,
     judged: int,
+    sources: list[indices.Source],
 ) -> IntegerVerdict:
     exact, is_right = expectation.results[number], is_same
     terms = rule.ordinary.longest_sum if rule.sums_matter and expectation.floats else 1
@@ -103,10 +91,10 @@ def _probed(
             break
         low, high, moved = (one.reshape(exact.shape) for one in (*moves.span, moves.latest))
         if (moved != exact).any():
-            for source, axis in _indexable(expectation, exact, dtype):
+            for source in sources:
                 # Then these are indices into that input, and the op's were no near ties.
-                if _finds_the_same(source, axis, moved, exact, 4 * amplitude)[0].all():
-                    is_near = _finds_the_same(source, axis, got, exact, amplitude)[0]
+                if source.finds_the_same(moved, exact, 4 * amplitude).all():
+                    is_near = source.finds_the_same(got, exact, amplitude)
                     return IntegerVerdict(is_right=is_same | is_near, judged=judged)
         is_right = is_same | ((low <= got) & (got <= high))
         wrong = is_right.size - int(np.count_nonzero(is_right))
@@ -124,49 +112,3 @@ def _probed(
         allowance = AllowedError(relative=amplitude, absolute=0, dtype=dtype)
         leaning = bias.largest(got, expectation, number, allowance, rule)
     return IntegerVerdict(is_right=np.asarray(is_right), judged=judged, bias=leaning)
-
-
-def _indexable(
-    expectation: Expectation, indices: Array, dtype: DType
-) -> Iterator[tuple[Array, int]]:
-    """Each input, with an axis of it, that these could be indices into."""
-    if dtype.itemsize < 4 or not indices.size or indices.min() < 0:
-        return
-    for source in expectation.inputs:
-        for axis in reversed(range(source.ndim)):
-            rest = source.shape[:axis] + source.shape[axis + 1 :]
-            own = indices.shape[:axis] + indices.shape[axis + 1 :]
-            fits = rest == indices.shape or (indices.ndim == source.ndim and rest == own)
-            if (
-                fits
-                and indices.max() < source.shape[axis]
-                and (is_float(source) or _repeats(source))
-            ):
-                yield source, axis
-
-
-def _repeats(array: Array) -> bool:
-    row = blocks.as_rows(array)[0]
-    return bool(np.unique(row).size < row.size)
-
-
-def _finds_the_same(
-    source: Array, axis: int, got: Array, exact: Array, within: float
-) -> tuple[Array, Array]:
-    """Where the two indices find nearly the same value, and where just the same."""
-    shape = exact.shape
-    if exact.ndim < source.ndim:
-        got, exact = np.expand_dims(got, axis), np.expand_dims(exact, axis)
-    is_valid = (got >= 0) & (got < source.shape[axis])
-    ours, theirs = (_looked_up(source, axis, np.where(is_valid, one, 0)) for one in (got, exact))
-
-    def repeated(indices: Array) -> Array:
-        steps = np.diff(np.sort(indices, axis), axis=axis)
-        return np.asarray((steps == 0).sum(axis, keepdims=True))
-
-    is_valid &= repeated(got) <= repeated(exact)
-    with np.errstate(all="ignore"):
-        room = within * abs(theirs) * is_float(source)
-        is_tie = is_valid & (ours == theirs)
-        is_near = is_tie | (is_valid & (abs(ours - theirs) <= room))
-    return is_near.reshape(shape), is_tie.reshape(shape)
