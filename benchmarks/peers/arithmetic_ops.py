@@ -33,7 +33,7 @@ def _device(info: DeviceInfo) -> str:
     return str(info.ordinal) if info.is_gpu else "cpu"
 
 
-def _pairs(modules: Sequence[str], device: str) -> list[Pair]:
+def pairs_of(modules: Sequence[str], device: str) -> list[Pair]:
     every = [pair for name in modules for pair in importlib.import_module(f"pairs.{name}").PAIRS]
     return [pair for pair in every if device != "cpu" or not pair.needs_gpu]
 
@@ -68,17 +68,26 @@ def _is_close(op: Op, pair: Pair, device: str) -> bool:
     return True
 
 
+def is_passed(pair: Pair, device: str, skip: Sequence[str] = ()) -> bool:
+    """Whether check passes the right op."""
+    report = plugbench.check(pair.right, **pair.arguments(device), skip=skip)
+    for finding in report.findings[:1]:
+        print(f"{pair.name}: {finding.message}", file=sys.stderr)
+    return report.ok
+
+
+def is_found(pair: Pair, device: str, skip: Sequence[str] = ()) -> bool:
+    """Whether check finds the wrong op's values wrong."""
+    report = plugbench.check(pair.wrong, **pair.arguments(device), skip=["shrinking", *skip])
+    print(f"{pair.name}, {pair.fault}: {report.status}", file=sys.stderr)
+    return any(finding.kind == "wrong-values" for finding in report.findings)
+
+
 def _verdicts(modules: Sequence[str], device: str, number: int) -> dict[str, tuple[bool, bool]]:
     """For each way: whether it passes the right op, and whether it finds the wrong one."""
-    pair = _pairs(modules, device)[number]
-    right = plugbench.check(pair.right, **pair.arguments(device))
-    wrong = plugbench.check(pair.wrong, **pair.arguments(device), skip=["shrinking"])
-    print(f"{pair.name}, {pair.fault}: {right.status}, {wrong.status}", file=sys.stderr)
-    for finding in right.findings[:1]:
-        print(f"  {finding.message}", file=sys.stderr)
-    is_found = any(finding.kind == "wrong-values" for finding in wrong.findings)
+    pair = pairs_of(modules, device)[number]
     return {
-        "check": (right.ok, is_found),
+        "check": (is_passed(pair, device), is_found(pair, device)),
         "assert_close": (
             _is_close(pair.right, pair, device),
             not _is_close(pair.wrong, pair, device),
@@ -87,7 +96,7 @@ def _verdicts(modules: Sequence[str], device: str, number: int) -> dict[str, tup
 
 
 def _counts(modules: Sequence[str], info: DeviceInfo) -> Iterator[Figure]:
-    pairs, work = _pairs(modules, _device(info)), partial(_verdicts, modules, _device(info))
+    pairs, work = pairs_of(modules, _device(info)), partial(_verdicts, modules, _device(info))
     workers = min(_MOST_AT_ONCE, os.cpu_count() or 1)  # no time is kept, so they may share the GPU
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         verdicts = list(zip(pairs, pool.map(work, range(len(pairs))), strict=True))
