@@ -123,7 +123,7 @@ def _counts(modules: Sequence[str], info: DeviceInfo) -> Iterator[Figure]:
 def measure(info: DeviceInfo) -> Iterator[Figure]:
     if info.is_gpu and not importlib.util.find_spec("liger_kernel"):
         raise UsageError("It needs the package liger-kernel, and transformers.")
-    return _counts(["pytorch"] + ["liger"] * info.is_gpu, info)
+    return _counts(["pytorch", "liger"] if info.is_gpu else ["pytorch"], info)
 
 
 def unseen(info: DeviceInfo) -> Iterator[Figure]:

@@ -112,7 +112,7 @@ class _Inquiry:
             f"{probed.outcome_text()}.",
         ]
         reuse = "So the engine had used that buffer earlier in the run, and left the right values."
-        return Hiding(hidden=hidden, in_engine=True, evidence=seen + [reuse] * hidden)
+        return Hiding(hidden=hidden, in_engine=True, evidence=[*seen, reuse] if hidden else seen)
 
     def _elsewhere(self, observations: Sequence[Observation]) -> Iterator[str]:
         """The first finding of each kind in each other tensor."""

@@ -81,7 +81,7 @@ class Observation:
 
     def sentence(self) -> str:
         facts = [f"given {self.asked.given}"] if self.asked else []
-        facts += [f"asked for {self.asked_text()}"] * bool(self.size)
+        facts += [f"asked for {self.asked_text()}"] if self.size else []
         return f"{self.experiment.when}: {'; '.join([*facts, self.outcome_text()])}."
 
 
@@ -141,19 +141,20 @@ def _by_size(control: Observation) -> DiagnosedSuspect:
         guilty = bool(control.kinds & {"unwritten", "out-of-bounds"})
         expected = control.arrived.bytes_expected
         written = format_share(expected - control.arrived.bytes_unwritten, expected)
-        beyond = ", and more beyond them" * ("out-of-bounds" in control.kinds)
+        beyond = ", and more beyond them" if "out-of-bounds" in control.kinds else ""
         evidence = f"It makes no copy call. In the control, it writes {written}{beyond}."
     else:
         return DiagnosedSuspect(
             guilty=None, reason=f"The control did not run. {why_not_run(control)}"
         )
-    return DiagnosedSuspect(guilty=guilty, evidence=(evidence,), shown_by=(control,) * guilty)
+    return DiagnosedSuspect(
+        guilty=guilty, evidence=(evidence,), shown_by=(control,) if guilty else ()
+    )
 
 
 def _by_arrival(control: Observation, *, on_gpu: bool) -> DiagnosedSuspect:
-    elsewhere = ["Its calls name a stream other than the one it is given."] * bool(
-        control.asked and control.asked.on_other_stream
-    )
+    strays = control.asked and control.asked.on_other_stream
+    elsewhere = ["Its calls name a stream other than the one it is given."] if strays else []
     if not control.asked or not control.arrived or control.kinds is None:
         reason = " ".join(["The control was not carried out.", why_not_run(control), *elsewhere])
         return DiagnosedSuspect(guilty=None, reason=reason)
@@ -166,12 +167,9 @@ def _by_arrival(control: Observation, *, on_gpu: bool) -> DiagnosedSuspect:
         return DiagnosedSuspect(
             guilty=None, reason="A copy on the wrong stream can be seen only on a GPU."
         )
-    if not is_sized_right:
-        return DiagnosedSuspect(
-            guilty=False,
-            evidence=("The damage goes with the size asked for; late inputs do not change it.",),
-        )
-    return DiagnosedSuspect(
-        guilty=False,
-        evidence=("Every byte arrives, also when the inputs come late, and in a CUDA graph.",),
+    cleared = (
+        "Every byte arrives, also when the inputs come late, and in a CUDA graph."
+        if is_sized_right
+        else "The damage goes with the size asked for; late inputs do not change it."
     )
+    return DiagnosedSuspect(guilty=False, evidence=(cleared,))

@@ -11,7 +11,7 @@ from typing import Any
 from plugbench.core.errors import CannotRun, DeviceLost, HarnessError, OpError, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
-from plugbench.core.judge import LENIENT, Judge, presiding
+from plugbench.core.judge import Judge, presiding
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import fork_server, judging, patience, serving
@@ -39,21 +39,14 @@ class LocalWorker(Worker):
         except (DeviceLost, HarnessError, MemoryError) as error:
             raise UsageError(f"Cannot open {device.name}: {error}. Start Python again.") from error
 
-    def call(
-        self,
-        work: Work[Answer],
-        seconds: float | None = None,
-        *,
-        risky: bool = False,
-        judge: Judge = LENIENT,
-    ) -> Answer:
+    def _call(self, work: Work[Answer], seconds: float, judge: Judge, *, risky: bool) -> Answer:
         if self._is_lost:
             raise CannotRun(
                 "This process has lost its CUDA context; name the op as file.py:function."
             )
         call = functools.partial(serving.do, work, self._opened, self.settings)
         if risky and self.survives_crashes:
-            answer: Answer = self._in_a_copy(call, seconds or self.settings.timeout_seconds, judge)
+            answer: Answer = self._in_a_copy(call, seconds, judge)
             return answer
         try:
             with presiding(judge):

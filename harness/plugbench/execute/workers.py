@@ -46,7 +46,6 @@ class Worker(ABC):
     def environment(self) -> Environment:
         return provenance.environment(self.device)
 
-    @abstractmethod
     def call(
         self,
         work: Work[Answer],
@@ -61,6 +60,10 @@ class Worker(ABC):
         The work may put questions to the judge. Its answers take none of that time, and nor does
         a compiler.
         """
+        return self._call(work, seconds or self.settings.timeout_seconds, judge, risky=risky)
+
+    @abstractmethod
+    def _call(self, work: Work[Answer], seconds: float, judge: Judge, *, risky: bool) -> Answer: ...
 
     def restart(self) -> None:  # noqa: B027
         pass
@@ -98,19 +101,11 @@ class ProcessWorker(Worker):
         self._slow_steps = slow_steps
         self._twin: ProcessWorker | None = None
 
-    def call(
-        self,
-        work: Work[Answer],
-        seconds: float | None = None,
-        *,
-        risky: bool = False,
-        judge: Judge = LENIENT,
-    ) -> Answer:
+    def _call(self, work: Work[Answer], seconds: float, judge: Judge, *, risky: bool) -> Answer:
         process = self.start()
         process.send(work)
-        seconds, is_first = seconds or self.settings.timeout_seconds, len(self.history) <= 1
         try:
-            answer: Answer = process.receive(seconds, judge, is_first=is_first)
+            answer: Answer = process.receive(seconds, judge, is_first=len(self.history) <= 1)
         except StillCompiling:
             self._drop(gently=False)
             raise

@@ -44,9 +44,9 @@ def with_counts(profiled: Profiled, counts: Sequence[Counts]) -> Profiled:
     to_read = int(profiled.result.outcome.metric("traffic") or 0) - needed
     copy: CopyLength = "long" if _is_wasteful(moved, needed) else trace.copy
     copy = "short" if moved < needed else copy
-    notes = [f"It writes {format_bytes(moved)} where {format_bytes(needed)} are needed."] * (
-        moved < needed or copy == "long"
-    )
+    notes = []
+    if moved < needed or copy == "long":
+        notes.append(f"It writes {format_bytes(moved)} where {format_bytes(needed)} are needed.")
     if to_read > 0 and _is_wasteful(read, to_read):
         notes.append(
             f"Its kernels read {format_bytes(read)} for {format_bytes(to_read)} of inputs."

@@ -55,7 +55,7 @@ class _Timeline:
         return {
             **self._at(one.start, process_of(one.thread), one.thread),
             # Perfetto picks its own colours.
-            "name": "FAULTY " * (one.name in self._faulty_ids) + one.name,
+            "name": f"FAULTY {one.name}" if one.name in self._faulty_ids else one.name,
             "cat": one.domain,
             "args": {} if one.payload is None else {"bytes": one.payload},
         }
@@ -77,4 +77,4 @@ class _Timeline:
         lane = next((n for n, end in enumerate(ends) if end <= work.start), len(ends))
         ends[lane : lane + 1] = [work.end]
         name = "device {} stream {}".format(*work.queue) if work.queue else "host work"
-        return name + f" ({lane + 1})" * bool(lane)
+        return f"{name} ({lane + 1})" if lane else name

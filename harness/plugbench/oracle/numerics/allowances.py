@@ -99,10 +99,7 @@ def measure(got: Array, exact: Array, allowance: AllowedError) -> Errors:
         if allowance.is_rounded:
             error -= precision.half_step(y, dtype)
             np.maximum(error, 0, out=error)
-        shares, counts = (
-            error / allowed,
-            [0, 0, y.size, 0, 0],
-        )
+        shares, counts = error / allowed, [0, 0, y.size, 0, 0]
         if not (size.max() <= limit and np.isfinite(error.max())):
             is_lost, is_judged = ~np.isfinite(result), size <= limit
             finite = np.where(np.isfinite(size), size, 0)

@@ -92,9 +92,8 @@ def _add_floats(
     if errors.judged and (not found.accuracy or share > found.accuracy.share):
         found.accuracy = worst
     is_drowned = errors.drowned > _MOSTLY and errors.judged >= _MANY and share > 0
-    found.unjudged += [number] * (
-        not errors.judged or (is_drowned and verdict.allowance.is_rounded)
-    )
+    if not errors.judged or (is_drowned and verdict.allowance.is_rounded):
+        found.unjudged.append(number)
     found.remarks |= {"specials"} if errors.specials else set()
     found.remarks |= {"overflow"} if errors.overflows else set()
     found.accepted.append(errors.is_right if errors.wrong else verdict.is_right)
@@ -139,7 +138,7 @@ def _add_integers(
 ) -> None:
     verdict = integers.judge(got, expectation, number, dtype, rule)
     exact, is_right = expectation.results[number], bool(verdict.is_right.all())
-    found.unjudged += [number] * (not verdict.judged)
+    found.unjudged += [] if verdict.judged else [number]
     found.remarks |= {"ties"} if verdict.has_ties else set()
     if not is_right:
         steps = np.abs(got.astype(np.float64) - exact)[~verdict.is_right]

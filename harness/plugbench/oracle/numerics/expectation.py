@@ -7,7 +7,7 @@ roundings. A result that moves far under that is one that no kernel can get exac
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -244,10 +244,6 @@ class Expectation:
             np.float64,
         )
         return self.with_inputs({position: larger})
-
-    def on_own_types(self) -> "Expectation":
-        """To probe the reference as it runs when its inputs are not widened."""
-        return replace(self, evaluate=self.in_own_types)
 
     def with_scaled_integers(self, factor: float) -> list[Array] | None:
         return self.with_integers(lambda x: x * factor)

@@ -6,6 +6,7 @@ other integers, and 2% of them, if the reference gives the same on or near the o
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def by_own_types(
     is_flipped = np.zeros(got.shape, bool)
     if not expectation.floats or np.count_nonzero(is_wrong) > min(_FEW, _RARE * got.size):
         return is_flipped
-    coarse = expectation.on_own_types()
+    coarse = replace(expectation, evaluate=expectation.in_own_types)
     probed = (coarse.probe(amplitude, probe) for probe in range(_PROBES))
     for moved in itertools.chain([expectation.natively], probed):
         if moved and moved[number].shape == got.shape:
