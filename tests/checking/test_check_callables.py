@@ -208,7 +208,7 @@ def noisy(inputs, outputs, stream):
     ],
 )
 def test_a_fault_is_found_with_or_without_a_reference(op, kind, said, reference):
-    report = check(op, reference=reference, timeout=0.3 if op is spins else 30, skip=["shrinking"])
+    report = check(op, reference=reference, timeout=0.1 if op is spins else 30, skip=["shrinking"])
     assert (report.ok, report.findings[0].kind) == (False, kind)
     assert said in report.findings[0].message
     assert "failed" in report.cases[0].checks.values()
