@@ -22,11 +22,11 @@ class CannotRun(RuntimeError):
     """The case cannot run here. It is reported as skipped, with this reason."""
 
 
-class NoMemory(CannotRun):
-    """This machine lacks the memory for it. That is no finding, and no pass."""
+class MachineLimit(CannotRun):
+    """This machine lacks the memory or the time for it. That is no finding, and no pass."""
 
 
-class OpOutOfMemory(NoMemory):
+class OpOutOfMemory(MachineLimit):
     """The op's own request for memory failed."""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from plugbench.core.case import Case
-from plugbench.core.errors import CannotRun, NoMemory
+from plugbench.core.errors import CannotRun, MachineLimit
 from plugbench.core.finding import Finding, Note
 from plugbench.core.records import Integer, Real, Words, set_fields
 
@@ -214,7 +214,7 @@ class Outcome:
 
     def without(self, check: str, why: str | CannotRun) -> "Outcome":
         """With that check as not run."""
-        unmet = {**self.unmet, check: why} if isinstance(why, NoMemory) else self.unmet
+        unmet = {**self.unmet, check: why} if isinstance(why, MachineLimit) else self.unmet
         return replace(self, not_run={**self.not_run, check: str(why).rstrip(".")}, unmet=unmet)
 
     @property

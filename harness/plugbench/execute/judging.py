@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.core.errors import CannotRun, LaunchRefused, NoMemory, OpError, WrongResult
+from plugbench.core.errors import CannotRun, LaunchRefused, MachineLimit, OpError, WrongResult
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction
 from plugbench.core.plan import Plan
@@ -27,7 +27,7 @@ def skipped(why: str | CannotRun, bytes_expected: int = 0) -> Outcome:
         as_predicted=True,
         reason=str(why),
         bytes_expected=bytes_expected,
-        unmet={"runs": why} if isinstance(why, NoMemory) else {},
+        unmet={"runs": why} if isinstance(why, MachineLimit) else {},
     )
 
 

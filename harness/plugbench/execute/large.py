@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from plugbench import hosts
-from plugbench.core.errors import CannotRun, NoMemory
+from plugbench.core.errors import CannotRun, MachineLimit
 from plugbench.core.finding import Finding
 from plugbench.core.job import Job, Settings
 from plugbench.core.plan import Plan, Region, Tensor
@@ -77,7 +77,7 @@ def _grown(job: Job, growth: Growth, device: Device, settings: Settings) -> Iter
         if needed + _SPARE_BYTES > (free := device.free_bytes()):
             # On a card that is too small, no tensor of the op's will ever be so large.
             would_fit = needed + _OWN_BYTES < free + (device.used_bytes() or 0)
-            raise (NoMemory if would_fit else CannotRun)(
+            raise (MachineLimit if would_fit else CannotRun)(
                 f"it needs {format_bytes(needed)} of GPU memory, and {format_bytes(free)} is free"
             )
         yield _Grown(host, Buffers(plan, device, own, seed=settings.seed), large, growth, memory)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import MachineLimit
 from plugbench.core.finding import Fault, Finding
 
 _MOST_TIMEOUTS = 20
@@ -37,7 +37,7 @@ _COMPILING = re.compile(
 _WAITING = re.compile(r"plugbench/device/cuda|synchronize|\.(item|cpu|tolist)\(", re.IGNORECASE)
 
 
-class StillCompiling(CannotRun):
+class StillCompiling(MachineLimit):
     """The worker has not answered, and must be ended."""
 
 

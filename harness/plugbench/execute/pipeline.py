@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench import hosts
-from plugbench.core.errors import CannotRun, CaptureError, NoMemory, OpError
+from plugbench.core.errors import CannotRun, CaptureError, MachineLimit, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.job import Job, Prediction, Settings
 from plugbench.core.judge import DrawKey
@@ -72,7 +72,7 @@ def prepared(
         needed = memory_needed(own, **sizes) + own.loan_bytes
         needed += own.bytes_written() * bool(prediction.kinds & judging.TIMED_KINDS)
         if needed > (free := device.free_bytes()):
-            raise NoMemory(
+            raise MachineLimit(
                 f"It needs {format_bytes(needed)} of memory, and {format_bytes(free)} is free."
             )
         buffers = Buffers(own, device, memory, seed=settings.seed, **sizes)

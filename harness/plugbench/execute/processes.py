@@ -49,8 +49,10 @@ class WorkerProcess:
             self.patience.wait(poll, seconds, self.pid, self.stacks, is_first=is_first)
             return self.connection.recv()
         except (EOFError, OSError):
-            symptom = f"The process {_ending(self.stop(gently=True))}."
-            raise Fault(Finding(kind="crash", symptom=symptom)) from None
+            status = self.stop(gently=True)
+            killer = -status if status and status < 0 else None
+            symptom = f"The process {_ending(status)}."
+            raise Fault(Finding(kind="crash", symptom=symptom, signal=killer)) from None
 
     def stop(self, *, gently: bool) -> int | None:
         """Closing the channel lets an idle worker exit by itself, and a profiler save its trace."""

@@ -20,7 +20,7 @@ from plugbench.core.errors import (
     CaptureError,
     DeviceLost,
     HarnessError,
-    NoMemory,
+    MachineLimit,
     OpError,
     UsageError,
 )
@@ -75,7 +75,7 @@ def do(work: Work[Answer], device: Device, settings: Settings) -> Answer:
         symptom = f"A kernel faulted with {error}, and the CUDA context was lost."
         raise Fault(Finding(kind="crash", symptom=symptom)) from error
     except MemoryError as error:
-        raise NoMemory("There is not enough memory for it.") from error
+        raise MachineLimit("There is not enough memory for it.") from error
 
 
 def answer_of(call: Callable[[], object]) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from plugbench.core import progress
-from plugbench.core.errors import CannotRun, NoMemory
+from plugbench.core.errors import CannotRun, MachineLimit
 from plugbench.execute import judging
 from plugbench.properties import table
 from plugbench.properties.specimen import Seen, Specimen
@@ -72,7 +72,7 @@ class Scheduler:
             self._surveyed |= {(row.name, one.kernel) for one in every}
             try:
                 self._ahead |= {(row.name, one): seen for one, seen in row.run(every).items()}
-            except NoMemory as error:
+            except MachineLimit as error:
                 self._ahead[row.name, new[0]] = error
             except CannotRun as error:
                 self.not_run[row.name] = str(error).rstrip(".")

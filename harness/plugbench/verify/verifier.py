@@ -12,7 +12,7 @@ only repeat.
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from plugbench.core.errors import CannotRun, NoMemory, OpError
+from plugbench.core.errors import CannotRun, MachineLimit, OpError
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.result import Strip
 from plugbench.device.base import Enqueue, Gpu
@@ -83,7 +83,7 @@ class Verifier:
             if name not in skip:
                 try:
                     probe(self)
-                except NoMemory:
+                except MachineLimit:
                     raise
                 except CannotRun as error:
                     self.not_run[name] = str(error)
