@@ -11,6 +11,7 @@ import plugbench
 from commands import SUPPORT, asv, git
 from commands import plugbench as command
 from pages import HOSTILE, NO_VALUE, PHONE, chart, downloaded, is_in_sight, rows_of
+from plugbench.checking.tree import ReportGroup
 from plugbench.core.result import Roofline
 from plugbench.report.dashboard import run_page
 from plugbench.storage import store
@@ -26,6 +27,11 @@ def checked(name, inputs="x:fp16,fp32:4x64/8x64", **options):
     return plugbench.check(f"{OPS}:{name}", [(inputs,)], reference, "cpu", skip=BRIEF, **options)
 
 
+def page_of(label, checks, gaps=()):
+    children = [replace(report, name=name) for name, report in checks]
+    return run_page.of_report(ReportGroup(label=label, children=children, gaps=gaps))
+
+
 @pytest.fixture
 def show(visit, tmp_path):
     def show(html, fragment="", **options):
@@ -39,7 +45,7 @@ def show(visit, tmp_path):
 
 def test_a_faulty_check_shows_verdicts_damage_a_repeat_and_what_did_not_run(show):
     tab = show(checked("half").to_html(), **PHONE)
-    assert tab.inner_text("h1") == "half: FAULTY in 2 of 4 cases (unwritten)."
+    assert tab.inner_text("h1") == "half: FAULTY. 2 of 4 cases have a finding: unwritten."
     assert rows_of(tab, "#grid") == ["4x64 ✓ ✕", "8x64 ✓ ✕"]
     assert tab.get_attribute("#detail .bytes", "aria-label") == "50% right, then 50% unwritten"
     assert "page_ops.py:half --input x:fp32:4x64" in tab.inner_text("#detail pre")
@@ -50,7 +56,7 @@ def test_a_faulty_check_shows_verdicts_damage_a_repeat_and_what_did_not_run(show
 
 
 def test_each_error_lies_on_its_side_of_the_tolerance_and_leads_to_its_case(show):
-    tab = show(run_page.of_checks("two", [(n, checked(n)) for n in ("right", "coarse")]))
+    tab = show(page_of("two", [(n, checked(n)) for n in ("right", "coarse")]))
     for name, is_beyond in (("coarse", True), ("right", False)):
         tab.select_option("[name=check]", name)
         limit = tab.locator("#errors .limit").first.bounding_box()["x"]
@@ -102,7 +108,7 @@ def test_a_case_that_fails_after_it_was_timed_keeps_no_roofline(show):
 def test_a_users_text_stays_text_and_only_this_machines_folders_are_cut(show):
     node, report = f"/layers.0/attn/{HOSTILE}", checked("finite_only", "x:fp32:4x64")
     hostile = replace(on_a_gpu(report), op=HOSTILE)
-    html = run_page.of_checks(HOSTILE, [(node, hostile), (node, report)], [f"{node} in {OPS}"])
+    html = page_of(HOSTILE, [(node, hostile), (node, report)], [f"{node} in {OPS}"])
     assert str(SUPPORT) not in html
     tab = show(html)
     assert tab.title() == f"{HOSTILE}: incomplete"
@@ -124,7 +130,7 @@ def test_a_users_text_stays_text_and_only_this_machines_folders_are_cut(show):
     ],
 )
 def test_several_checks_have_one_status_and_open_on_the_worst(show, names, incomplete, status):
-    tab = show(run_page.of_checks("m.onnx", [(n, checked(n)) for n in names], incomplete))
+    tab = show(page_of("m.onnx", [(n, checked(n)) for n in names], incomplete))
     assert tab.text_content("#headline .status") == status
     assert ("No creator." in tab.inner_text("main")) == bool(incomplete)
     assert tab.is_visible("#grid") == bool(names)
@@ -132,8 +138,28 @@ def test_several_checks_have_one_status_and_open_on_the_worst(show, names, incom
     assert tab.locator("#checks button").all_text_contents() == sorted(names)  # the worst first
 
 
+@pytest.mark.parametrize(
+    ("verdict", "judged_by", "sign"),
+    [("consistent", "self", "≈"), ("unjudged", None, "!"), ("faulty", None, "✕")],
+)
+def test_with_no_reference_nothing_is_called_right(show, verdict, judged_by, sign):
+    report = checked("half")
+    changes = {"verdict": verdict, "trials_not_run": {"leaks": "it is dark", "large": "it is dark"}}
+    cases = [
+        replace(case, outcome=replace(case.outcome, **changes))
+        for case in report.cases
+        if bool(case.findings) == (verdict == "faulty")
+    ]
+    tab = show(
+        replace(report, cases=cases, failures=(), suspects={}, judged_by=judged_by).to_html()
+    )
+    assert rows_of(tab, "#grid") == [f"4x64 {sign}", f"8x64 {sign}"]
+    assert not re.search(r"\b(correct|right)\b", tab.inner_text("main"))
+    assert "Not run: leaks, large, since it is dark." in tab.inner_text("#detail")
+
+
 def test_a_link_opens_at_its_check_and_case(show):
-    html = run_page.of_checks("two", [(n, checked(n)) for n in ("half", "right")])
+    html = page_of("two", [(n, checked(n)) for n in ("half", "right")])
     tab = show(html, "check=right&case=fp32 at 8x64", **PHONE)
     assert tab.inner_text("#detail header").split() == ["fp32", "at", "8x64", "✓", "correct"]
     assert is_in_sight(tab, "#detail h3")
@@ -159,7 +185,8 @@ def test_a_comparison_draws_each_ratio_with_its_interval(show):
 
 def test_a_faulty_new_shows_its_damage_and_no_ratio(show):
     tab = show(compared("half").to_html())
-    assert "NEW is faulty, so it gets no ratio" in tab.inner_text("#problems")
+    assert "FAULTY. NEW has a finding" in tab.inner_text("h1")
+    assert "NEW: unwritten in 1 of 1 case" in tab.inner_text("#findings")
     assert tab.get_attribute("#detail .bytes", "aria-label") == "50% right, then 50% unwritten"
     assert (tab.is_visible("#ratios"), tab.locator("pre").count()) == (False, 0)
 

@@ -1,15 +1,13 @@
-"""What a whole check found, and its JSON form."""
+"""What a whole check found."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
 
+from plugbench.checking.tree import ReportTree
 from plugbench.core.finding import Finding, Note, Suspect, SuspectVerdict
-from plugbench.core.records import set_fields
 from plugbench.core.result import Environment
 from plugbench.properties.case_result import CheckResult, State
-from plugbench.properties.table import PROPERTIES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,19 +25,12 @@ class Failure:
     def finding(self) -> Finding:
         return self.cases[0].findings[0]
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            **self.finding.to_json(),
-            "cases": [case.id for case in self.cases],
-            "smallest": self.smallest.to_json(),
-            "shrunk": self.is_shrunk,
-            "repeat": self.repeat,
-        }
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ReportData:
+class ReportData(ReportTree):
     op: str
+    name: str | None = None
+    """What a larger report calls it."""
     host: str
     interface: str | None
     tensorrt: str | None = None
@@ -53,25 +44,31 @@ class ReportData:
     """Empty unless an output was damaged."""
     not_run: Mapping[str, str]
     """The checks and combinations that were left out of every case, each with the reason."""
-    seconds: float
+    seconds: float = 0.0
     notes: Sequence[Note] = ()
     incomplete: Sequence[str] = ()
-    """What was asked for, and did not run or could not be judged."""
     strict: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.name or self.op
+
+    @property
+    def gaps(self) -> Sequence[str]:
+        return self.incomplete
 
     @property
     def findings(self) -> list[Finding]:
         return [finding for case in self.cases for finding in case.findings]
 
     @property
-    def status(self) -> Literal["passed", "faulty", "incomplete"]:
-        if self.findings or (self.strict and self.notes):
-            return "faulty"
-        return "incomplete" if self.incomplete else "passed"
+    def ran(self) -> list[CheckResult]:
+        return [case for case in self.cases if case.outcome.verdict != "skipped"]
 
     @property
-    def ok(self) -> bool:
-        return self.status == "passed"
+    def has_reference(self) -> bool:
+        """Without one, no value may be called right."""
+        return self.judged_by not in (None, "self")
 
     def tally(self, check: str) -> Counter[State]:
         return Counter(case.checks[check] for case in self.cases if check in case.checks)
@@ -80,30 +77,6 @@ class ReportData:
         reasons = [self.not_run.get(check), *(case.reasons.get(check) for case in self.cases)]
         return [reason for reason in dict.fromkeys(reasons) if reason]
 
-    def to_json(self) -> dict[str, Any]:
-        states: tuple[State, ...] = ("passed", "failed", "not run")
-        return {
-            "ok": self.ok,
-            "status": self.status,
-            "incomplete": list(self.incomplete),
-            "notes": [{**asdict(note), "cases": list(note.cases)} for note in self.notes],
-            "op": self.op,
-            "host": self.host,
-            "interface": self.interface,
-            "tensorrt": self.tensorrt,
-            "device": self.environment.device,
-            "findings": [{**f.to_json(), "case": c.id} for c in self.cases for f in c.findings],
-            "failures": [failure.to_json() for failure in self.failures],
-            "suspects": {name: asdict(verdict) for name, verdict in self.suspects.items()},
-            "checks": {
-                name: {
-                    **{state.replace(" ", "_"): self.tally(name)[state] for state in states},
-                    "reasons": self.why_not_run(name),
-                }
-                for name in PROPERTIES
-            },
-            "not_run": dict(self.not_run),
-            "cases": [case.to_json() for case in self.cases],
-            "seconds": self.seconds,
-            "environment": set_fields(self.environment),
-        }
+
+def checks_in(report: ReportTree) -> list[ReportData]:
+    return [node for node in report.walk() if isinstance(node, ReportData)]

@@ -1,19 +1,21 @@
-"""What a comparison found, and its JSON form."""
+"""What a comparison found."""
 
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
 
+from plugbench.checking.phrases import labelled
 from plugbench.checking.results import ReportData
+from plugbench.checking.tree import ReportTree, Status
 from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
-from plugbench.core.records import set_fields
 from plugbench.core.result import Environment
 from plugbench.measure.ratio import Ratio
 from plugbench.measure.turns import Pairs
 from plugbench.properties.case_result import CheckResult
+
+MEAN = "geometric mean"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +58,6 @@ class TimeRatio:
         verdict, fails = criteria.verdict(self.estimate), criteria.fails(self.estimate)
         return replace(self, verdict=verdict, fails=fails)
 
-    def to_json(self) -> dict[str, Any]:
-        own = {name: value for name, value in set_fields(self).items() if name != "estimate"}
-        return {"ratio": self.ratio, "interval": list(self.interval), **own}
-
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedCase:
@@ -80,7 +78,7 @@ class ComparedCase:
 
     @property
     def id(self) -> str:
-        return f"{self.check}: {self.result.id}" if self.check else self.result.id
+        return labelled(self.check, self.result.id)
 
     @property
     def on_gpu(self) -> bool:
@@ -94,26 +92,9 @@ class ComparedCase:
     def fails(self) -> bool:
         return any(one.fails for one in self.times.values())
 
-    def to_json(self) -> dict[str, Any]:
-        result = self.result
-        return {
-            "id": self.id,
-            "check": self.check,
-            "example": result.swept.point.example,
-            "types": result.types,
-            "shape": result.shape,
-            "verdict": self.verdict,
-            "fails": self.fails,
-            "reason": self.reason,
-            "times": {name: one.to_json() for name, one in self.times.items()},
-            "host_seconds": dict(zip(("old", "new"), self.host_seconds, strict=False)) or None,
-            "apart": self.apart,
-            "busy": self.was_busy,
-        }
-
 
 @dataclass(frozen=True, kw_only=True)
-class CheckedPair:
+class CheckedPair(ReportTree):
     """Two ops' checks, and their cases before those are judged."""
 
     name: str | None = None
@@ -123,28 +104,47 @@ class CheckedPair:
     cases: Sequence[ComparedCase] = ()
     incomplete: Sequence[str] = ()
     notes: Sequence[str] = ()
+    """These two include what matters of NEW's own."""
     files: frozenset[Path] = frozenset()
     """The modules and libraries that the ops' processes loaded."""
 
+    @property
+    def label(self) -> str:
+        return self.name or ""
+
+    @property
+    def children(self) -> Sequence[ReportData]:
+        """OLD is none, since its faults fail nothing."""
+        if self.new is None:
+            return []
+        judged_by = "OLD" if self.old_is_reference else self.new.judged_by
+        return [replace(self.new, name=labelled(self.name, "NEW"), judged_by=judged_by)]
+
+    @property
+    def all_notes(self) -> Sequence[str]:
+        return self.notes
+
     def named(self, name: str) -> "CheckedPair":
-        return replace(
-            self,
-            name=name,
-            cases=[replace(case, check=name) for case in self.cases],
-            incomplete=[f"{name}: {text}" for text in self.incomplete],
-            notes=[f"{name}: {text}" for text in self.notes],
-        )
+        return replace(self, name=name, cases=[replace(case, check=name) for case in self.cases])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ComparisonData:
+class ComparisonData(ReportTree):
     old: str
     new: str
     """Their names."""
     checks: Sequence[CheckedPair]
     threshold: float | None
     """In percent; None for each device's default."""
-    seconds: float
+    seconds: float = 0.0
+
+    @property
+    def label(self) -> str:
+        return f"{self.new} against {self.old}"
+
+    @property
+    def children(self) -> Sequence[CheckedPair]:
+        return self.checks
 
     @property
     def environments(self) -> list[Environment]:
@@ -152,10 +152,10 @@ class ComparisonData:
         return list(dict.fromkeys(pair.new.environment for pair in self.checks if pair.new))
 
     def criteria(self, *, on_gpu: bool) -> Criteria:
-        return Criteria.of(self.threshold, on_gpu=on_gpu, ratios=self._ratios)
+        return Criteria.of(self.threshold, on_gpu=on_gpu, ratios=self._ratio_count)
 
     @functools.cached_property
-    def _ratios(self) -> int:
+    def _ratio_count(self) -> int:
         counts = Counter(n for pair in self.checks for case in pair.cases for n in case.times)
         return sum(count + (count > 1) for count in counts.values()) or 1
 
@@ -184,6 +184,17 @@ class ComparisonData:
         return means
 
     @property
+    def timed(self) -> list[ComparedCase]:
+        return [case for case in self.cases if case.times]
+
+    @property
+    def ratios(self) -> list[tuple[str, str, TimeRatio]]:
+        """Each with its case and kind of time. Several cases are followed by their means."""
+        each = [(case.id, case.times) for case in self.timed]
+        means = [(MEAN, self.geometric_means)] if len(each) > 1 else []
+        return [(case, *time) for case, times in (*each, *means) for time in times.items()]
+
+    @property
     def thresholds_percent(self) -> list[float]:
         """Those that held."""
         kinds = dict.fromkeys(one.gpu_index is not None for one in self.environments)
@@ -191,54 +202,19 @@ class ComparisonData:
         return sorted(set(each))
 
     @property
-    def incomplete(self) -> list[str]:
-        """What was asked for, and could not be compared."""
-        found = [text for pair in self.checks for text in pair.incomplete]
-        if any(case.was_busy for case in self.cases):
-            found.append(
-                "Another process had work on the GPU, so the cases timed meanwhile are unsure. "
-                "Run it again when the GPU is free, or choose another with --device."
-            )
-        return found
+    def gaps(self) -> Sequence[str]:
+        if not any(case.was_busy for case in self.cases):
+            return []
+        return [
+            "Another process had work on the GPU, so the cases timed meanwhile are unsure. "
+            "Run it again when the GPU is free, or choose another with --device."
+        ]
 
     @property
-    def notes(self) -> list[str]:
-        return [text for pair in self.checks for text in pair.notes]
+    def notes(self) -> Sequence[str]:
+        return self.gathered(lambda pair: pair.all_notes)
 
     @property
-    def status(self) -> Literal["passed", "faulty", "slower", "incomplete"]:
-        if any(pair.new and pair.new.status == "faulty" for pair in self.checks):
-            return "faulty"
-        if any(one.fails for one in self.cases) or any(
-            t.fails for t in self.geometric_means.values()
-        ):
-            return "slower"
-        return "incomplete" if self.incomplete else "passed"
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "passed"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "ok": self.ok,
-            "status": self.status,
-            "old": self.old,
-            "new": self.new,
-            "threshold_percent": min(self.thresholds_percent, default=self.threshold),
-            "cases": [case.to_json() for case in self.cases],
-            "geometric_means": {n: one.to_json() for n, one in self.geometric_means.items()},
-            "incomplete": self.incomplete,
-            "notes": self.notes,
-            "checks": [
-                {
-                    "name": pair.name,
-                    "old_is_reference": pair.old_is_reference,
-                    "old": pair.old and pair.old.to_json(),
-                    "new": pair.new and pair.new.to_json(),
-                }
-                for pair in self.checks
-            ],
-            "seconds": self.seconds,
-            "environment": next(map(set_fields, self.environments), None),
-        }
+    def status(self) -> Status:
+        status, is_slower = super().status, any(time.fails for *_, time in self.ratios)
+        return "slower" if is_slower and status != "faulty" else status

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
+from plugbench.checking.phrases import count_of
 from plugbench.checking.results import ReportData
-from plugbench.core.finding import Finding
+from plugbench.checking.tree import ReportGroup, ReportTree
 
 NO_NODES = (
     "The model has no plugin node: TensorRT's parser imports all of its ops itself. Give the model "
@@ -14,7 +15,7 @@ NO_NODES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeCheck:
+class NodeCheck(ReportTree):
     """The check of one node, which stands for those that are like it."""
 
     op_type: str
@@ -31,20 +32,31 @@ class NodeCheck:
 
     @property
     def name(self) -> str:
-        return self.nodes[0] + f" at {self.where}" * bool(self.where)
+        return f"{self.nodes[0]} at {self.where}" if self.where else self.nodes[0]
 
     @property
     def title(self) -> str:
-        """
+        """Its id in JUnit and in a comparison, by which CI follows it from run to run.
+
         >>> NodeCheck(op_type="Norm", nodes=("a", "b", "c")).title
         'Norm (a and 2 like it)'
         """
-        more = f" and {len(self.nodes) - 1} like it" * (len(self.nodes) > 1)
+        more = f" and {len(self.nodes) - 1} like it" if self.nodes[1:] else ""
         return f"{self.op_type} ({self.name}{more})"
 
     @property
-    def why_unchecked(self) -> str | None:
-        return self.gap and f"{self.title} was not checked: {self.gap.rstrip('.')}."
+    def label(self) -> str:
+        count = len(self.nodes)
+        return f"{count} nodes such as {self.name}" if count > 1 else f"node {self.name}"
+
+    @property
+    def children(self) -> Sequence[ReportData]:
+        name = f"{self.op_type}, {self.label}"
+        return [] if self.report is None else [replace(self.report, name=name)]
+
+    @property
+    def gaps(self) -> Sequence[str]:
+        return [f"Not checked: {self.gap.rstrip('.')}."] if self.gap else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,70 +79,40 @@ def distinct(
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ModelData:
+class ModelData(ReportTree):
     model: str
     checks: Sequence[NodeCheck]
-    notes: Sequence[str]
+    notes: Sequence[str] = ()
     """On what the parser does to the nodes. Each check's report has its own."""
-    seconds: float
+    seconds: float = 0.0
     strict: bool = False
 
     @property
-    def fails_on_notes(self) -> bool:
-        return self.strict and bool(self.notes)
+    def label(self) -> str:
+        return self.model
 
     @property
-    def reports(self) -> list[tuple[str, ReportData]]:
-        return [(check.title, check.report) for check in self.checks if check.report]
+    def children(self) -> Sequence[ReportGroup]:
+        """One for each plugin."""
+        return [
+            ReportGroup(label=f"{op_type}, {count_of(node_count(own), 'node')}", children=own)
+            for op_type, own in self.plugins.items()
+        ]
 
     @property
-    def findings(self) -> list[Finding]:
-        return [finding for _, report in self.reports for finding in report.findings]
+    def plugins(self) -> dict[str, list[NodeCheck]]:
+        op_types = dict.fromkeys(check.op_type for check in self.checks)
+        return {name: [c for c in self.checks if c.op_type == name] for name in op_types}
+
+    @property
+    def gaps(self) -> Sequence[str]:
+        return [] if self.checks else [NO_NODES]
 
     @property
     def unchecked(self) -> list[str]:
-        found = [text for check in self.checks if (text := check.why_unchecked)]
-        return found if self.checks else [NO_NODES]
+        each = (f"{c.op_type}, {c.label}: {gap}" for c in self.checks for gap in c.gaps)
+        return [*self.gaps, *each]
 
-    @property
-    def incomplete(self) -> list[str]:
-        each = (f"{name}: {text}" for name, report in self.reports for text in report.incomplete)
-        return [*self.unchecked, *each]
 
-    @property
-    def status(self) -> Literal["passed", "faulty", "incomplete"]:
-        if self.fails_on_notes or any(report.status == "faulty" for _, report in self.reports):
-            return "faulty"
-        return "incomplete" if self.incomplete else "passed"
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "passed"
-
-    def to_json(self) -> dict[str, Any]:
-        checks = [
-            {
-                "name": check.name,
-                "op_type": check.op_type,
-                "nodes": list(check.nodes),
-                "status": check.report.status if check.report else "incomplete",
-                "reason": check.gap,
-                "report": check.report.to_json() if check.report else None,
-            }
-            for check in self.checks
-        ]
-        return {
-            "ok": self.ok,
-            "status": self.status,
-            "model": self.model,
-            "incomplete": self.incomplete,
-            "notes": list(self.notes),
-            "findings": [
-                {**finding.to_json(), "node": check.name, "case": case.id}
-                for check in self.checks
-                for case in (check.report.cases if check.report else ())
-                for finding in case.findings
-            ],
-            "checks": checks,
-            "seconds": self.seconds,
-        }
+def node_count(checks: Iterable[NodeCheck]) -> int:
+    return len({node for check in checks for node in check.nodes})

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 
+from plugbench.checking.phrases import count_of
 from plugbench.core.result import Result
 from plugbench.report import tables
 from plugbench.storage import differences, store
@@ -71,7 +72,7 @@ def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool =
                 out.print(_apart(name, own, len(cases)), style="bold yellow")
         if not flags:
             out.print(
-                f"In the {len(cases)} case{'s' * (len(cases) != 1)} compared, the verdicts agree "
+                f"In the {count_of(len(cases), 'case')} compared, the verdicts agree "
                 "and no device is slower beyond the noise."
             )
         out.print()
@@ -99,7 +100,7 @@ def _cell(result: Result | None) -> str:
         for name in ("cold", "graph")
         if name in outcome.timings
     )
-    marks = "FAULTY" * (outcome.verdict == "faulty"), "BUSY" * outcome.was_busy
+    marks = "FAULTY" if outcome.verdict == "faulty" else "", "BUSY" if outcome.was_busy else ""
     return " ".join(filter(None, (*marks, times))) or outcome.verdict
 
 

@@ -1,22 +1,32 @@
-"""A check of a user's op as people read it."""
+"""The parts of a report that the check of one op has."""
 
 import math
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
 
-from plugbench.cases.edges import describe_edge
-from plugbench.checking.results import Failure, ReportData
-from plugbench.core.finding import Note
-from plugbench.core.units import format_seconds
+from plugbench.cases.sweep import describe_edge
+from plugbench.checking.phrases import count_of, first_of, labelled
+from plugbench.checking.results import ReportData
+from plugbench.comparing.old_as_reference import naming_old
+from plugbench.core.units import format_seconds, three_digits
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
 from plugbench.report import roofline, tables
-from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table, filled_table
+from plugbench.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Paragraph,
+    Table,
+    filled_table,
+    section,
+)
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
 
-_MOST_ROWS_UNASKED = 24
-_VERDICTS = {"correct": "correct", "faulty": "FAULTY", "skipped": "not run"}
+_VERDICTS = {"faulty": "FAULTY", "skipped": "not run"}
+_IN_BRIEF = ("types", "shape", "verdict", "cold", "graph", "GB/s", "memcpy")
 _COLUMNS = {
     "error": "`error` is the worst error, as a share of what is allowed.",
     "host": "`host` is the CPU's time in the op's call.",
@@ -24,161 +34,161 @@ _COLUMNS = {
 _GUILT = {True: "GUILTY", False: "not guilty", None: "untested"}
 
 
-def summary(report: ReportData) -> str:
-    counts = Counter(case.outcome.verdict for case in report.cases)
-    kinds = ", ".join(dict.fromkeys(failure.finding.kind for failure in report.failures))
-    ran, left = counts["correct"] + counts["faulty"], counts["skipped"]
-    cases = f"{ran} case{'s' * (ran != 1)}"
-    found = (
-        f"FAULTY in {counts['faulty']} of {cases} ({kinds})" if kinds else f"no finding in {cases}"
-    )
-    if not kinds and report.status != "passed":
-        why = "INCOMPLETE" if report.status == "incomplete" else "FAULTY, since notes are strict"
-        found = f"{why}; {found}"
-    notes = f"; {len(report.notes)} note{'s' * (len(report.notes) > 1)}" * bool(report.notes)
-    return f"{report.op}: {found}{f'; {left} more not run' * bool(left)}{notes}."
+def answer(report: ReportData) -> str:
+    cases = count_of(len(report.ran), "case")
+    if faulty := sum(bool(case.findings) for case in report.cases):
+        return f"{faulty} of {cases} {'has' if faulty == 1 else 'have'} a finding: {kinds(report)}"
+    judge = f", judged by {judge_of(report)}" if report.judged_by else ""
+    return f"No finding in {cases}{judge}"
 
 
-def write_up(report: ReportData, *, verbose: bool = False) -> Iterator[Block]:
-    yield Heading(summary(report), level=1)
-    how = f"the `{report.host}` host" + f", as an {report.interface}" * bool(report.interface)
-    how += f" for TensorRT {report.tensorrt}" * bool(report.tensorrt)
-    yield Paragraph(
-        f"Run on {tables.describe(report.environment)}, through {how}, in {report.seconds:.1f} s."
-    )
-    yield from _cases(report.cases, verbose)
-    yield from roofline.write_up({case.id: case for case in report.cases})
-    yield Heading("Checks")
-    yield Table(("check", "passed", "failed", "not run", "shows that"), list(_checks(report)))
-    if reasons := list(_not_run(report)):
-        yield Bullets(reasons, "Not run")
-    yield from failures(report)
+def kinds(report: ReportData) -> str:
+    return ", ".join(dict.fromkeys(failure.finding.kind for failure in report.failures))
+
+
+def judge_of(report: ReportData) -> str:
+    return "its own fp32 only" if report.judged_by == "self" else report.judged_by or "nothing"
+
+
+def edge_of(case: CheckResult) -> str:
+    edge = case.swept.point.edge
+    return describe_edge(edge) if edge and not case.swept.after else ""
+
+
+def overview(report: ReportData, most_rows: int) -> tuple[Table, dict[str, int]]:
+    """Of the cases that were asked for or timed."""
+    cases = [c for c in report.ran if c.outcome.timings or not (edge_of(c) or c.swept.after)]
+    ranked = sorted(cases, key=lambda c: (not c.findings, not c.outcome.timings, bool(edge_of(c))))
+    shown = set(map(id, ranked[:most_rows]))
+    rows = [[_row(case)[name] for name in _IN_BRIEF] for case in cases if id(case) in shown]
+    table = filled_table(_IN_BRIEF, rows, elastic=("types", "shape"))
+    return table, {"more case": len(report.ran) - len(rows)}
 
 
 def failures(report: ReportData) -> Iterator[Block]:
-    if report.incomplete:
-        yield Heading("Incomplete")
-        yield Bullets(list(report.incomplete[:_MOST_ROWS_UNASKED]))
-    if report.notes:
-        yield Heading("Notes")
-        yield Bullets(list(map(_note, report.notes)))
+    is_against_old = report.judged_by == "OLD"  # which no command can name
     for failure in report.failures:
-        yield from _failure(failure)
-    if report.suspects:
-        yield Heading("Suspects")
-        yield Bullets(
-            [f"{name}: {_GUILT[v.guilty]}. {v.reason}" for name, v in report.suspects.items()]
+        first, share = (
+            failure.cases[0],
+            f"{len(failure.cases)} of {count_of(len(report.ran), 'case')}",
         )
+        lead = f"{failure.finding.kind} in {share}, first in {first.id}"
+        told = [f"{finding.kind}: {finding.message}" for finding in first.findings]
+        told = list(map(naming_old, told)) if is_against_old else told
+        yield Bullets(told, labelled(report.name, lead), "bold red")
+        if others := dict.fromkeys(c.types for c in failure.cases if c.types != first.types):
+            yield Paragraph(f"Also as {first_of(others, 8)}.")
+        if not is_against_old:
+            which = "shows it" if failure.is_shrunk else "was tried"
+            yield Paragraph(f"The smallest that {which}: {failure.smallest.id}. To repeat that:")
+            is_python = failure.repeat.startswith("plugbench.")
+            yield Code([failure.repeat], "python" if is_python else "sh")
 
 
-def _note(note: Note) -> str:
-    more = f" and {len(note.cases) - 1} more" * (len(note.cases) > 1)
-    return f"{note.kind}: {note.message} ({note.cases[0]}{more})"
+def notes(report: ReportData) -> list[str]:
+    return [f"{note.kind}: {note.message} ({first_of(note.cases, 1)})" for note in report.notes]
 
 
-def _error(case: CheckResult) -> str:
-    """As a share of what is allowed."""
-    if not case.accuracy:
-        return ""
-    share = case.accuracy.share
+def suspects(report: ReportData) -> list[Block]:
+    told = [f"{name}: {_GUILT[v.guilty]}. {v.reason}" for name, v in report.suspects.items()]
+    return section("Suspects", told)
+
+
+def origin(report: ReportData) -> Paragraph:
+    how = f"the `{report.host}` host"
+    if report.interface:
+        how += f", as an {report.interface}"
+    if report.tensorrt:
+        how += f" for TensorRT {report.tensorrt}"
+    where = tables.describe(report.environment)
+    return Paragraph(f"Run on {where}, through {how}, in {report.seconds:.1f} s.")
+
+
+def details(report: ReportData) -> Iterator[Block]:
+    yield from section("Notes", [] if report.strict else notes(report))
+    yield from suspects(report)
+    yield from cases_and_checks(report)
+    yield from roofline.write_up({case.id: case for case in report.cases})
+
+
+def cases_and_checks(report: ReportData) -> Iterator[Block]:
+    if rows := list(map(_row, report.cases)):
+        table = filled_table(list(rows[0]), [list(row.values()) for row in rows])
+        yield Heading(f"Cases: {len(report.ran)} ran, of {len(rows)}")
+        yield table
+        told = [text for name, text in _COLUMNS.items() if name in table.headers]
+        if told := [*told, *filter(None, [tables.throttling(c.outcome for c in report.cases)])]:
+            yield Paragraph(" ".join(told))
+    yield Heading("Checks")
+    yield Table(("check", "passed", "failed", "not run", "shows that"), list(_checks(report)))
+    checks, cases = _not_run(report)
+    reasons = [f"{', '.join(names)}: {why}." for why, names in checks.items()]
+    reasons += [f"{first_of(names, 3)}: {why}." for why, names in cases.items()]
+    yield from section("Not run", reasons)
+
+
+def _row(case: CheckResult) -> dict[str, str]:
+    outcome = case.outcome
+    times = {name: tables.time_text(timing) for name, timing in outcome.timings.items()}
+    host, speed, memcpy = map(outcome.metric, ("host_time", "throughput", "memcpy_throughput"))
+    return {
+        "types": case.types,
+        "shape": case.shape,
+        "edge": edge_of(case),
+        "verdict": _VERDICTS.get(outcome.verdict, outcome.verdict),
+        "error": _error(case.accuracy.share) if case.accuracy else "",
+        "cold": times.get("cold", ""),
+        "graph": times.get("graph", ""),
+        "host": format_seconds(host) if host else "",
+        "GB/s": "" if speed is None else three_digits(speed),
+        "memcpy": "" if memcpy is None else three_digits(memcpy),
+        "findings": ", ".join(dict.fromkeys(finding.kind for finding in case.findings)),
+    }
+
+
+def _error(share: float) -> str:
+    """Never rounded across what is allowed."""
     if share > 1:
         return "∞" if share > 1e9 else f"{max(share, 1.01):.3g}×"
     return f"{math.floor(100 * share)}%"
 
 
-def _cases(cases: Sequence[CheckResult], verbose: bool) -> Iterator[Block]:
-    shown = [case for case in cases if verbose or case.outcome.verdict != "skipped"]
-    if len(shown) > _MOST_ROWS_UNASKED and not verbose:
-        shown = [case for case in shown if case.outcome.timings or not _is_added(case)]
-        shown = shown[: 4 * _MOST_ROWS_UNASKED]
-    headers = (
-        "types",
-        "shape",
-        "edge",
-        "verdict",
-        "error",
-        "cold",
-        "graph",
-        "host",
-        "GB/s",
-        "memcpy",
-        "findings",
-    )
-    table = filled_table(headers, [_row(case) for case in shown])
-    if table.rows:
-        yield table
-    told = [text for name, text in _COLUMNS.items() if name in table.headers]
-    if told := [*told, *filter(None, [tables.throttling(case.outcome for case in shown)])]:
-        yield Paragraph(" ".join(told))
-    if (
-        hidden := sum(case.outcome.verdict != "skipped" for case in cases) - len(shown)
-        if not verbose
-        else 0
-    ):
-        yield Paragraph(f"{hidden} more cases ran; `--verbose` lists them all.")
-
-
-def _is_added(case: CheckResult) -> bool:
-    return bool(case.swept.point.edge or case.swept.after)
-
-
-def _row(case: CheckResult) -> list[str]:
-    outcome = case.outcome
-    times = (outcome.timings.get(name) for name in ("cold", "graph"))
-    speeds = (outcome.metric(name) for name in ("throughput", "memcpy_throughput"))
-    return [
-        case.types,
-        case.shape,
-        "" if case.swept.after else describe_edge(case.swept.point.edge),
-        _VERDICTS[outcome.verdict],
-        _error(case),
-        *(tables.time_text(timing) if timing else "" for timing in times),
-        format_seconds(seconds) if (seconds := outcome.metric("host_time")) else "",
-        *(
-            "" if speed is None else f"{speed:.0f}" if speed >= 100 else f"{speed:.3g}"
-            for speed in speeds
-        ),
-        ", ".join(dict.fromkeys(finding.kind for finding in case.findings)),
-    ]
-
-
 def _checks(report: ReportData) -> Iterator[list[str]]:
+    word = "right" if report.has_reference else "consistent"
     for name, check in PROPERTIES.items():
-        tally = report.tally(name)
+        tally, shows = report.tally(name), re.sub(r"\b(right|correct)\b", word, check.shows)
         if tally or name in report.not_run:
             counts = [str(tally[state] or "") for state in ("passed", "failed", "not run")]
-            yield [name, *(counts if tally else ("", "", "all")), check.shows]
+            yield [name, *(counts if tally else ("", "", "all")), shows]
 
 
-def _not_run(report: ReportData) -> Iterator[str]:
-    by_reason: dict[str, list[str]] = {}
-    for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
-        for reason in report.why_not_run(name):
-            by_reason.setdefault(reason, []).append(name)
-    for case in report.cases:
-        if case.outcome.verdict == "skipped" and case.left_out_by != "op":
-            edge = describe_edge(case.swept.point.edge)
-            by_reason.setdefault(str(case.outcome.reason), []).append(
-                f"{case.id}{f' ({edge})' * bool(edge)}"
-            )
-    for reason, names in by_reason.items():
-        if names[-1] in PROPERTIES:
-            yield f"{', '.join(names)}: {reason}."
-        else:
-            more = f" and {len(names) - 3} more" * (len(names) > 3)
-            yield f"{'; '.join(names[:3])}{more}: {reason}."
+def _not_run(*reports: ReportData) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The checks and the cases, by reason. A note tells of the cases that the op declined."""
+    checks, cases = dict[str, list[str]](), dict[str, list[str]]()
+    for report in reports:
+        for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
+            for reason in report.why_not_run(name):
+                checks.setdefault(reason, []).append(name)
+        for case in report.cases:
+            if case.outcome.verdict == "skipped" and case.left_out_by != "op":
+                name = f"{case.id} ({edge_of(case)})" if edge_of(case) else case.id
+                cases.setdefault(str(case.outcome.reason), []).append(name)
+    return checks, cases
 
 
-def _failure(failure: Failure) -> Iterator[Block]:
-    first, count = failure.cases[0], len(failure.cases)
-    yield Heading(f"{failure.finding.kind}, in {count} case{'s' * (count > 1)}")
-    yield Bullets([f"{f.kind}: {f.message}" for f in first.findings], first.id, "bold red")
-    if others := list(dict.fromkeys(c.types for c in failure.cases if c.types != first.types)):
-        more = f"; and {len(others) - 8} more" * (len(others) > 8)
-        yield Paragraph(f"Also as {'; '.join(others[:8])}{more}.")
-    smallest = "The smallest that shows it" if failure.is_shrunk else "The smallest that was tried"
-    yield Paragraph(f"{smallest}: {failure.smallest.id}. To repeat that:")
-    yield Code([failure.repeat], "python" if failure.repeat.startswith("plugbench.") else "sh")
+def not_run_in_brief(reports: Sequence[ReportData]) -> str | None:
+    """How much, and the commonest reason."""
+    checks, cases = _not_run(*reports)
+    counts = {"check": len(set().union(*checks.values())), "case": sum(map(len, cases.values()))}
+    reasons = {why: len(set(names)) for why, names in checks.items()} or {
+        why: len(names) for why, names in cases.items()
+    }
+    if not reasons:
+        return None
+    what = " and ".join(count_of(count, noun) for noun, count in counts.items() if count)
+    why = max(reasons, key=reasons.__getitem__)
+    share = f"{reasons[why]} of them " if reasons[why] < sum(counts.values()) else ""
+    return f"Not run: {what}, {share}since {why}."
 
 
 def creators(found: Sequence[Creator]) -> Iterator[Block]:

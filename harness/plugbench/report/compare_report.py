@@ -1,153 +1,114 @@
-"""A comparison of two ops as people read it."""
+"""The parts of a report that only a comparison has."""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
+from plugbench.checking.phrases import count_of, labelled
+from plugbench.checking.results import ReportData, checks_in
 from plugbench.comparing import matching
-from plugbench.comparing.old_as_reference import naming_old
-from plugbench.comparing.results import CheckedPair, ComparedCase, ComparisonData, TimeRatio
+from plugbench.comparing.results import MEAN, CheckedPair, ComparisonData, TimeRatio
+from plugbench.comparing.verdicts import BY_WEIGHT
 from plugbench.core.units import format_seconds
 from plugbench.report import check_report, roofline, tables
-from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, filled_table
+from plugbench.report.document import Block, Bullets, Paragraph, Table, filled_table, section
 
 _HEADERS = ("case", "time", "OLD", "NEW", "NEW/OLD", "95% interval", "verdict")
-_MOST_LISTED = 24
 
 
-def summary(report: ComparisonData) -> str:
+def answer(report: ComparisonData) -> str:
     counts = Counter(case.verdict or "with no ratio" for case in report.cases)
     each = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    found = (
-        f"of {counts.total()} case{'s' * (counts.total() > 1)}, {each}" if each else "nothing timed"
-    )
-    limit = " or ".join(f"{one:g}%" for one in report.thresholds_percent)
-    lead = {
-        "passed": "",
-        "faulty": "NEW is FAULTY; ",
-        "slower": f"SLOWER by more than {limit}; ",
-        "incomplete": "INCOMPLETE; ",
-    }[report.status]
-    return f"{report.new} against {report.old}: {lead}{found}."
+    times = f"Of {count_of(counts.total(), 'case')}, {each}" if each else "Nothing was timed"
+    if report.status == "slower":
+        limit = " or ".join(f"{one:g}%" for one in report.thresholds_percent)
+        return f"NEW is slower by more than {limit}. {times}"
+    if not checks_in(report):
+        return "Nothing was compared"
+    return f"NEW has {'a' if report.findings else 'no'} finding. {times}"
 
 
-def write_up(report: ComparisonData, *, verbose: bool = False) -> Iterator[Block]:
-    yield Heading(summary(report), level=1)
-    if where := "; and ".join(map(tables.describe, report.environments)):
-        yield Paragraph(f"Run on {where}, in {report.seconds:.1f} s.")
-    if timed := [case for case in report.cases if case.times]:
-        rows = [row for case in timed for row in _rows(case)]
-        means = report.geometric_means.items() if len(timed) > 1 else ()
-        rows += [_row("geometric mean" * (not n), *one) for n, one in enumerate(means)]
-        yield filled_table(_HEADERS, rows)
-    if remarks := list(dict.fromkeys(_remarks(report))):
-        yield Bullets(remarks)
-    yield from roofline.write_up({c.id: c.result for c in timed}, "NEW's distance from the limit")
-    yield from problems(report)
-    for pair in report.checks if verbose else ():
-        for name, check in (("OLD", pair.old), ("NEW", pair.new)):
-            if check:
-                yield Heading(f"The check of {name}")
-                yield from check_report.write_up(check, verbose=True)
+def overview(report: ComparisonData, most_rows: int) -> tuple[Table, dict[str, int]]:
+    """The means, every ratio that fails, and the most telling of the others."""
+    ratios = report.ratios
+    ranked = sorted(ratios, key=lambda one: (one[0] != MEAN, BY_WEIGHT.index(one[2].verdict)))
+    chosen = set(map(id, ranked[:most_rows]))
+    rows = [_row(report, *one) for one in ratios if id(one) in chosen or one[2].fails]
+    return filled_table(_HEADERS, rows), {"more ratio": len(ratios) - len(rows)}
 
 
-def problems(report: ComparisonData) -> Iterator[Block]:
-    for pair in report.checks:
-        yield from _faults(pair)
-    for title, items in (("Incomplete", report.incomplete), ("Notes", report.notes)):
-        if items:
-            more = [f"And {len(items) - _MOST_LISTED} more."] * (len(items) > _MOST_LISTED)
-            yield Heading(title)
-            yield Bullets([*items[:_MOST_LISTED], *more])
-
-
-def fault_lines(pair: CheckedPair) -> Iterator[tuple[str, str | None]]:
-    """What is wrong with NEW, each with the command that repeats it, if there is one."""
-    if not pair.new or pair.new.status != "faulty":
-        return
-    for failure in pair.new.failures:
-        more = f" and {len(failure.cases) - 1} more" * (len(failure.cases) > 1)
-        text = f"{failure.cases[0].id}{more}: {failure.finding.kind}: {failure.finding.message}"
-        if pair.old and pair.old_is_reference:
-            inputs = matching.inputs_of(failure.cases[0])
-            alike = [c for c in pair.old.cases if c.outputs and matching.inputs_of(c) == inputs]
-            if alike and failure.finding.kind == "error" and not failure.finding.is_refusal:
-                text += f" OLD's outputs are {matching.outputs_of(alike[0])}."
-            yield naming_old(text), None
-        else:
-            yield text, failure.repeat
-    if not pair.new.failures:
-        yield from ((f"Notes are strict. {note}", None) for note in pair.new.notes)
-
-
-def _faults(pair: CheckedPair) -> Iterator[Block]:
-    if not (lines := list(fault_lines(pair))):
-        return
-    yield Heading(f"{prefix(pair.name)}NEW is faulty, so it gets no ratio")
-    kinds = {finding.kind for finding in pair.new.findings} if pair.new else set()
-    if pair.old_is_reference and kinds & {"wrong-values", "error"}:
-        yield Paragraph(
-            "With no reference, OLD's results are the expected ones. If they are the wrong ones, "
-            "give --reference."
-        )
-    for text, repeat in lines:
-        yield Bullets([text])
-        if repeat:
-            yield Code([repeat], "python" if repeat.startswith("plugbench.") else "sh")
-
-
-def prefix(check: str | None) -> str:
-    return f"{check}: " if check else ""
-
-
-def ratio_text(time: TimeRatio) -> str:
-    low, high = time.interval
-    return f"{time.ratio:.3f} ({low:.3f} to {high:.3f})"
-
-
-def _rows(case: ComparedCase) -> Iterator[list[str]]:
-    for number, (name, time) in enumerate(case.times.items()):
-        mark = "*" * (case.on_gpu and not time.gated)
-        yield _row(
-            case.id * (not number), name + mark + tables.clock_mark(time.throttled_mhz), time
-        )
-    if len(case.host_seconds) == 2:
-        yield ["", "host", *map(format_seconds, case.host_seconds), "", "", ""]
-
-
-def _row(case: str, name: str, time: TimeRatio) -> list[str]:
-    low, high = time.interval
+def _row(report: ComparisonData, case: str, name: str, time: TimeRatio) -> list[str]:
+    (low, high), seconds = time.interval, (time.old_seconds, time.new_seconds)
+    is_ungated = any(one.id == case and one.on_gpu for one in report.cases) and not time.gated
     return [
         case,
-        name,
-        *(
-            "" if one is None else format_seconds(one)
-            for one in (time.old_seconds, time.new_seconds)
-        ),
+        (f"{name}*" if is_ungated else name) + tables.clock_mark(time.throttled_mhz),
+        *("" if one is None else format_seconds(one) for one in seconds),
         f"{time.ratio:.3f}",
         f"{low:.3f} to {high:.3f}",
         "SLOWER" if time.fails else time.verdict,
     ]
 
 
-def _remarks(report: ComparisonData) -> Iterator[str]:
-    for pair in report.checks:
-        if pair.new and any(case.times for case in pair.cases):
-            ran = sum(case.outcome.verdict != "skipped" for case in pair.new.cases)
-            against = "OLD" if pair.old_is_reference else "the reference"
-            cases = f"{ran} case{'s' * (ran != 1)}"
-            yield f"{prefix(pair.name)}NEW has no finding in {cases}, against {against}."
+def caveats(report: ComparisonData) -> list[str]:
+    """What to know of the times."""
+    told = []
     for case in report.cases:
         if case.apart:
-            yield (
-                f"{prefix(case.check)}They were timed in separate processes, "
-                f"which widens the interval, because {case.apart}."
-            )
+            how = "They were timed in separate processes, which widens the interval"
+            told.append(labelled(case.check, f"{how}, because {case.apart}."))
         if case.verdict == "unsure" and not case.was_busy:
-            yield "`unsure`: the interval is too wide to tell."
-        if case.host_seconds:
-            yield "`host` is the CPU's time in the op's call. It is not judged."
-        for time in case.times.values():
-            if case.on_gpu and not time.gated:
-                yield "* An op waits or allocates, so both times include the host's work."
-            if time.throttled_mhz is not None:
-                yield tables.THROTTLED.format("a power or thermal limit")
+            told.append("`unsure` means that the interval is too wide to tell.")
+        if case.on_gpu and not all(time.gated for time in case.times.values()):
+            told.append("* An op waits or allocates, so both times include the host's work.")
+        if any(time.throttled_mhz is not None for time in case.times.values()):
+            told.append(tables.THROTTLED.format("a power or thermal limit"))
+    return list(dict.fromkeys(told))
+
+
+def doubts_about_old(pair: CheckedPair) -> Iterator[Block]:
+    """Where NEW has a finding because it differs from OLD."""
+    if pair.old is None or pair.new is None or not pair.old_is_reference:
+        return
+    if {finding.kind for finding in pair.findings} & {"wrong-values", "error"}:
+        told = [
+            "With no reference, OLD's results are the expected ones. If they are the wrong ones, "
+            "give --reference."
+        ]
+        outputs = {
+            matching.inputs_of(c): matching.outputs_of(c) for c in pair.old.cases if c.outputs
+        }
+        for failure in pair.new.failures:
+            olds = outputs.get(matching.inputs_of(failure.cases[0]))
+            if olds and failure.finding.kind == "error" and not failure.finding.is_refusal:
+                told.append(f"OLD's outputs are {olds}.")
+        yield Paragraph(labelled(pair.name, " ".join(told)))
+
+
+def old_check(pair: CheckedPair) -> list[ReportData]:
+    return [] if pair.old is None else [replace(pair.old, name=labelled(pair.name, "OLD"))]
+
+
+def origin(report: ComparisonData) -> Iterator[Block]:
+    if where := "; and ".join(map(tables.describe, report.environments)):
+        yield Paragraph(f"Run on {where}, in {report.seconds:.1f} s.")
+
+
+def every_ratio(report: ComparisonData) -> Iterator[Block]:
+    rows = [_row(report, *one) for one in report.ratios]
+    hosts = [case for case in report.timed if case.host_seconds]
+    rows += [[c.id, "host", *map(format_seconds, c.host_seconds), "", "", ""] for c in hosts]
+    if rows:
+        told = [f"{new.label}: {check_report.answer(new)}." for new in checks_in(report)]
+        if hosts:
+            told.append("`host` is the CPU's time in the op's call. It is not judged.")
+        yield filled_table(_HEADERS, rows)
+        yield Bullets([*told, *caveats(report)])
+
+
+def details(report: ComparisonData) -> Iterator[Block]:
+    yield from origin(report)
+    yield from every_ratio(report)
+    results = {case.id: case.result for case in report.timed}
+    yield from roofline.write_up(results, "NEW's distance from the limit")
+    yield from section("Notes", report.notes)

@@ -107,7 +107,7 @@ def _printed(label: str, corners: Corners) -> Iterator[str]:
 
 def _with_gap(items: Sequence[str], positions: Sequence[int], gap: str) -> list[str]:
     head = sum(position == index for index, position in enumerate(positions))
-    return [*items[:head], *[gap] * (head < len(items)), *items[head:]]
+    return [*items[:head], gap, *items[head:]] if head < len(items) else list(items)
 
 
 def _experiments(observations: Sequence[Observation]) -> Iterator[Block]:

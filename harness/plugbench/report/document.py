@@ -1,5 +1,6 @@
 """A short document, shown on a terminal or as Markdown. Its text is never read as markup."""
 
+import io
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,8 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
+    most_lines: int | None = None
+    """A terminal cuts it to these."""
 
 
 @dataclass(frozen=True)
@@ -41,38 +44,50 @@ class Code:
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
+    elastic: Sequence[str] = ()
+    """The columns that a terminal cuts, where a row would not fit on a line."""
 
 
 Block = Heading | Paragraph | Bullets | Code | Table
 
 
-def filled_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def section(title: str, items: Sequence[str]) -> list[Block]:
+    return [Heading(title), Bullets(items)] if items else []
+
+
+def filled_table(
+    headers: Sequence[str], rows: Sequence[Sequence[str]], elastic: Sequence[str] = ()
+) -> Table:
     """Without the columns that are empty."""
     used = [n for n in range(len(headers)) if any(row[n] for row in rows)]
-    return Table([headers[n] for n in used], [[row[n] for n in used] for row in rows])
+    return Table([headers[n] for n in used], [[row[n] for n in used] for row in rows], elastic)
 
 
 def print_blocks(out: Console, blocks: Iterable[Block]) -> None:
-    def wrapped(text: str, first: str = "") -> str:
+    width = min(out.width, _WIDEST)
+
+    def wrapped(text: str, first: str = "", most_lines: int | None = None) -> str:
         return textwrap.fill(
             text,
-            min(out.width, _WIDEST),
+            width,
             initial_indent=first,
             subsequent_indent=" " * len(first),
-            break_long_words=False,
+            break_long_words=bool(most_lines),
             break_on_hyphens=False,
+            max_lines=most_lines,
+            placeholder=" ...",
         )
 
-    after_heading = True
+    previous = None
     for block in blocks:
-        if not after_heading:
+        if _stands_apart(previous, block):
             out.print()
-        after_heading = isinstance(block, Heading)
+        previous = block
         match block:
             case Heading(text):
-                out.print(text, style="bold underline")
-            case Paragraph(text):
-                out.print(wrapped(text))
+                out.print(" ".join(text.split()), style="bold")
+            case Paragraph(text, most_lines):
+                out.print(wrapped(text, most_lines=most_lines))
             case Bullets(items, lead, style):
                 if lead:
                     out.print(lead, style=style)
@@ -80,8 +95,42 @@ def print_blocks(out: Console, blocks: Iterable[Block]) -> None:
                     out.print(wrapped(item, "  - "))
             case Code(lines):
                 out.print(textwrap.indent("\n".join(lines), "    "))
-            case Table(headers, rows):
-                tables.print_table(out, headers, rows)
+            case Table(headers):
+                tables.print_table(out, headers, _fitted(block, width))
+
+
+def _stands_apart(previous: Block | None, block: Block) -> bool:
+    match previous, block:
+        case (None, _) | (Heading(level=2), _) | (Heading(), Paragraph(most_lines=None)):
+            return False
+        case Paragraph(most_lines=int()), Paragraph(most_lines=int()):
+            return False
+    return True
+
+
+def _fitted(table: Table, width: int) -> list[list[str]]:
+    """
+    >>> _fitted(Table(("case", "time"), [("fp16 at 1x128x4096", "12 ms")], ["case"]), 18)
+    [['fp16 at ...', '12 ms']]
+    """
+    widths = [max(map(len, column)) for column in zip(table.headers, *table.rows, strict=True)]
+    elastic = [n for n, header in enumerate(table.headers) if header in table.elastic]
+    for _ in range(sum(widths) + 2 * len(widths) - 2 - width if elastic else 0):
+        widest = max(elastic, key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - 1, len(table.headers[widest]))
+    return [
+        [
+            c if len(c) <= most else f"{c[: most - 3]}..."
+            for c, most in zip(row, widths, strict=True)
+        ]
+        for row in table.rows
+    ]
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    text = io.StringIO()
+    print_blocks(tables.console(file=text, width=_WIDEST, color_system=None), blocks)
+    return text.getvalue().rstrip()
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:

@@ -1,130 +1,139 @@
-"""A check or a comparison as JUnit XML, with a test case for each case."""
+"""Any report as JUnit XML, with a test case for each case."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
-from plugbench.checking.results import ReportData
-from plugbench.comparing.results import ComparisonData, TimeRatio
-from plugbench.core.result import Environment
-from plugbench.models.results import ModelData
+from plugbench.checking.phrases import labelled
+from plugbench.checking.results import ReportData, checks_in
+from plugbench.checking.tree import ReportTree
+from plugbench.comparing.results import MEAN, ComparisonData, TimeRatio
+from plugbench.models.results import ModelData, NodeCheck
+from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
-from plugbench.report import compare_report
+from plugbench.report import document, outline
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def _suite(name: str, environment: Environment | None) -> ElementTree.Element:
-    suite = ElementTree.Element("testsuite", name=name)
-    properties = ElementTree.SubElement(suite, "properties")
-    for key, value in vars(environment).items() if environment else ():
-        if value is not None:
-            ElementTree.SubElement(properties, "property", name=key, value=str(value))
-    return suite
-
-
-def as_junit(report: ReportData) -> str:
-    suite = _suite(f"plugbench check {report.op}", report.environment)
-    _add_check(suite, report.op, report)
-    return _document(suite, report.seconds)
-
-
-def of_model(report: ModelData) -> str:
-    environment = next((own.environment for _, own in report.reports), None)
-    suite = _suite(f"plugbench check {report.model}", environment)
-    for title, own in report.reports:
-        _add_check(suite, title, own)
-    problems = [(f"incomplete {n}", "error", gap) for n, gap in enumerate(report.unchecked, 1)]
-    problems += [("notes", "failure", "\n".join(report.notes))] * report.fails_on_notes
-    for name, kind, message in problems:
-        case = ElementTree.SubElement(suite, "testcase", classname=report.model, name=name)
-        ElementTree.SubElement(case, kind, message=message)
-    return _document(suite, report.seconds)
-
-
-def _add_check(suite: ElementTree.Element, title: str, report: ReportData) -> None:
-    """It also has a skipped test case for each check that was not run."""
-    repeats = {id(case): one.repeat for one in report.failures for case in one.cases}
-
-    def add(name: str) -> ElementTree.Element:
-        return ElementTree.SubElement(suite, "testcase", classname=title, name=name)
-
-    several = len({case.swept.point.example for case in report.cases}) > 1
-    for case in report.cases:
-        element = add(f"example {case.swept.point.example}: " * several + case.id)
-        if case.outcome.verdict == "skipped":
-            ElementTree.SubElement(element, "skipped", message=str(case.outcome.reason))
-        elif case.findings:
-            first = case.findings[0]
-            failure = ElementTree.SubElement(
-                element, "failure", type=first.kind, message=first.message
-            )
-            lines = [f"{finding.kind}: {finding.message}" for finding in case.findings]
-            failure.text = "\n".join([*lines, f"To repeat it: {repeats[id(case)]}"])
-    for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
-        if reasons := report.why_not_run(name):
-            ElementTree.SubElement(add(f"check {name}"), "skipped", message="; ".join(reasons))
-    for number, gap in enumerate(report.incomplete if not report.findings else (), 1):
-        ElementTree.SubElement(add(f"incomplete {number}"), "error", message=gap)
-    if report.notes:
-        text = "\n".join(f"{note.kind}: {note.message}" for note in report.notes)
-        if report.strict:
-            ElementTree.SubElement(add("notes"), "failure", type="note", message=text)
-        ElementTree.SubElement(suite, "system-out").text = text
-
-
-def of_comparison(report: ComparisonData) -> str:
-    suite = _suite(
-        f"plugbench compare {report.old} {report.new}", next(iter(report.environments), None)
-    )
-
-    def add(name: str, result: str | None = None, **details: str) -> ElementTree.Element:
-        element = ElementTree.SubElement(suite, "testcase", classname=report.new, name=name)
-        if result:
-            ElementTree.SubElement(element, result, details)
-        return element
-
-    def add_times(name: str, times: Mapping[str, TimeRatio]) -> None:
-        told = "; ".join(
-            f"{n}: {t.verdict}, {compare_report.ratio_text(t)}" for n, t in times.items()
-        )
-        if any(time.fails for time in times.values()):
-            element = add(name, "failure", type="slower", message=told)
-        else:
-            is_unsure = any(time.verdict == "unsure" for time in times.values())
-            element = add(name, "skipped" if is_unsure else None, message=told)
-        ElementTree.SubElement(element, "system-out").text = told
-
-    for pair in report.checks:
-        name = f"{compare_report.prefix(pair.name)}NEW is right"
-        if faults := [text for text, _ in compare_report.fault_lines(pair)]:
-            add(name, "failure", type="faulty", message="\n".join(faults))
-        elif pair.new and pair.new.ok and (pair.old_is_reference or pair.cases or not pair.old):
-            add(name)
-    several = len({case.result.swept.point.example for case in report.cases}) > 1
-    for case in report.cases:
-        name = f"example {case.result.swept.point.example}: " * several + case.id
-        if case.times:
-            add_times(name, case.times)
-        else:
-            add(name, "skipped", message=str(case.reason))
-    if sum(bool(case.times) for case in report.cases) > 1:
-        add_times("geometric mean", report.geometric_means)
-    for number, gap in enumerate(report.incomplete, 1):
-        add(f"incomplete {number}", "error", message=gap)
+def of_report(report: ReportTree) -> str:
+    name = f"check {report.label}"
+    if isinstance(report, ComparisonData):
+        name = f"compare {report.old} {report.new}"
+    suite = Element("testsuite", name=f"plugbench {name}")
+    properties = SubElement(suite, "properties")
+    for check in checks_in(report)[:1]:
+        for key, value in vars(check.environment).items():
+            if value is not None:
+                SubElement(properties, "property", name=key, value=str(value))
+    suite.extend(list(_tests(report, report.label)))
+    if report.all_notes:
+        SubElement(suite, "system-out").text = "\n".join(report.all_notes)
     return _document(suite, report.seconds)
 
 
 def of_error(why: str) -> str:
     """For a check that ended with no verdict."""
-    suite = ElementTree.Element("testsuite", name="plugbench check")
-    case = ElementTree.SubElement(suite, "testcase", classname="plugbench", name="check")
-    ElementTree.SubElement(case, "error", message=why)
+    suite = Element("testsuite", name="plugbench check")
+    suite.append(_test("plugbench", "check", "error", why))
     return _document(suite, 0)
 
 
-def _document(suite: ElementTree.Element, seconds: float) -> str:
-    root = ElementTree.Element("testsuites")
+def _test(owner: str, name: str, result: str = "", message: str = "", **more: str) -> Element:
+    """It has passed, unless `result` is `skipped`, `failure` or `error`."""
+    test = Element("testcase", classname=owner, name=name)
+    if result:
+        SubElement(test, result, more, message=message)
+    return test
+
+
+def _tests(node: ReportTree, owner: str) -> Iterator[Element]:
+    gaps: Sequence[str]
+    match node:
+        case ReportData():
+            yield from _of_check(node, owner)
+            gaps = [] if node.findings else node.gaps
+        case ComparisonData():
+            owner, gaps = node.new, node.incomplete
+            yield from _of_comparison(node)
+        case NodeCheck():
+            yield from (test for check in node.children for test in _tests(check, node.title))
+            gaps = []  # the model has them
+        case _:
+            yield from (test for child in node.children for test in _tests(child, child.label))
+            gaps = node.unchecked if isinstance(node, ModelData) else node.gaps
+    for number, gap in enumerate(gaps, 1):
+        yield _test(owner, f"incomplete {number}", "error", gap)
+    if node.fails_on_notes:
+        yield _test(owner, "notes", "failure", "\n".join(node.all_notes), type="note")
+
+
+def _prefixes(cases: Sequence[CheckResult]) -> list[str]:
+    """Two examples may have the same types and shape."""
+    examples = [case.swept.point.example for case in cases]
+    are_several = len(set(examples)) > 1
+    return [f"example {number}: " if are_several else "" for number in examples]
+
+
+def _of_check(report: ReportData, owner: str) -> Iterator[Element]:
+    """It also has a skipped test case for each check that was not run."""
+    repeats = {id(case): one.repeat for one in report.failures for case in one.cases}
+    for prefix, case in zip(_prefixes(report.cases), report.cases, strict=True):
+        name, verdict = prefix + case.id, case.outcome.verdict
+        if verdict == "skipped":
+            yield _test(owner, name, "skipped", str(case.outcome.reason))
+        elif verdict == "unjudged":
+            yield _test(owner, name, "skipped", "No reference judged its values.")
+        elif case.findings:
+            first = case.findings[0]
+            test = _test(owner, name, "failure", first.message, type=first.kind)
+            lines = [f"{finding.kind}: {finding.message}" for finding in case.findings]
+            test[0].text = "\n".join([*lines, f"To repeat it: {repeats[id(case)]}"])
+            yield test
+        else:
+            yield _test(owner, name)
+    for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
+        if reasons := report.why_not_run(name):
+            yield _test(owner, f"check {name}", "skipped", "; ".join(reasons))
+
+
+def _of_comparison(report: ComparisonData) -> Iterator[Element]:
+    for pair in report.checks:
+        for new in pair.children:
+            word = "consistent" if new.judged_by == "self" else "right"
+            name = labelled(pair.name, f"NEW is {word}")
+            if new.status == "faulty":
+                told = document.as_text([*outline.faults(new), *outline.faults(pair)])
+                yield _test(report.new, name, "failure", told, type="faulty")
+            elif new.ok and (pair.old_is_reference or pair.cases or pair.old is None):
+                yield _test(report.new, name)
+    prefixes = _prefixes([case.result for case in report.cases])
+    for prefix, case in zip(prefixes, report.cases, strict=True):
+        if case.times:
+            yield _of_times(report.new, prefix + case.id, case.times)
+        else:
+            yield _test(report.new, prefix + case.id, "skipped", str(case.reason))
+    if len(report.timed) > 1:
+        yield _of_times(report.new, MEAN, report.geometric_means)
+
+
+def _of_times(owner: str, name: str, times: Mapping[str, TimeRatio]) -> Element:
+    told = "; ".join(
+        f"{kind}: {t.verdict}, {t.ratio:.3f} ({t.interval[0]:.3f} to {t.interval[1]:.3f})"
+        for kind, t in times.items()
+    )
+    if any(time.fails for time in times.values()):
+        test = _test(owner, name, "failure", told, type="slower")
+    else:
+        is_unsure = any(time.verdict == "unsure" for time in times.values())
+        test = _test(owner, name, "skipped" if is_unsure else "", told)
+    SubElement(test, "system-out").text = told
+    return test
+
+
+def _document(suite: Element, seconds: float) -> str:
+    root = Element("testsuites")
     root.append(suite)
     counts = {
         "tests": "testcase",

@@ -1,66 +1,75 @@
-"""The checks of a model's plugin nodes as people read them."""
+"""The parts of a report that only a model has."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from plugbench.models.results import ModelData, NodeCheck
-from plugbench.report import check_report
-from plugbench.report.document import Block, Bullets, Heading, Table
+from plugbench.checking.phrases import count_of
+from plugbench.checking.results import ReportData, checks_in
+from plugbench.checking.tree import ReportTree
+from plugbench.models.results import ModelData, NodeCheck, node_count
+from plugbench.properties.case_result import CheckResult
+from plugbench.report import check_report, tables
+from plugbench.report.document import Block, Table, filled_table, section
 
-STRICT = "; FAULTY, since notes are strict"
-_WORDS = {"passed": "passed", "faulty": "FAULTY", "incomplete": "INCOMPLETE"}
-
-
-def _status(check: NodeCheck) -> str:
-    return _WORDS[check.report.status if check.report else "incomplete"]
-
-
-def summary(report: ModelData) -> str:
-    nodes, checks = len({n for check in report.checks for n in check.nodes}), len(report.checks)
-    if not checks:
-        return f"{report.model}: INCOMPLETE; no plugin node."
-    each = ", ".join(f"{n} {word}" for word, n in Counter(map(_status, report.checks)).items())
-    return (
-        f"{report.model}: {nodes} plugin node{'s' * (nodes > 1)} "
-        f"in {checks} check{'s' * (checks > 1)}; {each}{STRICT * report.fails_on_notes}."
-    )
+STATUSES = {"passed": "passed", "faulty": "FAULTY", "slower": "SLOWER", "incomplete": "INCOMPLETE"}
 
 
-def write_up(report: ModelData, *, verbose: bool = False) -> Iterator[Block]:
-    """The whole comes last, where a terminal shows it."""
-    for title, own in report.reports:
-        _, *rest = check_report.write_up(own, verbose=verbose)
-        yield Heading(title + check_report.summary(own).removeprefix(own.op), level=1)
-        yield from rest
-    yield Heading(summary(report), level=1)
+def answer(report: ReportTree) -> str:
+    noun, children = "plugin" if isinstance(report, ModelData) else "check", report.children
+    if faulty := sum(bool(child.findings) for child in children):
+        verb = "has" if faulty == 1 else "have"
+        return f"{faulty} of {count_of(len(children), noun)} {verb} a finding"
+    ran = sum(bool(checks_in(child)) for child in children)
+    return f"No finding in {count_of(ran, noun)}" if ran else "Nothing was checked"
+
+
+def facts(report: ModelData) -> tuple[str, str]:
+    cases = sum(len(check.ran) for check in checks_in(report))
+    return count_of(node_count(report.checks), "node"), count_of(cases, "case")
+
+
+def overview(report: ModelData) -> Table:
+    rows = [
+        (
+            op_type,
+            str(node_count(nodes)),
+            STATUSES[plugin.status],
+            _judges(plugin),
+            "" if plugin.findings else _time(checks_in(plugin)),
+        )
+        for (op_type, nodes), plugin in zip(report.plugins.items(), report.children, strict=True)
+    ]
+    headers = ("plugin", "nodes", "verdict", "judged by", "time")
+    return filled_table(headers, rows, elastic=("plugin", "judged by"))
+
+
+def _judges(report: ReportTree) -> str:
+    return ", ".join(dict.fromkeys(map(check_report.judge_of, checks_in(report))))
+
+
+def _time(checks: Sequence[ReportData]) -> str:
+    """Of the largest case that was asked for, in the model's own types."""
+    timed = [case for check in checks for case in check.cases if "cold" in case.outcome.timings]
+    if not timed:
+        return ""
+    outcome = max(timed, key=_rank).outcome
+    time = tables.time_text(outcome.timings["cold"])
+    speed, memcpy = map(outcome.metric, ("throughput", "memcpy_throughput"))
+    return f"{time}, {speed / memcpy:.2g} of memcpy" if speed and memcpy else time
+
+
+def _rank(case: CheckResult) -> tuple[bool, bool, int]:
+    point = case.swept.point
+    return case.swept.input_types == point.dtypes, not point.edge, point.elements
+
+
+def details(report: ModelData) -> Iterator[Block]:
     if report.checks:
-        headers = ("plugin", "node", "like it", "verdict", "findings", "reference")
-        yield Table(headers, list(map(_row, report.checks)))
-    yield from remarks(report.unchecked, report.notes)
-
-
-def failures(report: ModelData) -> Iterator[Block]:
-    for title, own in report.reports:
-        if not own.ok:
-            yield Heading(title, level=1)
-            yield from check_report.failures(own)
-    yield from remarks(report.unchecked, report.notes)
-
-
-def remarks(unchecked: Sequence[str], notes: Sequence[str]) -> Iterator[Block]:
-    for title, items in (("Incomplete", unchecked), ("Notes", notes)):
-        if items:
-            yield Heading(title)
-            yield Bullets(items)
+        headers = ("plugin", "node", "stands for", "verdict", "findings", "judged by")
+        yield filled_table(headers, list(map(_row, report.checks)))
+    yield from section("Notes", report.notes)
 
 
 def _row(check: NodeCheck) -> list[str]:
-    failures = check.report.failures if check.report else ()
-    return [
-        check.op_type,
-        check.name,
-        str(len(check.nodes) - 1),
-        _status(check),
-        ", ".join(dict.fromkeys(failure.finding.kind for failure in failures)),
-        "" if not check.report else "yes" if check.settings.get("reference") else "none",
-    ]
+    kinds = ", ".join(map(check_report.kinds, check.children))
+    nodes = count_of(len(check.nodes), "node")
+    return [check.op_type, check.name, nodes, STATUSES[check.status], kinds, _judges(check)]

@@ -1,6 +1,6 @@
 """How far timed cases are from the card's limits, as people read it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from plugbench.core.result import Result, Roofline
 from plugbench.core.units import format_count, format_seconds, three_digits
@@ -24,12 +24,17 @@ def write_up(
         return
     yield Heading(title)
     yield filled_table(_HEADERS, [_row(name, result) for name, result in shown.items()])
-    yield Bullets(list(dict.fromkeys(text for one in shown.values() for text in _sources(one))))
+    yield sources(shown.values())
+
+
+def sources(results: Iterable[Result]) -> Bullets:
+    """Where the arithmetic and the peaks come from."""
+    return Bullets(list(dict.fromkeys(text for one in results for text in _sources(one))))
 
 
 def _reference(result: Result) -> str:
     gated, ungated = map(result.outcome.metric, ("reference_time", "reference_time_ungated"))
-    return format_seconds(seconds) + "*" * (not gated) if (seconds := gated or ungated) else ""
+    return format_seconds(gated) if gated else f"{format_seconds(ungated)}*" if ungated else ""
 
 
 def _row(name: str, result: Result) -> list[str]:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from plugbench.checking.phrases import count_of
 from plugbench.core.result import Environment, Outcome, Result, Timing
 from plugbench.core.units import format_bytes, format_percent, format_seconds
 
@@ -32,13 +34,17 @@ _FIGURES = (
 _COLUMNS = ("variant", "dtype", "shape", "given", "verdict", *_FIGURES, "findings")
 _VERDICTS = {
     "correct": Text("correct", "green"),
+    "consistent": Text("consistent"),
+    "unjudged": Text("unjudged", "yellow"),
     "faulty": Text("FAULTY", "red"),
     "skipped": Text("skipped", "dim"),
 }
 
 
-def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+def console(**options: Any) -> Console:
+    return Console(
+        markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False, **options
+    )
 
 
 def print_table(
@@ -131,7 +137,7 @@ def print_details(out: Console, results: Sequence[Result], *, verbose: bool = Fa
 
 
 def summary(results: Sequence[Result]) -> str:
-    counts = Counter(result.outcome.verdict for result in results)
+    counts = Counter[str](result.outcome.verdict for result in results)
     surprises = sum(not result.outcome.as_predicted for result in results)
     if broken := sum(result.outcome.is_broken for result in results):
         judgement = f"FAILED: {broken} could not run, because a check is broken."
@@ -141,10 +147,18 @@ def summary(results: Sequence[Result]) -> str:
         judgement = "FAILED: every case was skipped."
     else:
         judgement = "All that ran were as predicted."
-    return (
-        f"{len(results)} case{'s' * (len(results) != 1)}: {counts['correct']} correct, "
-        f"{counts['faulty']} faulty, {counts['skipped']} skipped. {judgement}"
-    )
+    each = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict])
+    return f"{_trials_not_run(results)}{count_of(len(results), 'case')}: {each}. {judgement}"
+
+
+def _trials_not_run(results: Sequence[Result]) -> str:
+    """A line, or nothing."""
+    by_reason: dict[str, dict[str, None]] = {}
+    for result in results:
+        for trial, reason in result.outcome.trials_not_run.items():
+            by_reason.setdefault(reason.rstrip("."), {})[trial] = None
+    told = "; ".join(f"{', '.join(trials)}, since {why}" for why, trials in by_reason.items())
+    return f"Not run: {told}.\n" if told else ""
 
 
 def describe(environment: Environment) -> str:
@@ -154,14 +168,22 @@ def describe(environment: Environment) -> str:
         parts = [f"{environment.device} ({environment.label})"]
     if environment.peer:
         parts[0] += f" with {environment.peer}"
-    commit, dirty, _ = (environment.commit or "").partition("-dirty")
     versions = {
         "driver": environment.driver,
         "CUDA": environment.cuda,
         "TensorRT": environment.tensorrt,
-        "commit": commit[:8] + dirty,
+        "commit": commit_text(environment),
     }
     return ", ".join(parts + [f"{name} {value}" for name, value in versions.items() if value])
+
+
+def commit_text(environment: Environment) -> str:
+    commit, dirty, _ = (environment.commit or "").partition("-dirty")
+    return commit[:8] + dirty
+
+
+def speed_text(gb_per_s: float | None) -> str:
+    return "-" if gb_per_s is None else f"{gb_per_s:.{0 if gb_per_s >= 100 else 1}f}"
 
 
 def verdict_text(outcome: Outcome) -> Text:
@@ -177,13 +199,9 @@ def clock_mark(throttled_mhz: int | None) -> str:
     >>> clock_mark(None), clock_mark(1410), clock_mark(0)
     ('', ' at 1410 MHz', ' throttled')
     """
-    return (
-        ""
-        if throttled_mhz is None
-        else f" at {throttled_mhz} MHz"
-        if throttled_mhz
-        else " throttled"
-    )
+    if throttled_mhz is None:
+        return ""
+    return f" at {throttled_mhz} MHz" if throttled_mhz else " throttled"
 
 
 def time_text(timing: Timing) -> str:
@@ -197,12 +215,6 @@ def throttling(outcomes: Iterable[Outcome]) -> str | None:
     return THROTTLED.format(" and ".join(sorted(reasons)) or "a limit") if slowed else None
 
 
-def _share_right(outcome: Outcome) -> str:
-    if outcome.verdict == "skipped" or not outcome.bytes_expected:
-        return "-"
-    return format_percent(outcome.bytes_correct, outcome.bytes_expected)
-
-
 def _row(result: Result) -> dict[str, str | Text]:
     case, outcome = result.case, result.outcome
     row: dict[str, str | Text] = {
@@ -210,8 +222,9 @@ def _row(result: Result) -> dict[str, str | Text]:
         "dtype": case.dtype,
         "shape": case.shape,
         "verdict": verdict_text(outcome),
-        "right": _share_right(outcome),
     }
+    if outcome.verdict in ("correct", "faulty") and outcome.bytes_expected:
+        row["right"] = format_percent(outcome.bytes_correct, outcome.bytes_expected)
     for name in ("cold", "graph"):
         timing, cost = outcome.timings.get(name), outcome.metric(f"{name}_over_direct")
         mark = "*" if timing and is_ungated(result, timing) else ""
@@ -225,8 +238,7 @@ def _row(result: Result) -> dict[str, str | Text]:
         if seconds is not None:
             row[name] = format_seconds(seconds)
     for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
-        speed = outcome.metric(metric)
-        row[name] = "-" if speed is None else f"{speed:.{0 if speed >= 100 else 1}f}"
+        row[name] = speed_text(outcome.metric(metric))
     for name, metric in _MEMORY.items():
         if (nbytes := outcome.metric(metric)) is not None:
             row[name] = format_bytes(int(nbytes))

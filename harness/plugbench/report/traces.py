@@ -58,10 +58,10 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
             if not trace.cold.operations:
                 out.print("  It asked for no copy and launched no kernel.")
             for note in trace.notes:
-                is_wrong = trace.copy != "exact"
-                out.print(
-                    f"  {f'{trace.copy.upper()}: ' * is_wrong}{note}", style="bold red" * is_wrong
-                )
+                if trace.copy == "exact":
+                    out.print(f"  {note}")
+                else:
+                    out.print(f"  {trace.copy.upper()}: {note}", style="bold red")
             if trace.graph:
                 out.print(f"  In a graph: {_in_brief(trace.graph)}")
             out.print()
@@ -82,10 +82,6 @@ def _time(seconds: float | None) -> str:
     return "-" if seconds is None else format_seconds(seconds)
 
 
-def _speed(gb_per_s: float | None) -> str:
-    return "-" if gb_per_s is None else f"{gb_per_s:.{0 if gb_per_s >= 100 else 1}f}"
-
-
 def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
     case, outcome = one.result.case, one.result.outcome
     moved, needed = format_bytes(trace.bytes_moved), format_bytes(trace.bytes_needed)
@@ -97,11 +93,11 @@ def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
         "shape": case.shape,
         "given": outcome.hosting.summary if outcome.hosting else "-",
         "verdict": tables.verdict_text(outcome),
-        "moved": "(verified) " * (trace.bytes_from == "verification") + moved,
+        "moved": f"(verified) {moved}" if trace.bytes_from == "verification" else moved,
         "needed": needed,
         "copy": _COPIES[trace.copy],
         "time": _time(trace.cold.gpu_seconds),
-        "GB/s": _speed(trace.gb_per_s),
+        "GB/s": tables.speed_text(trace.gb_per_s),
         "span": _time(trace.cold.span_seconds),
         "in a graph": _time(trace.graph.gpu_seconds if trace.graph else None),
     }
@@ -122,7 +118,7 @@ def _operation_row(operation: Operation, gap: float | None) -> dict[str, str | T
         "start": _time(operation.start),
         "gap": _time(gap),
         "time": _time(operation.seconds),
-        "GB/s": _speed(operation.gb_per_s),
+        "GB/s": tables.speed_text(operation.gb_per_s),
         "layer": _shortened(operation.layer) if operation.layer else "-",
         "kernel": _shortened(operation.name)
         if operation.name != operation.kind == "kernel"

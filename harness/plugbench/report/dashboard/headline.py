@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plugbench.checking.phrases import count_of
 from plugbench.core.result import Result
 from plugbench.core.units import format_bytes, format_percent, format_seconds, three_digits
 from plugbench.suite import catalog
@@ -45,7 +46,7 @@ def headline(results: Sequence[Result]) -> Headline:
     family, is_users = catalog.all_families().get(results[0].case.family), is_a_check(results)
     ran = [result for result in results if result.outcome.verdict != "skipped"]
     fixes = [result for result in ran if result.case.role in _FIXES]
-    fast = [r for r in fixes if r.outcome.verdict == "correct" and _cold(r)]
+    fast = [r for r in fixes if r.outcome.is_clean and _cold(r)]
     faulty = [result for result in ran if result.outcome.verdict == "faulty"]
     pattern = family.reported if family else None
     reported = [result for result in faulty if pattern and re.search(pattern, result.case.id)]
@@ -106,20 +107,21 @@ def _fault_to_show(
 
 
 def _verdict(results: Sequence[Result]) -> str:
-    """Of a check, in the words of `plugbench check`."""
+    """Of a check in a user's repository."""
     outcomes = [result.outcome for result in results]
-    ran = [outcome for outcome in outcomes if outcome.verdict != "skipped"]
-    failed, broken = sum(not o.as_predicted for o in ran), sum(o.is_broken for o in outcomes)
-    cases = f"{len(ran)} case{'s' * (len(ran) != 1)}"
-    kinds = ", ".join(dict.fromkeys(o.findings[0].kind for o in ran if o.findings))
-    noted = sum(bool(outcome.notes) for outcome in ran)
-    parts = [
-        f"FAULTY in {failed} of {cases} ({kinds or 'strict notes'})" * bool(failed),
-        f"no finding in {cases}" * bool(ran and not failed),
-        f"{broken} with no verdict" * bool(broken),
-        f"{noted} with a note" * bool(noted),
-    ]
-    return f"{results[0].case.family}: {'; '.join(filter(None, parts)) or 'no case ran here'}."
+    judged = [o for o in outcomes if o.verdict not in ("skipped", "unjudged")]
+    failed, cases = sum(not o.as_predicted for o in judged), count_of(len(judged), "case")
+    kinds = ", ".join(dict.fromkeys(o.findings[0].kind for o in judged if o.findings))
+    parts = []
+    if failed:
+        parts.append(f"FAULTY in {failed} of {cases} ({kinds or 'strict notes'})")
+    elif judged:
+        parts.append(f"no finding in {cases}")
+    if unjudged := sum(o.is_broken or o.verdict == "unjudged" for o in outcomes):
+        parts.append(f"{unjudged} with no verdict")
+    if noted := sum(bool(outcome.notes) for outcome in judged):
+        parts.append(f"{noted} with a note")
+    return f"{results[0].case.family}: {'; '.join(parts) or 'no case ran here'}."
 
 
 def _title(ran: Sequence[Result], fault: Result | None, fix: Result | None) -> str:
@@ -128,7 +130,7 @@ def _title(ran: Sequence[Result], fault: Result | None, fix: Result | None) -> s
     if surprises := sum(not result.outcome.as_predicted for result in ran):
         return f"Not as predicted: {surprises} of the {len(ran)} cases that ran."
     if not fault:
-        return f"Every byte was right in {len(ran)} of {len(ran)} case{'s' * (len(ran) > 1)}."
+        return f"Every byte was right in {len(ran)} of {count_of(len(ran), 'case')}."
     if fix and _cold(fault) and (ratio := _cold(fix) / _cold(fault)) >= 1.05:
         return (
             f"A plugin with {_right(fault)} of its output right "
@@ -158,11 +160,11 @@ def _wrong(fault: Result, reported: Sequence[Result]) -> Card:
 
 
 def _fix(fixes: Sequence[Result], family: Family | None, *, is_users: bool) -> Card:
-    right = sum(result.outcome.verdict == "correct" for result in fixes)
+    clean = sum(result.outcome.is_clean for result in fixes)
     *others, last = dict.fromkeys(result.case.variant for result in fixes)
     names = f"{', '.join(others)} and {last}" if others else last
     return Card(
-        figure=f"{right} of {len(fixes)}",
+        figure=f"{clean} of {len(fixes)}",
         label=f"cases of {names} {'have no finding' if is_users else 'are exact'}",
         lines=[family.fix] if family and family.fix else [],
     )

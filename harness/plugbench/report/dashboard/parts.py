@@ -6,7 +6,7 @@ from typing import Any
 
 from plugbench.core.result import Environment, Outcome, Result
 from plugbench.report import roofline, tables
-from plugbench.report.document import Block, Bullets
+from plugbench.report.document import Block
 
 Json = dict[str, Any]
 
@@ -20,9 +20,8 @@ def of_blocks(blocks: Iterable[Block]) -> list[Json]:
 
 
 def roofline_remarks(results: Iterable[Result]) -> list[Json]:
-    """Where the arithmetic and the peaks come from."""
-    blocks = roofline.write_up({result.case.id: result for result in results})
-    return of_blocks(block for block in blocks if isinstance(block, Bullets))
+    sources = roofline.sources(results)
+    return of_blocks([sources] if sources.items else [])
 
 
 def of_case(result: Result, *, is_users: bool) -> Json:
@@ -36,6 +35,7 @@ def of_case(result: Result, *, is_users: bool) -> Json:
         "reason": outcome.reason,
         "findings": [{"kind": f.kind, "cause": f.cause, "message": f.message} for f in findings],
         "notes": [{"kind": note.kind, "message": note.message} for note in outcome.notes],
+        "trialsNotRun": list(outcome.trials_not_run.items()),
         "strips": [asdict(strip) for strip in outcome.strips],
         "accuracy": outcome.accuracy and asdict(outcome.accuracy),
         "roofline": outcome.roofline and asdict(outcome.roofline),

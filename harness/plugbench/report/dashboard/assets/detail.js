@@ -10,8 +10,9 @@ function hasCountedBytes(one) {
 function figuresOf(one) {
   const speed = (value) => typeof value === "number" && `${figure(value)} GB/s`;
   const isFaulty = one.verdict === "faulty";
+  const bytesLabel = one.noReference ? "Bytes with no finding" : "Bytes right";
   return [
-    ["Bytes right", hasCountedBytes(one) && share(one.right, one.expected)],
+    [bytesLabel, hasCountedBytes(one) && share(one.right, one.expected)],
     ["Worst error", one.accuracy && errorInWords(one.accuracy)],
     ["The plugin was given", one.given],
     ["Cold", one.cold && duration(one.cold)],
@@ -31,6 +32,11 @@ function reasonOf(one) {
   return hasRun(one) ? `${one.cold ? "" : "Not timed. "}${reason}` : `Not run: ${reason}`;
 }
 
+const trialsNotRun = (one) =>
+  [...groupBy(one.trialsNotRun ?? [], ([, reason]) => reason.replace(/\.$/, ""))].map(
+    ([reason, own]) => `Not run: ${own.map(([trial]) => trial).join(", ")}, since ${reason}.`,
+  );
+
 const flagText = (one, flag) => `At commit ${one.compared.commit}, ${flag.message}`;
 
 // `place` names its machine or check, `repeat` is a command, and `link` leads to more about it.
@@ -40,7 +46,9 @@ function showDetail(one, { place, repeat, link } = {}) {
   const remarks = [
     signOf(one) === "hidden" &&
       "This variant has a fault, which this dtype and shape do not expose.",
+    one.verdict === "unjudged" && "No reference judged its values.",
     reasonOf(one),
+    ...trialsNotRun(one),
     one.ungated && "Timed without the gate, so launch overhead is included.",
     one.throttled,
     one.busy && "The GPU was busy with other work, so these times are in doubt.",

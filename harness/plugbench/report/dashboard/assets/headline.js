@@ -38,7 +38,7 @@ function showHeadline({ source, headline, inFamily }) {
     make(
       "div.cards",
       card("wrong", hasFix ? "What was wrong" : "What is wrong"),
-      card("fix", hasFix ? "What fixes it" : "What is right"),
+      card("fix", hasFix ? "What fixes it" : "What has no finding"),
       card("speed", hasFix ? "How fast the fix is" : "How fast it is"),
       card("memory", "What the fix saves"),
     ),

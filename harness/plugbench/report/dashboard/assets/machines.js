@@ -110,7 +110,7 @@ function machinesChart(view, variant) {
   const traces = [...drawn].flatMap(([label, twins], position) => {
     return twins.length ? speedCurve(label, twins, "cold", seriesStyle(position), plot) : [];
   });
-  if (!traces.length) return "No right case has a cold time here.";
+  if (!traces.length) return "No passing case has a cold time here.";
   return {
     traces,
     layout: {

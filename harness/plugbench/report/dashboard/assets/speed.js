@@ -9,7 +9,9 @@ const ROLE_HUES = new Map([
 const SMALLEST_ON_CURVE = 256; // bytes; an empty tensor would stretch the axis
 
 const isOnCurve = (one, timing) =>
-  one.verdict === "correct" && one.expected >= SMALLEST_ON_CURVE && apparentSpeed(one, timing);
+  ["correct", "consistent"].includes(one.verdict) &&
+  one.expected >= SMALLEST_ON_CURVE &&
+  apparentSpeed(one, timing);
 
 const settingOf = (one) => JSON.stringify([one.dtype, one.shape]);
 
@@ -101,7 +103,7 @@ function throughputChart(view, timing) {
   const curves = curvesOf(view, timing);
   const cases = [...curves.values()].flat();
   if (timing === "graph" && !isOnGpu(view.onHost[0])) return "Only a GPU runs graphs.";
-  if (!cases.length) return `No correct case of 256 B or more has a ${timing} time here.`;
+  if (!cases.length) return `No passing case of 256 B or more has a ${timing} time here.`;
   const [unused, spare] = [new Map(ROLE_HUES), ["other", "hidden", "surprise"]];
   const plot = jointPlot(view, curves, timing);
   const traces = [...curves].flatMap(([name, own], position) => {

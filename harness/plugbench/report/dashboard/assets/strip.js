@@ -3,6 +3,7 @@
 const SIGNS = new Map([
   ["correct", ["✓", "correct"]],
   ["noted", ["i", "correct, with a note"]],
+  ["consistent", ["≈", "consistent with its own fp32"]],
   ["faulty", ["✕", "faulty"]],
   ["hidden", ["○", "fault hidden"]],
   ["surprise", ["!", "not as predicted"]],
@@ -12,12 +13,14 @@ const SIGNS = new Map([
 ]);
 
 function signOf(one) {
+  if (one.verdict === "unjudged") return "unjudged";
   if (!one.predicted && !one.isUsers) return "surprise";
   // Nothing is predicted of a user's op but that it passes. A strict check's note fails it.
   if (!one.predicted) return hasRun(one) ? "faulty" : "unjudged";
   if (one.verdict === "correct" && one.notes) return "noted";
   if (one.verdict === "correct" && one.role === "faulty") return "hidden";
-  return ["correct", "faulty", "skipped"].includes(one.verdict) ? one.verdict : "unknown";
+  const isKnown = ["correct", "consistent", "faulty", "skipped"].includes(one.verdict);
+  return isKnown ? one.verdict : "unknown";
 }
 
 const signMark = (sign) => make(`span.sign.${sign}`, { "aria-hidden": true }, SIGNS.get(sign)[0]);
@@ -92,5 +95,6 @@ function stripsOf(one, { worstOnly = false } = {}) {
   } else {
     return null;
   }
-  return drawn.map(bar);
+  const named = ([name, size]) => [name === "right" && one.noReference ? "no finding" : name, size];
+  return drawn.map(([runs, caption]) => bar([runs.map(named), caption]));
 }

@@ -1,0 +1,81 @@
+"""Any report as JSON."""
+
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+from plugbench.checking.results import Failure, ReportData
+from plugbench.checking.tree import ReportTree
+from plugbench.comparing.results import CheckedPair, ComparedCase, ComparisonData, TimeRatio
+from plugbench.core.records import set_fields
+from plugbench.core.result import Environment
+from plugbench.models.results import ModelData, NodeCheck
+from plugbench.properties.case_result import State
+from plugbench.properties.table import PROPERTIES
+
+_ATTRIBUTES = {
+    ReportTree: "ok status incomplete notes",
+    ReportData: "op host interface tensorrt judged_by failures suspects not_run cases seconds "
+    "environment",
+    Failure: "smallest repeat",
+    ModelData: "model checks seconds",
+    NodeCheck: "name op_type nodes report",
+    ComparisonData: "old new cases geometric_means checks seconds",
+    CheckedPair: "name old_is_reference old new",
+    ComparedCase: "id check verdict fails reason times apart",
+    TimeRatio: "ratio interval",
+}
+"""Those that are keys under their own names."""
+_STATES: tuple[State, ...] = ("passed", "failed", "not run")
+
+
+def of(value: Any) -> Any:
+    if names := " ".join(own for kind, own in _ATTRIBUTES.items() if isinstance(value, kind)):
+        return of({name: getattr(value, name) for name in names.split()} | _derived(value))
+    if hasattr(value, "to_json"):
+        return value.to_json()
+    if is_dataclass(value):
+        return of(set_fields(value) if isinstance(value, Environment) else vars(value))
+    if isinstance(value, Mapping):
+        return {key: of(one) for key, one in value.items()}
+    return list(map(of, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _derived(value: object) -> dict[str, Any]:
+    match value:
+        case ReportData():
+            checks = {name: _tally(value, name) for name in PROPERTIES}
+            device = value.environment.device
+            return {"device": device, "findings": _findings(value), "checks": checks}
+        case Failure(finding=finding, cases=cases):
+            return {**of(finding), "cases": [c.id for c in cases], "shrunk": value.is_shrunk}
+        case ModelData():
+            each = ((node.name, check) for node in value.checks for check in node.children)
+            return {"findings": [{**f, "node": n} for n, check in each for f in _findings(check)]}
+        case NodeCheck():
+            return {"reason": value.gap}
+        case ComparisonData():
+            return {
+                "threshold_percent": min(value.thresholds_percent, default=value.threshold),
+                "environment": next(iter(value.environments), None),
+            }
+        case ComparedCase(result=result):
+            return {
+                "example": result.swept.point.example,
+                "types": result.types,
+                "shape": result.shape,
+                "host_seconds": dict(zip(("old", "new"), value.host_seconds, strict=False)) or None,
+                "busy": value.was_busy,
+            }
+        case TimeRatio():
+            return {name: one for name, one in set_fields(value).items() if name != "estimate"}
+    return {}
+
+
+def _findings(report: ReportData) -> list[dict[str, Any]]:
+    return [{**of(finding), "case": case.id} for case in report.cases for finding in case.findings]
+
+
+def _tally(report: ReportData, check: str) -> dict[str, Any]:
+    counts = {state.replace(" ", "_"): report.tally(check)[state] for state in _STATES}
+    return {**counts, "reasons": report.why_not_run(check)}

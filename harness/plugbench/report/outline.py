@@ -1,0 +1,129 @@
+"""Any report as people read it: the answer first, then what to do. `--verbose` has the rest."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from plugbench.checking.phrases import count_of
+from plugbench.checking.results import ReportData, checks_in
+from plugbench.checking.tree import ReportTree
+from plugbench.comparing.results import CheckedPair, ComparisonData
+from plugbench.models.results import ModelData
+from plugbench.report import check_report, compare_report, model_report, tables
+from plugbench.report.document import Block, Bullets, Heading, Paragraph, Table, section
+
+_MOST_LINES, _NARROWEST = 12, 80
+"""Of a passing op, and the terminal on which that holds."""
+_FIXED_LINES = 5
+"""Two blank ones, the table's header, what was not run, and the last."""
+_NOTE_LINES = 2
+"""Notes get these, and any that the table leaves."""
+_MOST_ROWS = 5
+_MOST_ROWS_ABOVE_A_FINDING = 3
+_MOST_GAPS = 8
+
+
+def summary(report: ReportTree) -> str:
+    """The verdict, and what led to it."""
+    told = report.incomplete[0] if report.status == "incomplete" else f"{_answer(report)}."
+    return f"{report.label}: {model_report.STATUSES[report.status]}. {told}"
+
+
+def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
+    gaps, headline = report.incomplete, summary(report)
+    if report.status == "incomplete":
+        yield Heading(headline, level=1)
+        yield Paragraph(f"{_answer(report)} ({_facts(report)}).")
+        gaps = gaps[1:]
+    else:
+        headline = f"{headline.removesuffix('.')} ({_facts(report)})."
+        yield Heading(headline, level=1)
+    checks_first = sorted(report.walk(), key=lambda node: not isinstance(node, ReportData))
+    problems = [block for node in checks_first for block in faults(node)]
+    problems += section("Incomplete", gaps if verbose else gaps[:_MOST_GAPS])
+    if verbose:
+        yield from problems
+        for node in report.walk():
+            yield from _details(node, is_root=node is report)
+        return
+
+    is_strict = any(node.fails_on_notes for node in report.walk())
+    notes = [] if is_strict else [*report.all_notes]  # those that fail are among the problems
+    if isinstance(report, ComparisonData):
+        notes += compare_report.caveats(report)
+    room = _MOST_LINES - _FIXED_LINES - math.ceil(len(headline) / _NARROWEST)
+    table, hidden = _overview(report, min(room - _NOTE_LINES if notes else room, _MOST_ROWS))
+    shown = [table] if table.rows else []
+    is_short = len(table.rows) <= _MOST_ROWS_ABOVE_A_FINDING
+    yield from (*shown, *problems) if is_short else (*problems, *shown)
+    spare = max(room - len(table.rows), _NOTE_LINES)
+    for note in notes[:spare]:
+        yield Paragraph(f"Note: {note}", most_lines=max(spare // len(notes), 1))
+    if told := check_report.not_run_in_brief(checks_in(report)):
+        yield Paragraph(told, most_lines=1)
+    left = {**hidden, "more note": len(notes) - spare, "more gap": len(gaps) - _MOST_GAPS}
+    more = "".join(f"{count_of(count, noun)}, " for noun, count in left.items() if count > 0)
+    yield Paragraph(f"`--verbose` has {more}{'and ' if more else ''}the details.", most_lines=1)
+
+
+def _answer(report: ReportTree) -> str:
+    if report.status == "faulty" and not report.findings:
+        return "There is no finding, but notes are strict"
+    match report:
+        case ReportData():
+            return check_report.answer(report)
+        case ComparisonData():
+            return compare_report.answer(report)
+    return model_report.answer(report)
+
+
+def _facts(report: ReportTree) -> str:
+    environments = [check.environment for check in checks_in(report)]
+    facts = [
+        *(model_report.facts(report) if isinstance(report, ModelData) else ()),
+        f"{report.seconds:.1f} s",
+        *(one.device for one in environments),
+        *(f"commit {tables.commit_text(one)}" for one in environments if one.commit),
+    ]
+    return ", ".join(dict.fromkeys(facts))
+
+
+def _overview(report: ReportTree, most_rows: int) -> tuple[Table, dict[str, int]]:
+    """And how many of what it leaves out."""
+    match report:
+        case ReportData():
+            return check_report.overview(report, most_rows)
+        case ComparisonData():
+            return compare_report.overview(report, most_rows + len(report.children) - 1)
+        case ModelData():
+            return model_report.overview(report), {}
+    raise NotImplementedError(type(report))
+
+
+def faults(node: ReportTree) -> Sequence[Block]:
+    """Its own, without those of its children."""
+    found: list[Block] = []
+    if isinstance(node, ReportData):
+        found += check_report.failures(node)
+    if isinstance(node, CheckedPair):
+        found += compare_report.doubts_about_old(node)
+    if node.fails_on_notes:
+        notes = check_report.notes(node) if isinstance(node, ReportData) else map(str, node.notes)
+        found.append(Bullets(list(notes), f"{node.label}: notes are strict", "bold red"))
+    return found
+
+
+def _details(node: ReportTree, *, is_root: bool) -> Iterator[Block]:
+    match node:
+        case ReportData():
+            if not is_root:
+                yield Heading(summary(node), level=1)
+            yield check_report.origin(node)
+            yield from section("Incomplete", [] if is_root else node.gaps)
+            yield from check_report.details(node)
+        case ModelData():
+            yield from model_report.details(node)
+        case ComparisonData():
+            yield from compare_report.details(node)
+        case CheckedPair():
+            for old in compare_report.old_check(node):
+                yield from write_up(old, verbose=True)
