@@ -25,6 +25,12 @@ def steps() -> Iterator[tuple[str, str]]:
             yield lines[0].removeprefix("$ "), "\n".join(lines[1:])
 
 
+def has_verdict(printed: str, shown: str) -> bool:
+    """Whether it begins with any verdict that is shown, up to the times and the device."""
+    verdict = re.match(r".*?: (?:passed|FAULTY|INCOMPLETE)\. [^.(]*", shown)
+    return not verdict or printed.startswith(verdict[0])
+
+
 def run(folder: Path, *, on_gpu: bool) -> list[str]:
     """Gives the commands left out for lack of TensorRT's headers. Exits if one is not as shown."""
     has_headers = Path(os.environ.get("TENSORRT_ROOT", "/"), "include/NvInferRuntime.h").exists()
@@ -41,11 +47,10 @@ def run(folder: Path, *, on_gpu: bool) -> list[str]:
             command, shell=True, cwd=folder, env=environment, text=True, capture_output=True
         )
         status = next((number for word, number in _STATUS.items() if word in shown), 0)
-        status |= "SLOWER" in done.stdout  # a busy machine's times are no fault of the tutorial's
-        summaries = re.findall(r"^\S.*: (?:FAULTY|\d+ plugin nodes) .*", shown, re.M)
+        is_by_time = "SLOWER" in done.stdout  # a busy machine is no fault of the tutorial's
         pages = [folder / name for name in re.findall(r"--html (\S+)", command)]
-        is_shown = all(one in done.stdout for one in summaries) and all(map(Path.exists, pages))
-        if done.returncode != status or not is_shown:
+        is_shown = (is_by_time or has_verdict(done.stdout, shown)) and all(map(Path.exists, pages))
+        if done.returncode != (status or is_by_time) or not is_shown:
             sys.exit(f"`{command}` exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return left_out
 

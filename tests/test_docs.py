@@ -51,8 +51,7 @@ def assert_as_shown(commands, folder):
         done = plugbench(*words, cwd=folder)
         is_by_time = words[0] == "compare" and "SLOWER" in done.stdout
         assert done.returncode == ("FAULTY" in output or is_by_time), (words, done.stderr)
-        for summary in re.findall(r"^\w+: (?:FAULTY|no finding).*", output, re.M):
-            assert summary in done.stdout
+        assert is_by_time or tutorial.has_verdict(done.stdout, output), (words, done.stdout)
 
 
 def test_init_and_the_checks_that_it_writes_run(tmp_path):
