@@ -205,3 +205,18 @@ def test_a_run_ends_with_the_trials_that_could_not_run_by_reason():
     results = [lacking(leaks="a", sanitizer="b"), lacking(leaks="a", contexts="a"), lacking()]
     not_run, _ = tables.summary(results).splitlines()
     assert not_run == "Not run: leaks, contexts, since a; sanitizer, since b."
+
+
+def test_a_models_own_note_fails_it_in_every_format_if_notes_are_strict():
+    report = model(checked("right"), each=1, notes=["On the parser."], strict=True)
+    assert (report.status, report.checks[0].report.status) == ("faulty", "passed")
+    assert all("notes are strict" in text for text in (str(report), report.to_html()))
+    root = ElementTree.fromstring(report.to_junit())
+    owners = {one.get("classname") for one in root.iter("testcase")}
+    assert (root.get("failures"), owners) == ("1", {"m.onnx", "Plugin0 (a0.0 and 1 like it)"})
+
+
+def test_a_models_json_names_the_node_of_each_finding():
+    found = model(checked("right"), checked("half"), each=1).to_json()
+    assert {(one["node"], one["kind"]) for one in found["findings"]} == {("a1.0", "unwritten")}
+    assert [one["report"]["status"] for one in found["checks"]] == ["passed", "faulty"]
