@@ -28,7 +28,7 @@ def test_stated_arithmetic_gives_a_rate_and_an_intensity():
     assert (own["flops"], own["flops_from"], own["share"]) == (8192, "stated", None)
     assert own["flops_per_byte"] == 8192 / (4 * (8 * 16 + 16 * 32 + 8 * 32))
     assert own["flop_per_s"] == 8192 / case["cold_seconds"]
-    assert "FLOP/s" in str(report)
+    assert "FLOP/s" in report.to_text(verbose=True)
 
 
 def test_a_torch_reference_is_counted(torch):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from commands import plugbench
+from plugbench.checking.tree import ReportGroup
 from plugbench.report.dashboard import run_page
 from stored import data_in
 
@@ -84,7 +85,7 @@ def test_no_file_of_another_kind_is_replaced(folder, words):
 )
 def test_after_exit_2_no_earlier_pass_is_left_standing(folder, mistake, said):
     (folder / "out.xml").write_text('<testsuites tests="1" failures="0" errors="0"/>')
-    (folder / "out.html").write_text(run_page.of_checks("earlier", []))
+    (folder / "out.html").write_text(run_page.of_report(ReportGroup(label="earlier")))
     done = plugbench("check", mistake, "a.toml", *BOTH, cwd=folder)
     root = ElementTree.parse(folder / "out.xml").getroot()
     assert (done.returncode, root.get("errors")) == (2, "1")

@@ -122,7 +122,7 @@ def test_a_library_that_is_built_beside_its_check_is_found_by_its_bare_name(proj
 def test_a_faulty_revision_fails_with_a_command_that_works_in_the_work_tree(project):
     commit(project, 0, ":32")
     done = compared(project)
-    assert (done.returncode, "NEW is FAULTY" in done.stdout) == (1, True)
+    assert (done.returncode, "NEW has a finding" in done.stdout) == (1, True)
     assert "plugbench check checks/../built.py:run" in done.stdout
 
 

@@ -87,7 +87,7 @@ def test_each_type_has_a_verdict_and_a_failure_has_its_command(add, tmp_path):
     command = re.search(r"plugbench (check .*)", done.stdout)[1]
     again = commands.plugbench(*shlex.split(command), "--json", cwd=tmp_path)
     assert json.loads(again.stdout)["findings"][0]["kind"] == "unwritten"
-    assert (done.returncode, "unwritten, in 1 case" in done.stdout) == (1, True)
+    assert (done.returncode, "unwritten in 1 of" in done.stdout) == (1, True)
 
 
 def test_a_fault_that_needs_an_earlier_type_shows_as_it_does_in_check(add, tmp_path):
@@ -198,5 +198,5 @@ def test_the_tests_of_a_plugin_have_each_case_of_its_check_once(sdk, add, tmp_pa
     done = run(tmp_path, "-rP")
     assert [name for name in done.outcomes if "only" in name] == ["only fp16"]
     assert done.outcomes["wrong other-types"] == "FAILED"
-    ran = re.findall(r"no finding in ([0-9]+) case", done.stdout)
+    ran = re.findall(r"No finding in ([0-9]+) case", done.stdout)
     assert list(map(int, ran[:3])) == [1, counts[True], counts[False]]

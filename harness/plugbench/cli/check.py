@@ -14,7 +14,7 @@ from plugbench.core.ops import Plugin
 from plugbench.models import check_files
 from plugbench.models import runner as models
 from plugbench.models.request import ModelRequest
-from plugbench.report import check_report, model_report
+from plugbench.report import check_report, outline
 from plugbench.report.progress import busy
 from plugbench.spec import check_file
 from plugbench.trt import fields
@@ -66,7 +66,7 @@ def command(
                 _write_checks(of_model.request(target, given), Path(write_checks), output)
             with outputs.prints_to_stderr(), busy("Checking"):
                 whole = api.ModelReport(**vars(models.check(of_model.request(target, given))))
-            output.finish(whole, model_report.write_up(whole, verbose=verbose))
+            output.finish(whole, outline.write_up(whole, verbose=verbose))
         if target is None and not given["plugin"]:
             raise UsageError(
                 "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
@@ -80,7 +80,7 @@ def command(
             raise UsageError(op_options.NO_INPUT)
         with outputs.prints_to_stderr(), busy("Checking"):
             report = api.check(**asked)
-    output.finish(report, check_report.write_up(report, verbose=verbose))
+    output.finish(report, outline.write_up(report, verbose=verbose))
 
 
 def _write_checks(asked: ModelRequest, folder: Path, output: outputs.Output) -> NoReturn:

@@ -13,7 +13,7 @@ from plugbench.comparing import revisions, sides, verdicts
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
 from plugbench.models import runner as models
-from plugbench.report import compare_report
+from plugbench.report import outline
 from plugbench.report.progress import busy
 from plugbench.spec import check_file
 
@@ -73,7 +73,7 @@ def command(
             )
         else:
             report = (_of_revisions if are_revisions else _of_ops)(old, new, threshold, given)
-    output.finish(report, compare_report.write_up(report, verbose=verbose))
+    output.finish(report, outline.write_up(report, verbose=verbose))
 
 
 def _of_ops(

@@ -125,7 +125,7 @@ class GroupTest(pytest.Item):
             _skip("The plugin took no types besides those that its file names.")
         if all(case.outcome.verdict == "skipped" for case in report.cases):
             _skip(f"None of its cases ran: {report.cases[0].outcome.reason}.")
-        self.add_report_section("call", "plugbench", str(report))
+        self.add_report_section("call", "plugbench", report.to_text(verbose=True))
 
     def _command(self, report: Report) -> str:
         path = os.path.relpath(self.path, self.config.invocation_params.dir)
