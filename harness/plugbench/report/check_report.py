@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from plugbench.cases.sweep import describe_edge
+from plugbench.cases.edges import describe_edge
 from plugbench.checking.phrases import count_of, first_of, labelled
 from plugbench.checking.results import ReportData
 from plugbench.comparing.old_as_reference import naming_old

@@ -84,7 +84,7 @@ def _cases(report: ReportData) -> Iterator[Json]:
         again = f" ({seen[case.id]})" if seen[case.id] > 1 else ""
         outcome = stored.outcome_of(case)
         fails = report.strict and any(case.id in note.cases for note in report.notes)
-        is_unmet = fails or case.findings or case.is_excused or case.is_unjudged
+        is_unmet = fails or case.findings or case.outcome.unmet or case.is_unjudged
         outcome = replace(outcome, as_predicted=not is_unmet)
         yield {
             **parts.of_case(replace(case, outcome=outcome), is_users=True),
