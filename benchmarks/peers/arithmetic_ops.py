@@ -43,7 +43,7 @@ def _is_close(op: Op, pair: Pair, device: str) -> bool:
     import torch
 
     given = pair.arguments(device)
-    (point,) = sweep.points(arguments.request_of(print, given["examples"], sizes=given["sizes"]))
+    (point,) = sweep.points(arguments.options_of(print, given["examples"], sizes=given["sizes"]))
     torch.manual_seed(0)
     inputs: list[Any] = []
     for position, (shape, dtype) in enumerate(zip(point.shapes, point.dtypes, strict=True)):

@@ -54,7 +54,7 @@ def _seconds(built: Path, device: str, skip: list[str]) -> float:
 def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
     given = _layer_norm().arguments(built, str(info.ordinal), fixed=True)
     del given["device"]
-    request = replace(arguments.request_of(**given), on_gpu=True)
+    request = replace(arguments.options_of(**given), on_gpu=True)
     usual, *points = sweep.points(request)
     point = next(one for one in points if one.edge == edges.PAST_ELEMENTS)
     monitor, is_over, used = Monitor(info.uuid), threading.Event(), list[int]()
@@ -64,12 +64,12 @@ def _large_edge(built: Path, info: DeviceInfo) -> Iterator[Figure]:
             used.append(monitor.used_bytes() or 0)
 
     with runner.examiner_for(request, info, Settings()) as examiner:
-        forced = examiner.subject.cases_like(SweepCase(point=point))[0].formats
-        examiner.examine(SweepCase(point=usual, forced=forced), {"timing": ""})
+        combination = examiner.subject.cases_like(SweepCase(point=point))[0].formats
+        examiner.examine(SweepCase(point=usual, combination=combination), {"timing": ""})
         idle, watcher = monitor.used_bytes() or 0, threading.Thread(target=watch)
         watcher.start()
         began = time.perf_counter()
-        result = large.examine(examiner, SweepCase(point=point, forced=forced))
+        result = large.examine(examiner, SweepCase(point=point, combination=combination))
         seconds = time.perf_counter() - began
         is_over.set()
         watcher.join()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import plugbench
 from commands import plugbench as run
+from plugbench import api
 from plugbench.cases import profiles, sweep
 from plugbench.cases.case_arrays import CaseArrays
 from plugbench.checking import arguments
@@ -60,7 +61,7 @@ def folder(tmp_path):
 
 
 def points(*inputs, **options):
-    return sweep.points(arguments.request_of(print, [inputs], **options))
+    return sweep.points(arguments.options_of(print, [inputs], **options))
 
 
 @pytest.mark.parametrize(
@@ -198,9 +199,8 @@ def test_of_too_many_combinations_each_tensors_every_form_is_kept():
 )
 def test_a_file_reads_alike_however_it_was_saved(folder, content):
     def findings():
-        return plugbench.check(
-            **check_file.arguments(check_file.read(folder / "check.toml")), skip=["shrinking"]
-        ).findings
+        settings = check_file.read(folder / "check.toml")
+        return api.check_settings({**settings, "skip": ["shrinking"]}).findings
 
     usual = findings()
     (folder / "check.toml").write_bytes(content)
@@ -221,7 +221,7 @@ def test_a_file_reads_alike_however_it_was_saved(folder, content):
 def test_a_bad_file_is_refused(folder, content, said):
     (folder / "check.toml").write_text(content)
     with pytest.raises(plugbench.UsageError, match=said):
-        check_file.arguments(check_file.read(folder / "check.toml"))
+        arguments.options_of(**check_file.read(folder / "check.toml"))
 
 
 @pytest.mark.parametrize(
@@ -302,6 +302,6 @@ def test_an_ops_text_stays_text(folder):
 
 def test_shapes_share_profiles_unless_they_are_first_empty_or_too_large():
     typed = "x:fp32:2x3/5x1/4x9/0x3/3000000x1/7"
-    points = [p for p in sweep.points(arguments.request_of(print, [(typed,)])) if not p.edge]
+    points = [p for p in sweep.points(arguments.options_of(print, [(typed,)])) if not p.edge]
     found = {point.shapes[0]: own for point, (own,) in profiles.shared(points).items()}
     assert found == dict.fromkeys([(5, 1), (4, 9)], Profile((2, 1), (2, 3), (5, 9)))

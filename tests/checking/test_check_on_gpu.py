@@ -36,7 +36,7 @@ def test_a_gpu_gets_late_inputs_and_a_graph(monkeypatch):
     """The model of a GPU runs numpy at once, as work on another stream would be."""
     monkeypatch.setattr(local_worker, "_opened", lambda info: SimulatedGpu())
     monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
-    monkeypatch.setattr(arguments, "device_for", lambda *_: GPU)
+    monkeypatch.setattr(arguments, "device_named", lambda *_: GPU)
     report = check(double)
     assert (kinds(report), report.suspects["cuda-copy"].guilty) == (["stream-order"], True)
     assert "need a worker" in report.cases[0].reasons["fences"]
@@ -47,7 +47,7 @@ def test_a_callable_that_cannot_be_captured_has_a_note_and_a_time(monkeypatch):
     gpu = SimulatedGpu()
     monkeypatch.setattr(local_worker, "_opened", lambda info: gpu)
     monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
-    monkeypatch.setattr(arguments, "device_for", lambda *_: GPU)
+    monkeypatch.setattr(arguments, "device_named", lambda *_: GPU)
 
     def waits(inputs, outputs, stream):
         gpu.synchronize()

@@ -287,7 +287,7 @@ def files(tmp_path):
 
 
 def spec_of(text, folder):
-    return arguments.request_of(print, [(plugbench.Input.parse(text, folder),)]).examples[0][0]
+    return arguments.options_of(print, [(plugbench.Input.parse(text, folder),)]).examples[0][0]
 
 
 @pytest.mark.parametrize(

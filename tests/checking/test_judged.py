@@ -60,6 +60,7 @@ def test_the_repeat_of_a_fault_found_with_no_reference_passes_once_it_is_fixed(t
     source = tmp_path / "ops.py"
     source.write_text("def op(x):\n    return x * (2 if x.itemsize == 4 else 3)\n")
     (failure,) = check(f"{source}:op", "x:fp16,fp32:4x8", None).failures
+    assert run(*shlex.split(failure.repeat)[1:]).returncode == 1
     source.write_text("def op(x):\n    return x + x\n")
     assert run(*shlex.split(failure.repeat)[1:]).returncode == 0
 

@@ -19,7 +19,7 @@ OTHERS = ["late-inputs", "graph", "shared-memory", "leaks", "contexts", "alignme
 def _on_a_model(monkeypatch):
     monkeypatch.setattr(local_worker, "_opened", lambda info: SimulatedGpu())
     monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
-    monkeypatch.setattr(arguments, "device_for", lambda *_: DeviceInfo(name="", ordinal=0))
+    monkeypatch.setattr(arguments, "device_named", lambda *_: DeviceInfo(name="", ordinal=0))
     monkeypatch.setattr(large, "LIMIT", LIMIT)
 
 

@@ -16,7 +16,7 @@ from plugbench.properties.sanitizer_report import Hazard, Place
 
 
 def shapes_of(*inputs, edges=edges.WIDTHS, **options):
-    request = arguments.request_of(op=double, examples=[inputs], reference=None, **options)
+    request = arguments.options_of(op=double, examples=[inputs], reference=None, **options)
     return [point.shapes[0] for point in sweep.points(request) if point.edge in edges]
 
 

@@ -119,7 +119,7 @@ def test_a_model_with_nothing_to_run_is_incomplete(tmp_path, op_type, cause):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("check libmine.so --node a", "are for a model"),
+        ("check libmine.so --node a", "--node is for a model"),
         ("check libmine.so --write-checks checks", "is for a model"),
         ("compare m.onnx --library libmine.so", "one model and two libraries"),
         ("compare m.onnx libmine.so", "one model and two libraries"),

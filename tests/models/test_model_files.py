@@ -1,8 +1,12 @@
 """Weights are read only where they are needed, damage is told, and a model's text stays text."""
 
+import errno
+import itertools
 import re
 import shlex
 import tracemalloc
+from pathlib import Path
+from unittest.mock import Mock
 
 import ml_dtypes
 import numpy as np
@@ -13,13 +17,14 @@ from onnx import numpy_helper
 
 import onnx_models
 from commands import plugbench
-from onnx_models import HALF, checks_of, creator, external, node, points_of, request_of
+from onnx_models import HALF, checks_of, creator, external, node, options_of, points_of
 from plugbench.cases.case import SweepCase
 from plugbench.checking import repro_command
-from plugbench.cli import check, model_options, op_options
+from plugbench.cli import check, op_options
 from plugbench.core.errors import UsageError
 from plugbench.models import check_files, runner
 from plugbench.spec import check_file
+from plugbench.spec.shapes import Limits
 from plugbench.trt import fields
 
 X = {"x": [2, 8]}
@@ -28,7 +33,7 @@ WITH_WEIGHTS = [node("Pair", "x w", "y")]
 
 
 def weights_of(found):
-    return request_of(found.settings).examples[0][1].array
+    return options_of(found.settings).examples[0][1].array
 
 
 @pytest.mark.parametrize("how", [{}, {"save_as_external_data": True, "location": "the data"}])
@@ -46,7 +51,7 @@ def test_weights_stay_real_through_constants_identities_and_casts(model):
         *WITH_WEIGHTS,
     ]
     (found,) = checks_of(model(nodes, X))
-    assert found.settings["inputs"][1].dtype == "fp16"
+    assert found.settings["inputs"][1].dtype.name == "fp16"
     np.testing.assert_array_equal(weights_of(found), WEIGHTS)
 
 
@@ -77,7 +82,7 @@ def test_external_data_that_is_not_there_is_an_error(model, tmp_path, location, 
     (tmp_path / "data").write_bytes(bytes(8))
     path = model(WITH_WEIGHTS, X, {"w": external("w", [2], location, offset)})
     with pytest.raises(UsageError, match=cause):
-        runner.unrun(onnx_models.request_for(path))
+        runner.unrun(onnx_models.asked_of(path))
 
 
 def test_a_model_that_is_cut_short_anywhere_is_refused(model):
@@ -103,7 +108,7 @@ def test_any_damage_gives_a_plan_or_a_message(model, tmp_path):
         path = tmp_path / f"{place}-{byte}.onnx"
         path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
         try:
-            found = runner.unrun(onnx_models.request_for(path))
+            found = runner.unrun(onnx_models.asked_of(path))
             told = found.checks or found.unchecked
         except UsageError as error:
             told = str(error)
@@ -146,16 +151,16 @@ def odd_check(model, creators):
     return found, own
 
 
-def described(request, own):
-    specs = request.examples[0]
+def described(options, own):
+    specs = options.examples[0]
     inputs = [(s.name, s.dtypes, None if s.array is None else s.array.tolist()) for s in specs]
-    values = {key: fields.in_python(key, value) for key, value in request.op.fields.items()}
-    return request.op.name, fields.typed(request.op.fields, own), repr(values), inputs, request.seed
+    values = {key: fields.in_python(key, value) for key, value in options.op.fields.items()}
+    return options.op.name, fields.typed(options.op.fields, own), repr(values), inputs, options.seed
 
 
 def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path):
     found, own = odd_check
-    wanted = request_of(found.settings)
+    wanted = options_of(found.settings)
     told = described(wanted, own)
     folder = tmp_path / "new" / "checks"
     (path,) = check_files.write([found], folder)
@@ -166,7 +171,7 @@ def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path
         check_files.write([found], folder)
     assert path.read_text() == edited
     (tmp_path / "a model.onnx").unlink()
-    read = request_of(check_file.read(path))
+    read = options_of(check_file.read(path))
     assert described(read, own) == told
     assert read.examples[0][0].shapes == wanted.examples[0][0].shapes
 
@@ -174,13 +179,54 @@ def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path
 @pytest.mark.parametrize("is_swept", [False, True])
 def test_a_repeat_command_is_the_same_check(odd_check, is_swept):
     found, own = odd_check
-    wanted, case = request_of(found.settings), SweepCase(point=points_of(found)[0])
+    wanted, case = options_of(found.settings), SweepCase(point=points_of(found)[0])
     command = repro_command.command(wanted, case, "cpu", is_swept=is_swept)
     assert command.isprintable()
-    options = check.command.make_context("check", shlex.split(command)[2:]).params
-    for key in ("write_checks", "junit", "html", "markdown", "verbose", "as_json"):
-        del options[key]
-    model_options.ModelOptions.taken_from(options)
-    target = op_options.of_target(options.pop("target"))
-    read = request_of(op_options.with_options(target, options))
+    typed = check.command.make_context("check", shlex.split(command)[2:]).params
+    read = options_of(op_options.with_flags(op_options.of_target(typed["target"]), typed))
     assert described(read, own) == described(wanted, own)
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+@pytest.mark.parametrize("method", ["write_bytes", "rename"])
+@pytest.mark.parametrize("failing", [0, 2])
+def test_checks_that_cannot_all_be_written_leave_nothing_in_the_way(
+    odd_check, tmp_path, monkeypatch, error, method, failing
+):
+    found, folder = odd_check[0], tmp_path / "new" / "checks"
+    real, calls = getattr(Path, method), itertools.count()
+
+    def fails(path, argument):
+        if next(calls) == failing:
+            real(path, argument[:9] if method == "write_bytes" else argument)
+            raise error
+        return real(path, argument)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, method, fails)
+        with pytest.raises((UsageError, KeyboardInterrupt)):
+            check_files.write([found], folder)
+    assert not folder.parent.exists()
+    (path,) = check_files.write([found], folder)
+    assert options_of(check_file.read(path)).seed == 3
+
+
+def test_a_failed_write_keeps_the_files_that_were_there(odd_check, tmp_path, monkeypatch):
+    folder = tmp_path / "checks"
+    (path,) = check_files.write([odd_check[0]], folder)
+    path.unlink()
+    before = sorted(folder.iterdir())
+    monkeypatch.setattr(Path, "rename", Mock(side_effect=PermissionError(13, "Not allowed")))
+    with pytest.raises(UsageError, match="Not allowed"):
+        check_files.write([odd_check[0]], folder)
+    assert sorted(folder.iterdir()) == before != []
+
+
+def test_limits_are_stated_only_if_somebody_stated_them(model, tmp_path):
+    nodes = [node("Flatten", "x", "tokens", axis=2), node("Norm", "tokens", "a")]
+    path = model([*nodes, node("Widen", "x", "y")], {"x": ["B", "S", 8]})
+    found = checks_of(path, shapes=("x:2x3x8", None, "x:5x10x8"), sizes={"S": "3..9"})
+    wanted = [{"From_B_S": Limits(6, 45, is_stated=False)}, {"B": Limits(2, 5), "S": Limits(3, 9)}]
+    assert [options_of(one.settings).limits for one in found] == wanted
+    written = check_files.write(found, tmp_path / "checks")
+    assert [options_of(check_file.read(one)).limits for one in written] == wanted

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from onnx_models import INT64, OPSETS, checks_of, creator, graph, node, request_for, shapes_of
+from onnx_models import INT64, OPSETS, asked_of, checks_of, creator, graph, node, shapes_of
 from plugbench.core.errors import UsageError
 from plugbench.models import runner
 from plugbench.trt import fields
@@ -22,7 +22,7 @@ def test_a_creator_is_found_by_op_type_version_and_namespace(model, creators):
         node("Unknown", "c", "e", "unknown"),
     ]
     *found, lost, unknown = checks_of(model(nodes, X))
-    chosen = [(one.settings["version"], one.settings["namespace"]) for one in found]
+    chosen = [(one.settings["op"].version, one.settings["op"].namespace) for one in found]
     assert chosen == [("1", ""), ("2", ""), ("2", "mine")]
     assert "There is Norm (version 1" in lost.gap
     assert "--library" in unknown.gap
@@ -44,7 +44,7 @@ def test_an_op_that_the_parser_has_is_no_plugin(
     model, creators, op_type, major, attributes, is_plugin
 ):
     creators.append(creator(op_type, major=major))
-    planned = runner.plan(request_for(model([node(op_type, "x", "y", **attributes)], X)))
+    planned = runner.plan(asked_of(model([node(op_type, "x", "y", **attributes)], X)))
     assert len(planned.checks) == is_plugin
     assert any("passes over" in note for note in planned.notes) != is_plugin
 
@@ -96,7 +96,7 @@ def test_each_call_of_a_function_gives_its_nodes_their_own_attributes(model):
         node("Inner", "b", "c", "third"),
     ]
     found = checks_of(model(nodes, X, functions=[inner, outer]))
-    assert [(one.nodes, one.settings["fields"]) for one in found] == [
+    assert [(one.nodes, one.settings["op"].fields) for one in found] == [
         (("first/in/norm",), {"eps:fp32": 0.25}),
         (("second/in/norm", "third/norm"), {"eps:fp32": 0.5}),
     ]
@@ -107,7 +107,7 @@ def test_a_function_that_has_a_creator_is_the_plugin(model):
     (found,) = checks_of(model([node("Norm", "x", "y")], X, functions=[own]))
     assert found.op_type == "Norm"
     path = model([node("Norm", "x", "y", plugin_version="9")], X, functions=[own], name="b.onnx")
-    planned = runner.plan(request_for(path))
+    planned = runner.plan(asked_of(path))
     assert (planned.checks[0].op_type, "passes over" in planned.notes[0]) == ("Widen", True)
 
 
@@ -147,18 +147,18 @@ def test_a_field_has_its_attributes_type_whatever_is_declared(
 ):
     creators.append(own := creator("Typed", value="int8"))
     (found,) = checks_of(model([node("Typed", "x", "y", value=value)], X))
-    (field,) = fields.typed(found.settings["fields"], own)
+    (field,) = fields.typed(found.settings["op"].fields, own)
     assert (fields.type_name(field.type), field.data, field.length) == (kind, data, length)
 
 
 def test_fields_come_in_the_creators_order_and_surprises_are_told(model, creators):
     creators.append(creator("Typed", z="fp32", unset="fp32", a="int32"))
     path = model([node("Typed", "x", "y", a=2**40, z=1, extra=1, plugin_version="1")], X)
-    planned = runner.plan(request_for(path))
-    assert list(planned.checks[0].settings["fields"]) == ["z:int32", "a:int32"]
+    planned = runner.plan(asked_of(path))
+    assert list(planned.checks[0].settings["op"].fields) == ["z:int32", "a:int32"]
     for part in ("drops extra,", "z as int32, and the creator declares fp32", "cuts a to 32 bits"):
         assert sum(part in note for note in planned.notes) == 1
-    assert checks_of(path, fields={"z": "2"})[0].settings["fields"] == {"z": "2", "a:int32": 0}
+    assert checks_of(path, fields={"z": "2"})[0].settings["op"].fields == {"z": "2", "a:int32": 0}
     with pytest.raises(UsageError, match="has the field 'typo'"):
         checks_of(path, fields={"typo": "2"})
 
@@ -174,7 +174,7 @@ def test_inputs_have_the_types_that_the_parser_gives(model, creators, major, wan
     weights = {"bytes": np.uint8([1]), "wide": np.float64([1])}
     inputs = {"ids": (INT64, [4])}
     (found,) = checks_of(model([node("Typed", ["ids", "", "bytes", "wide"], "y")], inputs, weights))
-    assert [one.dtype for one in found.settings["inputs"]] == [wanted, "int32", "fp32"]
+    assert [one.dtype.name for one in found.settings["inputs"]] == [wanted, "int32", "fp32"]
 
 
 def test_nodes_are_alike_unless_more_than_their_weights_differ(model):
@@ -201,3 +201,9 @@ def test_references_go_by_op_type(model):
         checks_of(path, reference="identity")
     with pytest.raises(UsageError, match="names 'Wide', and no plugin node"):
         checks_of(path, reference="Wide=identity")
+
+
+def test_a_bare_self_is_for_every_plugin_with_no_reference_of_its_own(model):
+    path = model([node("Norm", "x", "a"), node("Widen", "a", "b"), node("Mute", "b", "c")], X)
+    found = checks_of(path, reference=["Widen=identity", "self"])
+    assert [one.settings["reference"] for one in found] == ["self", "identity", "self"]

@@ -6,12 +6,12 @@ import pytest
 from onnx_models import (
     HALF,
     INT64,
+    asked_of,
     checks_of,
     graph,
     node,
+    options_of,
     points_of,
-    request_for,
-    request_of,
     shapes_of,
 )
 from plugbench.core.errors import UsageError
@@ -125,7 +125,7 @@ def test_a_node_that_disagrees_with_its_plugin_is_told(model):
     for width, count in ((8, 1), (16, 0)):
         declared = {"y": ["batch", "other", width]}
         path = model([node("Widen", "x", "y")], X, declared=declared, name=f"{width}.onnx")
-        assert len(runner.plan(request_for(path)).notes) == count
+        assert len(runner.plan(asked_of(path)).notes) == count
 
 
 def test_what_is_given_for_the_models_input_reaches_the_node_or_is_noted(model, tmp_path):
@@ -139,7 +139,7 @@ def test_what_is_given_for_the_models_input_reaches_the_node_or_is_noted(model, 
         cast, other = (None if one.array is None else one.array.tolist() for one in point.inputs)
         assert (cast, other, point.shapes[1]) == ([*range(count)], negated, (count,))
     path = model([nodes[1], node("Norm", "b", "y")], {"ids": (INT64, ["n"])}, name="b.onnx")
-    assert "reach no plugin" in runner.plan(request_for(path, inputs=["ids:0..9"])).notes[0]
+    assert "reach no plugin" in runner.plan(asked_of(path, inputs=["ids:0..9"])).notes[0]
 
 
 def test_a_size_that_is_a_formula_follows_its_names(model):
@@ -150,7 +150,10 @@ def test_a_size_that_is_a_formula_follows_its_names(model):
 def test_shapes_pass_through_plugins_and_outrank_stale_declarations(model):
     nodes = [node("Widen", "x", "a"), node("Cast", "a", "b", to=HALF), node("Norm", "b", "y")]
     _, found = checks_of(model(nodes, X, declared={"a": [1, 1, 16]}))
-    assert (found.settings["inputs"][0].dtype, shapes_of(found)) == ("fp16", ["[Batch,Max_len,16]"])
+    assert (found.settings["inputs"][0].dtype.name, shapes_of(found)) == (
+        "fp16",
+        ["[Batch,Max_len,16]"],
+    )
 
 
 def test_a_shape_that_cannot_be_inferred_says_what_to_give(model):
@@ -204,7 +207,7 @@ def test_a_size_that_the_model_rounds_up_stays_round(model):
 def test_integers_that_the_model_takes_from_its_shapes_are_never_drawn(model):
     path = model([node("Shape", "x", "shape"), node("Pair", "x shape", "y")], X)
     found = checks_of(path, shapes=("x:1x2x8", None, "x:4x9x8"))
-    pairs = [(*points_of(one), *request_of(one.settings).examples) for one in found]
+    pairs = [(*points_of(one), *options_of(one.settings).examples) for one in found]
     assert [point.shapes[0] for point, _ in pairs[:2]] == [(1, 2, 8), (4, 9, 8)]
     assert all(specs[1].array.tolist() == [*point.shapes[0]] for point, specs in pairs)
 

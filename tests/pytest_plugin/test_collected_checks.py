@@ -121,7 +121,7 @@ def test_a_malformed_check_is_an_error_that_names_the_cause(add, tmp_path):
     (tmp_path / "checks/bare.toml").write_text('op = "ops.py:copy"')
     done = run(tmp_path)
     assert (done.returncode, "5 errors" in done.stdout) == (2, True)
-    for cause in ("Did you mean 'reference'", "not valid TOML", "fp17", "no plugin", "no inputs"):
+    for cause in ("Did you mean 'reference'", "not valid TOML", "fp17", "no plugin", "no input"):
         assert cause in done.stdout
 
 

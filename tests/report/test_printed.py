@@ -68,7 +68,7 @@ def crowded(report, notes=9):
         op="CustomEmbLayerNormPluginDynamic",
         judged_by="embedding_layer_norm",
         environment=gpu,
-        cases=[replace(case, swept=replace(case.swept, forced=formats)) for case in cases],
+        cases=[replace(case, swept=replace(case.swept, combination=formats)) for case in cases],
         notes=[Note("rounding", f"{n} {LONG}", ("a case",)) for n in range(notes)],
         not_run={f"combination {n}": f"{n} {LONG}" for n in range(9)},
     )

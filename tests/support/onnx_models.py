@@ -9,8 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 from plugbench.cases import sweep
 from plugbench.checking import arguments
 from plugbench.models import results, runner
-from plugbench.models.request import ModelRequest
-from plugbench.spec import check_file
+from plugbench.models.options import ModelOptions
+from plugbench.spec.shapes import written
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
 
@@ -74,29 +74,26 @@ def declared_outputs(plugin, inputs):
     return [] if plugin.name == "Mute" else [first]
 
 
-def request_for(path, *, nodes=(), shapes=(None, None, None), **settings):
-    settings = {"device": "cpu", **settings}
-    return ModelRequest(
-        model=path, libraries=["libmine.so"], nodes=nodes, shapes=shapes, settings=settings
-    )
+def asked_of(path, *, nodes=(), shapes=(None, None, None), **settings):
+    profile = dict(zip(("min_shapes", "opt_shapes", "max_shapes"), shapes, strict=True))
+    own = {"library": "libmine.so", "node": nodes, "device": "cpu", **profile}
+    return ModelOptions.of(path, own | settings)
 
 
 def checks_of(path, **options):
-    return results.distinct(runner.plan(request_for(path, **options)).checks)
+    return results.distinct(runner.plan(asked_of(path, **options)).checks)
 
 
-def request_of(settings):
-    given = check_file.arguments(settings)
-    given.pop("device")
-    return arguments.request_of(**given)
+def options_of(settings):
+    return arguments.options_of(**settings)
 
 
 def points_of(check):
     assert check.gap is None
-    return sweep.points(request_of(check.settings))
+    return sweep.points(options_of(check.settings))
 
 
 def shapes_of(check):
-    """As they are written in its settings."""
+    """Each input's, written out."""
     assert check.gap is None
-    return [one.shape for one in check.settings["inputs"]]
+    return ["/".join(map(written, one.shape)) for one in check.settings["inputs"]]

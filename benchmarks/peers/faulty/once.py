@@ -4,7 +4,6 @@ It exits 0 if the result is right. compute-sanitizer is run over this same progr
 """
 
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -38,10 +37,7 @@ def _launch_on_zeros(job: Job, device: Device, settings: Settings) -> list[Array
 def _is_right(name: str, built: Path, device: str, *, fixed: bool) -> bool:
     fault = next(fault for fault in (*FAULTS, *REPORTED) if fault.name == name)
     given = fault.arguments(built, device, fixed=fixed)
-    device = given.pop("device")
-    request = arguments.request_of(**given, rtol=1e-5)
-    info = arguments.device_for(request, device)
-    request = replace(request, on_gpu=info.is_gpu)
+    request, info = arguments.options_and_device({**given, "rtol": 1e-5})
     worker = LocalWorker(info, Settings(), forks=False)
     maker, point = JobMaker(request, worker), sweep.points(request)[0]
     job, setup = maker.make(maker.subject.cases_like(SweepCase(point=point))[0])

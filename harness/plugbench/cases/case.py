@@ -12,7 +12,7 @@ from plugbench.spec.values import Mix
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SweepCase:
     point: Point
-    forced: Combination | None = None
+    combination: Combination | None = None
     """The types and formats that a plugin is given; None for a callable."""
     tactic: int = 0
     after: Point | None = None
@@ -59,7 +59,7 @@ class SweepCase:
 
     @property
     def formats(self) -> Combination:
-        return self.forced or tuple(map(TensorFormat, self.point.dtypes))
+        return self.combination or tuple(map(TensorFormat, self.point.dtypes))
 
     @property
     def kernel(self) -> tuple[Combination, int]:

@@ -1,58 +1,112 @@
-"""From the arguments of `plugbench.check` to a request. Nothing here loads or runs the op."""
+"""From a check's settings to its options and its device. Nothing here loads or runs the op."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import islice
 from typing import Any, cast
 
-import numpy as np
-
-from plugbench.core import array_library, arrays, functions
+from plugbench.core import array_library, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Function, Op, Plugin
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.properties import table
-from plugbench.spec import combinations, parsers
-from plugbench.spec import precision as precisions
-from plugbench.spec import values as value_kinds
-from plugbench.spec.flops import Formula
-from plugbench.spec.inputs import Input, InputSpec, spec_of
-from plugbench.spec.options import IDENTITY, HostName, Options, require_few
+from plugbench.spec import inputs, parsers
+from plugbench.spec.declaration import Option, is_given, parsed
+from plugbench.spec.inputs import InputSpec
+from plugbench.spec.options import (
+    MOST_CASES,
+    OF_A_CHECK,
+    OF_A_PLUGIN,
+    OPTIONS,
+    HostName,
+    Options,
+    require_few,
+)
+from plugbench.spec.shapes import Limits
 from plugbench.trt import libraries
-from plugbench.trt.release import Release
 
-Examples = tuple[tuple[InputSpec, ...], ...]
+_Examples = tuple[tuple[InputSpec, ...], ...]
 
-_EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
+_NO_INPUT = f"There is no input. Give one with --input, or in a file's `inputs`, as {inputs.FORMS}."
 
 
-def op_of(op: Any, *, must_exist: bool = True) -> Op:
-    """With its paths made absolute, and its fields' arrays made numpy's."""
-    if isinstance(op, str):
-        return functions.parse(op, "The op", must_exist=must_exist)
-    if isinstance(op, Function) or callable(op):
-        return cast(Op, op)
-    if not isinstance(op, Plugin):
-        raise UsageError(
-            f"The op is a {type(op).__name__}. Give a plugbench.Plugin, a callable "
-            "such as op(inputs, outputs, stream), or 'file.py:function'."
-        )
-    if op.fields is not None and not isinstance(op.fields, Mapping):
-        raise UsageError(f"The fields are {op.fields!r:.60}. Give each name its value.")
-    if op.init and not op.library:
-        raise UsageError(
-            f"init names {op.init}, a function of a library or a file. Give that library or file."
-        )
-    library = libraries.locate(op.library) if op.library and must_exist else op.library
-    fields = {
-        name: value
-        if isinstance(value, np.ndarray) or not arrays.is_array(value)
-        else arrays.to_numpy(value, f"The field {name!r}")
-        for name, value in (op.fields or {}).items()
+def options_and_device(
+    settings: Mapping[str, Any], *, must_exist: bool = True
+) -> tuple[Options, DeviceInfo]:
+    """All that a check needs to run. Raises UsageError."""
+    options = options_of(**settings, must_exist=must_exist)
+    device = device_named(_place_of(options) if options.device is None else options.device)
+    return replace(options, on_gpu=device.is_gpu), device
+
+
+def options_of(
+    op: Any = None,
+    examples: Any = None,
+    reference: Any = None,
+    *,
+    must_exist: bool = True,
+    **settings: Any,
+) -> Options:
+    """Needs no device, so `on_gpu` is not set. Raises UsageError.
+
+    The settings' `library` and `plugin` may stand for the op, and their `inputs` for the examples.
+    Without `must_exist`, the op need not be built yet.
+    """
+    if examples is None and not settings.get("inputs"):
+        raise UsageError(_NO_INPUT)
+    op = op_of(op, settings, must_exist=must_exist)
+    host = host_of(op, settings.pop("host", None))
+    for option in (OPTIONS[key] for key, setting in settings.items() if is_given(setting)):
+        if not option.suits(is_plugin=isinstance(op, Plugin)):
+            name = next(iter(option.flags), option.key)
+            raise UsageError(f"{name} is for a {option.only_for}, and the op is not one. Drop it.")
+    values = parsed(OF_A_CHECK, {**settings, "reference": reference})
+    for value in values.values():
+        if must_exist and isinstance(value, Function):
+            _require_file(value)
+    specs = values.get("examples") or tuple(islice(parsers.examples(examples), MOST_CASES + 1))
+    require_few(len(specs))
+    sizes = values.get("sizes", {})
+    values |= {
+        "examples": _on_host(specs, op.host_inputs) if isinstance(op, Plugin) else specs,
+        "in_place": parsers.aliases(values.get("in_place"), [s.name for s in min(specs, key=len)]),
+        "sizes": {name: own for name, own in sizes.items() if not isinstance(own, Limits)},
+        "limits": {name: own for name, own in sizes.items() if isinstance(own, Limits)},
+        "skip": table.skipped(values.get("skip", ())),
     }
-    return replace(op, library=library or None, fields=fields)
+    options = Options(op=op, host=host, **values)
+    _require_agreement(options)
+    return options
+
+
+def help_of(option: Option) -> str:
+    return option.help.replace("SKIPPABLE", " ".join(table.SKIPPABLE))
+
+
+def op_of(op: Any, settings: Mapping[str, Any] = {}, *, must_exist: bool = True) -> Op:
+    """With its paths made absolute. Settings take the place of what a Plugin says."""
+    if op is None and settings.keys() & {"library", "plugin"}:
+        op = Plugin(None, "")
+    if not isinstance(op, Plugin):
+        how = "a plugbench.Plugin, a callable such as op(inputs, outputs, stream)"
+        found = parsers.function("The op", f"{how}, or 'file.py:function'", op)
+        if must_exist and isinstance(found, Function):
+            _require_file(found)
+        return found
+    own = {key: getattr(op, option.name) for key, option in OF_A_PLUGIN.items()}
+    own |= {key: setting for key, setting in settings.items() if is_given(setting)}
+    plugin: Plugin = replace(op, **parsed(OF_A_PLUGIN, own))
+    if plugin.init and not plugin.library:
+        raise UsageError(
+            f"init names {plugin.init}, a function of a library or file. Give that library or file."
+        )
+    library = plugin.library or None
+    return replace(plugin, library=libraries.locate(library) if library and must_exist else library)
+
+
+def _require_file(function: Function) -> None:
+    functions.parse(f"{function.place}:{function.name}", "The function")
 
 
 def host_of(op: Op, host: str | None) -> HostName:
@@ -65,18 +119,7 @@ def host_of(op: Op, host: str | None) -> HostName:
     return "engine" if host == "engine" else "plugin"
 
 
-def _plugin_with(plugin: Plugin, tensorrt: Any, shape_inputs: Any, host_inputs: Any) -> Plugin:
-    """These may be given to `check`, or to its Plugin."""
-    stated = plugin.tensorrt if tensorrt is None else tensorrt
-    return replace(
-        plugin,
-        tensorrt=None if stated is None else str(Release.parse(stated)),
-        shape_inputs=parsers.shape_inputs(shape_inputs or plugin.shape_inputs or {}),
-        host_inputs=parsers.names(host_inputs or plugin.host_inputs),
-    )
-
-
-def _on_host(examples: Examples, names: Sequence[str]) -> Examples:
+def _on_host(examples: _Examples, names: Sequence[str]) -> _Examples:
     for example in examples:
         known = [spec.name for spec in example]
         if unknown := [name for name in names if name not in known]:
@@ -87,168 +130,28 @@ def _on_host(examples: Examples, names: Sequence[str]) -> Examples:
     return tuple(tuple(replace(s, on_host=s.name in names) for s in own) for own in examples)
 
 
-def _examples(examples: Any) -> Examples:
-    if (
-        isinstance(examples, (str, Input))
-        or arrays.is_array(examples)
-        or not isinstance(examples, Iterable)
-    ):
-        raise UsageError(f"The examples are a {type(examples).__name__}. {_EXAMPLES}")
-    found = []
-    for number, example in enumerate(examples):
-        is_bare = not isinstance(example, (list, tuple))
-        if is_bare and isinstance(examples, tuple):
-            raise UsageError(f"The examples are one tuple of inputs. {_EXAMPLES}")
-        specs = []
-        for position, given in enumerate([example] if is_bare else example):
-            spec = spec_of(given, position)
-            if spec.array is not None and not (spec.file or spec.is_listed):
-                within = f"[{position}]" * (not is_bare) + ".values" * isinstance(given, Input)
-                spec = replace(spec, expression=f"examples[{number}]{within}")
-            specs.append(spec)
-        names = [spec.name for spec in specs]
-        if not names:
-            raise UsageError(f"Example {number} has no inputs. {_EXAMPLES}")
-        if clash := [n for n in names if names.count(n) > 1 or re.fullmatch(r"output\d+", n)]:
-            raise UsageError(f"The name {clash[0]!r} is taken. Give each input one of its own.")
-        found.append(tuple(specs))
-        require_few(len(found))
-    if not found:
-        raise UsageError(f"There are no examples. {_EXAMPLES}")
-    return tuple(found)
-
-
-def _reference(reference: Any, must_exist: bool) -> Any:
-    if isinstance(reference, str):
-        if reference.strip().lower() in (IDENTITY, "self"):
-            return reference.strip().lower()
-        if ":" not in reference:
-            raise UsageError(f"Unknown reference {reference!r}. Use identity, or file.py:function.")
-        return functions.parse(reference, "The reference", must_exist=must_exist)
-    if reference is not None and not callable(reference):
-        raise UsageError(
-            f"The reference is a {type(reference).__name__}. Give a function of the inputs, "
-            "'identity', or None."
-        )
-    return reference
-
-
-def _canonical(given: Any, must_exist: bool) -> Any:
-    if isinstance(given, str):
-        return functions.parse(given, "The canonical function", must_exist=must_exist)
-    if given is not None and not callable(given):
-        raise UsageError(f"canonical is a {type(given).__name__}. Give fn(outputs, inputs).")
-    return given
-
-
-def _outputs(outputs: Any, examples: Sequence[Sequence[InputSpec]]) -> tuple[InputSpec, ...]:
-    each = [outputs] if isinstance(outputs, (str, Input)) else outputs or ()
-    found = tuple(spec_of(one, position) for position, one in enumerate(each))
-
+def _require_agreement(options: Options) -> None:
     def symbols(specs: Sequence[InputSpec]) -> set[str]:
-        return {t.symbol for spec in specs for own in spec.shapes for t in own if t.symbol}
+        return {name for spec in specs for name in spec.symbols}
 
-    for example in examples:
-        if unknown := symbols(found) - symbols(example):
-            raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
-    return found
-
-
-def request_of(
-    op: Any,
-    examples: Any,
-    reference: Any = None,
-    *,
-    rtol: Any = None,
-    atol: Any = None,
-    in_place: Any = None,
-    sizes: Any = None,
-    outputs: Any = None,
-    returns: Any = None,
-    canonical: Any = None,
-    precision: Any = None,
-    values: Any = None,
-    strict: Any = False,
-    flops: Any = None,
-    only: str | None = None,
-    tactic: Any = None,
-    tensorrt: Any = None,
-    shape_inputs: Any = None,
-    host_inputs: Any = (),
-    skip: Any = (),
-    host: str | None = None,
-    seed: Any = 0,
-    timeout: Any = Options.timeout_seconds,
-    max_mib: Any = None,
-    must_exist: bool = True,
-) -> Options:
-    specs = _examples(examples)
-    op = op_of(op, must_exist=must_exist)
-    chosen = host_of(op, host)
-    if outputs and chosen != "callable":
-        raise UsageError("A plugin declares its own outputs. Name none.")
-    if returns and chosen != "callable":
-        raise UsageError("--returns is for a callable. A plugin fills its outputs, so drop it.")
-    if returns and outputs:
+    if options.returns and options.outputs:
         raise UsageError("With --returns, the outputs are what the op returns. Name none.")
-    if only and chosen == "callable":
-        raise UsageError(
-            "--only is for a plugin. Give a callable's inputs the dtypes that you want."
-        )
-    if isinstance(op, Plugin):
-        op = _plugin_with(op, tensorrt, shape_inputs, host_inputs)
-        specs = _on_host(specs, op.host_inputs)
-    elif shape_inputs or host_inputs or (tensorrt, tactic) != (None, None):
-        raise UsageError(
-            "--tensorrt, --tactic, --shape-input and --host-input are for a plugin. Drop them."
-        )
-    if chosen == "engine" and (in_place or tactic is not None):
+    if options.host == "engine" and (options.in_place or options.tactic is not None):
         raise UsageError(
             "In an engine, the plugin says what is in place, and the builder chooses the tactic. "
             "Use --host plugin."
         )
-    shortest = min(specs, key=len)
-    return Options(
-        op=op,
-        host=chosen,
-        folder=Path.cwd(),
-        examples=specs,
-        reference=_reference(reference, must_exist),
-        outputs=_outputs(outputs, specs),
-        returns=parsers.flag("returns", returns),
-        canonical=_canonical(canonical, must_exist),
-        precision=None if precision is None else precisions.parse(precision),
-        values=() if values is None else value_kinds.parse(values),
-        strict=bool(parsers.flag("strict", strict)),
-        flops=None if flops is None else Formula.parse(flops),
-        limits=parsers.limits_of(sizes),
-        sizes=parsers.sizes_of({} if sizes is None else sizes),
-        rtol=parsers.tolerances("rtol", rtol),
-        atol=parsers.tolerances("atol", atol),
-        in_place=parsers.aliases(in_place, [spec.name for spec in shortest]),
-        only=combinations.parse(str(only)) if only else None,
-        tactic=None
-        if tactic is None
-        else parsers.number("The tactic", tactic, "1", whole=True, least=-(2**31)),
-        skip=table.skipped(parsers.names(skip)),
-        seed=parsers.number("The seed", seed, "0", whole=True),
-        timeout_seconds=min(parsers.number("The timeout", timeout, "30", least=0.001), 1e6),
-        max_tensor_bytes=None
-        if max_mib is None
-        else parsers.number("max_mib", max_mib, "64", whole=True, least=1) << 20,
-    )
+    for example in options.examples:
+        if unknown := symbols(options.outputs) - symbols(example):
+            raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
 
 
-def device_for(asked: Options, choice: Any) -> DeviceInfo:
-    """By default, a plugin runs on GPU 0 if there is one, and a callable where its examples are."""
-    if choice is None:
-        places = {spec.torch_device for example in asked.examples for spec in example}
-        if array_library.is_torch_module(module := cast(Any, asked.op)):
-            places |= {str(weight.device) for weight in module.parameters()}
-        choice = max(places - {None, "cpu"}, default=None)  # type: ignore[type-var]
-        if choice is None and asked.host == "callable":
-            choice = "cpu"
-    return device_named(choice)
+def _place_of(options: Options) -> str | None:
+    """The GPU that its examples or weights are on. Without one, a callable runs on cpu."""
+    places = {spec.torch_device or "cpu" for example in options.examples for spec in example}
+    if array_library.is_torch_module(module := cast(Any, options.op)):
+        places |= {str(weight.device) for weight in module.parameters()}
+    return max(places - {"cpu"}, default="cpu" if options.host == "callable" else None)
 
 
 def device_named(choice: Any) -> DeviceInfo:

@@ -17,7 +17,7 @@ from plugbench.checking.examiner import Examiner
 from plugbench.checking.trials import SweepTrials
 from plugbench.core import functions
 from plugbench.core.case import Case
-from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
+from plugbench.core.errors import CannotRun, MachineLimit, ReferenceFailed, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
 from plugbench.core.ops import Function, Op, Plugin, name_of
@@ -27,6 +27,7 @@ from plugbench.execute import judging
 from plugbench.execute.suite import Suite
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec import check_file, shapes
+from plugbench.spec.options import SELF
 from plugbench.storage import checkout, paths, provenance
 from plugbench.suite import catalog
 from plugbench.suite.families import Families
@@ -50,11 +51,10 @@ def suite_of(checks: Mapping[str, Mapping[str, Any]], folder: Path) -> Suite:
 
 
 def _named(name: str, settings: Mapping[str, Any]) -> "_CheckFile":
-    given = check_file.arguments(settings)
-    arguments.op_of(given["op"])  # says if it is missing
-    host = given.pop("host", None) or ("plugin" if isinstance(given["op"], Plugin) else None)
-    check = _CheckFile(Path(name), {**given, "host": host})
-    check.lone_op = check._options.op
+    op = arguments.op_of(settings.get("op"), settings)  # says if it is missing
+    host = settings.get("host") or ("plugin" if isinstance(op, Plugin) else None)
+    check = _CheckFile(Path(name), {**settings, "host": host})
+    check.lone_op = op
     return check
 
 
@@ -105,7 +105,7 @@ class Repository(Suite):
 def _not_run(error: CannotRun | UsageError) -> Outcome:
     """What this machine cannot run is passed over. A check that is itself at fault is broken."""
     outcome = judging.skipped(f"{str(error).rstrip('.')}.")
-    return replace(outcome, as_predicted=isinstance(error, CannotRun))
+    return replace(outcome, as_predicted=not isinstance(error, (MachineLimit, UsageError)))
 
 
 class _CheckFile:
@@ -116,7 +116,7 @@ class _CheckFile:
 
     @classmethod
     def read(cls, path: Path) -> "_CheckFile":
-        given = check_file.arguments(check_file.read(path))
+        given = check_file.read(path)
         try:
             check = cls(path, given)
         except UsageError as error:
@@ -130,7 +130,7 @@ class _CheckFile:
         self._device = str(given.pop("device", "")).strip().lower()
         host, self._stated = given.pop("host", None), set(given)
         # The op need not be built yet for its cases to be listed.
-        options = self._options = arguments.request_of(**given, must_exist=False)
+        options = self._options = arguments.options_of(**given, must_exist=False)
         points = [point for point in sweep.points(options) if point.is_timed]
         hosts = (
             [host]
@@ -190,6 +190,8 @@ class _CheckFile:
             options = replace(options, seed=settings.seed)
         if "timeout" not in self._stated:
             options = replace(options, timeout_seconds=settings.timeout_seconds)
+        if settings.traced and not options.reference:  # a profile only asks where the time goes
+            options = replace(options, reference=SELF)
         examiner = life.enter_context(runner.examiner_for(options, device, settings))
 
         @life.callback

@@ -1,207 +1,112 @@
 """The command that repeats one case."""
 
-import inspect
-import os
+import contextlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from plugbench.cases.case import SweepCase
+from plugbench.cases.sweep import Point
 from plugbench.core.array_files import ArrayFile
-from plugbench.core.ops import Function, Plugin
-from plugbench.spec import inputs, shapes
-from plugbench.spec import values as value_kinds
-from plugbench.spec.options import Options
-from plugbench.trt import fields
-
-
-class _Nameless(Exception):
-    """Only the caller's process has it."""
+from plugbench.core.dtypes import FP32
+from plugbench.spec import printing
+from plugbench.spec.inputs import InputSpec
+from plugbench.spec.options import OPTIONS, SELF, Options, settings_of
+from plugbench.spec.shapes import Term
 
 
 def command(options: Options, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
-    """With `is_swept`, the case's inputs keep their named sizes and all their shapes."""
-    stated_options = dict(_options(options, case, device, is_swept))
-    try:
-        return shlex.join(["plugbench", "check", *_words(options, case, stated_options, is_swept)])
-    except _Nameless:
-        points = filter(None, (case.after, case.point))  # each may be another example's
-        examples = ", ".join(
-            f"({', '.join(_python_inputs(SweepCase(point=p), is_swept))},)" for p in points
-        )
-        named = "".join(f", {name}={value!r}" for name, value in stated_options.items())
-        named += ", canonical=canonical" * bool(options.canonical)
-        reference = "reference" if options.reference else "None"
-        return f"plugbench.check(op, [{examples}], {reference}{named})"
+    """With `is_swept`, the case's inputs keep their named sizes and all their shapes.
 
-
-def _parts(case: SweepCase, position: int, is_swept: bool) -> tuple[str, str, str]:
+    It is a line of Python if something has no name outside the caller's process.
+    """
     points = [point for point in (case.after, case.point) if point]
-    point = case.point
-    shape = "/".join(shapes.text_of(one.shapes[position]) for one in points)
-    if is_swept:
-        shape = "/".join(map(shapes.written, point.inputs[position].shapes))
-    types = ",".join(dict.fromkeys(one.dtypes[position].name for one in points))
-    return point.inputs[position].name, types, shape
+    narrowed = _narrowed(options, case, _inputs(points, is_swept), is_swept)
+    settings = settings_of(replace(narrowed, device=device))
+    with contextlib.suppress(printing.Nameless):
+        words = printing.words(settings, partial(_named, folder=options.folder))
+        return shlex.join(["plugbench", "check", *words])
+    # Each point may be another example's.
+    examples = [", ".join(map(_input_in_python, _inputs([one], is_swept))) for one in points]
+    reference = options.reference
+    arguments = [
+        f"[{', '.join(f'({example},)' for example in examples)}]",
+        repr(reference) if isinstance(reference, str | None) else "reference",
+        *(_keyword(key, one) for key, one in settings.items() if OPTIONS[key].is_keyword),
+    ]
+    return f"plugbench.check(op, {', '.join(arguments)})"
 
 
-def _range(case: SweepCase, position: int, is_swept: bool) -> list[str]:
-    points = [point for point in (case.after, case.point) if point]
-    ends = [bounds for point in points if (bounds := point.bounds(position))]
-    stated = [f"{max(e[0] for e in ends)}..{min(e[1] for e in ends)}"] if ends else []
-    if is_swept and (own := case.point.inputs[position].bounds):
-        stated = [f"{own[0]}..{own[1]}"]
-    return stated + ["distinct"] * case.point.inputs[position].is_distinct
+def _narrowed(
+    options: Options, case: SweepCase, specs: tuple[InputSpec, ...], is_swept: bool
+) -> Options:
+    """To the case, and to what bears on its finding."""
+    used = {name for spec in specs for name in spec.symbols}
+    outputs = []
+    for own in options.outputs:
+        shape = own.shapes[0]
+        shape = shape if is_swept else tuple(Term(term.at(case.point.sizes)) for term in shape)
+        outputs.append(InputSpec(name=own.name, dtypes=own.dtypes, shapes=(shape,)))
+    if options.reference == SELF and options.host == "callable":  # it is held against its fp32
+        specs = tuple(map(_with_fp32, specs, case.point.inputs))
+    most = options.max_tensor_bytes
+    if most or (case.point.nbytes > 1 << 30 and not is_swept):
+        most = max(most or 0, case.point.nbytes + 2**20)
+    return replace(
+        options,
+        examples=(specs,),
+        only=case.combination,
+        tactic=case.tactic or None,
+        values=case.values,
+        outputs=tuple(outputs),
+        sizes={name: own for name, own in options.sizes.items() if name in used},
+        limits={name: own for name, own in options.limits.items() if name in used},
+        max_tensor_bytes=most,
+        build=None,
+        strict=False,
+        flops=None,
+    )
 
 
-def _python_inputs(case: SweepCase, is_swept: bool) -> Iterator[str]:
-    for position, spec in enumerate(case.point.inputs):
-        parts = _parts(case, position, is_swept)
-        if spec.expression:
-            yield f"plugbench.Input({', '.join(map(repr, parts))}, {spec.expression})"
-        else:
-            yield repr(_text(case, position, None, is_swept))
+def _with_fp32(spec: InputSpec, given: InputSpec) -> InputSpec:
+    kept = [FP32] if FP32 in given.dtypes else []
+    return replace(spec, dtypes=tuple(dict.fromkeys([*spec.dtypes, *kept])))
 
 
-def _text(case: SweepCase, position: int, folder: Path | None, is_swept: bool) -> str:
-    spec = case.point.inputs[position]
-    if spec.file:
-        values = [_array(spec.file, folder)]
-    elif spec.array is None:
-        values = _range(case, position, is_swept)
-    elif spec.is_listed:
-        corner: Any = (*map(slice, case.point.shapes[position]), ...)
-        values = [inputs.listed(spec.array[corner])]
-    else:
-        raise _Nameless
-    return ":".join([*_parts(case, position, is_swept), *values])
+def _inputs(points: Sequence[Point], is_swept: bool) -> tuple[InputSpec, ...]:
+    """The last point's, with the types and shapes of each."""
+    found = []
+    for position, spec in enumerate(points[-1].inputs):
+        spec = replace(spec, dtypes=tuple(dict.fromkeys(one.dtypes[position] for one in points)))
+        if not is_swept:
+            ends = [bounds for one in points if (bounds := one.bounds(position))]
+            spec = replace(
+                spec,
+                shapes=tuple(tuple(map(Term, one.shapes[position])) for one in points),
+                bounds=(max(e[0] for e in ends), min(e[1] for e in ends)) if ends else None,
+            )
+        found.append(spec)
+    return tuple(found)
 
 
-def _path(path: str | os.PathLike[str], folder: Path | None) -> str:
+def _named(file: ArrayFile, folder: Path | None = None) -> str:
     """Relative if it is below the folder, so that a report holds no more of a path than it must."""
-    whole = Path(path).absolute()
-    text = str(whole.relative_to(folder) if folder and whole.is_relative_to(folder) else whole)
+    path = file.path.absolute()
+    path = path.relative_to(folder) if folder and path.is_relative_to(folder) else path
+    text = str(file._replace(path=path))
     return f"./{text}" if text.startswith("-") else text
 
 
-def _options(
-    options: Options, case: SweepCase, device: str, is_swept: bool
-) -> Iterator[tuple[str, Any]]:
-    yield "device", device
-    if options.host == "engine":
-        yield "host", "engine"
-    if case.forced:
-        yield "only", ",".join(map(str, case.forced))
-    if case.tactic:
-        yield "tactic", case.tactic
-    if isinstance(op := options.op, Plugin):
-        if op.tensorrt:
-            yield "tensorrt", op.tensorrt
-        if op.shape_inputs:
-            yield "shape_inputs", {n: ",".join(map(str, v)) for n, v in op.shape_inputs.items()}
-        if op.host_inputs:
-            yield "host_inputs", list(op.host_inputs)
-    for name, given in (("rtol", options.rtol), ("atol", options.atol)):
-        if given:
-            yield name, {dtype.name: value for dtype, value in given.items()}
-    if options.returns:
-        yield "returns", True
-    if options.precision:
-        yield "precision", options.precision.name
-    if case.values:
-        yield "values", value_kinds.name_of(case.values)
-    if options.in_place:
-        yield "in_place", dict(options.in_place)
-    if options.outputs:
-        sizes = case.point.sizes
-        yield (
-            "outputs",
-            [
-                f"{one.name}:{','.join(dtype.name for dtype in one.dtypes)}:"
-                + (
-                    shapes.written(one.shapes[0])
-                    if is_swept
-                    else shapes.text_of(tuple(term.at(sizes) for term in one.shapes[0]))
-                )
-                for one in options.outputs
-            ],
-        )
-    used = {t.symbol for spec in case.point.inputs for terms in spec.shapes for t in terms}
-    stated = {**{n: ",".join(map(str, own)) for n, own in options.sizes.items()}, **options.limits}
-    if is_swept and (own := {name: str(stated[name]) for name in stated if name in used}):
-        yield "sizes", own
-    if options.skip:
-        yield "skip", sorted(options.skip)
-    if options.seed:
-        yield "seed", options.seed
-    if options.timeout_seconds != Options.timeout_seconds:
-        yield "timeout", options.timeout_seconds
-    if options.max_tensor_bytes or (case.point.nbytes > 1 << 30 and not is_swept):
-        yield "max_mib", max(options.max_tensor_bytes or 0, case.point.nbytes + 2**20) >> 20
+def _input_in_python(spec: InputSpec) -> str:
+    own = spec.as_input()
+    if spec.expression:
+        return f"plugbench.Input({own.name!r}, {own.dtype!r}, {own.shape!r}, {spec.expression})"
+    return repr(printing.plain(own, _named))
 
 
-def _function(function: Any, folder: Path) -> str:
-    if isinstance(function, str):
-        return function
-    if isinstance(function, Function):
-        is_file = function.place.endswith(".py")
-        return f"{_path(function.place, folder) if is_file else function.place}:{function.name}"
-    is_plain = inspect.isfunction(function) and function.__module__ != "__main__"
-    if not is_plain or function.__globals__.get(function.__qualname__) is not function:
-        raise _Nameless
-    if not Path(file := function.__code__.co_filename).is_file():
-        raise _Nameless
-    return f"{_path(file, folder)}:{function.__name__}"
-
-
-def _array(file: ArrayFile, folder: Path | None) -> str:
-    return ":".join(filter(None, [_path(file.path, folder), file.key]))
-
-
-def _field(value: Any, folder: Path) -> str:
-    if file := fields.file_of(value):
-        return _array(file, folder)
-    is_list = isinstance(value, (list, tuple))
-    if not all(isinstance(one, (str, int, float)) for one in (value if is_list else [value])):
-        raise _Nameless
-    text = ",".join(map(str, value)) if is_list else str(value)
-    return f"[{text}]" if is_list and len(value) < 2 else text
-
-
-def _words(
-    options: Options, case: SweepCase, stated_options: dict[str, Any], is_swept: bool
-) -> Iterator[str]:
-    op, folder = options.op, options.folder
-    if isinstance(op, Plugin):
-        if op.library:
-            yield _path(op.library, folder) if "/" in str(op.library) else str(op.library)
-        named = {
-            "plugin": op.name,
-            "plugin-version": op.version,
-            "namespace": op.namespace,
-            "init": op.init,
-        }
-        yield from (word for n, v in named.items() if v is not None for word in (f"--{n}", str(v)))
-        for name, value in (op.fields or {}).items():
-            yield from ("--field", f"{name}={_field(value, folder)}")
-    else:
-        yield _function(op, folder)
-    for position in range(len(case.point.inputs)):
-        yield from ("--input", _text(case, position, folder, is_swept))
-    if options.reference:
-        yield from ("--reference", _function(options.reference, folder))
-    if options.canonical:
-        yield from ("--canonical", _function(options.canonical, folder))
-    for name, value in stated_options.items():
-        flag = f"--{name.replace('_', '-')}"
-        flag = flag.removesuffix("s") if name.endswith(("puts", "sizes")) else flag
-        if value is True:
-            yield flag
-            continue
-        each = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
-        yield from (
-            word
-            for one in (each if isinstance(each, list) else [each])
-            for word in (flag, str(one))
-        )
+def _keyword(key: str, setting: Any) -> str:
+    """The caller's own function is left as a variable of the same name."""
+    return f"{key}={key if callable(setting) else repr(printing.plain(setting, _named))}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
+from plugbench.storage import new_files
 from plugbench.storage.checkout import CHECKS_FOLDER, check_files
 
 _BENCHMARKS = '''\
@@ -109,7 +110,7 @@ def write(folder: Path, *, with_workflow: bool = False) -> list[str]:
     folder = folder.resolve()
     with _writing_in(folder):
         written = _write_new(folder, _files(folder, with_workflow=with_workflow))
-        return written + [".gitignore"] * _ignore(folder / ".gitignore")
+        return [*written, ".gitignore"] if _ignore(folder / ".gitignore") else written
 
 
 def write_tutorial(folder: Path) -> list[str]:
@@ -135,9 +136,7 @@ def _write_new(folder: Path, files: Mapping[str, str]) -> list[str]:
                 "another folder of your repository, as in `plugbench init bench`."
             )
     written = [name for name in files if name not in there]
-    for name in written:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(files[name])
+    new_files.add((folder / name, files[name].encode()) for name in written)
     return written
 
 
@@ -146,5 +145,6 @@ def _ignore(path: Path) -> bool:
     missing = [line for line in _IGNORED if line.encode() not in known.splitlines()]
     if missing:
         with path.open("a") as file:
-            file.write("\n" * (known[-1:] not in (b"", b"\n")) + "\n".join(missing) + "\n")
+            start = "" if known[-1:] in (b"", b"\n") else "\n"
+            file.write(start + "\n".join(missing) + "\n")
     return bool(missing)

@@ -34,9 +34,9 @@ def _is_other_tactic(one: CheckResult, other: CheckResult) -> bool:
 
 def _is_unusual(case: CheckResult) -> bool:
     """In a padded format or in mixed types, the lengths that the verifier reasons from mislead."""
-    forced, asked = case.swept.forced or (), case.swept.point.dtypes
-    swept = {one for one in forced if one.dtype.exponent_bits or one.dtype not in asked}
-    return len(swept) > 1 or any(one.format != formats.LINEAR for one in forced)
+    combination, asked = case.swept.combination or (), case.swept.point.dtypes
+    swept = {one for one in combination if one.dtype.exponent_bits or one.dtype not in asked}
+    return len(swept) > 1 or any(one.format != formats.LINEAR for one in combination)
 
 
 def _axes_left_out(case: CheckResult) -> set[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """`plugbench check`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -8,30 +9,27 @@ import click
 
 from plugbench import api
 from plugbench.checking import arguments, runner
-from plugbench.cli import model_options, op_options, options, outputs
+from plugbench.cli import op_options, options, outputs
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
 from plugbench.models import check_files
 from plugbench.models import runner as models
-from plugbench.models.request import ModelRequest
+from plugbench.models.options import ModelOptions
 from plugbench.report import check_report, outline
 from plugbench.report.progress import busy
-from plugbench.spec import check_file
 from plugbench.trt import fields
+from plugbench.trt.creators import Creator
 
 
-@click.command("check", cls=outputs.WithFiles)
+@click.command("check", cls=op_options.OpCommand)
 @click.argument(
     "target", metavar="[MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False
 )
-@model_options.of_a_model
 @click.option(
     "--write-checks",
     metavar="FOLDER",
     help="Write a check file for each distinct node of a model, and run none.",
 )
-@op_options.of_the_op
-@op_options.of_the_run
 @outputs.formats
 def command(
     target: str | None,
@@ -58,35 +56,33 @@ def command(
       plugbench check checks/mine.toml --junit report.xml --html report.html
     """
     with outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json) as output:
-        of_model = model_options.ModelOptions.taken_from(given, target)
-        if write_checks is not None and not model_options.is_model(target):
+        op_options.require_suited(given, target)
+        if write_checks is not None and not op_options.is_model(target):
             raise UsageError("--write-checks is for a model. Give its .onnx file too.")
-        if target and model_options.is_model(target):
+        if target and op_options.is_model(target):
+            asked = op_options.of_model(target, given)
             if write_checks is not None:
-                _write_checks(of_model.request(target, given), Path(write_checks), output)
+                _write_checks(asked, Path(write_checks), output)
             with outputs.prints_to_stderr(), busy("Checking"):
-                whole = api.ModelReport(**vars(models.check(of_model.request(target, given))))
+                whole = api.ModelReport(**vars(models.check(asked)))
             output.finish(whole, outline.write_up(whole, verbose=verbose))
         if target is None and not given["plugin"]:
             raise UsageError(
                 "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
                 "or --plugin for one of TensorRT's own. `plugbench check --help` has examples."
             )
-        asked = check_file.arguments(op_options.with_options(op_options.of_target(target), given))
-        if isinstance(op := asked["op"], Plugin) and not (op.name and asked["examples"]):
-            _list(op, asked, output)
-            return
-        if not asked["examples"]:
-            raise UsageError(op_options.NO_INPUT)
+        settings = op_options.with_flags(op_options.of_target(target), given)
+        if "op" not in settings and not (settings.get("plugin") and settings.get("inputs")):
+            _list(settings, output)
         with outputs.prints_to_stderr(), busy("Checking"):
-            report = api.check(**asked)
+            report = api.check_settings(settings)
     output.finish(report, outline.write_up(report, verbose=verbose))
 
 
-def _write_checks(asked: ModelRequest, folder: Path, output: outputs.Output) -> NoReturn:
+def _write_checks(asked: ModelOptions, folder: Path, output: outputs.Output) -> NoReturn:
     if output.files or output.printed or output.as_json or output.as_markdown:
         raise UsageError("--write-checks runs nothing, so there is no report. Drop its options.")
-    ready, gaps = model_options.runnable(asked)
+    ready, gaps = op_options.runnable(asked)
     for check, path in zip(ready, check_files.write(ready, folder.expanduser()), strict=True):
         click.echo(f"Wrote {path}, for {check.title}.")
     for gap in gaps:
@@ -94,29 +90,25 @@ def _write_checks(asked: ModelRequest, folder: Path, output: outputs.Output) -> 
     sys.exit(2 if gaps else 0)
 
 
-def _list(plugin: Plugin, asked: dict[str, Any], output: outputs.Output) -> None:
-    located = arguments.op_of(plugin)
-    assert isinstance(located, Plugin)
-    arguments.host_of(located, asked.get("host"))
-    found = runner.creators_of(located)
+def _list(settings: Mapping[str, Any], output: outputs.Output) -> None:
+    """Prints the library's plugins and exits, unless one of them is named."""
+    plugin = arguments.op_of(None, settings)
+    assert isinstance(plugin, Plugin)
+    arguments.host_of(plugin, settings.get("host"))
+    found = runner.creators_of(plugin)
     names = list(dict.fromkeys(creator.name for creator in found))
     if plugin.name.rpartition("::")[2] in names:
-        raise UsageError(op_options.NO_INPUT)
-    if plugin.name or asked["examples"]:
+        return
+    if plugin.name or settings.get("inputs"):
         what = f"There is no creator {plugin.name!r}" if plugin.name else "No plugin is named"
         raise UsageError(f"{what}. Give --plugin, with one of: {', '.join(names)}.")
     if output.as_json:
-        options.print_json(
-            [
-                {
-                    **{
-                        key: getattr(creator, key)
-                        for key in ("name", "version", "namespace", "interface")
-                    },
-                    "fields": {name: fields.type_name(n) for name, n in creator.fields.items()},
-                }
-                for creator in found
-            ]
-        )
+        options.print_json(list(map(_described, found)))
     else:
         output.print(check_report.creators(found))
+    sys.exit(0)
+
+
+def _described(creator: Creator) -> dict[str, Any]:
+    named = {key: getattr(creator, key) for key in ("name", "version", "namespace", "interface")}
+    return {**named, "fields": {name: fields.type_name(n) for name, n in creator.fields.items()}}

@@ -1,184 +1,72 @@
-"""The options that describe a user's op, which `check`, `compare` and `profile` share."""
+"""The command line of a user's op or model, which `check`, `compare` and `profile` share."""
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from plugbench.core import dtypes
+from plugbench.checking import arguments
+from plugbench.cli import outputs
+from plugbench.core import engine_files
 from plugbench.core.errors import UsageError
-from plugbench.models.request import BY_OP_TYPE
-from plugbench.properties.table import SKIPPABLE
-from plugbench.spec import check_file, inputs, precision, values
-from plugbench.trt import fields
+from plugbench.models import runner
+from plugbench.models.options import OF_A_MODEL, ModelOptions
+from plugbench.models.results import NodeCheck
+from plugbench.report.progress import busy
+from plugbench.spec import check_file
+from plugbench.spec.declaration import GROUPS, OUTPUT, SWITCH, Option, is_given
+from plugbench.spec.options import OPTIONS
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-NO_INPUT = f"There is no input. Give one with --input, as {inputs.FORMS}."
-
-_OF_THE_OP = (
-    click.option(
-        "--plugin",
-        metavar="NAME",
-        help="The plugin's name. Without it, the library's plugins are listed.",
-    ),
-    click.option(
-        "--plugin-version",
-        "--version",
-        "version",
-        metavar="V",
-        help="The plugin's version, if its name has several.",
-    ),
-    click.option(
-        "--namespace",
-        metavar="NAME",
-        help="The plugin's namespace, if its name has several. --init is given it too.",
-    ),
-    click.option(
-        "--init",
-        metavar="FUNCTION",
-        help="A function of the library or Python file to call first, such as initTrtLlmPlugins.",
-    ),
-    click.option(
-        "--tensorrt",
-        metavar="VERSION",
-        help="The TensorRT that the library was built for, such as 11, if it does not say.",
-    ),
-    click.option(
-        "--field",
-        "fields",
-        multiple=True,
-        metavar="NAME[:TYPE]=VALUE",
-        help="Set a plugin field to numbers, text or a .npy file. With a type, as in "
-        "axes:int32=1,2, the plugin need not declare it.",
-    ),
-    click.option(
-        "--input",
-        "inputs",
-        multiple=True,
-        metavar="SPEC",
-        help=f"One for each input: {inputs.FORMS}. For a model, NAME is a tensor's.",
-    ),
-    click.option(
-        "--host-input",
-        "host_inputs",
-        multiple=True,
-        metavar="NAME",
-        help="An input that the plugin reads from host memory.",
-    ),
-    click.option(
-        "--shape-input",
-        "shape_inputs",
-        multiple=True,
-        metavar="NAME=N,...",
-        help="The values of a V3 plugin's shape input, as in size=2,3.",
-    ),
-    click.option(
-        "--size",
-        "sizes",
-        multiple=True,
-        metavar="NAME=N,...",
-        help="The values to try for a named size, as in B=1,8; or its limits, as in H=8..4096/8.",
-    ),
-    click.option(
-        "--reference",
-        multiple=True,
-        metavar="identity|FILE.py:FUNCTION",
-        help="What computes the expected outputs. identity expects a copy of the inputs. "
-        "For a model, put an op type first, as in Norm=ref.py:norm.",
-    ),
-    click.option(
-        "--output",
-        "outputs",
-        multiple=True,
-        metavar="SPEC",
-        help="An output's type and shape, for a callable, where no reference gives them.",
-    ),
-    click.option(
-        "--returns",
-        is_flag=True,
-        default=None,
-        help="The op is op(*inputs), and returns its results.",
-    ),
-    click.option(
-        "--canonical",
-        multiple=True,
-        metavar="FILE.py:FUNCTION",
-        help="fn(outputs, inputs) gives the arrays to compare: cut short, sorted or looked up.",
-    ),
-    click.option(
-        "--precision",
-        metavar="NAME",
-        help=f"The coarsest arithmetic that the op is meant to use: {precision.NAMES}.",
-    ),
-    click.option(
-        "--values", metavar="KIND", help=f"Draw only this kind of values: {values.NAMES}."
-    ),
-    click.option(
-        "--flops",
-        multiple=True,
-        metavar="EXPR",
-        help="The op's arithmetic in the names of its sizes, as in 2*M*N*K.",
-    ),
-    click.option("--strict", is_flag=True, default=None, help="Fail on notes too."),
-    click.option("--rtol", multiple=True, metavar="[DTYPE=]X", help="The relative tolerance."),
-    click.option("--atol", multiple=True, metavar="[DTYPE=]X", help="The absolute tolerance."),
-    click.option(
-        "--in-place",
-        multiple=True,
-        metavar="OUTPUT=INPUT",
-        help="An output that shares an input's memory, as in 0=x.",
-    ),
-    click.option(
-        "--only",
-        metavar="FORMAT,...",
-        help="Run only these types and formats, inputs first, as in fp16.chw2,fp32.",
-    ),
-    click.option("--tactic", metavar="N", help="Run only this tactic of a V3 plugin."),
-    click.option(
-        "--skip", multiple=True, metavar="NAME", help=f"Leave out any of: {' '.join(SKIPPABLE)}."
-    ),
-    click.option(
-        "--host",
-        metavar="plugin|engine",
-        help="Call the plugin's methods directly, or build engines around it. [default: plugin]",
-    ),
-)
-_OF_THE_RUN = (
-    click.option(
-        "--device",
-        metavar="cpu|N",
-        help="Where to run. [default: GPU 0 for a plugin, if there is one; else cpu]",
-    ),
-    click.option("--seed", metavar="N", help="The seed of the random inputs. [default: 0]"),
-    click.option(
-        "--timeout", metavar="SECONDS", help="After this long, a case counts as hung. [default: 30]"
-    ),
-    click.option(
-        "--max-mib",
-        metavar="N",
-        help="The largest tensor to run, in MiB. [default: 1024, and 32 for added shapes]",
-    ),
-)
+_IN_ORDER = {"inputs": OPTIONS["inputs"], **OPTIONS, **OF_A_MODEL}
+_FLAGGED = {key: option for key, option in _IN_ORDER.items() if option.flags}
 
 
-def of_the_op(command: _Command) -> _Command:
-    for option in reversed(_OF_THE_OP):
-        command = option(command)
-    return command
+class OpCommand(outputs.WithFiles):
+    """It has each declared option that it does not define itself, and its help is in groups."""
+
+    def __init__(self, *, groups: Mapping[str, str] = {}, **details: Any) -> None:
+        """`groups` has the heading of each option of its own that is not about output."""
+        super().__init__(**details)
+        own = {param.name for param in self.params}
+        self.params[:0] = [_flag(option) for key, option in _FLAGGED.items() if key not in own]
+        self._groups = {**{key: option.group for key, option in _FLAGGED.items()}, **groups}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {group: [] for group in GROUPS}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                rows[self._groups.get(param.name or "", OUTPUT)].append(row)
+        for group, own in rows.items():
+            with formatter.section(group):
+                formatter.write_dl(own)
 
 
-def of_the_run(command: _Command) -> _Command:
-    for option in reversed(_OF_THE_RUN):
-        command = option(command)
-    return command
+def _flag(option: Option) -> click.Option:
+    how: dict[str, Any] = {
+        "metavar": option.usage.split()[-1],
+        "multiple": bool(option.form.gather or option.by_op_type),
+    }
+    how = {"is_flag": True} if option.form is SWITCH else how
+    return click.Option([*option.flags, option.key], help=arguments.help_of(option), **how)
 
 
-def is_given(value: object) -> bool:
-    return value not in (None, False, (), {})
+def is_model(target: str | None) -> bool:
+    return str(target).lower().endswith(".onnx")
+
+
+def require_suited(given: Mapping[str, Any], *targets: str | None) -> None:
+    """Raises UsageError for a built engine, or for a model's options with no model."""
+    for target in filter(None, targets):
+        engine_files.refuse(Path(target))
+    flags = [option.flags[0] for key, option in OF_A_MODEL.items() if given[key]]
+    if flags and not any(map(is_model, targets)):
+        raise UsageError(
+            f"{flags[0]} is for a model. Give its .onnx file too, as in "
+            "`plugbench check model.onnx --library libmine.so`."
+        )
 
 
 def of_target(target: str | None) -> dict[str, Any]:
@@ -195,26 +83,29 @@ def of_target(target: str | None) -> dict[str, Any]:
     return {"op": target}
 
 
-def _pairs(flag: str, texts: Sequence[str], example: str) -> dict[str, str]:
-    for text in texts:
-        if not text.partition("=")[0].strip() or "=" not in text:
-            raise UsageError(f"{flag} {text!r} is malformed. Write it as {example}.")
-    return {text.partition("=")[0].strip(): text.partition("=")[2] for text in texts}
+def with_flags(
+    settings: Mapping[str, Any], given: Mapping[str, Any], *, for_model: bool = False
+) -> dict[str, Any]:
+    """A flag takes the place of what a file says, but a table's entries are added to its own."""
+    found = dict(settings)
+    for key, option in _FLAGGED.items():
+        if not is_given(typed := given.get(key)) or (key in OF_A_MODEL and not for_model):
+            continue
+        if option.form.gather:
+            found[key] = option.form.gather(option, given[key], settings.get(key))
+        else:
+            found[key] = given[key][-1] if option.by_op_type and not for_model else typed
+    return found
 
 
-def with_options(settings: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """An option takes the place of what a file says; fields and sizes are added to its own."""
-    given = {**options, **{key: next(reversed(options[key]), None) for key in BY_OP_TYPE}}
-    named = _pairs("--field", given["fields"], "scale=2")
-    given["fields"] = {**settings.get("fields", {}), **fields.with_files(named, Path.cwd())}
-    given["sizes"] = {**settings.get("sizes", {}), **_pairs("--size", given["sizes"], "B=1,8")}
-    given["shape_inputs"] = {
-        **settings.get("shape_inputs", {}),
-        **_pairs("--shape-input", given["shape_inputs"], "size=2,3"),
-    }
-    given["in_place"] = _pairs("--in-place", given["in_place"], "0=x")
-    for name in ("rtol", "atol"):
-        plain = [text for text in given[name] if "=" not in text]
-        each = _pairs(f"--{name}", [text for text in given[name] if "=" in text], "fp16=1e-2")
-        given[name] = {**dict.fromkeys(dtypes.FLOATS, plain[-1]), **each} if plain else each
-    return {**settings, **{k: v for k, v in given.items() if is_given(v)}}
+def of_model(model: str, given: Mapping[str, Any]) -> ModelOptions:
+    return ModelOptions.of(model, with_flags({}, given, for_model=True))
+
+
+def runnable(asked: ModelOptions) -> tuple[list[NodeCheck], list[str]]:
+    """The distinct checks that can run, and why the others cannot. It prints the notes."""
+    with outputs.prints_to_stderr(), busy("Reading the model"):
+        found = runner.unrun(asked)
+    for note in found.notes:
+        click.echo(f"Note: {note}", err=True)
+    return [own for own in found.checks if not own.gap], found.unchecked

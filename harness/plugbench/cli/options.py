@@ -78,6 +78,13 @@ def default_results() -> Path:
     return next((root for root in roots if (root / "asv.conf.json").exists()), Path()) / "results"
 
 
+def no_results(folder: Path, which: str = "", *, is_damaged: bool) -> UsageError:
+    return UsageError(
+        f"There are no results{which}{' that can be read' if is_damaged else ''} in {folder}. "
+        "`asv run` in a checkout stores some, and --results names another folder."
+    )
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 

@@ -185,7 +185,7 @@ class Output:
             if report.status == "passed":  # the exit status will not say so
                 _withdraw(self.files, _reason(error))
             raise
-        if report.status == "incomplete":
+        if report.status == "incomplete" and not sys.stdout.isatty():  # so that a log has it
             click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
         sys.exit(_EXIT_STATUS[report.status])
 

@@ -13,17 +13,18 @@ import click
 
 from plugbench.checking import arguments
 from plugbench.checking.repository import suite_of
-from plugbench.cli import model_options, op_options, options
+from plugbench.cli import op_options, options
 from plugbench.core.errors import UsageError
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
 from plugbench.models import check_files
-from plugbench.models.request import ModelRequest
+from plugbench.models.options import ModelOptions
 from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
 from plugbench.report import tables, traces
 from plugbench.report.progress import busy, tracked
-from plugbench.spec import check_file
+from plugbench.spec.declaration import NARROW, is_given
+from plugbench.spec.options import SELF
 from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
 from plugbench.suite import catalog
@@ -36,7 +37,7 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
 )
 
 
-@click.command("profile")
+@click.command("profile", cls=op_options.OpCommand, groups={"only_dtypes": NARROW})
 @click.argument(
     "pattern", metavar="[PATTERN | MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", default=""
 )
@@ -71,8 +72,6 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     metavar="PREFIX",
     help="With --save: put this before the machine's name, as `asv run --machine` does.",
 )
-@model_options.of_a_model
-@op_options.of_the_op
 @options.seed
 @options.timeout
 @options.max_mib
@@ -108,10 +107,11 @@ def command(
     if machine is not None and not save:
         raise UsageError("--machine names the folder for --save. Give both, or neither.")
     settings = options.settings(seed, timeout, max_mib)
-    of_model, gaps = model_options.ModelOptions.taken_from(given, pattern), list[str]()
+    op_options.require_suited(given, pattern)
+    gaps: list[str] = []
     program = nsys.find(named_nsys)
-    if model_options.is_model(pattern):
-        checks, gaps = _own_nodes(of_model.request(pattern, {**given, "max_mib": max_mib}))
+    if op_options.is_model(pattern):
+        checks, gaps = _own_nodes(op_options.of_model(pattern, {**given, "max_mib": max_mib}))
         devices: Sequence[DeviceInfo] = () if device else [arguments.device_named(None)]
     else:
         checks, devices = _own_op(pattern, given, max_mib, device)
@@ -161,12 +161,13 @@ def command(
     options.finish(results, status=status)
 
 
-def _own_nodes(asked: ModelRequest) -> tuple[dict[str, Mapping[str, Any]], list[str]]:
+def _own_nodes(asked: ModelOptions) -> tuple[dict[str, Mapping[str, Any]], list[str]]:
     """Each distinct node's settings; and why any node cannot run."""
-    ready, gaps = model_options.runnable(asked)
+    ready, gaps = op_options.runnable(asked)
     if not ready:
         raise UsageError(gaps[0])
-    return dict(zip(check_files.stems(ready), (own.settings for own in ready), strict=True)), gaps
+    each = (_timeable(own.settings) for own in ready)
+    return dict(zip(check_files.stems(ready), each, strict=True)), gaps
 
 
 def _own_op(
@@ -174,19 +175,21 @@ def _own_op(
 ) -> tuple[dict[str, Mapping[str, Any]], Sequence[DeviceInfo]]:
     """Its settings and its device, if an op is named and not a pattern."""
     is_file = re.search(r"\.(toml|so[.0-9]*)$|\.(py|so[.0-9]*):\w", text, re.IGNORECASE)
-    if not (is_file or any(map(op_options.is_given, given.values()))):
+    if not (is_file or any(map(is_given, given.values()))):
         return {}, ()
-    settings = op_options.with_options(op_options.of_target(text), {**given, "max_mib": max_mib})
+    settings = op_options.with_flags(op_options.of_target(text), {**given, "max_mib": max_mib})
     if not ("op" in settings or settings.get("plugin")):
         raise UsageError(
             "No op is named. Give FILE.py:FUNCTION, FILE.toml, or a library and --plugin."
         )
-    choice = settings.pop("device", None)
-    asked = check_file.arguments(settings)
-    if not asked["examples"]:
-        raise UsageError(op_options.NO_INPUT)
-    request = arguments.request_of(**asked)
-    return {"check": settings}, () if device else [arguments.device_for(request, choice)]
+    devices = () if device else [arguments.options_and_device(settings)[1]]
+    settings.pop("device", None)
+    return {"check": _timeable(settings)}, devices
+
+
+def _timeable(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An op that nothing judges is not timed."""
+    return {"reference": SELF, **settings}
 
 
 def _counted(

@@ -43,10 +43,7 @@ def command(out: Path, folder: Path | None) -> None:
         for problem in problems:
             click.echo(f"plugbench: {problem}", err=True)
         if not sources:
-            raise UsageError(
-                f"There are no results{' that can be read' * bool(problems)} in {folder}. "
-                "`asv run` in a checkout stores some, and --results names another folder."
-            )
+            raise options.no_results(folder, is_damaged=bool(problems))
         # The page is for others to see, so it does not say where the folder is.
         left_out = [
             paths.without_folders(str(problem).removeprefix(f"{folder}{os.sep}"))
@@ -62,6 +59,6 @@ def command(out: Path, folder: Path | None) -> None:
     machines = len({source.machine for source in sources})
     click.echo(
         f"Wrote {written} ({format_bytes(written.stat().st_size)}): the latest {count} "
-        f"result{'s' * (count != 1)} of {machines} machine{'s' * (machines != 1)}."
+        f"result{'' if count == 1 else 's'} of {machines} machine{'' if machines == 1 else 's'}."
     )
     sys.exit(2 if any(isinstance(problem, NewerFormat) for problem in problems) else 0)

@@ -50,11 +50,7 @@ def command(
         raise UsageError(f"No machine is named {machine!r}. Use one of: {names}.")
     if not stored:
         which = f" of a commit whose hash starts with {commit!r}" if commit else ""
-        which += " that can be read" if problems else ""
-        raise UsageError(
-            f"There are no results{which} in {folder}. `asv run` in a checkout stores some, and "
-            "--results names another folder."
-        )
+        raise options.no_results(folder, which, is_damaged=bool(problems))
     wanted = set(catalog.select([result.case for result in stored], pattern, only_dtypes))
     order = {case: position for position, case in enumerate(catalog.all_cases())}
     results = [result for result in stored if result.case in wanted]

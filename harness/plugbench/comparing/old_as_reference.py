@@ -70,7 +70,9 @@ class OldAsReference(Reference):
         own = replace(passed.point, terms=point.terms, sizes=point.sizes, edge=point.edge)
         if (shapes := tuple(x.shape for x in values)) != own.shapes:
             own = replace(own, terms=tuple(tuple(map(Term, shape)) for shape in shapes))
-        case = SweepCase(point=own, forced=passed.forced, tactic=passed.tactic, is_dense=True)
+        case = SweepCase(
+            point=own, combination=passed.combination, tactic=passed.tactic, is_dense=True
+        )
         given = [arrays.convert(x, dtype) for x, dtype in zip(values, way.types, strict=True)]
         return own_results.results_of(self._examiner.subject, case, given)[-1]
 

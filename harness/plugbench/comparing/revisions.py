@@ -34,9 +34,9 @@ class _Revision:
 
 
 def compare(
-    old: str, new: str, folder: Path, with_options: Callable[[FileSettings], FileSettings]
+    old: str, new: str, folder: Path, with_flags: Callable[[FileSettings], FileSettings]
 ) -> Iterator[CheckedPair]:
-    """`with_options` adds the command's options to what a file says. Raises UsageError."""
+    """`with_flags` adds the command's flags to what a file says. Raises UsageError."""
     top = revisions.top_of(folder := folder.resolve())
     commits = [revisions.commit_of(top, name) for name in (old, new)]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
@@ -51,7 +51,7 @@ def compare(
         before, after = (_read(one.name, one.top, within) for one in unbuilt)
         for name in progress.counted("check", after.checks):
             try:
-                pair = _of_check(name, before, after, with_options, top)
+                pair = _of_check(name, before, after, with_flags, top)
             except (CannotRun, UsageError) as error:
                 told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
                 pair = CheckedPair(incomplete=[told])
@@ -100,17 +100,15 @@ def _of_check(
     name: str,
     before: _Revision,
     after: _Revision,
-    with_options: Callable[[FileSettings], FileSettings],
+    with_flags: Callable[[FileSettings], FileSettings],
     work_tree: Path,
 ) -> CheckedPair:
     if name not in before.checks:
-        given = with_options(after.checks[name])
-        new, device = _options(given, after)
-        report = checks.run(replace(new, on_gpu=device.is_gpu), device)
+        report = checks.run(*_options(with_flags(after.checks[name]), after))
         note = f"{before.name} has no such check, so it was only verified."
         return CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
     both = sides.on_the_same_inputs(before.checks[name], after.checks[name])
-    settings = sides.each_its_own(*map(with_options, both))
+    settings = sides.each_its_own(*map(with_flags, both))
     (old, _), (new, device) = _options(settings[0], before), _options(settings[1], after)
     pair = runner.compare(old, new, device)
     elsewhere = (
@@ -130,8 +128,7 @@ def _of_check(
 
 
 def _options(settings: FileSettings, revision: _Revision) -> tuple[Options, DeviceInfo]:
-    given = check_file.arguments(settings)
-    choice, op = given.pop("device", None), arguments.op_of(given["op"], must_exist=False)
+    op = arguments.op_of(settings.get("op"), settings, must_exist=False)
     place = op.place if isinstance(op, Function) else op.library if isinstance(op, Plugin) else ""
     if not Path(place or "").resolve().is_relative_to(revision.top):
         raise UsageError(
@@ -143,5 +140,5 @@ def _options(settings: FileSettings, revision: _Revision) -> tuple[Options, Devi
             f"{revision.name} has no {path}. Commit it, or give the check's file the command that "
             'makes it, as in build = "make -C ..".'
         )
-    options = replace(arguments.request_of(**given), folder=revision.folder.parent)
-    return options, arguments.device_for(options, choice)
+    options, device = arguments.options_and_device(settings)
+    return replace(options, folder=revision.folder.parent), device

@@ -40,7 +40,7 @@ def symbol(name: str) -> str:
     return capital if re.fullmatch(shapes.SYMBOL, capital) else f"N_{word}"
 
 
-class Sizes:
+class Dimensions:
     def __init__(
         self,
         graph: ModelGraph,
@@ -84,7 +84,7 @@ class Sizes:
 
     def _symbol(self, key: object, name: str) -> str:
         if key not in self._symbols:
-            each = (symbol(name) + f"_{n}" * (n > 1) for n in itertools.count(1))
+            each = (symbol(name) + (f"_{n}" if n > 1 else "") for n in itertools.count(1))
             self._symbols[key] = next(one for one in each if one not in self._symbols.values())
         return self._symbols[key]
 
@@ -148,8 +148,7 @@ class Sizes:
             if own not in self.names:
                 known = ", ".join(self.names) or "none"
                 raise UsageError(f"The model has no size {name!r}. It has: {known}.")
-            limits = parsers.limits_of({own: values})
-            self._set(own, limits[own] if limits else parsers.sizes_of({own: values})[own])
+            self._set(own, parsers.size(own, values))
             self.profile.pop(own, None)
         if math.prod(map(len, self.lists.values())) > MOST_COMBINATIONS:
             raise UsageError(
@@ -171,6 +170,9 @@ class Sizes:
         else:
             self.lists[name] = values
 
+    def with_tied(self, assignment: Assignment) -> Assignment:
+        return {**assignment, **{name: assignment[other] for name, other in self.tied.items()}}
+
     def is_of_inputs(self, dim: Dimension) -> bool:
         """Whether the model's inputs settle it."""
         return self._of_inputs.issuperset(names_in(dim))
@@ -185,11 +187,11 @@ def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
     return is_as_long and dims != list(map(Term, numbers))
 
 
-def evaluated(dim: Dimension, sizes: Assignment) -> int | None:
+def evaluated(dim: Dimension, assignment: Assignment) -> int | None:
     if isinstance(dim, Formula):
         with contextlib.suppress(UsageError):
-            return int(dim.at(sizes))
-    return dim.at(sizes) if isinstance(dim, Term) else None
+            return int(dim.at(assignment))
+    return dim.at(assignment) if isinstance(dim, Term) else None
 
 
 def names_in(dim: Dimension) -> list[str]:

@@ -17,7 +17,7 @@ from plugbench.core.errors import UsageError
 from plugbench.core.onnx_file import Constant, OnnxFile
 from plugbench.core.plan import Array
 from plugbench.models import dimensions, parser_rules, standard_ops
-from plugbench.models.dimensions import Assignment, Sizes
+from plugbench.models.dimensions import Assignment, Dimensions
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.standard_ops import Known, StandardOps
 
@@ -29,19 +29,19 @@ class Inference:
         self,
         file: OnnxFile,
         graph: ModelGraph,
-        model_sizes: Sizes,
+        of_model: Dimensions,
         wanted: Sequence[Node],
         supplied: Mapping[str, Known],
         ask_plugin: Ask,
     ) -> None:
         """`supplied` is what the user says of tensors. It has a shape only if it is an array."""
-        self._graph, self._sizes, self._supplied = graph, model_sizes, supplied
+        self._graph, self._dimensions, self._supplied = graph, of_model, supplied
         self._file, self._ask_plugin, self._standard = file, ask_plugin, StandardOps()
         self._nodes = graph.in_order()
         self._wanted = {name for node in wanted for name in (*node.inputs, *node.outputs)}
         self._constants = functools.cache(self._constant)
         self._answers: dict[object, tuple[Mapping[str, Known], frozenset[Node]]] = {}
-        self.used_sizes: set[str] = set()
+        self.used_names: set[str] = set()
         """Those that it has read so far."""
 
     def at(self, assignment: Assignment) -> Mapping[str, Known]:
@@ -53,7 +53,7 @@ class Inference:
         return self._answer(assignment)[1]
 
     def _answer(self, given: Assignment) -> tuple[Mapping[str, Known], frozenset[Node]]:
-        assignment = {**given, **{name: given[other] for name, other in self._sizes.tied.items()}}
+        assignment = self._dimensions.with_tied(given)
         if (key := frozenset(assignment.items())) in self._answers:
             return self._answers[key]
         known, rejecting = {"": Known()}, set()
@@ -82,17 +82,17 @@ class Inference:
         if inferred.whole_shape is not None and not supplied:
             return inferred
         declared = self._graph.declared.get(name, onnx.TypeProto()).tensor_type.elem_type
-        shape, dims = inferred.shape, self._sizes.shapes.get(name)
-        if dims is not None and (shape is None or name in self._sizes.stated):
+        shape, dims = inferred.shape, self._dimensions.shapes.get(name)
+        if dims is not None and (shape is None or name in self._dimensions.stated):
             shape = (None,) * len(dims)
         if dims is not None and shape is not None and len(dims) == len(shape):
             gaps = [dim if size is None else None for dim, size in zip(dims, shape, strict=True)]
-            self.used_sizes.update(*map(dimensions.names_in, gaps))
+            self.used_names.update(*map(dimensions.names_in, gaps))
             filled = (dimensions.evaluated(dim, assignment) for dim in gaps)
             shape = tuple(own if n is None else n for n, own in zip(shape, filled, strict=True))
         found = Known(inferred.element_type or declared, shape)
         if not supplied:
-            values = self._sizes.shape_tensors.get(name)
+            values = self._dimensions.shape_tensors.get(name)
             return found if values is None else _holding(found, np.array(values))
         found = replace(found, element_type=found.element_type or supplied.element_type)
         if found.whole_shape is None and supplied.shape is not None:

@@ -80,7 +80,8 @@ class Libraries(contextlib.ExitStack):
         try:
             return self._workers[key].call(partial(plugin_info.outputs, plugin, inputs))
         except Fault as fault:
-            self._losses += [plugin.name] * (fault.finding.kind != "error")
+            if fault.finding.kind != "error":
+                self._losses.append(plugin.name)
         except (CannotRun, UsageError):
             pass
         return ()

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import CannotRun
 from plugbench.models import shape_terms
-from plugbench.models.dimensions import Assignment, Sizes
+from plugbench.models.dimensions import Assignment, Dimensions
 from plugbench.models.inference import Inference
 from plugbench.models.node_plugin import MOST_TOLD_APART, NodePlugin, Unshaped
 from plugbench.models.probes import Probes, distinct
 from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
-from plugbench.spec import inputs, shapes
-from plugbench.spec.inputs import Input
+from plugbench.spec import shapes
+from plugbench.spec.inputs import Input, Listed
 from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
 
 _MOST_ADDED_ELEMENTS = 1 << 25
@@ -23,7 +23,7 @@ _MOST_ADDED_ELEMENTS = 1 << 25
 
 class NodeInputs(NamedTuple):
     settings: dict[str, Any]
-    """As in a check's file."""
+    """They take the place of the model's. None for those that the node does not need."""
     likeness: object
     """The same for nodes whose inputs differ in their names and their weights alone."""
     where: str = ""
@@ -34,13 +34,13 @@ class InputMaker:
     def __init__(
         self,
         inference: Inference,
-        sizes: Sizes,
+        dimensions: Dimensions,
         supplied: Mapping[str, Supplied],
         on_host: Collection[str],
     ) -> None:
-        self._inference, self._sizes = inference, sizes
+        self._inference, self._dimensions = inference, dimensions
         self._supplied, self._on_host = supplied, on_host
-        self.probes = Probes(sizes, inference)
+        self.probes = Probes(dimensions, inference)
 
     def of(self, own: NodePlugin) -> Iterator[NodeInputs]:
         """Raises CannotRun."""
@@ -59,13 +59,13 @@ class InputMaker:
             examples = self._examples(own, self.probes.all)
             yield self._made(own, examples[0], [self._fixed(own, one) for one in examples], {})
 
-    def _known(self, own: NodePlugin, sizes: Assignment) -> list[Known]:
-        found = self._inference.at(sizes)
+    def _known(self, own: NodePlugin, at: Assignment) -> list[Known]:
+        found = self._inference.at(at)
         return [found[name] for name in own.node.inputs]
 
-    def _shapes(self, own: NodePlugin, sizes: Assignment) -> list[Shape]:
+    def _shapes(self, own: NodePlugin, at: Assignment) -> list[Shape]:
         """Raises Unshaped."""
-        known, found = self._known(own, sizes), []
+        known, found = self._known(own, at), []
         for position in own.tensor_inputs:
             if (shape := known[position].whole_shape) is None:
                 raise self._unshaped(own.node.inputs[position], known[position])
@@ -75,14 +75,16 @@ class InputMaker:
     def _unshaped(self, name: str, known: Known) -> Unshaped:
         what = "shape" if known.element_type else "type and shape"
         names = self.probes.names if self._inference.rejecting(self.probes.usual) else ()
-        sizes = f" The model may need other sizes: `--size` sets {', '.join(names)}." * bool(names)
+        hint = (
+            f" The model may need other sizes: `--size` sets {', '.join(names)}." if names else ""
+        )
         return Unshaped(
-            f"the {what} of its input {name!r} cannot be inferred.{sizes} Give it as in "
+            f"the {what} of its input {name!r} cannot be inferred.{hint} Give it as in "
             f"`--input {name}:fp16:Bx64`; or its real values, as in `--input {name}:values.npy`"
         )
 
-    def _fixed(self, own: NodePlugin, sizes: Assignment) -> list[SymbolicShape]:
-        return [tuple(map(Term, shape)) for shape in self._shapes(own, sizes)]
+    def _fixed(self, own: NodePlugin, at: Assignment) -> list[SymbolicShape]:
+        return [tuple(map(Term, shape)) for shape in self._shapes(own, at)]
 
     def _given_shapes(self, own: NodePlugin) -> dict[int, Shape]:
         """Of the arrays that the user gives, by position among the tensor inputs."""
@@ -110,7 +112,7 @@ class InputMaker:
             each = list(zip(*(self._shapes(own, one) for one in self.probes.all), strict=True))
         except Unshaped:  # the model does not take every size
             return None
-        found = shape_terms.named(self.probes.all, each, self._sizes)
+        found = shape_terms.named(self.probes.all, each, self._dimensions)
         return found and shape_terms.pinned(found, self._given_shapes(own))
 
     def _examples(self, own: NodePlugin, more: Sequence[Assignment]) -> list[Assignment]:
@@ -130,15 +132,13 @@ class InputMaker:
             )
         return [one for one, wrong in zip(found, unlike, strict=True) if not wrong]
 
-    def _is_sound(self, own: NodePlugin, sizes: Assignment) -> bool:
+    def _is_sound(self, own: NodePlugin, at: Assignment) -> bool:
         """The model takes them, and dimensions that agree at both round sizes agree there too."""
         try:
-            *round_ones, these = (
-                self._shapes(own, one) for one in (*self.probes.together[:2], sizes)
-            )
+            *round_ones, these = (self._shapes(own, one) for one in (*self.probes.together[:2], at))
         except Unshaped:
             return False
-        if max(map(math.prod, these)) > _MOST_ADDED_ELEMENTS or not self.probes.is_taken(sizes):
+        if max(map(math.prod, these)) > _MOST_ADDED_ELEMENTS or not self.probes.is_taken(at):
             return False
         axes = [(n, axis) for n, shape in enumerate(these) for axis in range(len(shape))]
         usual = [tuple(one[n][axis : axis + 1] for one in round_ones) for n, axis in axes]
@@ -172,28 +172,28 @@ class InputMaker:
         tensors = [own.node.inputs[position] for position in own.tensor_inputs]
         names, made, likeness = input_names(tensors), [], []
         for number, position in enumerate(own.tensor_inputs):
-            each = [shapes.written(turn[number]) for turn in turns]
-            shape = "/".join(each if len({*each}) > 1 else each[:1])
-            one, values = self._input(own, position, names[number], shape, known[position])
+            each = [turn[number] for turn in turns]
+            each = each if len({*each}) > 1 else each[:1]
+            one, values = self._input(own, position, names[number], each, known[position])
             made.append(one)
-            likeness.append((str(one.dtype), shape, values))
+            likeness.append((str(one.dtype), tuple(each), values))
         settings = {
             "inputs": made,
-            "sizes": {n: str(v) if isinstance(v, Limits) else list(v) for n, v in sizes.items()},
+            "sizes": sizes,
             "shape_inputs": own.shape_values(known),
             "host_inputs": [n for n, t in zip(names, tensors, strict=True) if t in self._on_host],
         }
         places = tuple(tensor in self._on_host for tensor in tensors)
         alike = (*likeness, places, repr(settings["sizes"]), repr(settings["shape_inputs"]))
-        return NodeInputs({key: value for key, value in settings.items() if value}, alike)
+        return NodeInputs({key: value or None for key, value in settings.items()}, alike)
 
     def _input(
-        self, own: NodePlugin, position: int, name: str, shape: str, known: Known
+        self, own: NodePlugin, position: int, name: str, shape: list[SymbolicShape], known: Known
     ) -> tuple[Input, object]:
         """With what tells its values from those of a like node's input."""
         tensor, dtype = own.node.inputs[position], own.dtype_at(position, known)
         supplied = self._supplied.get(tensor)
-        types = (supplied and supplied.given.dtype) or dtype.name
+        types = (supplied and supplied.given.dtype) or dtype
         if supplied and supplied.given.values is not None:
             values = supplied.given.values
             is_whole = isinstance(values, ArrayFile) and supplied.given.shape is None
@@ -206,8 +206,8 @@ class InputMaker:
         column = (self._known(own, one)[position] for one in self.probes.all)
         if values is None or (dtype.is_float and _differ(column)):
             return Input(name, types, shape), None
-        text = inputs.listed(values)
-        return Input(name, types, shape, text), told_apart if dtype.is_float else text
+        numbers = told_apart if dtype.is_float else tuple(values.ravel().tolist())
+        return Input(name, types, shape, Listed(values)), numbers
 
 
 def _differ(tensors: Iterable[Known]) -> bool:

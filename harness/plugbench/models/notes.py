@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from plugbench.core.onnx_file import OnnxFile
 from plugbench.models import parser_rules
-from plugbench.models.dimensions import Assignment, Sizes, evaluated
+from plugbench.models.dimensions import Assignment, Dimensions, evaluated
 from plugbench.models.graph import ModelGraph
 from plugbench.models.libraries import Libraries
 from plugbench.models.node_plugin import NodePlugin
@@ -21,15 +21,20 @@ def of_plugins(plugins: Sequence[NodePlugin], file: OnnxFile) -> Iterator[str]:
 
 
 def of_outputs(
-    plugins: Sequence[NodePlugin], known: Mapping[str, Known], sizes: Sizes, at: Assignment
+    plugins: Sequence[NodePlugin],
+    known: Mapping[str, Known],
+    dimensions: Dimensions,
+    at: Assignment,
 ) -> Iterator[str]:
     """The first of each op type whose plugin declares another shape than the model does."""
     found: dict[str, str] = {}
-    values = {**at, **{name: at[other] for name, other in sizes.tied.items()}}
+    values = dimensions.with_tied(at)
     for node in (own.node for own in plugins):
-        for name in filter(sizes.shapes.__contains__, node.outputs):
-            actual, dims = known[name].whole_shape, sizes.shapes[name]
-            stated = [evaluated(dim, values) if sizes.is_of_inputs(dim) else None for dim in dims]
+        for name in filter(dimensions.shapes.__contains__, node.outputs):
+            actual, dims = known[name].whole_shape, dimensions.shapes[name]
+            stated = [
+                evaluated(dim, values) if dimensions.is_of_inputs(dim) else None for dim in dims
+            ]
             pairs = zip(stated, actual or (), strict=False)
             if actual is not None and (
                 len(actual) != len(dims) or any(a not in (None, b) for a, b in pairs)

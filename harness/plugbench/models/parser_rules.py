@@ -80,7 +80,7 @@ def is_plugin(node: Node, creator: Creator | None, *, has_function: bool) -> boo
         return True
     if not creator or node.op_type in _OWN_OPS.split():
         return False
-    lacking = _LACKING.split() + _LACKING_IN_8.split() * (creator.major < 10)
+    lacking = _LACKING.split() + (_LACKING_IN_8.split() if creator.major < 10 else [])
     return node.op_type in lacking or not onnx.defs.has(node.op_type, _NEWEST_OPSET_OF_10)
 
 

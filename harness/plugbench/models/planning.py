@@ -9,27 +9,22 @@ from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin
 from plugbench.models import notes, parser_rules, supplied, trtexec_shapes
-from plugbench.models.dimensions import Sizes
+from plugbench.models.dimensions import Dimensions
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.inference import Inference
 from plugbench.models.libraries import FoundCreator, Libraries
 from plugbench.models.node_inputs import InputMaker
 from plugbench.models.node_plugin import DeclaredOutputs, NodePlugin, Unshaped
+from plugbench.models.options import ModelOptions, by_op_type
 from plugbench.models.parser_rules import CreatorName
-from plugbench.models.request import BY_OP_TYPE, ModelRequest, by_op_type
 from plugbench.models.results import ModelPlan, NodeCheck
 from plugbench.models.standard_ops import Known
 from plugbench.spec import parsers
+from plugbench.spec.options import OPTIONS
 from plugbench.trt import fields
 
-_SPENT_HERE = {
-    *BY_OP_TYPE,
-    *("plugin", "version", "namespace", "init", "fields"),
-    *("inputs", "sizes", "shape_inputs", "host_inputs"),
-}
 
-
-def plan(asked: ModelRequest) -> ModelPlan:
+def plan(asked: ModelOptions) -> ModelPlan:
     """Raises UsageError."""
     file, settings = onnx_file.opened(asked.model), asked.settings
     named: dict[str, Any] = {key: settings.get(key) for key in ("init", "tensorrt", "namespace")}
@@ -44,7 +39,7 @@ def plan(asked: ModelRequest) -> ModelPlan:
 
 
 class _Planner:
-    def __init__(self, asked: ModelRequest, file: onnx_file.OnnxFile, libraries: Libraries) -> None:
+    def __init__(self, asked: ModelOptions, file: onnx_file.OnnxFile, libraries: Libraries) -> None:
         self._asked, self._settings = asked, asked.settings
         self._file, self._libraries = file, libraries
         self._graph = ModelGraph(file, self._is_plugin)
@@ -95,30 +90,35 @@ class _Planner:
         graph, settings, nodes = self._graph, self._settings, self._chosen()
         tensors = list(dict.fromkeys(name for node in nodes for name in node.inputs if name))
         given = supplied.read(settings, graph.tensors, tensors)
-        sizes = Sizes(
+        profile = self._asked.min_shapes, self._asked.opt_shapes, self._asked.max_shapes
+        dimensions = Dimensions(
             graph,
-            trtexec_shapes.read(self._asked.shapes, graph.inputs),
+            trtexec_shapes.read(profile, graph.inputs),
             {name: one.terms for name, one in given.items() if one.terms is not None},
         )
-        sizes.state(settings.get("sizes") or {})
+        dimensions.state(settings.get("sizes") or {})
         for name in (name for name in graph.inputs if name in given):
-            sizes.settle(name, given[name].known.whole_shape or ())
+            dimensions.settle(name, given[name].known.whole_shape or ())
         ready = [own for own in map(self._plugin, nodes) if isinstance(own, NodePlugin)]
         on_host = parsers.names(settings.get("host_inputs"))
         _require_used(settings.get("fields") or {}, on_host, ready, tensors)
         op_types = list(dict.fromkeys(node.op_type for node in self._all))
         checked = list(dict.fromkeys(own.node.op_type for own in ready))
-        each = {key: by_op_type(key, settings.get(key), op_types, checked) for key in BY_OP_TYPE}
+        each = {
+            key: by_op_type(key, settings.get(key), op_types, checked)
+            for key, option in OPTIONS.items()
+            if option.by_op_type
+        }
         known = {name: one.known for name, one in given.items()}
         wanted = [own.node for own in ready]
-        inference = Inference(self._file, graph, sizes, wanted, known, self._outputs)
+        inference = Inference(self._file, graph, dimensions, wanted, known, self._outputs)
         ranged = supplied.with_ranges_moved(given, graph.in_order())
-        maker = InputMaker(inference, sizes, ranged, on_host)
+        maker = InputMaker(inference, dimensions, ranged, on_host)
         usual = inference.at(maker.probes.usual)
         checks = [check for node in nodes for check in self._checks(node, maker, each, usual)]
         found = (
             *notes.of_plugins(ready, self._file),
-            *notes.of_outputs(ready, usual, sizes, maker.probes.usual),
+            *notes.of_outputs(ready, usual, dimensions, maker.probes.usual),
             *notes.of_ops_passed_over(graph, self._libraries),
             *notes.of_values_unused(
                 graph, given, ranged, {name: usual[name] for name in tensors if name in usual}
@@ -148,23 +148,17 @@ class _Planner:
             # Nodes in a row lack their shapes for one reason, which the first of them shows.
             likeness = node.op_type, "" if isinstance(error, Unshaped) else str(error)
             return [NodeCheck(**named, gap=str(error), likeness=likeness)]
-        plugin = own.plugin
+        # The node's plugin and inputs already hold what the other settings say.
         settings = {
-            "library": plugin.library,
-            "plugin": plugin.name,
-            "version": plugin.version,
-            "namespace": plugin.namespace,
-            "init": plugin.init,
-            "fields": plugin.fields or None,
+            "op": own.plugin,
+            **{key: value for key, value in self._settings.items() if OPTIONS[key].is_keyword},
             **{key: values.get(node.op_type) for key, values in each.items()},
-            **{key: value for key, value in self._settings.items() if key not in _SPENT_HERE},
         }
-        settings = {key: value for key, value in settings.items() if value is not None}
         return [
             NodeCheck(
                 **named,
                 where=one.where,
-                settings=settings | one.settings,
+                settings={k: v for k, v in (settings | one.settings).items() if v is not None},
                 likeness=(own.likeness, one.likeness),
             )
             for one in made
@@ -180,7 +174,7 @@ def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[
     shown = dict.fromkeys([*difflib.get_close_matches(name, known), *known[:20]])
     raise UsageError(
         f"{option} names {name!r}, and the model has no such plugin node. It has: "
-        f"{', '.join(shown) or 'none'}{', ...' * (len(known) > len(shown))}."
+        f"{', '.join(shown) or 'none'}{', ...' if len(known) > len(shown) else ''}."
     )
 
 

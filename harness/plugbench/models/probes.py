@@ -3,19 +3,19 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from plugbench.models.dimensions import Assignment, Sizes
+from plugbench.models.dimensions import Assignment, Dimensions
 from plugbench.models.inference import Inference
 from plugbench.spec.shapes import Limits
 
 
 class Probes:
-    def __init__(self, sizes: Sizes, inference: Inference) -> None:
-        self._sizes, self._inference = sizes, inference
-        inference.at(self._together(sizes.names)[0])
+    def __init__(self, dimensions: Dimensions, inference: Inference) -> None:
+        self._dimensions, self._inference = dimensions, inference
+        inference.at(self._together(dimensions.names)[0])
         self._tie()
-        self.names = [name for name in sizes.names if name in inference.used_sizes]
+        self.names = [name for name in dimensions.names if name in inference.used_names]
         """Those that may matter."""
-        self.usual = self._together(sizes.names)[0]
+        self.usual = self._together(dimensions.names)[0]
         self.together = [{**self.usual, **own} for own in self._together(self.names)]
         """Two round ones first."""
         alone = ({**self.usual, name: n} for name in self.names for n in self._samples(name))
@@ -25,12 +25,12 @@ class Probes:
     def _samples(self, name: str) -> list[int]:
         """Two round values, an odd one, the least and the greatest. Many models take only round
         sizes, and the first size is most often the batch."""
-        sizes = self._sizes
-        if own := sizes.lists.get(name):
+        dimensions = self._dimensions
+        if own := dimensions.lists.get(name):
             return [own[0], own[1 % len(own)], own[2 % len(own)], min(own), max(own)]
-        limits, place = sizes.limits.get(name, Limits()), sizes.names.index(name) % 8
+        limits, place = dimensions.limits.get(name, Limits()), dimensions.names.index(name) % 8
         usual = 32 * (place + 1) if place else 2
-        usual = limits.nearest(sizes.profile[name][1] if name in sizes.profile else usual)
+        usual = limits.nearest(dimensions.profile[name][1] if name in dimensions.profile else usual)
         other = 2 * usual if limits.nearest(2 * usual) > usual else usual // 2
         each = (usual, other, (usual + other) // 2 | 1, 1, limits.most or other)
         return [limits.nearest(max(size, 1)) for size in each]
@@ -41,11 +41,11 @@ class Probes:
 
     def _tie(self) -> None:
         """A model may give two names to sizes that one of its own ops needs to be equal."""
-        sizes, usual = self._sizes, self._together(self._sizes.names)[0]
+        dimensions, usual = self._dimensions, self._together(self._dimensions.names)[0]
         groups: dict[object, list[str]] = {}
-        for name in (name for name in sizes.names if name in self._inference.used_sizes):
-            domain = sizes.lists.get(name), sizes.limits.get(name), sizes.profile.get(name)
-            groups.setdefault((sizes.axes.get(name), domain), []).append(name)
+        for name in (name for name in dimensions.names if name in self._inference.used_names):
+            traits = dimensions.axes, dimensions.lists, dimensions.limits, dimensions.profile
+            groups.setdefault(tuple(own.get(name) for own in traits), []).append(name)
         equal = {**usual, **{name: usual[own[0]] for own in groups.values() for name in own}}
         for first, *others in groups.values():
             moved = next((n for n in self._samples(first) if n not in (1, equal[first])), None)
@@ -55,20 +55,21 @@ class Probes:
                     for own in ([name], [first, *others])
                 )
                 if alone - together - self._inference.rejecting(equal):
-                    sizes.tied[name] = first
+                    dimensions.tied[name] = first
 
     def is_taken(self, assignment: Assignment) -> bool:
         """Whether the model's own ops take it as well as they take the usual one."""
         return self._inference.rejecting(assignment) <= self._inference.rejecting(self.usual)
 
     def of_profile(self) -> list[Assignment]:
-        profile = {n: own for n, own in self._sizes.profile.items() if n in self.usual}
+        profile = {n: own for n, own in self._dimensions.profile.items() if n in self.usual}
         each = (dict(zip(profile, own, strict=True)) for own in zip(*profile.values(), strict=True))
         return distinct({**self.usual, **own} for own in each)
 
     def asked(self) -> list[Assignment]:
         """The profile's shapes, at each combination of the values that were listed."""
-        lists = {name: self._sizes.lists[name] for name in self.names if name in self._sizes.lists}
+        listed = self._dimensions.lists
+        lists = {name: listed[name] for name in self.names if name in listed}
         return [
             {**start, **dict(zip(lists, values, strict=True))}
             for values in itertools.product(*lists.values())

@@ -1,9 +1,7 @@
 """Checks or compares each distinct plugin node of a model."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from plugbench.checking import arguments, runner
 from plugbench.comparing import runner as comparisons
@@ -11,15 +9,12 @@ from plugbench.comparing import sides
 from plugbench.comparing.results import CheckedPair
 from plugbench.core import progress
 from plugbench.core.errors import CannotRun, UsageError
-from plugbench.device.discovery import DeviceInfo
 from plugbench.models import results
-from plugbench.models.request import ModelRequest
+from plugbench.models.options import ModelOptions
 from plugbench.models.results import ModelData, ModelPlan, NodeCheck
-from plugbench.spec import check_file
-from plugbench.spec.options import Options
 
 
-def plan(asked: ModelRequest) -> ModelPlan:
+def plan(asked: ModelOptions) -> ModelPlan:
     """Raises UsageError."""
     from plugbench.core import onnx_file  # first, since it says what to do if onnx is missing
 
@@ -30,32 +25,23 @@ def plan(asked: ModelRequest) -> ModelPlan:
         return planning.plan(asked)
 
 
-def _request(settings: Mapping[str, Any]) -> tuple[Options, DeviceInfo]:
-    """Raises UsageError for what is wrong with the options or the model's weights."""
-    given = check_file.arguments(settings)
-    choice = given.pop("device", None)
-    request = arguments.request_of(**given)
-    device = arguments.device_for(request, choice)
-    return replace(request, on_gpu=device.is_gpu), device
-
-
-def unrun(asked: ModelRequest) -> ModelData:
+def unrun(asked: ModelOptions) -> ModelData:
     """The distinct checks, for a file or a profiler. Raises UsageError."""
     planned = plan(asked)
     checks = results.distinct(planned.checks)
     for own in (own for own in checks if not own.gap):
-        _request(own.settings)
+        arguments.options_and_device(own.settings)
     return ModelData(model=asked.model.name, checks=checks, notes=planned.notes, seconds=0)
 
 
-def check(asked: ModelRequest) -> ModelData:
+def check(asked: ModelOptions) -> ModelData:
     """What keeps one node from running leaves the others to run."""
     began, planned, checks = time.monotonic(), plan(asked), []
     for own in progress.counted("node", results.distinct(planned.checks), lambda one: one.name):
         if not own.gap:
-            request, device = _request(own.settings)
+            options, device = arguments.options_and_device(own.settings)
             try:
-                own = replace(own, report=runner.run(request, device))
+                own = replace(own, report=runner.run(options, device))
             except (CannotRun, UsageError) as error:
                 own = replace(own, gap=str(error))
         checks.append(own)
@@ -68,7 +54,7 @@ def check(asked: ModelRequest) -> ModelData:
     )
 
 
-def compare(old: ModelRequest, new: ModelRequest) -> list[CheckedPair]:
+def compare(old: ModelOptions, new: ModelOptions) -> list[CheckedPair]:
     """Each of NEW's nodes against OLD's of the same name, on NEW's inputs."""
     olds, planned = {one.name: one for one in plan(old).checks}, plan(new)
 
@@ -81,7 +67,7 @@ def compare(old: ModelRequest, new: ModelRequest) -> list[CheckedPair]:
         for own in progress.counted("node", checks, lambda one: one.name)
     ] or [CheckedPair(incomplete=[results.NO_NODES])]
     gone = sorted(olds.keys() - {one.name for one in planned.checks})
-    told = [f"Only OLD has the plugin nodes {', '.join(gone)}."] * bool(gone)
+    told = [f"Only OLD has the plugin nodes {', '.join(gone)}."] if gone else []
     return [replace(first, notes=[*planned.notes, *told, *first.notes]), *others]
 
 
@@ -93,7 +79,8 @@ def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
     if len(old.settings["inputs"]) != len(new.settings["inputs"]):
         return CheckedPair(incomplete=["It has another number of inputs in OLD."])
     first = {key: value for key, value in old.settings.items() if key != "sizes"}
-    (before, _), (after, device) = map(_request, sides.on_the_same_inputs(first, new.settings))
+    both = sides.on_the_same_inputs(first, new.settings)
+    (before, _), (after, device) = map(arguments.options_and_device, both)
     try:
         return comparisons.compare(before, after, device)
     except (CannotRun, UsageError) as error:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plugbench.models.dimensions import Assignment, Sizes
+from plugbench.models.dimensions import Assignment, Dimensions
 from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
 
 Column = tuple[int, ...]
@@ -23,7 +23,7 @@ class NamedShapes(NamedTuple):
 
 
 def named(
-    probes: Sequence[Assignment], shapes: Sequence[Sequence[Shape]], sizes: Sizes
+    probes: Sequence[Assignment], shapes: Sequence[Sequence[Shape]], dimensions: Dimensions
 ) -> NamedShapes | None:
     """None if names cannot say it. `shapes` has each input's at each probe."""
     if any(len({*map(len, own)}) > 1 for own in shapes):
@@ -31,28 +31,28 @@ def named(
     columns = [list(zip(*own, strict=True)) for own in shapes]
     terms: dict[Column, Term] = {}
     sources: dict[object, set[str]] = {}
-    stated: dict[str, tuple[int, ...] | Limits] = {}
+    sizes: dict[str, tuple[int, ...] | Limits] = {}
     for column in dict.fromkeys(column for own in columns for column in own):
         causes = _causes(column, probes)
         if len({*column}) == 1:
             terms[column] = Term(column[0])
         elif len(causes) == 1 and (term := _linear(column, causes[0], probes)):
             terms[column], sources[term.symbol] = term, {term.symbol}
-            if own := sizes.lists.get(term.symbol) or sizes.limits.get(term.symbol):
-                stated[term.symbol] = own
-        elif all(name in sizes.lists for name in causes):
+            if own := dimensions.lists.get(term.symbol) or dimensions.limits.get(term.symbol):
+                sizes[term.symbol] = own
+        elif all(name in dimensions.lists for name in causes):
             return None
         else:  # such as the tokens of a batch, or the height after a convolution
             factor = math.gcd(*column)
             unit = tuple(size // factor for size in column)
             name = "_".join(["From", *causes])
             terms[column], sources[unit] = Term(0, name, factor), {*causes}
-            most = max(unit) if all(map(sizes.is_bounded, causes)) else None
+            most = max(unit) if all(map(dimensions.is_bounded, causes)) else None
             if most or min(unit) > 1:
-                stated[name] = Limits(min(unit), most)
+                sizes[name] = Limits(min(unit), most, is_stated=False)
     if sum(map(len, sources.values())) > len(set().union(*sources.values())):
         return None
-    return NamedShapes([tuple(terms[column] for column in own) for own in columns], stated)
+    return NamedShapes([tuple(terms[column] for column in own) for own in columns], sizes)
 
 
 def _causes(column: Column, probes: Sequence[Assignment]) -> list[str]:

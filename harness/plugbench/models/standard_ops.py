@@ -123,8 +123,8 @@ def _measured(node: Node, tensor: Known) -> Sequence[Known]:
     part = tensor.shape[start:end]
     if None in part:
         return [Known(onnx.TensorProto.INT64, () if node.op_type == "Size" else (len(part),))]
-    sizes = np.array(part, np.int64)
-    return [of_values(np.array(sizes.prod()) if node.op_type == "Size" else sizes)]
+    lengths = np.array(part, np.int64)
+    return [of_values(np.array(lengths.prod()) if node.op_type == "Size" else lengths)]
 
 
 def _proto_of(node: Node) -> onnx.NodeProto:
@@ -166,8 +166,8 @@ def _types(node: Node, inputs: Sequence[Known]) -> Sequence[Known]:
 
 def _of_type(proto: onnx.TypeProto) -> Known:
     tensor = proto.tensor_type
-    sizes = (d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim)
-    shape = tuple(size if size >= 0 else None for size in sizes)
+    lengths = (d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim)
+    shape = tuple(size if size >= 0 else None for size in lengths)
     return Known(tensor.elem_type, shape if tensor.HasField("shape") else None)
 
 

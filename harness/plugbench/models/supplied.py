@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from plugbench.core import array_files, arrays
@@ -14,7 +15,7 @@ from plugbench.models import dimensions, standard_ops
 from plugbench.models.graph import Node
 from plugbench.models.standard_ops import Known
 from plugbench.spec import inputs, parsers, shapes
-from plugbench.spec.inputs import Input
+from plugbench.spec.inputs import Input, Listed
 from plugbench.spec.shapes import SymbolicShape
 
 _MOVES = """
@@ -41,12 +42,14 @@ def read(
     given = settings.get("inputs") or ()
     if isinstance(given, Mapping):
         given = [
-            f"{name}:{one}" if isinstance(one, str) else Input(name, values=one)
+            replace(_after_name(one), name=name)
+            if isinstance(one, str)
+            else Input(name, values=one)
             for name, one in given.items()
         ]
     each = [own for one in given for own in _inputs(one, tensors, wanted)]
     for name, values in parsers.shape_inputs(settings.get("shape_inputs") or {}).items():
-        each.append(Input(name, "int64", len(values), "=" + ",".join(map(str, values))))
+        each.append(Input(name, "int64", len(values), Listed(np.array(values, np.int64))))
     for one in each:
         if one.name not in tensors:
             raise _no_tensor(one.name, wanted)
@@ -64,7 +67,7 @@ def with_ranges_moved(given: Mapping[str, Supplied], nodes: Sequence[Node]) -> d
 
 
 def _no_tensor(name: str, wanted: Collection[str]) -> UsageError:
-    known = ", ".join(list(wanted)[:20]) + ", ..." * (len(wanted) > 20)
+    known = ", ".join(list(wanted)[:20]) + (", ..." if len(wanted) > 20 else "")
     return UsageError(
         f"The model has no tensor for the input {name!r}. Its plugin nodes take: {known or 'none'}."
     )
@@ -106,7 +109,7 @@ def _supplied(given: Input) -> Supplied:
         key = names[0] if len(names) == 1 else given.name
         given = replace(given, values=values._replace(key=key))
     is_listed = isinstance(values, str) and values.startswith("=")
-    if is_listed or isinstance(values, (ArrayFile, Path)) or arrays.is_array(values):
+    if is_listed or isinstance(values, (ArrayFile, Listed, Path)) or arrays.is_array(values):
         spec = inputs.spec_of(replace(given, name="tensor"), 0)
         assert spec.array is not None
         corner: Any = (*(slice(term.plus) for term in spec.shapes[0]), ...)
@@ -118,7 +121,7 @@ def _supplied(given: Input) -> Supplied:
     return Supplied(given, known, None if given.shape is None else _terms(given.shape))
 
 
-def _terms(shape: str | int | Sequence[int | str]) -> SymbolicShape:
+def _terms(shape: Any) -> SymbolicShape:
     """Between commas, the model's own names of sizes work too."""
     if isinstance(shape, str) and "," in shape:
         shape = [part.strip() for part in shape.strip("[](), ").split(",")]

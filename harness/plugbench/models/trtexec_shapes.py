@@ -56,7 +56,7 @@ def _shapes(option: str, text: object, inputs: Sequence[str]) -> dict[str, Shape
         name, rest = (entry["quoted"] or entry["name"] or "").strip(), rest[entry.end() :]
         pattern = ".*".join(map(re.escape, name.split("*")))
         if not (own := [one for one in inputs if re.fullmatch(pattern, one)]):
-            known = ", ".join(inputs[:20]) + ", ..." * (len(inputs) > 20)
+            known = ", ".join(inputs[:20]) + (", ..." if len(inputs) > 20 else "")
             raise UsageError(f"{option} names {name!r}. The model's inputs are: {known}.")
         shape = tuple(map(int, re.findall(r"\d+", entry["shape"])))
         (exact if name in inputs else matched).update(dict.fromkeys(own, shape))

@@ -78,7 +78,7 @@ _ROWS = (
         "a clone and a serialized copy work alike",
         ("state-lost",),
         can_skip=False,
-        applies=lambda case, options: bool(case.forced),
+        applies=lambda case, options: bool(case.combination),
     ),
     Probe(
         "late-inputs",

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from plugbench.checking import arguments
 from plugbench.core.errors import UsageError
@@ -21,21 +23,22 @@ class NoGpu(Exception):
 
 
 def choose(
-    options: Options, of_file: object, of_option: str | None, *, requires_gpu: bool
-) -> DeviceInfo:
-    """Raises NoGpu, or UsageError for a device that must be there and is not."""
+    settings: Mapping[str, Any], of_option: str | None, *, requires_gpu: bool
+) -> tuple[Options, DeviceInfo]:
+    """The op need not be built. Raises NoGpu, or UsageError if a device must be there."""
+    of_file = settings.get("device")
     choice = of_option or of_file
     names_gpu = _NAME_OF_A_GPU.fullmatch(_key(choice))
-    lack = _why_no_gpu() if names_gpu or (choice is None and options.host != "callable") else None
+    lack = _why_no_gpu() if names_gpu or (choice is None and "op" not in settings) else None
     if lack and (requires_gpu or (of_option and _should_have_gpu())):
         raise UsageError(f"A GPU was asked for, and none can be used. {lack}")
     if lack and names_gpu:
         raise NoGpu(f"{'The device option' if of_option else 'Its file'} names a GPU. {lack}")
-    device = arguments.device_for(options, choice)
+    options, device = arguments.options_and_device({**settings, "device": choice}, must_exist=False)
     is_meant_for_cpu = _key(of_file) == "cpu"
     if not (device.is_gpu or is_meant_for_cpu) and (need := _why_gpu_is_needed(options)):
         raise NoGpu(f"{need}. {lack or 'The device is cpu.'}")
-    return device
+    return options, device
 
 
 def _key(choice: object) -> str:

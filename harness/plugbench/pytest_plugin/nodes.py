@@ -17,13 +17,10 @@ from plugbench.checking import arguments, runner
 from plugbench.checking.sweep_run import SweepRun
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.job import Settings
-from plugbench.core.ops import Plugin
-from plugbench.device.discovery import DeviceInfo
 from plugbench.pytest_plugin import devices
 from plugbench.pytest_plugin.devices import NoGpu
 from plugbench.pytest_plugin.notes import NOTE
 from plugbench.spec import check_file
-from plugbench.spec.options import Options
 
 
 class CheckFile(pytest.File):
@@ -37,38 +34,33 @@ class CheckFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            options, _ = self._read()
+            options = arguments.options_of(**self._read(), must_exist=False)
             groups = case_groups.of(options, sweep.points(options))
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         for group in groups:
             yield GroupTest.from_parent(self, name=group.name, file=self, group=group)
 
-    def _read(self) -> tuple[Options, object]:
-        """With the file's device. The op need not be built yet."""
-        given = check_file.arguments(check_file.read(self.path))
-        if not given["examples"]:
-            raise UsageError('It has no inputs. Give them, as in inputs = ["x:fp16:8x64"].')
-        if isinstance(given["op"], Plugin) and not given["op"].name:
+    def _read(self) -> dict[str, Any]:
+        settings = check_file.read(self.path)
+        if not ("op" in settings or settings.get("plugin")):
             raise UsageError('It names no plugin. Give one, as in plugin = "Name".')
         if self.config.getoption("plugbench_strict"):
-            given["strict"] = True
-        device = given.pop("device", None)
-        options = arguments.request_of(**given, must_exist=False)
-        return replace(options, folder=self.config.invocation_params.dir), device
+            settings["strict"] = True
+        return settings
 
     def load(self) -> SweepRun:
         """Raises NoGpu, CannotRun, HarnessError or UsageError."""
         if self._run:
             return self._run
-        options, of_file = self._read()
-        self.device: DeviceInfo = devices.choose(
-            options,
-            of_file,
+        options, self.device = devices.choose(
+            self._read(),
             self.config.getoption("plugbench_device") or self.config.getini("plugbench_device"),
             requires_gpu=self.config.getoption("plugbench_require_gpu"),
         )
-        options = replace(options, op=arguments.op_of(options.op), on_gpu=self.device.is_gpu)
+        options = replace(
+            options, op=arguments.op_of(options.op), folder=self.config.invocation_params.dir
+        )
         try:
             examiner = self._life.enter_context(
                 runner.examiner_for(options, self.device, Settings())
@@ -120,7 +112,7 @@ class GroupTest(pytest.Item):
             report.assert_ok()
         except AssertionError as error:
             whole = f"\n\nTo repeat the whole check:\n    {self._command(report)}"
-            _fail(str(error) + whole * (not report.failures))
+            _fail(str(error) if report.failures else f"{error}{whole}")
         if not report.cases:
             _skip("The plugin took no types besides those that its file names.")
         if all(case.outcome.verdict == "skipped" for case in report.cases):
@@ -130,8 +122,8 @@ class GroupTest(pytest.Item):
     def _command(self, report: Report) -> str:
         path = os.path.relpath(self.path, self.config.invocation_params.dir)
         device = str(self._file.device.ordinal) if self._file.device.is_gpu else "cpu"
-        words = ["plugbench", "check", path, "--device", device, *["--strict"] * report.strict]
-        return shlex.join(words)
+        words = ["plugbench", "check", path, "--device", device]
+        return shlex.join([*words, "--strict"] if report.strict else words)
 
 
 def _fail(message: str) -> NoReturn:

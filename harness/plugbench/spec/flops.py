@@ -43,7 +43,7 @@ class Formula:
             raise UsageError(f"The flops {given!r:.80} are malformed. {_HOW}")
         return cls(text)
 
-    def at(self, sizes: Mapping[str, int]) -> float:
+    def at(self, assignment: Mapping[str, int]) -> float:
         def value(node: ast.expr) -> float:
             match node:
                 case ast.Constant(int() | float() as number):
@@ -52,11 +52,10 @@ class Formula:
                     return _OPERATORS[type(how)](value(left), value(right))
                 case ast.Call(ast.Name(name), [argument]):
                     return _FUNCTIONS[name](value(argument))
-                case ast.Name(name) if name in sizes:
-                    return sizes[name]
-            known = (
-                f"Use one of: {' '.join(sizes)}." if sizes else "Name it in one, or give a number."
-            )
+                case ast.Name(name) if name in assignment:
+                    return assignment[name]
+            names = " ".join(assignment)
+            known = f"Use one of: {names}." if names else "Name it in one, or give a number."
             raise UsageError(f"The flops name {ast.unparse(node)}, which is in no shape. {known}")
 
         try:
@@ -66,8 +65,10 @@ class Formula:
         except (ArithmeticError, ValueError):
             found = math.nan
         if not 0 <= found < 1e24:
-            where = ", ".join(f"{name}={size}" for name, size in sizes.items())
-            raise UsageError(f"The flops {self.text} give no count{f' at {where}' * bool(where)}.")
+            where = ", ".join(f"{name}={size}" for name, size in assignment.items())
+            raise UsageError(
+                f"The flops {self.text} give no count{f' at {where}' if where else ''}."
+            )
         return found
 
 

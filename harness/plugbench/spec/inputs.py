@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,12 @@ Bound = float | Term
 _DISTINCT = re.compile(r"[\s:,]*\bdistinct\b[\s:,]*", re.IGNORECASE)
 
 
+class Listed(NamedTuple):
+    """Values that are few enough to be typed out, as `=4,8` is."""
+
+    array: Array
+
+
 @dataclass(frozen=True)
 class Input:
     """An input to draw: `Input("x", ["fp16", "fp32"], "Bx128xH")`."""
@@ -32,7 +38,7 @@ class Input:
     name: str
     dtype: Any = None
     """One, or several to sweep."""
-    shape: str | int | Sequence[int | str] | None = None
+    shape: str | int | Sequence[int | str] | Sequence[SymbolicShape] | None = None
     """Names are swept. `8x16/3x5` is two shapes."""
     values: Any = None
     """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a file of arrays.
@@ -88,6 +94,31 @@ class InputSpec:
         """Given integers may be indices or lengths, which no other shape or type keeps valid."""
         return self.array is not None and not self.dtypes[0].is_float
 
+    @property
+    def symbols(self) -> set[str]:
+        return {term.symbol for terms in self.shapes for term in terms if term.symbol}
+
+    def as_input(self) -> Input:
+        """With text for all but its file or its array, as a user would type it.
+
+        >>> spec_of("ids:int32:2,N/4x8:0..N-1 distinct", 0).as_input()
+        Input(name='ids', dtype='int32', shape='[2,N]/4x8', values='0..N-1:distinct')
+        """
+        values: object = self.file or self.array
+        if self.array is None:
+            words = ["{}..{}".format(*self.bounds)] if self.bounds else []
+            values = ":".join([*words, "distinct"] if self.is_distinct else words) or None
+        elif self.is_listed:
+            corner: Any = (*(slice(term.plus) for term in self.shapes[0]), ...)
+            values = "=" + ",".join(map(str, _wide(self.array[corner]).ravel().tolist()))
+        each = (
+            shapes.written(terms)
+            if any(term.symbol for term in terms)
+            else shapes.text_of(tuple(term.plus for term in terms))
+            for terms in self.shapes
+        )
+        return Input(self.name, ",".join(one.name for one in self.dtypes), "/".join(each), values)
+
 
 def spec_of(given: object, position: int) -> InputSpec:
     if isinstance(given, str):
@@ -115,6 +146,8 @@ def spec_of(given: object, position: int) -> InputSpec:
         return _of_array(given, array_files.load(file, name), file)
     if arrays.is_array(given.values):
         return _of_array(given, arrays.to_numpy(given.values, f"Input '{name}'"), None)
+    if isinstance(given.values, Listed):
+        return replace(_of_array(given, _wide(given.values.array), None), is_listed=True)
     if given.dtype is None or given.shape is None:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
     if isinstance(given.values, str) and given.values.startswith("="):
@@ -134,13 +167,8 @@ def spec_of(given: object, position: int) -> InputSpec:
     )
 
 
-def listed(array: Array) -> str:
-    """
-    >>> listed(np.array([[4, 8]])), listed(np.array([0.5], np.float16)), listed(np.array(True))
-    ('=4,8', '=0.5', '=1')
-    """
-    wide = array.astype(np.float64 if arrays.dtype_of(array).is_float else np.int64)
-    return "=" + ",".join(map(str, wide.ravel().tolist()))
+def _wide(array: Array) -> Array:
+    return array.astype(np.float64 if arrays.dtype_of(array).is_float else np.int64, order="C")
 
 
 def _from_list(given: Input) -> Array:
@@ -161,21 +189,26 @@ def dtypes_of(given: Input) -> tuple[DType, ...]:
     names = names if isinstance(names, (list, tuple)) else [names]
     if not names:
         raise UsageError(f"Input '{given.name}' has no dtype. Use one of: {dtypes.NAMES}.")
-    return tuple(dict.fromkeys(map(dtypes.parse, names)))
+    each = (one if isinstance(one, DType) else dtypes.parse(one) for one in names)
+    return tuple(dict.fromkeys(each))
 
 
-def _shapes(shape: str | int | Sequence[int | str]) -> tuple[SymbolicShape, ...]:
-    return tuple(map(shapes.parse, shape.split("/") if isinstance(shape, str) else [shape]))
+def _shapes(given: Any) -> tuple[SymbolicShape, ...]:
+    if isinstance(given, str):
+        return tuple(map(shapes.parse, given.split("/")))
+    is_several = isinstance(given, list) and given and all(type(one) is tuple for one in given)
+    return tuple(map(shapes.parse, given if is_several else [given]))
 
 
 def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
     own, whole = arrays.dtype_of(array, given.name), shapes.parse(array.shape)
+    is_view = arrays.is_array(given.values)
     spec = InputSpec(
         name=given.name,
         dtypes=(own,) if given.dtype is None else dtypes_of(given),
         shapes=(whole,) if given.shape is None else _shapes(given.shape),
         array=array,
-        offset=0 if file else arrays.offset_bytes(given.values) // own.itemsize,
+        offset=arrays.offset_bytes(given.values) // own.itemsize if is_view else 0,
         file=file,
         torch_device=str(given.values.device) if arrays.is_torch(given.values) else None,
     )

@@ -1,16 +1,24 @@
 """Reads the values of options, as people type them or give them in Python."""
 
+import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from plugbench.core import dtypes
+import numpy as np
+
+from plugbench.core import arrays, dtypes, functions
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
+from plugbench.core.ops import Function
 from plugbench.device.abi import MAX_RANK
 from plugbench.spec import shapes
+from plugbench.spec.inputs import Input, InputSpec, spec_of
 from plugbench.spec.shapes import Limits
+
+_EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
 
 
 def _listed(value: Any) -> list[Any]:
@@ -26,7 +34,7 @@ def number(name: str, value: Any, example: str, *, whole: bool = False, least: f
         found = math.nan
     if isinstance(value, bool) or not least <= found < 1e30:
         kind = "a whole number" if whole else "a number"
-        kind += f" from {least:g} up" * (least >= 0)
+        kind += f" from {least:g} up" if least >= 0 else ""
         raise UsageError(f"{name} is {value!r}. Give {kind}, such as {example}.")
     return found
 
@@ -34,47 +42,42 @@ def number(name: str, value: Any, example: str, *, whole: bool = False, least: f
 def tolerances(name: str, given: Any) -> dict[DType, float]:
     """From one number for every float type, or from a mapping by dtype."""
     if not isinstance(given, Mapping):
-        given = {} if given is None else dict.fromkeys(dtypes.FLOATS, given)
+        given = dict.fromkeys(dtypes.FLOATS, given)
     found = {dtypes.parse(key): number(name, value, "1e-3") for key, value in given.items()}
     if exact := [dtype.name for dtype in found if not dtype.is_float]:
         raise UsageError(f"{name} names {exact[0]}, but integers are compared exactly. Drop it.")
     return found
 
 
-def limits_of(given: Any) -> dict[str, Limits]:
-    found = {}
-    for name, text in given.items() if isinstance(given, Mapping) else ():
-        if isinstance(text, str) and ".." in text:
-            limits = Limits.parse(text)
-            if not (limits and limits.multiple and limits.nearest(limits.least) >= limits.least):
-                raise UsageError(
-                    f"The limits {text!r} of {name} allow no size. Write them as 1..4096, as 1.. "
-                    "for no largest, or as 8..4096/8 for multiples of 8."
-                )
-            found[name] = limits
-    return found
-
-
-def flag(name: str, given: Any) -> bool | None:
-    if given not in (None, True, False):
+def switch(name: str, given: Any) -> bool:
+    if given not in (True, False):
         raise UsageError(f"{name} is {given!r:.60}. Give True or False.")
-    return None if given is None else bool(given)
+    return bool(given)
 
 
-def sizes_of(given: Any) -> dict[str, tuple[int, ...]]:
+def sizes(given: Any) -> dict[str, tuple[int, ...] | Limits]:
     if not isinstance(given, Mapping):
         raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
-    found = {}
-    for name, values in given.items():
-        if isinstance(values, str) and ".." in values:
-            continue
-        if isinstance(values, range) and len(values) > 10**6:
-            raise UsageError(f"The size {name} has {len(values):,} values. Give fewer.")
-        each = [number(f"A value of {name}", v, "8", whole=True) for v in _listed(values)]
-        if not each or shapes.term(str(name)) != shapes.Term(symbol=name):
-            raise UsageError(f"The size {name!r} needs a capital name and values, as in B=1,8.")
-        found[name] = tuple(dict.fromkeys(each))
-    return found
+    return {name: size(name, values) for name, values in given.items()}
+
+
+def size(name: str, given: Any) -> tuple[int, ...] | Limits:
+    if isinstance(given, Limits):
+        return given
+    if isinstance(given, str) and ".." in given:
+        limits = Limits.parse(given)
+        if not (limits and limits.multiple and limits.nearest(limits.least) >= limits.least):
+            raise UsageError(
+                f"The limits {given!r} of {name} allow no size. Write them as 1..4096, as 1.. "
+                "for no largest, or as 8..4096/8 for multiples of 8."
+            )
+        return limits
+    if isinstance(given, range) and len(given) > 10**6:
+        raise UsageError(f"The size {name} has {len(given):,} values. Give fewer.")
+    each = [number(f"A value of {name}", one, "8", whole=True) for one in _listed(given)]
+    if not each or shapes.term(str(name)) != shapes.Term(symbol=name):
+        raise UsageError(f"The size {name!r} needs a capital name and values, as in B=1,8.")
+    return tuple(dict.fromkeys(each))
 
 
 def names(given: Any) -> tuple[str, ...]:
@@ -88,11 +91,9 @@ def shape_inputs(given: Any) -> dict[str, tuple[int, ...]]:
         )
     found = {}
     for name, values in given.items():
-        each = (
-            re.split("[,xX×]", values.strip("[]() "))
-            if isinstance(values, str)
-            else _listed(values)
-        )
+        if isinstance(values, str):
+            values = [] if values == "[]" else re.split("[,xX×]", values.strip("[]() "))
+        each = _listed(values)
         what = f"A value of the shape input {name}"
         found[str(name)] = tuple(number(what, v, "8", whole=True, least=-(2**63)) for v in each)
         if len(each) > MAX_RANK or max(found[str(name)], default=0) >= 2**63:
@@ -118,3 +119,63 @@ def aliases(given: Any, names: Sequence[str]) -> dict[int, int]:
     if len(set(found.values())) < len(found):
         raise UsageError("in_place puts two outputs in one input. Give each its own.")
     return found
+
+
+def function(what: str, wanted: str, given: Any) -> Function | Callable[..., Any]:
+    """Its file need not exist yet."""
+    if isinstance(given, str):
+        return functions.parse(given, what, must_exist=False)
+    if isinstance(given, Function) or callable(given):
+        return given  # type: ignore[no-any-return]
+    raise UsageError(f"{what} is a {type(given).__name__}. Give {wanted}.")
+
+
+def fields(given: Any) -> dict[str, Any]:
+    """Any library's arrays become numpy's."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"The fields are {given!r:.60}. Give each name its value.")
+    return {
+        name: value
+        if isinstance(value, np.ndarray) or not arrays.is_array(value)
+        else arrays.to_numpy(value, f"The field {name!r}")
+        for name, value in given.items()
+    }
+
+
+def outputs(given: Any) -> tuple[InputSpec, ...]:
+    each = [given] if isinstance(given, (str, Input)) else given
+    return tuple(spec_of(one, position) for position, one in enumerate(each))
+
+
+def examples(given: Any) -> Iterator[tuple[InputSpec, ...]]:
+    if isinstance(given, str) or arrays.is_array(given) or not isinstance(given, Iterable):
+        raise UsageError(f"The examples are a {type(given).__name__}. {_EXAMPLES}")
+    number = None
+    for number, example in enumerate(given):
+        is_bare = not isinstance(example, (list, tuple))
+        if is_bare and isinstance(given, tuple):
+            raise UsageError(f"The examples are one tuple of inputs. {_EXAMPLES}")
+        specs = []
+        for position, one in enumerate([example] if is_bare else example):
+            spec = spec_of(one, position)
+            if spec.array is not None and not (spec.file or spec.is_listed):
+                within = "" if is_bare else f"[{position}]"
+                within += ".values" if isinstance(one, Input) else ""
+                spec = replace(spec, expression=f"examples[{number}]{within}")
+            specs.append(spec)
+        names = [spec.name for spec in specs]
+        if not names:
+            raise UsageError(f"Example {number} has no inputs. {_EXAMPLES}")
+        if clash := [n for n in names if names.count(n) > 1 or re.fullmatch(r"output\d+", n)]:
+            raise UsageError(f"The name {clash[0]!r} is taken. Give each input one of its own.")
+        yield tuple(specs)
+    if number is None:
+        raise UsageError(f"There are no examples. {_EXAMPLES}")
+
+
+def require_known(table: Iterable[str], known: Collection[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            close = difflib.get_close_matches(key.lower(), known, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise UsageError(f"Unknown key {key!r}{where}.{hint} The keys are: {', '.join(known)}.")

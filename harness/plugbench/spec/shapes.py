@@ -24,8 +24,8 @@ class Term(NamedTuple):
     symbol: str = ""
     factor: int = 1
 
-    def at(self, sizes: Mapping[str, int]) -> int:
-        return self.plus + (self.factor * sizes[self.symbol] if self.symbol else 0)
+    def at(self, assignment: Mapping[str, int]) -> int:
+        return self.plus + (self.factor * assignment[self.symbol] if self.symbol else 0)
 
     def __str__(self) -> str:
         """
@@ -34,11 +34,8 @@ class Term(NamedTuple):
         """
         if not self.symbol:
             return str(self.plus)
-        return (
-            f"{self.factor}*" * (self.factor != 1)
-            + self.symbol
-            + f"{self.plus:+}" * bool(self.plus)
-        )
+        factor = "" if self.factor == 1 else f"{self.factor}*"
+        return factor + self.symbol + (f"{self.plus:+}" if self.plus else "")
 
 
 SymbolicShape = tuple[Term, ...]
@@ -56,18 +53,16 @@ def term(text: str) -> Term | None:
     return Term(int(found[3] or 0), found[2], int(found[1] or 1)) if found else None
 
 
-def parse(shape: str | int | Sequence[int | str]) -> SymbolicShape:
+def parse(shape: str | int | Sequence[int | str | Term]) -> SymbolicShape:
     """
     >>> parse("1x128x4096") == parse("1,128,4096") == parse("[1, 128, 4096]")
     True
     """
-    if isinstance(shape, str):
-        parts = _split(shape)
-    else:
-        parts = [str(part) for part in (shape if isinstance(shape, Sequence) else [shape])]
-    terms = [term(part) for part in parts]
+    parts = _split(shape) if isinstance(shape, str) else shape
+    parts = parts if isinstance(parts, Sequence) else [parts]
+    terms = [part if isinstance(part, Term) else term(str(part)) for part in parts]
     if None in terms:
-        part = parts[terms.index(None)].strip()
+        part = str(parts[terms.index(None)]).strip()
         what = f"{part!r} is not a size" if part else "a size is missing"
         raise UsageError(f"The shape {shape!r} is malformed: {what}. {_HOW}")
     if len(terms) > MAX_RANK:
@@ -91,7 +86,7 @@ def written(terms: SymbolicShape) -> str:
     ('[B,8]', '[Max,]', '[Max,]')
     """
     text = ",".join(map(str, terms))
-    return f"[{text}{',' * (len(terms) == 1 and 'x' in text.lower())}]"
+    return f"[{text},]" if len(terms) == 1 and "x" in text.lower() else f"[{text}]"
 
 
 class Limits(NamedTuple):
@@ -101,6 +96,8 @@ class Limits(NamedTuple):
     most: int | None = None
     multiple: int = 1
     is_stated: bool = True
+    """By the user or the model. If plugbench derived them, the op may decline a size inside them,
+    and a setting has `~` before them."""
 
     @classmethod
     def parse(cls, text: str) -> "Limits | None":
@@ -109,10 +106,13 @@ class Limits(NamedTuple):
         (Limits(least=8, most=4096, multiple=8, is_stated=True), '1..', None)
         """
         found = re.fullmatch(
-            r"([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?", "".join(text.split())
+            r"(~?)([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?", "".join(text.split())
         )
         return found and cls(
-            int(found[1] or 0), int(found[2]) if found[2] else None, int(found[3] or 1)
+            int(found[2] or 0),
+            int(found[3]) if found[3] else None,
+            int(found[4] or 1),
+            not found[1],
         )
 
     def nearest(self, size: int) -> int:
@@ -132,9 +132,8 @@ class Limits(NamedTuple):
         return self.nearest(found - 1 | 1)
 
     def __str__(self) -> str:
-        return f"{self.least}..{'' if self.most is None else self.most}" + f"/{self.multiple}" * (
-            self.multiple > 1
-        )
+        text = f"{self.least}..{'' if self.most is None else self.most}"
+        return f"{text}/{self.multiple}" if self.multiple > 1 else text
 
 
 def text_of(shape: Shape) -> str:

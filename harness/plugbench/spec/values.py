@@ -55,8 +55,8 @@ def _scales(x: Array, row: Array, _dtype: DType) -> Array:
 
 
 def _tiny(x: Array, row: Array, dtype: DType) -> Array:
-    sizes = {dtypes.FP8: (0.02,), dtypes.FP16: (2e-3, 3e-4, 1e-2)}
-    return np.asarray(x * _in_turn(row, *sizes.get(dtype, (2e-3, 1e-4, 1e-2, 1e-6))))
+    scales = {dtypes.FP8: (0.02,), dtypes.FP16: (2e-3, 3e-4, 1e-2)}
+    return np.asarray(x * _in_turn(row, *scales.get(dtype, (2e-3, 1e-4, 1e-2, 1e-6))))
 
 
 def _large_mean(x: Array, _row: Array, dtype: DType) -> Array:

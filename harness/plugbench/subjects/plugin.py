@@ -46,7 +46,7 @@ class PluginSubject(Subject):
 
     def cases_like(self, plain: SweepCase) -> Sequence[SweepCase]:
         """One for each combination and tactic that it accepts."""
-        each = (replace(plain, forced=one) for one in self._combinations(plain.point))
+        each = (replace(plain, combination=one) for one in self._combinations(plain.point))
         return [replace(own, tactic=t) for own in each for t in self.offers.tactics(own)]
 
     def _combinations(self, point: Point) -> Sequence[Combination]:
@@ -70,7 +70,7 @@ class PluginSubject(Subject):
     def in_fp32(self, case: SweepCase) -> SweepCase:
         types = (*case.point.dtypes, *(t.network_dtype or t.dtype for t in self.declared(case)))
         wide = tuple(TensorFormat(FP32 if dtype.is_float else dtype) for dtype in types)
-        plain = SweepCase(point=case.point, forced=wide)
+        plain = SweepCase(point=case.point, combination=wide)
         return replace(plain, tactic=self.offers.tactics(plain)[0])
 
     def _offer(self, case: SweepCase) -> Offer:
@@ -107,7 +107,7 @@ class PluginSubject(Subject):
 
     def excuse(self, case: SweepCase, finding: Finding, *, is_placed: bool) -> str | None:
         """A missing handle is no excuse for an illegal access that `is_placed` in a kernel."""
-        offer, seen = self.offers.known.get((case.point, case.forced or ())), finding.symptom
+        offer, seen = self.offers.known.get((case.point, case.combination or ())), finding.symptom
         if not offer:
             return None
         if not offer.is_certain:

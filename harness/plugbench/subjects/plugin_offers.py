@@ -95,8 +95,8 @@ class PluginOffers:
             for one, offer in self._offers_of(converted, first, asked):
                 found.setdefault(one, offer._replace(is_certain=False))
         if only:  # the host will say what it refuses
-            forced = self._offers_of(first._replace(accepted=[only]), first, asked)
-            found = {only: found.get(only) or next(forced)[1]}
+            combination = self._offers_of(first._replace(accepted=[only]), first, asked)
+            found = {only: found.get(only) or next(combination)[1]}
         self.known.update({(point, one): offer for one, offer in found.items()})
         return list(found)
 
@@ -197,20 +197,20 @@ class PluginOffers:
                 Offer(network, in_formats(outputs, one[len(network) :]), layer.aliases, is_certain),
             )
 
-    def of(self, point: Point, forced: Combination) -> Offer:
+    def of(self, point: Point, combination: Combination) -> Offer:
         """Raises Fault or CannotRun."""
-        if (point, forced) not in self.known:
-            self.accepted(point, forced)
-        return self.known[point, forced]
+        if (point, combination) not in self.known:
+            self.accepted(point, combination)
+        return self.known[point, combination]
 
     def tactics(self, case: SweepCase) -> list[int]:
         """If the plugin fails to give them, the case's own run will show that."""
-        assert case.forced
+        assert case.combination
         if self._options.tactic is not None:
             return [self._options.tactic]
-        if not self.info.interface.startswith("IPluginV3") or case.forced in self._fatal:
+        if not self.info.interface.startswith("IPluginV3") or case.combination in self._fatal:
             return [0]
-        offer = self.of(case.point, case.forced)
+        offer = self.of(case.point, case.combination)
         pairs = zip(case.input_tensors(), offer.network, strict=True)
         inputs = [replace(tensor, network_dtype=dtype) for tensor, dtype in pairs]
         try:
@@ -219,7 +219,7 @@ class PluginOffers:
             )
         except (CannotRun, Fault) as error:
             if isinstance(error, Fault) and error.finding.kind != "error" and not case.point.edge:
-                self._fatal.add(case.forced)
+                self._fatal.add(case.combination)
             return [0]
         if found[1:] and self._options.host == "engine":
             self.not_run["other tactics"] = (

@@ -1,0 +1,92 @@
+"""What is asked of a model. Nothing here needs onnx."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plugbench.core.errors import UsageError
+from plugbench.spec.declaration import INPUTS, LIST, NARROW, WHAT, Option, declared, parsed
+from plugbench.spec.options import SELF
+
+
+def _several(given: Any) -> Sequence[Any]:
+    return [given] if isinstance(given, (str, os.PathLike)) else given
+
+
+def _shapes(flags: str, which: str) -> Option:
+    return Option(
+        f"{flags} SPEC",
+        f"A model's {which} shapes, as for trtexec: x:8x128x4096,mask:8x128.",
+        INPUTS,
+        LIST,
+        lambda given: ",".join(given) if isinstance(given, list) else given,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    model: Path
+    settings: Mapping[str, Any]
+    """Those of a check, for every node. Inputs and sizes go by the model's names."""
+    libraries: Sequence[str | os.PathLike[str]] = Option(
+        "--library FILE",
+        "A library or Python file that has a model's plugins.",
+        WHAT,
+        LIST,
+        _several,
+        key="library",
+    ).field(())
+    nodes: Sequence[str] = Option(
+        "--node NAME",
+        "Only this node of a model. [default: every distinct plugin node]",
+        NARROW,
+        LIST,
+        _several,
+        key="node",
+    ).field(())
+    min_shapes: object = _shapes("--minShapes", "least").field()
+    opt_shapes: object = _shapes("--optShapes --shapes", "usual").field()
+    max_shapes: object = _shapes("--maxShapes", "greatest").field()
+
+    @classmethod
+    def of(cls, model: str | os.PathLike[str], settings: Mapping[str, Any]) -> "ModelOptions":
+        rest = {key: value for key, value in settings.items() if key not in OF_A_MODEL}
+        return cls(model=Path(model).expanduser(), settings=rest, **parsed(OF_A_MODEL, settings))
+
+
+OF_A_MODEL = declared(ModelOptions)
+
+
+def by_op_type(
+    key: str, given: Any, op_types: Collection[str], checked: Collection[str]
+) -> dict[str, Any]:
+    """One with no op type is for the only one of those `checked` that has none of its own.
+    A bare `self` is for all of them.
+
+    >>> by_op_type("reference", ["A=ref.py:a", "identity"], "ABC", "AB")
+    {'A': 'ref.py:a', 'B': 'identity'}
+    """
+    if not isinstance(given, Mapping):
+        each = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
+        given = dict(map(_op_type_and_value, each))
+    found = {name: value for name, value in given.items() if name}
+    if unknown := [name for name in found if name not in op_types]:
+        raise UsageError(
+            f"--{key} names {unknown[0]!r}, and no plugin node has that op type. "
+            f"They have: {', '.join(op_types) or 'none'}."
+        )
+    rest = [name for name in checked if name not in found] if "" in given else []
+    if rest[1:] and str(given[""]).strip().lower() != SELF:
+        raise UsageError(
+            f"The model has the plugins {', '.join(rest)}. Say which --{key} is for, as in "
+            f"`--{key} {rest[0]}={given['']}`."
+        )
+    return found | dict.fromkeys(rest, given.get(""))
+
+
+def _op_type_and_value(given: Any) -> tuple[str, Any]:
+    found = re.fullmatch(r"([^=/]+)=(.*)", given) if isinstance(given, str) else None
+    return (found[1].strip(), found[2].strip()) if found else ("", given)
