@@ -95,8 +95,8 @@ class PluginOffers:
             for one, offer in self._offers_of(converted, first, asked):
                 found.setdefault(one, offer._replace(is_certain=False))
         if only:  # the host will say what it refuses
-            combination = self._offers_of(first._replace(accepted=[only]), first, asked)
-            found = {only: found.get(only) or next(combination)[1]}
+            forced = self._offers_of(first._replace(accepted=[only]), first, asked)
+            found = {only: found.get(only) or next(forced)[1]}
         self.known.update({(point, one): offer for one, offer in found.items()})
         return list(found)
 
