@@ -27,8 +27,8 @@ from plugbench.trt import adapter
 _TOOLS = ("memcheck", "racecheck", "initcheck")
 _AT_ONCE = 7
 
-Finds = Callable[[FaultyOp, Path, str, bool], bool]
-"""Whether it accuses the op, or with True its twin."""
+Finds = Callable[[FaultyOp, Path, str, bool], bool | None]
+"""Whether it accuses the op, or with True its twin. None if it has no verdict."""
 
 
 def _name(info: DeviceInfo) -> str:
@@ -41,9 +41,11 @@ def _build(folder: str, forms: Sequence[str], info: DeviceInfo, *, registers: bo
     catalogue.build(Path(folder), forms, for_gpu=info.is_gpu, registers=registers)
 
 
-def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool:
+def _by_check(fault: FaultyOp, built: Path, device: str, fixed: bool) -> bool | None:
     report = plugbench.check(**fault.arguments(built, device, fixed=fixed), skip=["shrinking"])
     print(repr(report), file=sys.stderr)
+    if report.status == "incomplete":
+        return None
     if not (report.ok if fixed else fault.is_shown_by(report)):
         print(*(failure.finding.message for failure in report.failures), sep="\n", file=sys.stderr)
     return not report.ok if fixed else fault.is_shown_by(report)
@@ -81,7 +83,13 @@ def _accused(
 ) -> list[str]:
     with ThreadPoolExecutor(min(_AT_ONCE, os.cpu_count() or 1)) as pool:
         runs = {fault.name: pool.submit(finds, fault, built, device, fixed) for fault in faults}
-    return [name for name, run in runs.items() if run.result()]
+    found = []
+    for fault in faults:
+        if (verdict := runs[fault.name].result()) is None:  # the others may have held the memory
+            verdict = finds(fault, built, device, fixed)
+        if verdict or (fixed and verdict is None):
+            found.append(fault.name)
+    return found
 
 
 def measure(info: DeviceInfo) -> Iterator[Figure]:

@@ -24,7 +24,6 @@ from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, re
 from plugbench.report import tables, traces
 from plugbench.report.progress import busy, tracked
 from plugbench.spec.declaration import NARROW, is_given
-from plugbench.spec.options import SELF
 from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
 from plugbench.suite import catalog
@@ -166,7 +165,7 @@ def _own_nodes(asked: ModelOptions) -> tuple[dict[str, Mapping[str, Any]], list[
     ready, gaps = op_options.runnable(asked)
     if not ready:
         raise UsageError(gaps[0])
-    each = (_timeable(own.settings) for own in ready)
+    each = (own.settings for own in ready)
     return dict(zip(check_files.stems(ready), each, strict=True)), gaps
 
 
@@ -184,12 +183,7 @@ def _own_op(
         )
     devices = () if device else [arguments.options_and_device(settings)[1]]
     settings.pop("device", None)
-    return {"check": _timeable(settings)}, devices
-
-
-def _timeable(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """An op that nothing judges is not timed."""
-    return {"reference": SELF, **settings}
+    return {"check": settings}, devices
 
 
 def _counted(
