@@ -352,17 +352,17 @@ def test_an_op_may_work_in_place_if_it_says_so(x):
         inputs[0] *= 2
 
     assert check(op, [(x,)], in_place=True).ok
-    assert check(op, [(x,)], None, in_place={0: "input0"}).ok
+    assert check(op, [(x,)], "self", in_place={0: "input0"}).ok
     assert "input-modified" in kinds(check(op, [(x,)]))
     assert kinds(check(lambda *_: None, [(x,)], in_place=True)) == ["wrong-values"]
 
 
-def test_with_no_reference_other_types_are_held_against_fp32():
+def test_with_self_other_types_are_held_against_fp32():
     def op(inputs, outputs, stream):
         outputs[0][...] = inputs[0].sum(axis=1) * (2 if inputs[0].dtype == np.float16 else 1)
 
     report = check(
-        op, [("x:fp16,bf16,fp32:Rx8",)], None, outputs=["y:fp16,bf16,fp32:R"], sizes={"R": 9}
+        op, [("x:fp16,bf16,fp32:Rx8",)], "self", outputs=["y:fp16,bf16,fp32:R"], sizes={"R": 9}
     )
     assert [case.checks["values"] for case in report.cases] == ["failed", "passed", "not run"]
     assert report.failures[0].smallest.id == "fp16 at 1x8"

@@ -109,7 +109,7 @@ class TestEitherInterface:
         assert check(name, "host length", inputs, reference, host_inputs=["length"]).ok
 
 
-@pytest.mark.parametrize("reference", [relu, None])
+@pytest.mark.parametrize("reference", [relu, "self"])
 def test_int8_tensors_have_unequal_scales(check, reference):
     report = check("V2", "int8", "x:fp32:8x64", reference)
     assert report.ok, report
@@ -117,10 +117,11 @@ def test_int8_tensors_have_unequal_scales(check, reference):
     for fault in ("ignores scales", "one scale"):
         cases = check("V2", f"int8, {fault}", "x:fp32:8x64", reference).cases
         verdicts = {case.types: case.outcome.verdict for case in cases}
-        assert (verdicts["fp32 -> fp32"], verdicts["int8 -> int8"]) == ("correct", "faulty")
+        assert verdicts["fp32 -> fp32"] in ("correct", "consistent")
+        assert verdicts["int8 -> int8"] == "faulty"
 
 
-@pytest.mark.parametrize("reference", [relu, None])
+@pytest.mark.parametrize("reference", [relu, "self"])
 def test_an_int8_output_must_clamp(check, reference):
     report = check("V2", "int8, wraps", "x:fp32:8x64", reference, only="int8,int8", skip=[])
     (finding,) = report.findings
@@ -158,7 +159,7 @@ def test_every_tactic_is_checked_and_timed(check):
 
 
 @pytest.mark.parametrize(
-    "reference", [lambda x: x[x > 0], lambda x: (x[x > 0], (x > 0).sum()), None]
+    "reference", [lambda x: x[x > 0], lambda x: (x[x > 0], (x > 0).sum()), "self"]
 )
 def test_an_output_is_cut_to_its_size_tensor(check, reference):
     report = check("V3", "counts", reference=reference)

@@ -286,7 +286,15 @@ def test_the_command_includes_the_first_call_that_an_op_remembers(folder):
 
 
 def test_a_passing_check_exits_0_and_is_timed(folder):
-    done = run("check", "my ops.py:double", "--input", "x:half:[3, 8]", "-v", cwd=folder)
+    done = run(
+        "check",
+        "my ops.py:double",
+        "--input",
+        "x:half:[3, 8]",
+        "--reference=self",
+        "-v",
+        cwd=folder,
+    )
     assert (done.returncode, "memcpy" in done.stdout) == (0, True)
     assert "values: there is no reference" in done.stdout
 

@@ -30,7 +30,7 @@ def cut_and_sorted(outputs, inputs):
     return rows[np.lexsort(rows.T)]
 
 
-@pytest.mark.parametrize("reference", [kept_rows, None])
+@pytest.mark.parametrize("reference", [kept_rows, "self"])
 @pytest.mark.parametrize("order", [np.arange, shuffled])
 def test_a_count_and_a_partly_filled_buffer_in_any_order(order, reference):
     options = {"outputs": ["n:int32:[]", "rows:fp32:40x4"], **EVERY_LAUNCH}
@@ -139,7 +139,7 @@ def by_atomics(x, lost=0):
     return np.cumsum(x[shuffled(len(x))[lost:]], 0)[-1]
 
 
-@pytest.mark.parametrize("reference", [lambda x: x.sum(0), None])
+@pytest.mark.parametrize("reference", [lambda x: x.sum(0), "self"])
 @pytest.mark.parametrize("dtype", ["fp16", "fp32"])
 def test_launches_that_differ_by_rounding_are_a_note_and_a_lost_update_is_not(dtype, reference):
     report = check(by_atomics, f"x:{dtype}:128x64", reference, **EVERY_LAUNCH)

@@ -105,9 +105,23 @@ def test_a_library_that_is_not_built_is_listed_and_fails_the_run(project):
     assert all("There is no library" in one["reason"] and not one["as_predicted"] for one in own)
 
 
+@pytest.mark.parametrize(
+    ("line", "status", "verdict"), [("", 2, "skipped"), ('reference = "self"', 0, "consistent")]
+)
+def test_a_check_needs_a_reference(project, line, status, verdict):
+    check = f'op = "example.py:double"\ninputs = "x:fp32:8"\n{line}'
+    (project / "checks/example.toml").write_text(check)
+    done = plugbench("run", "--json", "--quick", cwd=project)
+    (result,) = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (status, verdict)
+    assert bool(result["cold_seconds"]) == bool(line)
+
+
 def test_a_broken_check_fails_asv_run_and_hides_its_earlier_pass(project):
     (project / "checks/other.py").write_text("def run(i, o, s): o[0][:] = i[0]")
-    (project / "checks/other.toml").write_text('op = "other.py:run"\ninputs = "x:fp32:8"')
+    (project / "checks/other.toml").write_text(
+        'op = "other.py:run"\ninputs = "x:fp32:8"\nreference = "identity"'
+    )
     commit(project)
     assert asv("run", cwd=project).returncode == 0
     (project / "checks/other.py").write_text("def run(i, o, s:")
@@ -183,7 +197,7 @@ def test_results_are_saved_only_if_the_commit_has_what_the_check_uses(project, u
     for name in ("helper.py", "unused.py"):
         (sources / name).touch()
     np.save(sources / "x.npy", np.ones(4))
-    check = 'op = "../../src/op.py:run"\ninputs = "x:../../src/x.npy"'
+    check = 'op = "../../src/op.py:run"\ninputs = "x:../../src/x.npy"\nreference = "identity"'
     (project / "checks/example.toml").write_text(check)
     git(project.parent, "add", ".", f":(exclude)src/{untracked}")
     git(project, "commit", "-qm", "Next")
@@ -220,7 +234,7 @@ def test_a_profile_holds_no_variable_of_the_users_though_the_op_gets_them(
     options = {"cwd": project, "env": {"SOME_TOKEN": canary}, "gpus": True}
     with subprocess.Popen(["cat"], env={"SHELLS_TOKEN": canary}, stdin=subprocess.PIPE):
         done = plugbench("profile", "--device", device_name, "--json", **options)
-    assert [result["verdict"] for result in json.loads(done.stdout)] == ["correct"], done.stderr
+    assert [result["verdict"] for result in json.loads(done.stdout)] == ["consistent"], done.stderr
     export = ("export", "--type=sqlite", "--lazy=false", "--output=db", "profile1.nsys-rep")
     subprocess.run(
         [real_nsys.path, *export], cwd=project / "profiles", check=True, capture_output=True

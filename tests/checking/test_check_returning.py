@@ -23,17 +23,8 @@ from plugbench.hosts.returning import ReturningHost
 )
 @pytest.mark.parametrize("has_reference", [True, False])
 def test_a_plain_function_needs_no_option(op, inputs, has_reference):
-    report = check(op, inputs, op if has_reference else None)
+    report = check(op, inputs, op if has_reference else "self")
     assert report.ok, report
-
-
-def test_a_function_that_could_be_either_gets_the_advice():
-    def op(a, b, c):
-        return a * b + c
-
-    arguments = "x:fp32:8 y:fp32:8 z:fp32:8", lambda x, y, z: x * y + z
-    assert "`--returns`" in check(op, *arguments).findings[0].message
-    assert check(op, *arguments, returns=True).ok
 
 
 def leaves_a_tail(x):
@@ -55,7 +46,7 @@ def changes_its_input(x):
         (lambda x: 2 * x[None], "error", "shape [1, 64]"),
         (lambda x: (2 * x).astype(np.float16), "error", "returns 'output0' (fp16 [64])"),
         (lambda x: (2 * x, x), "error", "returns 2 outputs"),
-        (lambda x: None, "error", "returned None"),
+        (lambda x: "done", "error", "returned 'done'"),
     ],
 )
 def test_a_fault_is_found(op, kind, said):

@@ -121,7 +121,7 @@ def scribbles(inputs, outputs, stream):
 @pytest.mark.parametrize(
     ("op", "reference", "kind", "check_name"),
     [
-        (random, None, "nondeterministic", "repeats"),
+        (random, "self", "nondeterministic", "repeats"),
         (scribbles, doubled, "input-modified", "inputs"),
     ],
 )

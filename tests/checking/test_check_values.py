@@ -228,7 +228,7 @@ def masked_mean(x, n):
         (gather, "table:fp32:7x20 at:int32:30", lambda table, at: table[at]),
         (gather, "table:fp32:NxH at:int64:M", lambda table, at: table[at]),
         (gather, "table:fp32:7x20 at:int32:30", lambda table, at: table.take(at, 0, mode="clip")),
-        (gather, "table:fp32:7x20 at:int32:30", None),
+        (gather, "table:fp32:7x20 at:int32:30", "self"),
         (
             lambda at: gather(np.eye(10, dtype=f32), at),
             "at:int32:30",

@@ -38,7 +38,8 @@ def test_a_fault_is_found_whichever_way_the_op_is_called():
         pass
 
     assert kinds(check(lambda q, k, v: q + k - v, THREE, total)) == ["wrong-values"]
-    assert kinds(check(writes_nothing, THREE, total)) == ["unwritten"]
+    (finding,) = check(writes_nothing, THREE, total).findings
+    assert (finding.kind, "`--returns`" in finding.message) == ("unwritten", True)
 
 
 def test_an_op_that_takes_other_inputs_is_bad_usage():

@@ -56,10 +56,10 @@ def test_its_own_nan_judges_nothing(op, inputs, status):
     assert check(op, inputs, "self").status == status
 
 
-def test_the_repeat_of_a_fault_found_with_no_reference_passes_once_it_is_fixed(tmp_path):
+def test_the_repeat_of_a_fault_found_by_self_shows_it_and_passes_once_it_is_fixed(tmp_path):
     source = tmp_path / "ops.py"
     source.write_text("def op(x):\n    return x * (2 if x.itemsize == 4 else 3)\n")
-    (failure,) = check(f"{source}:op", "x:fp16,fp32:4x8", None).failures
+    (failure,) = check(f"{source}:op", "x:fp16,fp32:4x8", "self").failures
     assert run(*shlex.split(failure.repeat)[1:]).returncode == 1
     source.write_text("def op(x):\n    return x + x\n")
     assert run(*shlex.split(failure.repeat)[1:]).returncode == 0

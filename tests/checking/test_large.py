@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import plugbench
+from plugbench.cases import edges
 from plugbench.checking import arguments, large
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import local_worker
@@ -33,7 +34,7 @@ def grown(compute, reference, inputs=("x:fp32:BxH",), **options):
     report = plugbench.check(op, [inputs], reference, skip=skip, **options)
     cases = [case for case in report.cases if case.swept.point.grown]
     assert not any(case.findings for case in report.cases if case not in cases)
-    return {c.swept.point.grown: c for c in cases if c.swept.point.edge.endswith("elements")}
+    return {c.swept.point.grown: c for c in cases if c.swept.point.edge == edges.PAST_ELEMENTS}
 
 
 def doubled(x):

@@ -63,7 +63,7 @@ def ends(worker, work, *arguments):
         function(
             "/triton/runtime/autotuner.py",
             "_bench",
-            "wait(0.003); sum(range(99999))",
+            "wait(0.0002); sum(range(99999))",
             wait=synchronize,
         ),
         function("/plugin.py", "unknown", "mmap(-1, 4096).write(b'1')", mmap=mmap),

@@ -59,5 +59,12 @@ def test_the_plugin_imports_next_to_nothing():
         "print(*set(sys.modules) - before)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    own = ("", ".core", ".core.errors", ".pytest_plugin", ".pytest_plugin.recognition")
+    own = (
+        "",
+        ".core",
+        ".core.errors",
+        ".pytest_plugin",
+        ".pytest_plugin.notes",
+        ".pytest_plugin.recognition",
+    )
     assert set(loaded) - sys.stdlib_module_names == {f"plugbench{name}" for name in own}

@@ -14,6 +14,7 @@ ROOT = SUPPORT.parent.parent
 
 # A shell's background job ignores Ctrl-C, and so would the commands that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as under nohup
 
 
 def start(module, *arguments, cwd=None, sabotage=None, gpus=False, env=(), **options):

@@ -40,12 +40,13 @@ class FaultyOp:
     form: Literal["plugin", "kernel", "numpy"]
     name: str
     kinds: tuple[Kind, ...]
-    """One of these must be the most telling finding of a failure. With none, it gets a note."""
+    """One of these must be the most telling finding of a failure."""
     reference: Any = "identity"
     input: Any = "x:fp32:RxC"
     """A tuple, if there are several."""
     needs_gpu: bool = False
-    note: NoteKind = "declined"
+    note: NoteKind | None = None
+    """What shows it where it is no finding. On cpu, no CUDA refuses an empty grid."""
     fields: Mapping[str, Any] = field(default_factory=dict)
     source: str = ""
     """The address of the public report, for an op of reported.py."""
@@ -53,7 +54,7 @@ class FaultyOp:
     def is_shown_by(self, report: plugbench.Report) -> bool:
         kinds = {failure.finding.kind for failure in report.failures}
         is_noted = any(note.kind == self.note for note in report.notes)
-        return kinds <= set(self.kinds) and (bool(kinds) if self.kinds else is_noted)
+        return kinds <= set(self.kinds) and bool(kinds or is_noted)
 
     def arguments(self, built: Path, device: str, *, fixed: bool) -> dict[str, Any]:
         """For plugbench.check. Nothing in them tells of the fault."""
@@ -86,7 +87,7 @@ FAULTS = (
     FaultyOp("plugin", "LostInClone", ("state-lost",), _DOUBLED),
     FaultyOp("plugin", "LostInSerialization", ("state-lost",), _DOUBLED),
     FaultyOp("plugin", "DefaultStream", ("stream-order",), needs_gpu=True),
-    FaultyOp("plugin", "EmptyTensor", (), _DOUBLED),
+    FaultyOp("plugin", "EmptyTensor", ("error",), _DOUBLED, note="declined"),
     FaultyOp("kernel", "pointer_by_bytes", ("unwritten",)),
     FaultyOp("kernel", "capped_grid", ("unwritten",)),
     FaultyOp("kernel", "offsets_of_32_bits", ("unwritten",), needs_gpu=True),

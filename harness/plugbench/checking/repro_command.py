@@ -50,7 +50,9 @@ def _narrowed(
         shape = own.shapes[0]
         shape = shape if is_swept else tuple(Term(term.at(case.point.sizes)) for term in shape)
         outputs.append(InputSpec(name=own.name, dtypes=own.dtypes, shapes=(shape,)))
-    if options.reference == SELF and options.host == "callable":  # it is held against its fp32
+    if (
+        options.reference in (None, SELF) and options.host == "callable"
+    ):  # it is held against its fp32
         specs = tuple(map(_with_fp32, specs, case.point.inputs))
     most = options.max_tensor_bytes
     if most or (case.point.nbytes > 1 << 30 and not is_swept):

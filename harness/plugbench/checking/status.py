@@ -22,7 +22,10 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
     found = [NO_REFERENCE] if any(case.outcome.verdict == "unjudged" for case in cases) else []
     found += dict.fromkeys(_not_run(options, points, cases))
     found += unmet(cases, is_told=found not in ([], [NO_REFERENCE]))
-    if ran and not any(case.outcome.bytes_expected and case.swept.point.elements for case in ran):
+    is_empty = (
+        not (c.findings or (c.outcome.bytes_expected and c.swept.point.elements)) for c in ran
+    )
+    if ran and all(is_empty):
         found.append("Only empty tensors ran. Give a shape that has elements.")
     failed = [case for case in cases if case.left_out_by == "reference"]
     tried = len(failed) + len(ran) + sum(case.left_out_by == "op" for case in cases)

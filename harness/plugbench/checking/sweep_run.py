@@ -29,7 +29,6 @@ from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.ops import name_of
 from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
-from plugbench.spec.options import SELF
 from plugbench.spec.shapes import Limits
 from plugbench.subjects.plugin import PluginSubject
 
@@ -196,8 +195,8 @@ class SweepRun:
         device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
         options, reference = self._options, self._examiner.reference
-        if not options.reference:  # the command must pass once the fault is fixed
-            options = replace(options, reference=SELF if reference.is_own else reference.call)
+        if not (options.reference or reference.is_own):  # no command can name OLD as one
+            options = replace(options, reference=reference.call)
         if smallest.needs_sweep:
             repeat = repro_command.command(options, smallest.swept, device, is_swept=True)
             return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)

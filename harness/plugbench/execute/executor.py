@@ -64,7 +64,7 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
         except CannotRun as error:
             unfenced = error
     if strays == [fences.WRONG_AT_FIRST]:
-        outcome = _attempt(job.without("fences", "timing", reason=""), worker)
+        outcome = _attempt(job.without("fences", "timing", reason=""), worker).having_run("fences")
         return outcome if outcome.findings else judging.cut_short(job, job.nominal_plan, *strays)
     if strays:
         job = replace(job, wide_guards=True)

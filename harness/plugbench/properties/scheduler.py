@@ -53,7 +53,10 @@ class Scheduler:
 
     def _make(self, row: Trial, specimens: Sequence[Specimen]) -> None:
         is_spoiled = False
-        for one in progress.counted(row.name, _open_to(row, specimens), lambda one: one.case.dtype):
+        each = progress.counted(
+            row.name, _open_to(row, specimens), lambda one: f"{one.case.dtype} at {one.case.shape}"
+        )
+        for one in each:
             if is_spoiled:
                 _record(row, one, CannotRun("an earlier type may have spoiled what the op shares"))
                 continue
