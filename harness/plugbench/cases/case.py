@@ -47,7 +47,7 @@ class SweepCase:
             if array is not None and not array.flags.c_contiguous:
                 strides = tuple(abs(step) // array.itemsize for step in array.strides)
                 flipped = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
-                tensor = replace(tensor, strides=strides, flipped=flipped * may_flip)
+                tensor = replace(tensor, strides=strides, flipped=flipped if may_flip else ())
             if array is not None:
                 tensor = replace(tensor, shift_bytes=spec.offset * own.dtype.itemsize % 256)
             tensors.append(tensor)
@@ -71,7 +71,7 @@ class SweepCase:
         """As `fp16, int32 -> fp16.chw2`."""
         names, count = list(map(str, self.formats)), len(self.point.inputs)
         sides = " -> ".join(", ".join(side) for side in (names[:count], names[count:]) if side)
-        return sides + f" (tactic {self.tactic})" * bool(self.tactic)
+        return f"{sides} (tactic {self.tactic})" if self.tactic else sides
 
     @property
     def shape(self) -> str:

@@ -40,9 +40,7 @@ def run(options: Options, device: DeviceInfo) -> ReportData:
 
 
 def examine(examiner: Examiner, points: Sequence[Point]) -> ReportData:
-    began = time.monotonic()
-    report = SweepRun(examiner, points).report()
-    return replace(report, seconds=round(time.monotonic() - began, 3))
+    return SweepRun(examiner, points).report()
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from plugbench.cases import edges, sweep
+from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_groups import EVERY_CASE, CaseGroup
 from plugbench.cases.sweep import Point
@@ -25,9 +25,9 @@ from plugbench.checking.planning import PlannedCases
 from plugbench.checking.results import Failure, ReportData
 from plugbench.checking.trials import SweepTrials
 from plugbench.core import progress
-from plugbench.core.errors import ReferenceFailed, UsageError
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.ops import name_of
-from plugbench.properties import table
+from plugbench.properties import reshape, table
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec.shapes import Limits
 from plugbench.subjects.plugin import PluginSubject
@@ -155,28 +155,13 @@ class SweepRun:
         return case
 
     def _reshaped(self, cases: Sequence[CheckResult]) -> list[SweepCase]:
-        """The smallest and the largest shape that passed in each format, one after the other."""
-        alike = defaultdict(list)
-        for case in cases:
-            point = case.swept.point
-            if case.outcome.is_clean and point.edge in (None, edges.ODD) and point.elements:
-                names = tuple(spec.name for spec in point.inputs)
-                alike[case.swept.kernel, names, tuple(map(len, point.shapes))].append(case.swept)
-        pairs = []
-        for swept_cases in alike.values():
-            ordered = sorted(swept_cases, key=lambda swept: swept.point.elements)
-            small, large = ordered[0], ordered[-1]
-            if small.point.shapes != large.point.shapes:
-                pairs += [replace(large, after=small.point), replace(small, after=large.point)]
-        if "reshape" in self._options.skip:
-            self._not_run["reshape"] = table.ON_REQUEST
-        elif why := self._examiner.subject.why_one_shape:
-            self._not_run["reshape"] = why
-        elif not pairs:
-            self._not_run["reshape"] = (
-                "it needs two shapes that have the same rank and pass on their own"
-            )
-        return [] if "reshape" in self._not_run else pairs
+        try:
+            if "reshape" in self._options.skip:
+                raise CannotRun(table.ON_REQUEST)
+            return reshape.cases_after(cases, self._examiner.subject)
+        except CannotRun as error:
+            self._not_run["reshape"] = str(error)
+            return []
 
     def _limits(self, cases: Sequence[CheckResult]) -> dict[str, Limits]:
         def accepts(swept: SweepCase) -> bool:

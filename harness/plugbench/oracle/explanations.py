@@ -26,11 +26,9 @@ _DAMAGE = ("unwritten", "wrong-values")
 def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: DrawKey = REAL) -> list[Finding]:
     """`found` is what the launches showed."""
     if not found:
-        return (
-            [_UNSTEADY_AT_FIRST]
-            if judge.is_unsteady_on_decoys()
-            else [_KEEPS_RESULT] * judge.keeps_a_result()
-        )
+        if judge.is_unsteady_on_decoys():
+            return [_UNSTEADY_AT_FIRST]
+        return [_KEEPS_RESULT] if judge.keeps_a_result() else []
     own = (judge.comparisons.get(name) for name in (draw, FRESH))
     if not (failed := next((one for one in own if one and one.mismatches), None)):
         return list(found)
@@ -40,7 +38,7 @@ def of_judge(judge: CaseJudge, found: Sequence[Finding], draw: DrawKey = REAL) -
         found = [f for f in found if f.kind != "nondeterministic" or not is_wrong]
     if is_canonical:
         rest = [finding for finding in found if finding.kind not in _DAMAGE]
-        return rest + [_of_canonical(judge, failed)] * (len(rest) < len(found))
+        return [*rest, _of_canonical(judge, failed)] if len(rest) < len(found) else rest
     return [_with_values(judge, failed, finding) for finding in found]
 
 
@@ -64,7 +62,8 @@ def _of_canonical(judge: CaseJudge, failed: Comparison) -> Finding:
             f"'{judge.tolerance.outputs[number].name}', cut to the size that it gave, is wrong. "
             f"{mismatch.words}"
         )
-        symptom += " If any order will do, sort it with `--canonical`." * (not mismatch.is_of_whole)
+        if not mismatch.is_of_whole:
+            symptom += " If any order will do, sort it with `--canonical`."
     return Finding(kind="wrong-values", symptom=symptom, is_numeric=True)
 
 

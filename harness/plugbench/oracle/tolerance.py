@@ -79,7 +79,7 @@ class Tolerance:
 
         floats = [dtype for dtype in self.draws.types if dtype.is_float]
         # A kernel for 8-bit tensors may well compute in fp16.
-        least = [dtypes.FP16] * bool(self.draws.scaled or any(self._steps))
+        least = [dtypes.FP16] if self.draws.scaled or any(self._steps) else []
         return precision.implied_by(
             [*self.output_types, *least, *(() if any(map(is_converted, floats)) else floats)]
         )

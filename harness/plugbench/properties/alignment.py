@@ -30,7 +30,7 @@ def trial(specimen: Specimen) -> Seen:
     plan = job.nominal_plan
     _require_safe(worker, kernels)
     (step,) = plan.steps
-    given = step.inputs + step.outputs * (not isinstance(job.op, Returning))
+    given = step.inputs if isinstance(job.op, Returning) else step.inputs + step.outputs
     first, *rest = dict.fromkeys(given)
     # An op may look at one pointer, and take the others to be like it.
     ways = {"its tensors": [first, *rest], f"all its tensors but '{first}'": rest}

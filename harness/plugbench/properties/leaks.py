@@ -108,7 +108,7 @@ def _gauges(memory: MeteredMemory, least_bytes: int) -> Iterator[_Gauge]:
         yield _Gauge("Device memory", device.pooled_bytes, 1)
         yield _Gauge("Device memory", lambda: -device.free_bytes(), 1, is_own=False)
     records = ", which has CUDA's records of small allocations, events and streams too,"
-    heap = "Host memory" + records * isinstance(device, Gpu)
+    heap = f"Host memory{records}" if isinstance(device, Gpu) else "Host memory"
     yield _Gauge(
         heap, device.native.pb_heap_bytes, least_bytes, has_records=isinstance(device, Gpu)
     )

@@ -138,7 +138,7 @@ class OtherValues:
 
 
 def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:
-    """Each says which values it takes. That others pass clears the sizes and types."""
+    """Each says which values it takes. Ordinary ones pass, so sizes and types are not at fault."""
     on = f"On {values.words_for(mix)} (`--values {values.name_of(mix)}`)"
     return tuple(
         replace(

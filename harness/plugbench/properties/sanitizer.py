@@ -132,7 +132,7 @@ def _first_own(output: str, kernels: Kernels) -> str | None:
         is_inlined = bool(hazard.place.line and own) and not is_own_kernel
         if not (hazard.is_of_triton or (hazard.is_of_library and not (is_inlined and are_all_own))):
             called = f" That is called by {' or '.join(f'`{name}`' for name in own[:3])}."
-            return hazard.text + called * is_inlined
+            return hazard.text + called if is_inlined else hazard.text
     return None
 
 

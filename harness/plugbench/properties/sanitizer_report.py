@@ -107,4 +107,4 @@ def _other(lines: list[str], place: Place) -> str:
         if line.startswith(("Access to", "Address", "and is"))
     ]
     where = re.sub(r" at 0x[0-9a-f]+", "", " ".join(details))
-    return f"{what}, in {place}." + f" {where}." * bool(where)
+    return f"{what}, in {place}. {where}." if where else f"{what}, in {place}."
