@@ -6,7 +6,6 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,9 +121,9 @@ class Device(ABC):
         copy = np.array(array, order="C")
         yield copy.ctypes.data
 
+    @abstractmethod
     def capture(self, enqueue: Enqueue) -> Graph:
         """Records the work in a graph without running it, or raises CaptureError."""
-        raise CaptureError("this device has no graphs")
 
     @property
     def is_capturing(self) -> bool:
@@ -190,7 +189,10 @@ class Device(ABC):
         return str(self.native.pb_status_name(status).decode())
 
     def take_last_failure(self) -> str | None:
-        """The status of a CUDA call that failed in the native library since this was last asked."""
+        """The status of a CUDA call that failed in the native library since this was last asked.
+
+        Only the suite's variants leave one, since other code has a CUDA runtime of its own.
+        """
         status = self.native.pb_take_last_status()
         return self.status_name(status) if status else None
 
@@ -204,20 +206,15 @@ class Device(ABC):
             raise HarnessError(f"A harness kernel failed with {self.status_name(status)}.")
 
 
-class Gate(Protocol):
-    @property
-    def timed_out(self) -> bool:
-        """Whether the gate gave up before it was opened; ask after waiting for the stream."""
-
-
 class Gpu(Device):
     """A device whose work is queued, so that it has an order, and can be held."""
 
     @abstractmethod
-    def gate(self) -> AbstractContextManager[Gate]:
+    def gate(self) -> AbstractContextManager[abi.GateFlags]:
         """Holds the stream for the length of the `with` block, or until a timeout.
 
         Every kernel launched inside must have run before: loading a module waits for the gate.
+        The flags tell whether it timed out; ask after waiting for the stream.
         """
 
     @abstractmethod

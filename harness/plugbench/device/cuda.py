@@ -6,7 +6,6 @@ import ctypes
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +13,9 @@ from numpy.typing import NDArray
 from plugbench.core.errors import CaptureError
 from plugbench.core.plan import Array, Region
 from plugbench.core.result import GpuState
-from plugbench.device import abi, activity, cuda_memory, graph_nodes, tasks
-from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
+from plugbench.device import abi, activity, cuda_memory, tasks
+from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gpu
+from plugbench.device.cuda_graph import CudaGraph
 from plugbench.device.driver import attribute, checked, cu, elapsed_seconds
 from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
@@ -27,24 +27,6 @@ GATE_TIMEOUT_SECONDS = 0.25
 _WATCH_NS = 6_000_000
 _PAUSE_NS = 100_000
 _WATCH_EVERY_SECONDS = 0.5
-
-
-class CudaGraph(Graph):
-    def __init__(self, graph: Any, executable: Any, stream: Any) -> None:
-        self._graph, self._executable, self._stream = graph, executable, stream
-
-    def replay(self) -> None:
-        checked(cu.cuGraphLaunch(self._executable, self._stream))
-
-    def close(self) -> None:
-        checked(cu.cuGraphExecDestroy(self._executable))
-        checked(cu.cuGraphDestroy(self._graph))
-
-    def kernels(self) -> frozenset[str] | None:
-        return graph_nodes.kernels(self._graph)
-
-    def addresses(self) -> set[int]:
-        return graph_nodes.addresses(self._graph)
 
 
 class CudaGpu(Gpu):
@@ -177,7 +159,7 @@ class CudaGpu(Gpu):
         checked(cu.cuCtxSynchronize())
 
     @contextlib.contextmanager
-    def gate(self) -> Iterator[Gate]:
+    def gate(self) -> Iterator[abi.GateFlags]:
         checked(cu.cuStreamSynchronize(self._stream))  # the last gate has read its flags
         self._flags.open = self._flags.timed_out = 0
         flags, timeout_ns = ctypes.addressof(self._flags), int(GATE_TIMEOUT_SECONDS * 1e9)

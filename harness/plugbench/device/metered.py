@@ -1,16 +1,61 @@
 """Memory for a variant that is being timed: from real allocators, and counted."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import NamedTuple
 
-from plugbench.device import allocators, torch_bridge
+from plugbench.device import torch_bridge
 from plugbench.device.base import Device, DeviceAllocator
 from plugbench.device.memory import AllocatorName, Memory
 
+
+class _Plain(DeviceAllocator):
+    """As cudaMalloc and cudaFree, which waits for the device."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._sizes: dict[int, int] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        address = self._device.allocate(nbytes)
+        self._sizes[address] = nbytes
+        return address
+
+    def release(self, address: int) -> None:
+        self._device.outside_capture(partial(self._free, address))
+
+    def _free(self, address: int) -> None:
+        self._device.synchronize()
+        self._device.release(address)
+        del self._sizes[address]
+
+    def reserved_bytes(self) -> int:
+        return sum(self._sizes.values())
+
+    def close(self) -> None:
+        for address in list(self._sizes):
+            self._free(address)
+
+
+class _Reusing(_Plain):
+    """The pool of a device that has none: a block is used again at the same size."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._spare: dict[int, list[int]] = defaultdict(list)
+
+    def allocate(self, nbytes: int) -> int:
+        return self._spare[nbytes].pop() if self._spare[nbytes] else super().allocate(nbytes)
+
+    def release(self, address: int) -> None:
+        self._spare[self._sizes[address]].append(address)
+
+
 _ALLOCATORS: dict[AllocatorName, Callable[[Device], DeviceAllocator]] = {
-    "plain": allocators.Plain,
-    "pool": allocators.Reusing,
+    "plain": _Plain,
+    "pool": lambda device: device.open_pool() or _Reusing(device),
     "torch": torch_bridge.Cache,
 }
 
@@ -49,8 +94,7 @@ class MeteredMemory(Memory):
 
     def _allocator(self, name: AllocatorName) -> DeviceAllocator:
         if name not in self._allocators:
-            own = self.device.open_pool() if name == "pool" else None
-            self._allocators[name] = own or _ALLOCATORS[name](self.device)
+            self._allocators[name] = _ALLOCATORS[name](self.device)
         return self._allocators[name]
 
     def close(self) -> None:

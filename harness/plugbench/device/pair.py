@@ -1,8 +1,7 @@
 """Two devices as one, for a family whose tensors lie on both."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from plugbench.core.errors import CannotRun, CaptureError
 from plugbench.core.plan import Array
 from plugbench.core.result import GpuState
 from plugbench.device import abi
-from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gate, Gpu, Graph
+from plugbench.device.base import Device, DeviceAllocator, Enqueue, Gpu, Graph
 from plugbench.device.tasks import Tally
 
 
@@ -39,39 +38,37 @@ class Pair(Device):
         self._first, self._second = first, second
         self._on_second: dict[int, int] = {}
 
-    @contextlib.contextmanager
-    def _using(self, *, second: bool) -> Iterator[Device]:
-        if not second:
-            yield self._first
-            return
-        with self._second.in_order_with(self._first):
-            yield self._second
+    def _owner(self, address: int) -> Device:
+        is_there = any(0 <= address - start < size for start, size in self._on_second.items())
+        return self._second if is_there else self._first
 
-    def _is_on_second(self, address: int) -> bool:
-        return any(0 <= address - start < nbytes for start, nbytes in self._on_second.items())
+    def _using(self, device: Device) -> AbstractContextManager[object]:
+        return nullcontext() if device is self._first else device.in_order_with(self._first)
 
-    def _sides(self, tasks: Sequence[abi.Task]) -> Iterator[tuple[bool, list[int]]]:
-        """For each device that has tasks, their positions."""
-        sides = [self._is_on_second(task.data) for task in tasks]
-        for second in sorted(set(sides)):
-            yield second, [position for position, side in enumerate(sides) if side == second]
+    def _shares(self, tasks: Sequence[abi.Task]) -> Iterator[tuple[Device, list[int]]]:
+        """Each device that has tasks, and their positions."""
+        owners = [self._owner(task.data) for task in tasks]
+        for device in (self._first, self._second):
+            if positions := [n for n, owner in enumerate(owners) if owner is device]:
+                yield device, positions
 
     def allocate(self, nbytes: int) -> int:
         return self._first.allocate(nbytes)
 
     def allocate_on_peer(self, nbytes: int) -> int:
-        with self._using(second=True) as device:
-            address = device.allocate(nbytes)
+        with self._using(self._second):
+            address = self._second.allocate(nbytes)
         self._on_second[address] = max(nbytes, 1)
         return address
 
     def release(self, address: int) -> None:
-        with self._using(second=self._on_second.pop(address, None) is not None) as device:
+        device = self._second if self._on_second.pop(address, None) else self._first
+        with self._using(device):
             device.release(address)
 
     def free_bytes(self) -> int:
-        with self._using(second=True) as device:
-            there = device.free_bytes()
+        with self._using(self._second):
+            there = self._second.free_bytes()
         return min(self._first.free_bytes(), there)
 
     def used_bytes(self) -> int | None:
@@ -81,30 +78,32 @@ class Pair(Device):
         return self._first.open_pool()
 
     def upload(self, address: int, array: Array) -> None:
-        with self._using(second=self._is_on_second(address)) as device:
+        device = self._owner(address)
+        with self._using(device):
             device.upload(address, array)
 
     def download(self, address: int, nbytes: int) -> NDArray[np.uint8]:
-        with self._using(second=self._is_on_second(address)) as device:
+        device = self._owner(address)
+        with self._using(device):
             return device.download(address, nbytes)
 
     def synchronize(self) -> None:
-        with self._using(second=True) as device:
-            device.synchronize()
+        with self._using(self._second):
+            self._second.synchronize()
         self._first.synchronize()
 
     def capture(self, enqueue: Enqueue) -> Graph:
         raise CaptureError("work on two devices is not captured")
 
     def fill(self, tasks: Sequence[abi.Task]) -> None:
-        for second, positions in self._sides(tasks):
-            with self._using(second=second) as device:
+        for device, positions in self._shares(tasks):
+            with self._using(device):
                 device.fill([tasks[position] for position in positions])
 
     def scan(self, tasks: Sequence[abi.Task]) -> list[Tally]:
         tallies: dict[int, Tally] = {}
-        for second, positions in self._sides(tasks):
-            with self._using(second=second) as device:
+        for device, positions in self._shares(tasks):
+            with self._using(device):
                 found = device.scan([tasks[position] for position in positions])
             tallies.update(zip(positions, found, strict=True))
         return [tallies[position] for position in range(len(tasks))]
@@ -116,7 +115,7 @@ class GpuPair(Pair, Gpu):
     _first: Gpu
     _second: Gpu
 
-    def gate(self) -> AbstractContextManager[Gate]:
+    def gate(self) -> AbstractContextManager[abi.GateFlags]:
         return self._first.gate()
 
     def let_other_streams_run(self) -> None:
@@ -124,7 +123,7 @@ class GpuPair(Pair, Gpu):
 
     def flush_cache(self) -> None:
         self._first.flush_cache()
-        with self._using(second=True):
+        with self._using(self._second):
             self._second.flush_cache()
 
     def fill_shared(self, byte: int) -> None:
@@ -138,7 +137,7 @@ class GpuPair(Pair, Gpu):
         return None if first is second is None else sorted({*(first or ()), *(second or ())})
 
     def is_busy(self, *, afresh: bool = False) -> bool | None:
-        with self._using(second=True):
+        with self._using(self._second):
             there = self._second.is_busy(afresh=afresh)
         return self._first.is_busy(afresh=afresh) or there
 

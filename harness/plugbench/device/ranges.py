@@ -64,10 +64,6 @@ def host_kernel() -> AbstractContextManager[object]:
     return _Range(HOST_WORK_DOMAIN, "kernel", None, 0)
 
 
-def case_range(case: Case, output_bytes: int) -> AbstractContextManager[object]:
-    return nvtx_range(case.id, output_bytes, COLOURS[case.role])
-
-
 def count_label(case: Case) -> str:
     """Only letters and digits, whatever the case's name has."""
     return f"count{zlib.crc32(case.id.encode(errors='replace'))}at"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from plugbench.core import dtypes
 from plugbench.core.dtypes import INT64, DType
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import CannotRun, OpError, UsageError
 from plugbench.core.plan import Tensor
 from plugbench.device import abi
 
 
-def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
+def _describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
     """With no addresses."""
     described = (
         abi.Tensor(
@@ -26,6 +26,10 @@ def describe(tensors: Sequence[Tensor]) -> "ctypes.Array[abi.Tensor]":
         for t in tensors
     )
     return (abi.Tensor * len(tensors))(*described)
+
+
+def call_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor], stream: int = 0) -> abi.Call:
+    return abi.Call(_describe(inputs), _describe(outputs), len(inputs), len(outputs), stream=stream)
 
 
 def _padded(numbers: Sequence[int]) -> "ctypes.Array[ctypes.c_int32]":
@@ -61,5 +65,19 @@ class NativeVariant:
 
     def accepts_last(self, tensors: Sequence[Tensor], input_count: int) -> bool:
         """Whether the last tensor's type and format go with those before it, inputs first."""
-        position = len(tensors) - 1
-        return bool(self._native.pb_accepts(self.handle, position, describe(tensors), input_count))
+        position, described = len(tensors) - 1, _describe(tensors)
+        return bool(self._native.pb_accepts(self.handle, position, described, input_count))
+
+    def workspace_bytes(self, call: abi.Call) -> int:
+        """Raises CannotRun if it refuses the call."""
+        if refusal := self._native.pb_refusal(self.handle, call):
+            raise CannotRun(f"The variant refuses: {refusal.decode()}.")
+        return int(self._native.pb_workspace_bytes(self.handle, call))
+
+    def launch(self, call: abi.Call) -> None:
+        if status := self._native.pb_enqueue(self.handle, call):
+            raise self.failure(status, self._native.pb_complaint(self.handle))
+
+    def failure(self, status: int, complaint: bytes | None = None) -> OpError:
+        why = f": {complaint.decode(errors='replace')}" if complaint else ""
+        return OpError(f"enqueue returned {self._native.pb_status_name(status).decode()}{why}")

@@ -101,7 +101,7 @@ def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
 def seconds_allowed(job: Job, worker: Worker) -> float:
     """Before it counts as hung. Large tensors take long, and so does a build."""
     seconds = worker.settings.timeout_seconds + round(_SECONDS_PER_GIB * job.nbytes / 2**30)
-    return seconds + BUILD_SECONDS * (job.setup.host == "engine")
+    return seconds + BUILD_SECONDS if job.setup.host == "engine" else seconds
 
 
 def call(work: Work[Answer], job: Job, worker: Worker) -> Answer:
@@ -187,8 +187,10 @@ def _replay(
     guesses = dict.fromkeys(map(tuple, (earlier[:1], earlier[-1:], earlier))) if earlier else {}
     needed = next(filter(fails_after, guesses), ())
     if needed and not fails_after(()):
-        first, more = needed[0].case, f" and {len(needed) - 1} more cases" * (len(needed) > 1)
-        name = f"{first.variant} in " * (first.variant != job.case.variant) + first.dtype
+        first = needed[0].case
+        more = f" and {len(needed) - 1} more cases" if len(needed) > 1 else ""
+        is_alike = first.variant == job.case.variant
+        name = first.dtype if is_alike else f"{first.variant} in {first.dtype}"
         told = (
             f"It is right in a new process, and fails again after {name} at {first.shape}{more}, "
             "so it keeps something from an earlier call."

@@ -31,10 +31,10 @@ def skipped(why: str | CannotRun, bytes_expected: int = 0) -> Outcome:
     )
 
 
-def faulty(outcome: Outcome, findings: Sequence[Finding], reason: str | None = None) -> Outcome:
+def faulty(outcome: Outcome, findings: Sequence[Finding]) -> Outcome:
     """That outcome with findings that were not predicted, and so without its times."""
     found = replace(outcome, verdict="faulty", as_predicted=False, findings=tuple(findings))
-    return replace(found, reason=reason, timings={}, metrics={})
+    return replace(found, reason=None, timings={}, metrics={})
 
 
 def cut_short(job: Job, plan: Plan, *findings: Finding) -> Outcome:

@@ -208,7 +208,6 @@ class _Grown:
         bands, scans = self._memory.guard_scans(SECOND_POISON)
         guards = zip(bands, self._device.scan(scans), strict=True)
         return Scan(
-            outputs={},
             guards={band: tally.wrong for band, tally in guards if tally.wrong.bytes},
             modified={n: t.wrong for n, t in zip(kept, changes, strict=True) if t.wrong.bytes},
         )

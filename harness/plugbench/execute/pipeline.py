@@ -65,12 +65,12 @@ def prepared(
     largest = max(plan.largest_bytes, earlier.largest_bytes if earlier else 0)
 
     def bound(own: Plan, memory: Memory) -> Prepared:
-        # Enough for a copy that is sized for elements four times as wide.
-        memory.least_overrun_bytes = min(3 * largest, _WIDEST_GUARD_BYTES) * job.wide_guards
+        if job.wide_guards:  # enough for a copy that is sized for elements four times as wide
+            memory.least_overrun_bytes = min(3 * largest, _WIDEST_GUARD_BYTES)
         memory.loan_overrun_bytes = prediction.loan_overrun_bytes
         sizes = {"workspace_bytes": host.workspace_bytes, "overrun_bytes": prediction.overrun_bytes}
         needed = memory_needed(own, **sizes) + own.loan_bytes
-        needed += own.bytes_written() * bool(prediction.kinds & judging.TIMED_KINDS)
+        needed += own.bytes_written() if prediction.kinds & judging.TIMED_KINDS else 0
         if needed > (free := device.free_bytes()):
             raise MachineLimit(
                 f"It needs {format_bytes(needed)} of memory, and {format_bytes(free)} is free."
@@ -139,7 +139,7 @@ def run(job: Job, fenced: Sequence[Finding] | None, device: Device, settings: Se
     plan, found, verifier = job.nominal_plan, list[Finding](), None
     try:
         with (
-            ranges.case_range(job.case, plan.bytes_written()),
+            nvtx_range(job.case.id, plan.bytes_written(), ranges.COLOURS[job.case.role]),
             prepared(job, device, settings) as op,
         ):
             if settings.counted:
@@ -236,7 +236,7 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
     verifier.switch_to(_create(job, op.buffers.plan, memory, op.life))
 
     def launch() -> Usage:
-        verifier.before_timing()
+        verifier.buffers.prepare()
         memory.device.synchronize()
         memory.start_metering()
         verifier.host.enqueue()
@@ -251,8 +251,8 @@ def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:
 def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
     """What the timed launches leave is checked too, and may add to the verifier's findings."""
     plan, timings = verifier.buffers.plan, dict[str, Timing | None]()
-    for name in ["cold"] + ["graph"] * ("graph" in verifier.ran):
-        verifier.before_timing()
+    for name in ("cold", "graph") if "graph" in verifier.ran else ("cold",):
+        verifier.buffers.prepare()
         with nvtx_range(f"time {name}", plan.traffic_bytes):
             timings[name] = (
                 timer.cold(gate=not verifier.allocates) if name == "cold" else timer.graph()

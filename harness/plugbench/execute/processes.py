@@ -3,13 +3,12 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from multiprocessing import reduction
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
 
@@ -74,8 +73,7 @@ class ForkServer:
     """It starts its steps at once, while this process goes on."""
 
     def __init__(self, steps: Sequence[Callable[[], object]], *, may_fork: bool) -> None:
-        ours, theirs = socket.socketpair()
-        self._connection = Connection(ours.detach())
+        self._connection, theirs = Pipe()
         self._stacks, shown = stack_pipe()
         module, passed = "plugbench.execute.fork_server", (theirs.fileno(), shown.fileno())
         with theirs, shown:
@@ -110,11 +108,11 @@ class ForkServer:
                 self.took_every_step = told
             else:
                 taker.pid = told  # of the fork that takes the next step
-        ours, theirs = socket.socketpair()
+        channel, theirs = Channel.pair()
         with theirs:
             self._connection.send(None)
             reduction.send_handle(self._connection, theirs.fileno(), self._process.pid)
-        pid, channel = self._connection.recv(), Channel(ours.detach())
+        pid = self._connection.recv()
         return WorkerProcess(pid, channel, self._stacks, patience, self._end_worker)
 
     def _end_worker(self, pid: int, grace_seconds: float) -> int | None:

@@ -129,7 +129,7 @@ class AdapterHost(Host):
         if watch.refusal:
             raise CannotRun(f"The variant refuses: {watch.refusal.decode()}.")
         if watch.status:
-            raise calls.failure(self._device, watch.status, watch.complaint)
+            raise self._variant.failure(watch.status, watch.complaint)
         if failure:
             if not watch.tensor_count:  # it never got as far as the plugin
                 self._skip_if_too_large(failure)
@@ -137,9 +137,6 @@ class AdapterHost(Host):
 
     def close(self) -> None:
         self._inner.close()
-
-    def take_ignored_failure(self) -> str | None:
-        return self._device.take_last_failure()
 
     def _seen(self) -> Iterator[tuple[Tensor, int, bool]]:
         """Each tensor as given, its address, and whether it is staged."""

@@ -78,11 +78,6 @@ class Host(ABC):
         """Launches inside it do not take the place of the latest one's results."""
         return contextlib.nullcontext()
 
-    def take_ignored_failure(self) -> str | None:
-        """The status of a CUDA call that failed inside the op since this was last asked. It is
-        known only for native variants, since other code has a CUDA runtime of its own."""
-        return None
-
     def take_refused_launch(self) -> str | None:
         """CUDA's reason, if it refused a kernel of a user's op since this was last asked."""
         return None

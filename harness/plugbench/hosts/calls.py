@@ -4,22 +4,15 @@ import contextlib
 from collections.abc import Mapping
 from functools import partial
 
-from plugbench.core.errors import DeviceLost, OpError
+from plugbench.core.errors import DeviceLost
 from plugbench.core.plan import Plan, Step
-from plugbench.device import abi
-from plugbench.device.base import Device
+from plugbench.device import abi, variant
 from plugbench.device.memory import AllocatorName, Memory
-from plugbench.device.variant import NativeVariant, describe
 
 
 def call_of(plan: Plan, step: Step, stream: int) -> abi.Call:
-    return abi.Call(
-        inputs=describe([plan.tensor(name) for name in step.inputs]),
-        outputs=describe([plan.tensor(name) for name in step.outputs]),
-        input_count=len(step.inputs),
-        output_count=len(step.outputs),
-        stream=stream,
-    )
+    inputs, outputs = list(map(plan.tensor, step.inputs)), list(map(plan.tensor, step.outputs))
+    return variant.call_of(inputs, outputs, stream)
 
 
 def bind(call: abi.Call, step: Step, addresses: Mapping[str, int], workspace: int) -> None:
@@ -27,16 +20,6 @@ def bind(call: abi.Call, step: Step, addresses: Mapping[str, int], workspace: in
     for tensors, names in ((call.inputs, step.inputs), (call.outputs, step.outputs)):
         for position, name in enumerate(names):
             tensors[position].data = addresses[name]
-
-
-def failure(device: Device, status: int, complaint: bytes | None) -> OpError:
-    why = f": {complaint.decode(errors='replace')}" if complaint else ""
-    return OpError(f"enqueue returned {device.status_name(status)}{why}")
-
-
-def launch(device: Device, variant: NativeVariant, call: abi.Call) -> None:
-    if status := device.native.pb_enqueue(variant.handle, call):
-        raise failure(device, status, device.native.pb_complaint(variant.handle))
 
 
 def allocator_over(memory: Memory, *, one_device: bool = False) -> abi.Allocator:

@@ -31,7 +31,6 @@ class DirectHost(Host):
         self._device, self._native, self._memory = device, device.native, memory
         self._peer_is_current = peer_is_current
         self._variant = NativeVariant(device.native, name)
-        self._handle = self._variant.handle
         self._allocator = calls.allocator_over(memory, one_device=peer_is_current)
         self._graphs: dict[tuple[str, ...], Graph] = {}
         self._has_run = False
@@ -44,12 +43,7 @@ class DirectHost(Host):
             call.allocator = ctypes.pointer(self._allocator)
             call.device, call.peer = device.ordinal, device.peer_ordinal
         self._output_bytes = plan.bytes_written()
-        for _, call in self._calls:
-            if refusal := self._native.pb_refusal(self._handle, call):
-                self.close()
-                raise CannotRun(f"The variant refuses: {refusal.decode()}.")
-        sizes = (self._native.pb_workspace_bytes(self._handle, call) for _, call in self._calls)
-        self.workspace_bytes = max(sizes)
+        self.workspace_bytes = max(self._variant.workspace_bytes(call) for _, call in self._calls)
         self.is_capturable = self._variant.is_capturable and not (
             plan.uses_graphs or self._peer_is_current
         )
@@ -82,13 +76,10 @@ class DirectHost(Host):
         if self._peer_is_current:
             self._native.pb_set_device(call.peer)
         try:
-            calls.launch(self._device, self._variant, call)
+            self._variant.launch(call)
         finally:
             if self._peer_is_current:
                 self._native.pb_set_device(call.device)
-
-    def take_ignored_failure(self) -> str | None:
-        return self._device.take_last_failure()
 
     def close(self) -> None:
         # Even on a lost device, the variant must go while its allocator is still there.

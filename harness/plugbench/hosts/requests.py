@@ -7,12 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 
-from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.errors import OpError
 from plugbench.core.plan import Plan, Step, Tensor
-from plugbench.core.result import Hosting
 from plugbench.core.units import format_bytes
-from plugbench.device import abi
-from plugbench.device.base import Device
 from plugbench.device.memory import Memory
 from plugbench.device.ranges import nvtx_range
 from plugbench.device.variant import NativeVariant
@@ -37,68 +34,25 @@ class Policy(ABC):
         """The request's work is on the stream."""
 
 
-class Server(ABC):
-    """What does a request's work. A request is a step of one input, and one output like it."""
-
-    most_bytes: int
-
-    @abstractmethod
-    def select(self, step: Step) -> int:
-        """Makes this the next request, and returns the scratch memory that it needs."""
-
-    @abstractmethod
-    def enqueue(self, addresses: Mapping[str, int], scratch: int) -> None:
-        """Raises OpError."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def hosting(self) -> Hosting | None:
-        return None
-
-
-def is_within_profile(tensor: Tensor) -> bool:
-    return tensor.profile is None or tensor.profile.holds(tensor.shape)
-
-
-class DirectServer(Server):
-    def __init__(self, name: str, plan: Plan, device: Device) -> None:
-        self._device, self._variant = device, NativeVariant(device.native, name)
-        self._calls = {step: calls.call_of(plan, step, device.stream) for step in plan.steps}
-        self._sizes = {step: self._workspace_bytes(call) for step, call in self._calls.items()}
-        self._step = plan.steps[0]
-        profile = plan.tensor(self._step.inputs[0]).profile
-        assert profile
-        largest = replace(plan, tensors=tuple(replace(t, shape=profile.max) for t in plan.tensors))
-        self.most_bytes = self._workspace_bytes(calls.call_of(largest, self._step, device.stream))
-
-    def _workspace_bytes(self, call: abi.Call) -> int:
-        if refusal := self._device.native.pb_refusal(self._variant.handle, call):
-            raise CannotRun(f"The variant refuses: {refusal.decode()}.")
-        return int(self._device.native.pb_workspace_bytes(self._variant.handle, call))
-
-    def select(self, step: Step) -> int:
-        self._step = step
-        return self._sizes[step]
-
-    def enqueue(self, addresses: Mapping[str, int], scratch: int) -> None:
-        call = self._calls[self._step]
-        calls.bind(call, self._step, addresses, scratch)
-        calls.launch(self._device, self._variant, call)
-
-    def close(self) -> None:
-        self._variant.close()
-
-
 class RequestsHost(Host):
+    """A request is a step of one input, and one output like it."""
+
     is_capturable = False  # a graph would keep one request's memory, and leave out the policy
 
-    def __init__(self, policy: type[Policy], server: Server, plan: Plan, memory: Memory) -> None:
-        self._server, self._memory = server, memory
-        self._policy = policy(memory, server.most_bytes)
+    def __init__(self, policy: type[Policy], most_bytes: int, plan: Plan, memory: Memory) -> None:
+        self._memory = memory
+        self._policy = policy(memory, most_bytes)
         self._requests = [(step, plan.tensor(step.inputs[0])) for step in plan.steps]
         self._output_bytes = plan.bytes_written()
         self._addresses: Mapping[str, int] = {}
+
+    @abstractmethod
+    def _select(self, step: Step) -> int:
+        """Makes this the next request, and returns the scratch memory that it needs."""
+
+    @abstractmethod
+    def _launch(self, step: Step, scratch: int) -> None:
+        """Raises OpError."""
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
         self._addresses = addresses
@@ -112,12 +66,12 @@ class RequestsHost(Host):
             self._serve(step, tensor)
 
     def _serve(self, step: Step, tensor: Tensor) -> None:
-        if tensor.profile and not is_within_profile(tensor):
+        if tensor.profile and not tensor.profile.holds(tensor.shape):
             raise OpError(
                 f"{tensor} is outside the profile, which takes {list(tensor.profile.min)} to "
                 f"{list(tensor.profile.max)}; split the request, or widen the profile"
             )
-        nbytes = self._server.select(step)
+        nbytes = self._select(step)
         try:
             scratch = self._policy.acquire(nbytes)
         except MemoryError as error:
@@ -125,17 +79,36 @@ class RequestsHost(Host):
                 f"there is no room for the scratch memory of {tensor}, {format_bytes(nbytes)} or "
                 "more; send a smaller request, or free some memory"
             ) from error
-        self._server.enqueue(self._addresses, scratch)
+        self._launch(step, scratch)
         self._policy.enqueued()
         self._memory.end_step(step)
-
-    def take_ignored_failure(self) -> str | None:
-        return self._memory.device.take_last_failure()
-
-    def hosting(self) -> Hosting | None:
-        return self._server.hosting()
 
     def close(self) -> None:
         self._memory.device.synchronize()
         self._policy.release()
-        self._server.close()
+
+
+class DirectRequestsHost(RequestsHost):
+    def __init__(self, name: str, policy: type[Policy], plan: Plan, memory: Memory) -> None:
+        device = memory.device
+        self._variant = variant = NativeVariant(device.native, name)
+        self._calls = {step: calls.call_of(plan, step, device.stream) for step in plan.steps}
+        self._sizes = {step: variant.workspace_bytes(call) for step, call in self._calls.items()}
+        first = plan.steps[0]
+        profile = plan.tensor(first.inputs[0]).profile
+        assert profile
+        largest = replace(plan, tensors=tuple(replace(t, shape=profile.max) for t in plan.tensors))
+        most_bytes = variant.workspace_bytes(calls.call_of(largest, first, device.stream))
+        super().__init__(policy, most_bytes, plan, memory)
+
+    def _select(self, step: Step) -> int:
+        return self._sizes[step]
+
+    def _launch(self, step: Step, scratch: int) -> None:
+        call = self._calls[step]
+        calls.bind(call, step, self._addresses, scratch)
+        self._variant.launch(call)
+
+    def close(self) -> None:
+        super().close()
+        self._variant.close()

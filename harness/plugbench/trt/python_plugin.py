@@ -12,10 +12,10 @@ from typing import NamedTuple
 import tensorrt as trt
 
 from plugbench.core import dtypes
-from plugbench.core.errors import CannotRun, OpError
+from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Tensor
 from plugbench.device import abi
-from plugbench.device.variant import NativeVariant, describe
+from plugbench.device.variant import NativeVariant, call_of
 from plugbench.trt import versions
 from plugbench.trt.network import Pin
 
@@ -29,10 +29,6 @@ def _tensor(desc: trt.PluginTensorDesc, *, shaped: bool = True) -> Tensor:
     shape = tuple(desc.dims[axis] for axis in range(len(desc.dims))) if shaped else ()
     dtype = _DTYPES[desc.type]
     return Tensor(name="", dtype=dtype, shape=shape, direction="in", format=int(desc.format))
-
-
-def _call(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> abi.Call:
-    return abi.Call(describe(inputs), describe(outputs), len(inputs), len(outputs))
 
 
 class _Fields:
@@ -120,7 +116,7 @@ class VariantPlugin(
             desc.dims, desc.type, desc.format = dynamic.max, dynamic.desc.type, dynamic.desc.format
             return _tensor(desc)
 
-        call = _call([*map(largest, inputs)], [*map(largest, outputs)])
+        call = call_of([*map(largest, inputs)], [*map(largest, outputs)])
         return int(self._native.pb_workspace_bytes(self._variant.handle, call))
 
     # A variant has no tactics, and sizes its work from each launch's descriptors.
@@ -149,13 +145,13 @@ class VariantPlugin(
         workspace: int,
         stream: int,
     ) -> None:
-        call = _call([*map(_tensor, input_desc)], [*map(_tensor, output_desc)])
-        call.workspace, call.stream = workspace, stream
+        call = call_of([*map(_tensor, input_desc)], [*map(_tensor, output_desc)], stream)
+        call.workspace = workspace
         for tensors, addresses in ((call.inputs, inputs), (call.outputs, outputs)):
             for position, address in enumerate(addresses):
                 tensors[position].data = address
         if status := self._native.pb_enqueue_as_plugin(self._variant.handle, call):
-            raise OpError(f"enqueue returned {self._native.pb_status_name(status).decode()}")
+            raise self._variant.failure(status)
 
 
 class VariantCreator(trt.IPluginCreatorV3One):

@@ -36,9 +36,9 @@ Draw = Literal["real", "decoy"]
 class Scan:
     """What one launch left behind. All but `outputs` hold only what is damaged."""
 
-    outputs: Mapping[str, Tally]
-    guards: Mapping[tuple[str, Side], Count]
-    modified: Mapping[str, Count]
+    outputs: Mapping[str, Tally] = field(default_factory=dict)
+    guards: Mapping[tuple[str, Side], Count] = field(default_factory=dict)
+    modified: Mapping[str, Count] = field(default_factory=dict)
     cells: Mapping[str, str] = field(default_factory=dict)
     """Where in each output the damage lies."""
     released: Mapping[Release, Count] = field(default_factory=dict)
@@ -101,7 +101,7 @@ class Buffers:
             t.name: memory.guarded(
                 t.name,
                 t.nbytes,
-                overrun_bytes * (t.name in touched),
+                overrun_bytes if t.name in touched else 0,
                 on_peer=t.on_peer,
                 shift_bytes=t.shift_bytes,
             ).address
@@ -257,7 +257,8 @@ class Buffers:
     def _judged(self, name: str) -> JudgedOutput:
         # A written element may equal one poison by chance, but not both.
         is_remembered = self._mask == FIRST_POISON or name in self._earlier
-        poison_mask = self._mask * (is_remembered and name not in self.plan.may_leave_unwritten)
+        must_write = name not in self.plan.may_leave_unwritten
+        poison_mask = self._mask if is_remembered and must_write else 0
         expected = self._references[name].value
         return JudgedOutput(self.plan.tensor(name), self.addresses[name], expected, poison_mask)
 

@@ -1,17 +1,18 @@
-"""Names the likely cause of a copy of the wrong length.
+"""Names the likely cause of a copy of the wrong length, or from the wrong place.
 
 It sees the tensors and the damage, and never the variant's name or what was predicted.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from plugbench.core import formats
 from plugbench.core.finding import Suspect
-from plugbench.core.plan import Moved, Plan, Tensor
+from plugbench.core.plan import Layout, Moved, Plan, Region, Tensor, Write
 from plugbench.core.units import format_bytes
 from plugbench.device.tasks import Count, Tally
 
@@ -126,7 +127,7 @@ def _of_other_size(
     for other in inputs:
         alike = other.dtype == output.dtype and other.shape[:-1] == output.shape[:-1]
         if alike and other.nbytes == written:
-            how = " in one block, though their rows differ in length" * bool(tally.wrong.bytes)
+            how = " in one block, though their rows differ in length" if tally.wrong.bytes else ""
             yield Cause("buffer-sizing", f"only as much as input {other} holds was written{how}")
 
 
@@ -166,3 +167,49 @@ def _of_type(output: Tensor, written: int) -> Iterator[Cause]:
                 f"the copy is sized for the linear format, and {formats.NAMES[output.format]} "
                 f"pads the tensor to {format_bytes(output.nbytes)}",
             )
+
+
+def of_misread(plan: Plan, name: str, holds: Callable[[Write], bool]) -> Cause | None:
+    """By scanning for what the output's first damaged move did take.
+
+    `holds` says whether the output holds just what a write describes.
+    """
+    moves = (w for w in plan.writes if w.tensor == name and isinstance(w.source, Moved))
+    damaged = next((write for write in moves if not holds(write)), None)
+    if damaged is None or plan.staged or not damaged.region.counts:
+        return None
+    guesses = _guesses(plan, damaged)
+    return next((Cause("dimensions", why) for guess, why in guesses if holds(guess)), None)
+
+
+def _guesses(plan: Plan, write: Write) -> Iterator[tuple[Write, str]]:
+    assert isinstance(write.source, Moved)
+    source, region, layout = plan.tensor(write.source.tensor), write.region, write.source.layout
+
+    def from_offset(offset: int) -> Write:
+        return replace(write, source=Moved(source.name, replace(layout, offset=offset)))
+
+    if source.offset:
+        start = format_bytes(source.offset * source.dtype.itemsize)
+        yield (
+            from_offset(0),
+            f"{source} starts {start} into its storage, and that offset was left out",
+        )
+    if source.strides and region.nbytes == plan.tensor(write.tensor).nbytes:
+        flat = Region(min(region.nbytes, source.nbytes - layout.offset))
+        yield (
+            Write(write.tensor, flat, Moved(source.name, Layout(layout.offset))),
+            f"{source} has strides {list(source.strides)}, and was read as if it were contiguous",
+        )
+    for shift, when in ((-region.run_bytes, "early"), (region.run_bytes, "late")):
+        if 0 <= layout.offset + shift <= source.nbytes - region.run_bytes and not source.values:
+            step = format_bytes(region.run_bytes)
+            yield (
+                from_offset(layout.offset + shift),
+                f"{source} was read one block of {step} too {when}",
+            )
+    if len(region.counts) == 1 and region.counts[0] > 1:
+        yield (
+            replace(write, region=replace(region, counts=(1,))),
+            f"the first of {region.counts[0]} blocks is right, so the stride in {source} is wrong",
+        )

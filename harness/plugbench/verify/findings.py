@@ -78,7 +78,6 @@ def describe_change(
             changed = tally.unsteady if tally.unsteady.bytes else tally.bad
             found.append(at(kind, tensor, changed, f"{share} right {when}", cause))
     new = Scan(
-        outputs={},
         guards={band: count for band, count in after.guards.items() if band not in before.guards},
         modified={name: c for name, c in after.modified.items() if name not in before.modified},
         released={how: c for how, c in after.released.items() if how not in before.released},

@@ -18,7 +18,8 @@ def _cell_bytes(tensor: Tensor) -> int:
 
 def pieces(write: Write, tensor: Tensor) -> Iterator[Write]:
     """The write, cut so that each piece lies in one cell."""
-    size, waiting = _cell_bytes(tensor), [write] * bool(write.region.nbytes)
+    size = _cell_bytes(tensor)
+    waiting = [write] if write.region.nbytes else []
     while waiting:
         piece = waiting.pop()
         region, strides = piece.region, piece.region.layout.strides
@@ -27,7 +28,7 @@ def pieces(write: Write, tensor: Tensor) -> Iterator[Write]:
         if region.run_bytes + sum(reaches) <= room:
             yield piece
         elif any(reaches):
-            axis = max(range(len(strides)), key=lambda a: strides[a] * bool(reaches[a]))
+            axis = max((a for a, reach in enumerate(reaches) if reach), key=lambda a: strides[a])
             count = region.counts[axis]
             cut = min(max(room // strides[axis], 1), count - 1)
             waiting += _part(piece, axis, cut, count), _part(piece, axis, 0, cut)
@@ -55,19 +56,18 @@ def _part(write: Write, axis: int | None, start: int, stop: int) -> Write:
 def cells(tensor: Tensor, scanned: Iterable[tuple[Write, Tally]]) -> str:
     """A letter a cell, as plugbench.core.result.Strip describes them."""
     size = _cell_bytes(tensor)
-    totals = [[0, 0, 0] for _ in range(math.ceil(tensor.nbytes / size))]
+    count = math.ceil(tensor.nbytes / size)
+    expected, tallies = [0] * count, [Tally()] * count
     for piece, tally in scanned:
-        total = totals[piece.region.layout.offset // size]
-        for position, count in enumerate(
-            (piece.region.nbytes, tally.unwritten.bytes, tally.wrong.bytes)
-        ):
-            total[position] += count
-    return "".join(_letter(*total) for total in totals)
+        cell = piece.region.layout.offset // size
+        expected[cell] += piece.region.nbytes
+        tallies[cell] = tallies[cell].merge(tally)
+    return "".join(map(_letter, expected, tallies))
 
 
-def _letter(expected: int, unwritten: int, wrong: int) -> str:
-    if wrong:
+def _letter(expected: int, tally: Tally) -> str:
+    if wrong := tally.wrong.bytes:
         return "W" if wrong == expected else "w"
-    if unwritten:
+    if unwritten := tally.unwritten.bytes:
         return "U" if unwritten == expected else "u"
     return "." if expected else " "

@@ -18,7 +18,7 @@ from plugbench.core.result import Strip
 from plugbench.device.base import Enqueue, Gpu
 from plugbench.device.tasks import Count
 from plugbench.hosts.base import Host
-from plugbench.verify import findings, misreads
+from plugbench.verify import causes, findings
 from plugbench.verify.buffers import FIRST_POISON, SECOND_POISON, Buffers, Draw, Scan
 from plugbench.verify.causes import Cause
 
@@ -43,7 +43,7 @@ class Verifier:
         """Whether a launch still asks for memory once the op is warm."""
         self.has_launched = False
         """Whether any launch has succeeded."""
-        self.usual = Scan(outputs={}, guards={}, modified={})
+        self.usual = Scan()
         """What the op does when nothing is changed."""
         self.refusal: str | None = None
         """What the op said of inputs that it must refuse."""
@@ -122,9 +122,6 @@ class Verifier:
         self.host.deliver()
         return self.buffers.scan(remember=remember)
 
-    def before_timing(self) -> None:
-        self.buffers.prepare()
-
     def audit(self, span: Enqueue, launches: int) -> None:
         """Renews the poison between timed launches, which an op that has stopped working leaves.
 
@@ -138,7 +135,7 @@ class Verifier:
                 self.buffers.prepare()  # a graph keeps the memory of its results
             span()
             self.require_same("nondeterministic", "in one of the timed launches")
-        self.before_timing()
+        self.buffers.prepare()
 
     def after_timing(self) -> None:
         """Checks what the timed launches left."""
@@ -198,7 +195,7 @@ class Verifier:
     def _launch_and_learn(self, draw: Draw) -> None:
         """Loads the op's kernels, and shows which tensors an engine hands it in its own buffers."""
         self.launch(draw=draw)
-        self.host.take_ignored_failure()
+        self.buffers.device.take_last_failure()
         self.host.take_refused_launch()
         self.buffers.plan = replace(self.buffers.plan, staged=self.host.tensors_staged())
 
@@ -207,7 +204,7 @@ class Verifier:
         loans = buffers.memory.loans
         self.launch(FIRST_POISON)
         first = self.scan(remember=True)
-        ignored_failure = self.host.take_ignored_failure()
+        ignored_failure = buffers.device.take_last_failure()
         self.refused_launch = self.host.take_refused_launch()
         self.launch(SECOND_POISON)
         second = self.scan()
@@ -224,7 +221,7 @@ class Verifier:
             released={**first.released, **second.released},
         )
         misread = {
-            name: misreads.infer(buffers.plan, name, buffers.holds)
+            name: causes.of_misread(buffers.plan, name, buffers.holds)
             for name, tally in second.outputs.items()
             if tally.wrong.bytes and buffers.plan.tensor(name).direction == "out"
         }
@@ -236,7 +233,7 @@ class Verifier:
         self._worst = self.usual
 
         right_at_first = [name for name, tally in first.outputs.items() if not tally.bad.bytes]
-        then = Scan(outputs={n: second.outputs[n] for n in right_at_first}, guards={}, modified={})
+        then = Scan(outputs={n: second.outputs[n] for n in right_at_first})
         when = "in a second launch on the same inputs, and all of it in the first"
         self.findings += findings.describe_change(
             buffers.plan, first, then, "nondeterministic", when, None

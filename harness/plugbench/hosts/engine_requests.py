@@ -4,14 +4,13 @@ From TensorRT 10 one engine says what each shape needs. Earlier ones give one si
 there each bucket of sizes has an engine, with a profile that ends at the bucket's largest.
 """
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from plugbench.core import formats
 from plugbench.core.plan import Plan, Profile, Step, Tensor
 from plugbench.core.result import Hosting
-from plugbench.device.base import Device
-from plugbench.hosts.requests import Server, is_within_profile
+from plugbench.device.memory import Memory
+from plugbench.hosts.requests import Policy, RequestsHost
 from plugbench.trt import adapter, loading
 from plugbench.trt.network import Network, Pin, Port
 
@@ -35,23 +34,24 @@ def bucket_of(profile: Profile, shape: tuple[int, ...]) -> Profile:
     return Profile(profile.min, (usual, *profile.opt[1:]), (most, *profile.max[1:]))
 
 
-class EngineServer(Server):
-    def __init__(self, name: str, plan: Plan, device: Device) -> None:
+class EngineRequestsHost(RequestsHost):
+    def __init__(self, name: str, policy: type[Policy], plan: Plan, memory: Memory) -> None:
+        device = memory.device
         self._name, self._device = name, device
         self._engines = loading.engines(device)
         self._adapter = loading.engine_adapter(device)
         adapter.require_dtypes(plan.tensors, self._adapter.dtypes, self._engines.version)
         adapter.require_card(plan.tensors, device)
         self._inputs = {step: plan.tensor(step.inputs[0]) for step in plan.steps}
-        self._step = plan.steps[0]
-        first = self._inputs[self._step]
+        first = self._inputs[plan.steps[0]]
         assert first.profile
         whole = self._engine(first, first.profile.max)
-        self.most_bytes, self._reformats = whole.memory_bytes, list(whole.reformats)
-        inside = {step: t for step, t in self._inputs.items() if is_within_profile(t)}
+        self._reformats = list(whole.reformats)
+        inside = {step: t for step, t in self._inputs.items() if t.bounds.holds(t.shape)}
         engines = {step: self._engine(tensor, tensor.shape) for step, tensor in inside.items()}
         contexts = {engine: engine.context({}) for engine in set(engines.values())}
         self._contexts = {step: contexts[engine] for step, engine in engines.items()}
+        super().__init__(policy, whole.memory_bytes, plan, memory)
 
     def _engine(self, tensor: Tensor, shape: tuple[int, ...]) -> "Engine":
         assert tensor.profile
@@ -67,13 +67,13 @@ class EngineServer(Server):
         )
         return self._engines.loaded(network)
 
-    def select(self, step: Step) -> int:
-        self._step, context = step, self._contexts[step]
+    def _select(self, step: Step) -> int:
+        context = self._contexts[step]
         context.reshape({_INPUT: self._inputs[step]})
         return context.fit_memory()
 
-    def enqueue(self, addresses: Mapping[str, int], scratch: int) -> None:
-        step, context = self._step, self._contexts[self._step]
+    def _launch(self, step: Step, scratch: int) -> None:
+        context, addresses = self._contexts[step], self._addresses
         context.bind(
             {_INPUT: addresses[step.inputs[0]], _OUTPUT: addresses[step.outputs[0]]}, scratch
         )
@@ -90,5 +90,6 @@ class EngineServer(Server):
         )
 
     def close(self) -> None:
+        super().close()
         for context in set(self._contexts.values()):
             context.close()
