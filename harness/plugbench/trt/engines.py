@@ -33,7 +33,7 @@ class Context:
     def fit_memory(self) -> int:
         """Asks from now on for no more than the present shapes need, if TensorRT can tell."""
         if versions.has_sizes_for_shapes():
-            self._memory_bytes = versions.memory_bytes_for_shapes(self._context)
+            self._memory_bytes = int(self._context.update_device_memory_size_for_shapes())
         return self._memory_bytes
 
     def bind(self, addresses: Mapping[str, int], memory: int) -> None:

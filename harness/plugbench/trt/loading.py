@@ -5,7 +5,7 @@ import functools
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 from plugbench.core.errors import HOW_TO_GET_EXTRA, CannotRun
 from plugbench.device.base import Device, Gpu
@@ -19,41 +19,37 @@ if TYPE_CHECKING:
 _Opened = TypeVar("_Opened")
 
 
-def engines(device: Device) -> "Engines":
-    """This process's builder and its engines, or CannotRun."""
-    return _opened(_open_engines, device)
+def _once_on_a_gpu(open_: Callable[[ctypes.CDLL], _Opened]) -> Callable[[Device], _Opened]:
+    """It then takes a device, and raises CannotRun. A failure is kept too: it may take seconds."""
+
+    @functools.cache
+    def attempt(native: ctypes.CDLL) -> _Opened | CannotRun:
+        try:
+            return open_(native)
+        except CannotRun as error:
+            return error
+
+    def opened(device: Device) -> _Opened:
+        if not isinstance(device, Gpu):
+            raise CannotRun("Only a GPU runs a TensorRT engine.")
+        if isinstance(found := attempt(device.native), CannotRun):
+            raise CannotRun(*found.args)
+        return found
+
+    return opened
 
 
-def engine_adapter(device: Device) -> "EngineAdapter":
-    """Raises CannotRun."""
-    return _opened(_open_adapter, device)
-
-
-def _opened(open_: Callable[[ctypes.CDLL], _Opened], device: Device) -> _Opened:
-    if not isinstance(device, Gpu):
-        raise CannotRun("Only a GPU runs a TensorRT engine.")
-    if isinstance(opened := _once(open_, device.native), CannotRun):
-        raise CannotRun(*opened.args)
-    return cast(_Opened, opened)
-
-
-@functools.cache
-def _once(open_: Callable[[ctypes.CDLL], object], native: ctypes.CDLL) -> object:
-    """A failure is kept too, since it may take seconds."""
-    try:
-        return open_(native)
-    except CannotRun as error:
-        return error
-
-
-def _open_engines(native: ctypes.CDLL) -> "Engines":
+@_once_on_a_gpu
+def engines(native: ctypes.CDLL) -> "Engines":
+    """This process's builder and its engines."""
     import_bindings()
     from plugbench.trt.engines import Engines
 
     return Engines(native)
 
 
-def _open_adapter(native: ctypes.CDLL) -> "EngineAdapter":
+@_once_on_a_gpu
+def engine_adapter(native: ctypes.CDLL) -> "EngineAdapter":
     is_registered = register_adapter(import_bindings(), native)
     from plugbench.trt.engine_adapter import EngineAdapter
 

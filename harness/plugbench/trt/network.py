@@ -55,17 +55,6 @@ class Port:
     through_abs: bool = False
     scale: float | None = None
 
-    @classmethod
-    def of_input(cls, tensor: Tensor, *, through_abs: bool = False) -> "Port":
-        return cls(
-            name=tensor.name,
-            dtype=tensor.dtype,
-            format=tensor.format,
-            profile=tensor.bounds,
-            scale=tensor.scale,
-            through_abs=through_abs,
-        )
-
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
@@ -88,7 +77,14 @@ class Network:
         (step,) = plan.steps
         moved = {write.source.tensor for write in plan.writes if isinstance(write.source, Moved)}
         inputs = tuple(
-            Port.of_input(t, through_abs=setup.behind_abs and t.name in moved and t.dtype.is_float)
+            Port(
+                name=t.name,
+                dtype=t.dtype,
+                format=t.format,
+                profile=t.bounds,
+                scale=t.scale,
+                through_abs=setup.behind_abs and t.name in moved and t.dtype.is_float,
+            )
             for t in map(plan.tensor, step.inputs)
         )
         outputs = tuple(

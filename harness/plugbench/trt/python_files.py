@@ -53,9 +53,10 @@ def register(path: str, init: str | None, namespace: str, is_enough: Callable[[]
 def _call(module: ModuleType, path: str, name: str, namespace: str) -> None:
     function = functions.load(Function(path, name))
     required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    arguments = (None, namespace) if len(required) == 2 else ()
     try:
         with mock.patch.object(sys, "argv", [path]):
-            _KEPT.append(function(*(None, namespace)[: 2 * (len(required) == 2)]))
+            _KEPT.append(function(*arguments))
     except (Exception, SystemExit) as error:
         raise UsageError(f"{name} of {path} raised {functions.describe(error)}.") from error
 
@@ -72,10 +73,6 @@ def _names(node: ast.AST, how: type[ast.expr_context]) -> set[str]:
 def _globals_read(code: CodeType) -> set[str]:
     own = {one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL"}
     return own.union(*(_globals_read(one) for one in code.co_consts if inspect.iscode(one)))
-
-
-def _is_main_block(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and "'__main__'" in ast.unparse(statement.test)
 
 
 def _registering_part(block: Sequence[ast.stmt], needed: set[str]) -> Iterator[ast.stmt]:
@@ -96,7 +93,8 @@ def _registering_part(block: Sequence[ast.stmt], needed: set[str]) -> Iterator[a
 def _run_registering_part_of_main(module: ModuleType) -> str | None:
     path = str(module.__file__)
     body = ast.parse(Path(path).read_bytes()).body
-    block = [s for one in body if isinstance(one, ast.If) and _is_main_block(one) for s in one.body]
+    ifs = [one for one in body if isinstance(one, ast.If)]
+    block = [s for one in ifs if "'__main__'" in ast.unparse(one.test) for s in one.body]
     classes = ast.Module([s for s in body if isinstance(s, _DEFINITIONS)], [])
     undefined = _globals_read(compile(classes, path, "exec")) - vars(module).keys()
     part = list(_registering_part(block, undefined))[::-1]

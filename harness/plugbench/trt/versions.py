@@ -119,10 +119,6 @@ def has_sizes_for_shapes() -> bool:
     return hasattr(trt.IExecutionContext, "update_device_memory_size_for_shapes")
 
 
-def memory_bytes_for_shapes(context: trt.IExecutionContext) -> int:
-    return int(context.update_device_memory_size_for_shapes())
-
-
 def context_without_memory(engine: trt.ICudaEngine) -> trt.IExecutionContext | None:
     context: trt.IExecutionContext | None
     if hasattr(trt, "ExecutionContextAllocationStrategy"):

@@ -44,8 +44,11 @@ class _Expression(Provided):
 class ExpressionBuilder(Provided):
     INTERFACE = "VExprBuilder"
 
-    def __init__(self, major: int) -> None:
+    def __init__(
+        self, major: int, inputs: Sequence[Tensor] = (), shape_inputs: Sequence[Sequence[int]] = ()
+    ) -> None:
         super().__init__(major)
+        self.inputs, self.shape_inputs = inputs, shape_inputs
         self.tested: set[Extent] = set()
         """Those that are no constants, and were asked whether they are."""
         self.misread: set[Extent] = set()
@@ -75,13 +78,13 @@ class ExpressionBuilder(Provided):
         made = [DimsExprs(len(own), tuple(map(self._make, own))) for own in each]
         return (DimsExprs * len(made))(*made)
 
-    def of_inputs(self, inputs: Sequence[Tensor]) -> "c.Array[DimsExprs]":
+    def of_inputs(self) -> "c.Array[DimsExprs]":
         return self.of_values(
             [
                 low if low == high else OpenAxis(position, axis)
                 for axis, (low, _, high) in enumerate(zip(*tensor.bounds, strict=True))
             ]
-            for position, tensor in enumerate(inputs)
+            for position, tensor in enumerate(self.inputs)
         )
 
     def read(self, dims: DimsExprs) -> Declared:

@@ -44,13 +44,7 @@ class Instance(ABC):
     def output_types(self, inputs: Sequence[Tensor], count: int) -> list[int]: ...
 
     @abstractmethod
-    def output_dims(
-        self,
-        inputs: Sequence[Tensor],
-        shape_inputs: Sequence[Sequence[int]],
-        count: int,
-        builder: ExpressionBuilder,
-    ) -> list[Declared]: ...
+    def output_dims(self, builder: ExpressionBuilder, count: int) -> list[Declared]: ...
 
     def aliased_input(self, output: int) -> int:
         return -1

@@ -113,8 +113,8 @@ class Driver:
             if not (dtype := dtypes.BY_TENSORRT_NUMBER.get(type_)):
                 raise CannotRun(f"output {number} has type {type_}, which cannot be compared")
             outputs.append(Tensor(name=f"output{number}", dtype=dtype, shape=(), direction="out"))
-        self._builder = ExpressionBuilder(self._major)
-        self._declared = plugin.output_dims(in_network, shape_inputs, count, self._builder)
+        self._builder = ExpressionBuilder(self._major, in_network, shape_inputs)
+        self._declared = plugin.output_dims(self._builder, count)
         outputs = self.shaped(inputs, outputs)
         _require_size_tensors(outputs)
         if self.release:

@@ -101,14 +101,8 @@ class V2(Instance):
 
 
 class _Dynamic(V2):
-    def output_dims(
-        self,
-        inputs: Sequence[Tensor],
-        shape_inputs: Sequence[Sequence[int]],
-        count: int,
-        builder: ExpressionBuilder,
-    ) -> list[Declared]:
-        given = builder.of_inputs(inputs), len(inputs), builder.address
+    def output_dims(self, builder: ExpressionBuilder, count: int) -> list[Declared]:
+        given = builder.of_inputs(), len(builder.inputs), builder.address
         return [builder.read(self._plugin.getOutputDimensions(n, *given)) for n in range(count)]
 
     def supports(self, position: int, descs: Descriptors) -> bool:
@@ -134,13 +128,8 @@ class _Dynamic(V2):
 class _Fixed(V2):
     """These see a tensor without its first dimension, which they get as the batch size."""
 
-    def output_dims(
-        self,
-        inputs: Sequence[Tensor],
-        shape_inputs: Sequence[Sequence[int]],
-        count: int,
-        builder: ExpressionBuilder,
-    ) -> list[Declared]:
+    def output_dims(self, builder: ExpressionBuilder, count: int) -> list[Declared]:
+        inputs = builder.inputs
         given = Descriptors(inputs, (), self.major).without_batch()
         each = (self._plugin.getOutputDimensions(n, given, len(inputs)) for n in range(count))
         return [

@@ -71,15 +71,9 @@ class V3(Instance):
     def _ranks(self, inputs: Sequence[Tensor]) -> Sequence[object]:
         return ()
 
-    def output_dims(
-        self,
-        inputs: Sequence[Tensor],
-        shape_inputs: Sequence[Sequence[int]],
-        count: int,
-        builder: ExpressionBuilder,
-    ) -> list[Declared]:
-        found, shapes = (DimsExprs * count)(), builder.of_values(shape_inputs)
-        given = builder.of_inputs(inputs), len(inputs), shapes or None, len(shapes)
+    def output_dims(self, builder: ExpressionBuilder, count: int) -> list[Declared]:
+        found, shapes = (DimsExprs * count)(), builder.of_values(builder.shape_inputs)
+        given = builder.of_inputs(), len(builder.inputs), shapes or None, len(shapes)
         status = self._build.getOutputShapes(*given, found, count, builder.address)
         require_success(status, "getOutputShapes")
         return list(map(builder.read, found))
