@@ -149,9 +149,9 @@ def test_int32_size_drops_a_failed_copy_at_two_to_the_31(device):
     plan = update_inputs.plan(FP16, "64x8192x4096")
     with created(device, "int32_size", plan) as (host, memory):
         host.bind({t.name: memory.plain(min(t.nbytes, 8 * MIB)) for t in plan.tensors}, 0)
-        host.take_ignored_failure()
+        device.take_last_failure()
         host.enqueue()
-        failure = host.take_ignored_failure()
+        failure = device.take_last_failure()
     assert failure == "cudaErrorInvalidValue"
     hidden = plan.tensor("hidden_out")
     nothing = Tally(unwritten=Count(hidden.nbytes, 0))

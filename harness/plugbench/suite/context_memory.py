@@ -15,8 +15,8 @@ from plugbench.device import torch_bridge
 from plugbench.device.base import Device
 from plugbench.device.memory import AllocatorName, Memory
 from plugbench.hosts.base import Host
-from plugbench.hosts.engine_server import EngineServer
-from plugbench.hosts.requests import DirectServer, Policy, RequestsHost
+from plugbench.hosts.engine_requests import EngineRequestsHost
+from plugbench.hosts.requests import DirectRequestsHost, Policy
 from plugbench.suite.base import Family
 
 HIDDEN, MOST_TOKENS, DECODE_STEPS = 4096, 8192, 4
@@ -160,8 +160,8 @@ def predict(variant: str, plan: Plan) -> Prediction:
 
 
 def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host:
-    server = EngineServer if setups.of(case.host).host == "engine" else DirectServer
-    return RequestsHost(POLICIES[case.variant], server(_LAYER, plan, device), plan, memory)
+    host = EngineRequestsHost if setups.of(case.host).host == "engine" else DirectRequestsHost
+    return host(_LAYER, POLICIES[case.variant], plan, memory)
 
 
 def _offers(case: Case) -> bool:
