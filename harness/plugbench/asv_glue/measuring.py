@@ -57,10 +57,9 @@ def measured_by(
         with mock.patch.object(Family, "outcomes", {label(r.case): r.outcome for r in fresh}):
             return asv.runner.run_benchmarks(benchmarks, *arguments, **options)
 
+    discover = partial(_discover, [*cases.values()])
     with (
-        mock.patch.object(
-            Benchmarks, "discover", staticmethod(partial(_discover, [*cases.values()]))
-        ),
+        mock.patch.object(Benchmarks, "discover", staticmethod(discover)),
         mock.patch.object(asv.commands.run, "run_benchmarks", run_benchmarks),
         mock.patch.object(asv.runner, "run_benchmark", _run_benchmark),
     ):

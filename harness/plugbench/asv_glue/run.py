@@ -129,7 +129,7 @@ def _run_on(
         ):
             status = int(bool(_asv_run(staged_conf, **{**options, **chosen})))
         if options["bench"] == JUST_DISCOVER:
-            staging.save_benchmark_list()
+            staging.put_in_place("benchmarks.json")
             return 0, []
 
         log.flush()

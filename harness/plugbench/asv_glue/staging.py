@@ -16,7 +16,7 @@ from asv.results import Results, get_filename
 
 from plugbench.core.errors import UsageError
 from plugbench.core.result import Result
-from plugbench.storage import store
+from plugbench.storage import new_files, store
 
 
 class Staging:
@@ -51,14 +51,12 @@ class Staging:
                 merged[result.case.id] = result
         if merged:
             store.write(self.folder / self._own_file, merged.values())
-        self._put_in_place([path for path in self.folder.rglob("*") if path.is_file()])
+        self.put_in_place("*")
         return self._results / self._asv_file.parent
 
-    def save_benchmark_list(self) -> None:
-        self._put_in_place([self.folder / "benchmarks.json"])
-
-    def _put_in_place(self, paths: Sequence[Path]) -> None:
-        store.replace_files({self._results / p.relative_to(self.folder): p for p in paths})
+    def put_in_place(self, pattern: str) -> None:
+        paths = filter(Path.is_file, self.folder.rglob(pattern))
+        new_files.add((self._results / p.relative_to(self.folder), p.read_bytes()) for p in paths)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import importlib
 import io
 import sys
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -24,6 +24,7 @@ _COMMANDS = (
     "publish",
     "doctor",
 )
+_OF_EVERY_COMMAND = {"help_option_names": ["-h", "--help"], "show_default": True}
 
 
 def _ending_on_errors() -> AbstractContextManager[None]:
@@ -40,11 +41,9 @@ class _Commands(click.Group):
         return [*_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            importlib.import_module(f"{__name__}.{cmd_name}").command
-            if cmd_name in _COMMANDS
-            else None
-        )
+        if cmd_name not in _COMMANDS:
+            return None
+        return cast(click.Command, importlib.import_module(f"{__name__}.{cmd_name}").command)
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         ending.stop_on_signals()
@@ -63,7 +62,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings=_OF_EVERY_COMMAND)
 @click.version_option(package_name="plugbench")
 def main() -> None:
     """Check TensorRT plugins and CUDA kernels byte by byte, and then time them.

@@ -15,10 +15,9 @@ from plugbench.core.ops import Plugin
 from plugbench.models import check_files
 from plugbench.models import runner as models
 from plugbench.models.options import ModelOptions
-from plugbench.report import check_report, outline
+from plugbench.report.document import Table
 from plugbench.report.progress import busy
 from plugbench.trt import fields
-from plugbench.trt.creators import Creator
 
 
 @click.command("check", cls=op_options.OpCommand)
@@ -30,17 +29,10 @@ from plugbench.trt.creators import Creator
     metavar="FOLDER",
     help="Write a check file for each distinct node of a model, and run none.",
 )
-@outputs.formats
+@outputs.reporting
 def command(
-    target: str | None,
-    write_checks: str | None,
-    junit: str | None,
-    html: str | None,
-    markdown: bool,
-    verbose: bool,
-    as_json: bool,
-    **given: Any,
-) -> None:
+    output: outputs.Output, target: str | None, write_checks: str | None, **given: Any
+) -> api.Report | api.ModelReport:
     """Check and time your own plugin or kernel.
 
     It runs the code that you give it, and is not a sandbox. The exit status is 0 if it
@@ -55,28 +47,25 @@ def command(
       plugbench check kernels.py:run --input x:fp16,fp32:BxH --reference identity --device 0
       plugbench check checks/mine.toml --junit report.xml --html report.html
     """
-    with outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json) as output:
-        op_options.require_suited(given, target)
-        if write_checks is not None and not op_options.is_model(target):
-            raise UsageError("--write-checks is for a model. Give its .onnx file too.")
-        if target and op_options.is_model(target):
-            asked = op_options.of_model(target, given)
-            if write_checks is not None:
-                _write_checks(asked, Path(write_checks), output)
-            with outputs.prints_to_stderr(), busy("Checking"):
-                whole = api.ModelReport(**vars(models.check(asked)))
-            output.finish(whole, outline.write_up(whole, verbose=verbose))
-        if target is None and not given["plugin"]:
-            raise UsageError(
-                "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
-                "or --plugin for one of TensorRT's own. `plugbench check --help` has examples."
-            )
-        settings = op_options.with_flags(op_options.of_target(target), given)
-        if "op" not in settings and not (settings.get("plugin") and settings.get("inputs")):
-            _list(settings, output)
+    op_options.require_suited(given, target)
+    if target and op_options.is_model(target):
+        asked = op_options.of_model(target, given)
+        if write_checks is not None:
+            _write_checks(asked, Path(write_checks), output)
         with outputs.prints_to_stderr(), busy("Checking"):
-            report = api.check_settings(settings)
-    output.finish(report, outline.write_up(report, verbose=verbose))
+            return api.ModelReport(**vars(models.check(asked)))
+    if write_checks is not None:
+        raise UsageError("--write-checks is for a model. Give its .onnx file too.")
+    if target is None and not given["plugin"]:
+        raise UsageError(
+            "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
+            "or --plugin for one of TensorRT's own. `plugbench check --help` has examples."
+        )
+    settings = op_options.with_flags(op_options.of_target(target), given)
+    if "op" not in settings and not (settings.get("plugin") and settings.get("inputs")):
+        _list(settings, output)
+    with outputs.prints_to_stderr(), busy("Checking"):
+        return api.check_settings(settings)
 
 
 def _write_checks(asked: ModelOptions, folder: Path, output: outputs.Output) -> NoReturn:
@@ -102,13 +91,17 @@ def _list(settings: Mapping[str, Any], output: outputs.Output) -> None:
     if plugin.name or settings.get("inputs"):
         what = f"There is no creator {plugin.name!r}" if plugin.name else "No plugin is named"
         raise UsageError(f"{what}. Give --plugin, with one of: {', '.join(names)}.")
+    objects, rows = [], []
+    for creator in found:
+        named = {
+            key: getattr(creator, key) for key in ("name", "version", "namespace", "interface")
+        }
+        types = {name: fields.type_name(number) for name, number in creator.fields.items()}
+        objects.append({**named, "fields": types})
+        rows.append([*named.values(), ", ".join(f"{name} ({own})" for name, own in types.items())])
     if output.as_json:
-        options.print_json(list(map(_described, found)))
+        options.print_json(objects)
     else:
-        output.print(check_report.creators(found))
+        table = Table(("plugin", "version", "namespace", "interface", "fields"), rows)
+        options.print_blocks([table], as_markdown=output.as_markdown)
     sys.exit(0)
-
-
-def _described(creator: Creator) -> dict[str, Any]:
-    named = {key: getattr(creator, key) for key in ("name", "version", "namespace", "interface")}
-    return {**named, "fields": {name: fields.type_name(n) for name, n in creator.fields.items()}}

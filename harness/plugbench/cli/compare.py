@@ -13,7 +13,6 @@ from plugbench.comparing import revisions, sides
 from plugbench.core.errors import UsageError
 from plugbench.models import runner as models
 from plugbench.models.options import ModelOptions
-from plugbench.report import outline
 from plugbench.report.progress import busy
 from plugbench.spec.declaration import RIGHT, WHAT
 
@@ -34,19 +33,15 @@ from plugbench.spec.declaration import RIGHT, WHAT
     metavar="PERCENT",
     help="Fail if NEW is slower by more than this. [default: 2, and 10 on cpu]",
 )
-@outputs.formats
+@outputs.reporting
 def command(
+    _output: outputs.Output,
     old: str,
     new: str | None,
     are_revisions: bool,
     threshold: str | None,
-    junit: str | None,
-    html: str | None,
-    markdown: bool,
-    verbose: bool,
-    as_json: bool,
     **given: Any,
-) -> None:
+) -> api.ComparisonReport:
     """Verify two ops, and say whether NEW is faster than OLD.
 
     Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. Or give one
@@ -61,35 +56,30 @@ def command(
       plugbench compare ops.py:plain ops.py:tiled --input x:fp32:BxH --size B=1,64 --size H=4096
       plugbench compare --revisions main HEAD --markdown
     """
-    chosen = outputs.chosen(junit=junit, html=html, markdown=markdown, as_json=as_json)
-    with chosen as output, outputs.prints_to_stderr(), busy("Comparing"):
+    with outputs.prints_to_stderr(), busy("Comparing"):
         op_options.require_suited(given, old, new)
         if any(map(op_options.is_model, (old, new))) and not are_revisions:
             run = partial(models.compare, *_of_models(old, new, given))
             if new in (None, old) and given["library"][1:]:
                 old, new = given["library"]
-            report = api.comparison_of(run, old, new or old, threshold)
-        elif new is None:
+            return api.comparison_of(run, old, new or old, threshold)
+        if new is None:
             raise UsageError(
                 "NEW is missing. Give two ops, as in `plugbench compare old.so new.so`."
             )
-        elif are_revisions:
+        if are_revisions:
             with_flags = partial(op_options.with_flags, given=given)
             each = partial(revisions.compare, old, new, Path.cwd(), with_flags)
-            report = api.comparison_of(each, old, new, threshold)
-        else:
-            both = _of_ops(old, new, given)
-            report = api.comparison_of(lambda: [api.compare_settings(*both)], old, new, threshold)
-    output.finish(report, outline.write_up(report, verbose=verbose))
+            return api.comparison_of(each, old, new, threshold)
+        both = _of_ops(old, new, given)
+        return api.comparison_of(lambda: [api.compare_settings(*both)], old, new, threshold)
 
 
 def _of_ops(old: str, new: str, given: Mapping[str, Any]) -> sides.Both:
     targets = {text: op_options.of_target(text) for text in (old, new)}
     files = [own for text, own in targets.items() if text.lower().endswith(".toml")]
-    both = []
-    for text, own in zip(
-        (old, new), sides.on_the_same_inputs(targets[old], targets[new]), strict=True
-    ):
+    matched, both = sides.on_the_same_inputs(targets[old], targets[new]), []
+    for text, own in zip((old, new), matched, strict=True):
         if targets[text] in files:
             both.append(op_options.with_flags(own, given))
             continue

@@ -10,31 +10,19 @@ from plugbench.core.job import Settings
 from plugbench.diagnose.experiments import OUTPUTS, Question
 from plugbench.diagnose.inquiry import diagnose
 from plugbench.execute.workers import ProcessWorker
-from plugbench.report import diagnosis, document, tables
+from plugbench.report import diagnosis
 from plugbench.report.progress import busy
 
 
 @click.command("diagnose")
-@click.option(
-    "--variant",
-    default="as_reported",
-    show_default=True,
-    help="The variant of update_inputs to examine.",
-)
+@click.option("--variant", default="as_reported", help="The variant of update_inputs to examine.")
 @click.option(
     "--output",
     type=click.Choice(list(OUTPUTS), case_sensitive=False),
     default="hidden",
-    show_default=True,
     help="The output that the verdicts are about.",
 )
-@click.option(
-    "--shape",
-    default="1x128x4096",
-    show_default=True,
-    metavar="S",
-    help="The hidden states' shape.",
-)
+@click.option("--shape", default="1x128x4096", metavar="S", help="The hidden states' shape.")
 @click.option(
     "--device", metavar="cpu|N", help="Where to run. [default: GPU 0, or cpu if there is none]"
 )
@@ -80,8 +68,6 @@ def command(
         found = diagnose(question, worker, host)
     if as_json:
         options.print_json(found.to_json())
-    elif markdown:
-        click.echo(document.as_markdown(diagnosis.write_up(found)))
     else:
-        document.print_blocks(tables.console(), diagnosis.write_up(found))
+        options.print_blocks(diagnosis.write_up(found), as_markdown=markdown)
     sys.exit(0 if found.as_predicted else 1)

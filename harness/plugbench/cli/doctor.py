@@ -89,15 +89,13 @@ def _try_a_case(device: discovery.DeviceInfo, host: str = "direct") -> str:
 
 
 def _cpp_plugin() -> str:
-    if version := adapter.headers(abi.library("cpu")):
-        return (
-            f"built with the headers of TensorRT {version}; {_try_a_case(discovery.CPU, 'plugin')}"
+    if not (version := adapter.headers(abi.library("cpu"))):
+        raise UsageError(
+            f"The build found no headers of TensorRT 8.5 or later. {adapter.HOW_TO_GET} Without "
+            "them the suite's `plugin` cases are skipped, and its engines use a Python plugin, "
+            "which needs TensorRT 10. `check` needs no headers."
         )
-    raise UsageError(
-        f"The build found no headers of TensorRT 8.5 or later. {adapter.HOW_TO_GET} Without them "
-        "the suite's `plugin` cases are skipped, and its engines use a Python plugin, which needs "
-        "TensorRT 10. `check` needs no headers."
-    )
+    return f"built with the headers of TensorRT {version}; {_try_a_case(discovery.CPU, 'plugin')}"
 
 
 def _engine() -> str:

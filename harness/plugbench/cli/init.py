@@ -26,11 +26,10 @@ def command(folder: Path, workflow: bool, tutorial: bool) -> None:
     """
     if tutorial and workflow:
         raise UsageError("--tutorial sets up no repository. Drop it, or drop --workflow.")
-    written = (
-        scaffold.write_tutorial(folder)
-        if tutorial
-        else scaffold.write(folder, with_workflow=workflow)
-    )
+    if tutorial:
+        written = scaffold.write_tutorial(folder)
+    else:
+        written = scaffold.write(folder, with_workflow=workflow)
     click.echo(f"Wrote {', '.join(written)}." if written else "All the files are there already.")
     if tutorial:
         return

@@ -45,12 +45,11 @@ class OpCommand(outputs.WithFiles):
 
 
 def _flag(option: Option) -> click.Option:
-    how: dict[str, Any] = {
-        "metavar": option.usage.split()[-1],
-        "multiple": bool(option.form.gather or option.by_op_type),
-    }
-    how = {"is_flag": True} if option.form is SWITCH else how
-    return click.Option([*option.flags, option.key], help=arguments.help_of(option), **how)
+    names, help_ = [*option.flags, option.key], arguments.help_of(option)
+    if option.form is SWITCH:
+        return click.Option(names, help=help_, is_flag=True)
+    is_repeated = bool(option.form.gather or option.by_op_type)
+    return click.Option(names, help=help_, metavar=option.usage.split()[-1], multiple=is_repeated)
 
 
 def is_model(target: str | None) -> bool:

@@ -3,10 +3,10 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -15,7 +15,7 @@ from plugbench.core.job import Settings
 from plugbench.core.result import Result
 from plugbench.device import discovery
 from plugbench.execute.suite import exit_status
-from plugbench.report import across_devices, tables
+from plugbench.report import document, tables
 from plugbench.suite.catalog import CPU_MAX_TENSOR_BYTES
 
 _DEFAULTS = Settings()
@@ -29,9 +29,7 @@ dtype = click.option(
     help="Only cases of this dtype, such as fp16.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
-seed = click.option(
-    "--seed", default=_DEFAULTS.seed, show_default=True, help="The seed of the random inputs."
-)
+seed = click.option("--seed", default=_DEFAULTS.seed, help="The seed of the random inputs.")
 max_mib = click.option(
     "--max-mib",
     type=click.IntRange(1),
@@ -44,7 +42,6 @@ timeout = click.option(
     type=click.FloatRange(0, 1e6, min_open=True),
     default=_DEFAULTS.timeout_seconds,
     metavar="SECONDS",
-    show_default=True,
     help="After this long, a case counts as hung. Large cases get longer.",
 )
 results = click.option(
@@ -89,25 +86,15 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def finish_as_json(
-    results: Sequence[Result], objects: Sequence[dict[str, Any]], status: int = 0
-) -> NoReturn:
-    """There is an object for each result."""
-    flags = across_devices.flags_in_json(results)
-    print_json([{**one, **more} for one, more in zip(objects, flags, strict=True)])
-    if status := status or exit_status(results):
-        click.echo(tables.summary(results), err=True)
+def print_blocks(blocks: Iterable[document.Block], *, as_markdown: bool) -> None:
+    if as_markdown:
+        click.echo(document.as_markdown(blocks))
+    else:
+        document.print_blocks(tables.console(), blocks)
+
+
+def finish(results: Sequence[Result], *, as_json: bool, has_gaps: bool = False) -> NoReturn:
+    status = 2 if has_gaps else exit_status(results)
+    if status or not as_json:
+        click.echo(tables.summary(results), err=as_json)
     sys.exit(status)
-
-
-def finish(results: Sequence[Result], *, verbose: bool = False, status: int = 0) -> NoReturn:
-    across_devices.print_comparison(tables.console(), results, verbose=verbose)
-    click.echo(tables.summary(results))
-    sys.exit(status or exit_status(results))
-
-
-def show(results: Sequence[Result], *, verbose: bool, as_json: bool, status: int = 0) -> None:
-    if as_json:
-        finish_as_json(results, [result.to_json() for result in results], status)
-    tables.print_results(tables.console(), results, verbose=verbose)
-    finish(results, verbose=verbose, status=status)

@@ -3,12 +3,13 @@
 import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 from xml.etree import ElementTree
 
 import click
@@ -16,12 +17,12 @@ import click
 from plugbench.api import ComparisonReport, ModelReport, Report
 from plugbench.cli import ending, options
 from plugbench.core.errors import UsageError
-from plugbench.report import document, junit, tables
+from plugbench.report import junit, outline
 from plugbench.report.dashboard import page, run_page
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _AnyReport = Report | ModelReport | ComparisonReport
 _EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
+_TO_A_FILE = "Also write {} to FILE. With -, print only that."
 
 
 def _send_stdout_to(descriptor: int) -> None:
@@ -83,12 +84,6 @@ class _FileKind:
                 f"of its own, as in `plugbench check mine.toml --{self.option} {self.example}`."
             )
 
-    def withdraw(self, path: Path, why: str) -> None:
-        """Puts an error in place of an earlier result, which must not pass for this run's."""
-        with contextlib.suppress(OSError, UsageError):  # `require_free` says what is wrong
-            if path.is_file() and self.recognises(path):
-                _write(path, self.of_error(why))
-
 
 _FILE_KINDS = (
     _FileKind(
@@ -116,8 +111,11 @@ def _files(given: Mapping[str, Any]) -> dict[_FileKind, Path]:
 
 
 def _withdraw(files: Mapping[_FileKind, Path], why: str) -> None:
+    """Puts an error in place of each earlier result, which must not pass for this run's."""
     for kind, path in files.items():
-        kind.withdraw(path, why)
+        with contextlib.suppress(OSError, UsageError):  # `require_free` says what is wrong
+            if path.is_file() and kind.recognises(path):
+                _write(path, kind.of_error(why))
 
 
 def _reason(error: BaseException) -> str:
@@ -147,49 +145,25 @@ class WithFiles(click.Command):
             raise
 
 
-def formats(command: _Command) -> _Command:
-    for option in (
-        options.as_json,
-        click.option("-v", "--verbose", is_flag=True, help="List every case that was checked."),
-        click.option(
-            "--markdown", is_flag=True, help="Print Markdown, for a bug report or a pull request."
-        ),
-        click.option(
-            "--junit", metavar="FILE", help="Also write JUnit XML to FILE. With -, print only that."
-        ),
-        click.option(
-            "--html", metavar="FILE", help="Also write a web page to FILE. With -, print only that."
-        ),
-    ):
-        command = option(command)
-    return command
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Output:
     files: Mapping[_FileKind, Path]
-    printed: _FileKind | None
+    printed: Sequence[_FileKind]
     as_markdown: bool
     as_json: bool
 
-    def print(self, blocks: Iterable[document.Block]) -> None:
-        if self.as_markdown:
-            click.echo(document.as_markdown(blocks))
-        else:
-            document.print_blocks(tables.console(), blocks)
+    def require_possible(self) -> None:
+        for kind, path in self.files.items():
+            kind.require_free(path)
+        if len(set(map(os.path.realpath, self.files.values()))) < len(self.files):
+            raise UsageError("--junit and --html name the same file. Give each its own.")
+        if self.as_markdown + self.as_json + len(self.printed) > 1:
+            raise UsageError(
+                "--json, --markdown, `--junit -` and `--html -` each take all of the output. "
+                "Give one."
+            )
 
-    def finish(self, report: _AnyReport, blocks: Iterable[document.Block]) -> NoReturn:
-        try:
-            self._deliver(report, blocks)
-        except BaseException as error:
-            if report.status == "passed":  # the exit status will not say so
-                _withdraw(self.files, _reason(error))
-            raise
-        if report.status == "incomplete" and not sys.stdout.isatty():  # so that a log has it
-            click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
-        sys.exit(_EXIT_STATUS[report.status])
-
-    def _deliver(self, report: _AnyReport, blocks: Iterable[document.Block]) -> None:
+    def deliver(self, report: _AnyReport, *, verbose: bool) -> None:
         try:  # the files come first, since a reader such as `head` may end the printing
             for kind, path in self.files.items():
                 _write(path, kind.of_report(report))
@@ -197,31 +171,41 @@ class Output:
             if self.as_json:
                 options.print_json(report.to_json())
             elif self.printed:
-                click.echo(self.printed.of_report(report).encode(), nl=False)
+                click.echo(self.printed[0].of_report(report).encode(), nl=False)
             else:
-                self.print(blocks)
+                blocks = outline.write_up(report, verbose=verbose)
+                options.print_blocks(blocks, as_markdown=self.as_markdown)
             sys.stdout.flush()
 
 
-@contextlib.contextmanager
-def chosen(*, markdown: bool, as_json: bool, **named: str | None) -> Iterator[Output]:
-    """`named` has `junit` and `html`. An error inside goes into their files, over any result."""
-    files = _files(named)
-    printed = [kind for kind in _FILE_KINDS if named[kind.option] == "-"]
-    _withdraw(files, "The check gave no verdict.")
-    try:
-        for kind, path in files.items():
-            kind.require_free(path)
-        if len(set(map(os.path.realpath, files.values()))) < len(files):
-            raise UsageError("--junit and --html name the same file. Give each its own.")
-        if markdown + as_json + len(printed) > 1:
-            raise UsageError(
-                "--json, --markdown, `--junit -` and `--html -` each take all of the output. "
-                "Give one."
-            )
-        yield Output(
-            files=files, printed=next(iter(printed), None), as_markdown=markdown, as_json=as_json
-        )
-    except (Exception, KeyboardInterrupt) as error:
-        _withdraw(files, _reason(error))
-        raise
+def reporting(work: Callable[..., _AnyReport]) -> Callable[..., None]:
+    """Adds the options of output to a command, which takes an Output and returns a report."""
+
+    @click.option("--html", metavar="FILE", help=_TO_A_FILE.format("a web page"))
+    @click.option("--junit", metavar="FILE", help=_TO_A_FILE.format("JUnit XML"))
+    @click.option(
+        "--markdown", is_flag=True, help="Print Markdown, for a bug report or a pull request."
+    )
+    @click.option("-v", "--verbose", is_flag=True, help="List every case that was checked.")
+    @options.as_json
+    @functools.wraps(work)
+    def command(markdown: bool, verbose: bool, as_json: bool, **given: Any) -> None:
+        files, report = _files(given), None
+        printed = [kind for kind in _FILE_KINDS if given.pop(kind.option) == "-"]
+        output = Output(files, printed, markdown, as_json)
+        _withdraw(files, "The check gave no verdict.")
+        try:
+            output.require_possible()
+            report = work(output, **given)
+            output.deliver(report, verbose=verbose)
+        except BaseException as error:
+            # A pass must not stand beside an exit status that says otherwise.
+            is_passed = report is not None and report.ok
+            if is_passed or (report is None and not isinstance(error, SystemExit)):
+                _withdraw(files, _reason(error))
+            raise
+        if report.status == "incomplete" and not sys.stdout.isatty():  # so that a log has it
+            click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
+        sys.exit(_EXIT_STATUS[report.status])
+
+    return command

@@ -21,19 +21,15 @@ from plugbench.execute.suite import Suite
 from plugbench.models import check_files
 from plugbench.models.options import ModelOptions
 from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
-from plugbench.report import tables, traces
-from plugbench.report.progress import busy, tracked
+from plugbench.report import across_devices, tables, traces
+from plugbench.report.progress import busy
 from plugbench.spec.declaration import NARROW, is_given
 from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
 from plugbench.suite import catalog
 
-_REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
-    ".nsys-rep",
-    ".perfetto.json",
-    ".csv",
-    "-operations.csv",
-)
+_ENDINGS = (".nsys-rep", ".perfetto.json", ".csv", "-operations.csv")
+_REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS
 
 
 @click.command("profile", cls=op_options.OpCommand, groups={"only_dtypes": NARROW})
@@ -50,7 +46,6 @@ _REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS = (
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default="profiles",
-    show_default=True,
     help="The folder for the files, which are numbered so that none is replaced.",
 )
 @click.option(
@@ -126,20 +121,20 @@ def command(
         raise UsageError("--counters reads a GPU's counters. Drop it, or give --device a GPU.")
     counter = with_counters and ncu.find()
     nsys.native_ranges()
-    refusal = None
     stored = _places_to_save(suite, devices, machine) if save else {}
     try:
         _prepare(out)
         with tempfile.TemporaryDirectory(prefix="plugbench-") as name:
             scratch = Path(name)
-            results = recording.record(program, scratch, suite, order, tracked)
+            results = recording.record(program, scratch, suite, order)
             with busy("Reading the trace"):
                 database, stem = program.export(scratch), _free_stem(out)
                 _keep(program.report_in(scratch), stem, is_safe=not privacy.has_leaked(database))
                 recorded = events.read(database)
                 profiled = recording.join(results, recorded, program.version)
             if counter:
-                profiled, refusal = _counted(counter, order, profiled)
+                profiled, refusals = _counted(counter, order, profiled)
+                gaps += refusals
             _write_beside(stem, recorded, profiled)
         click.echo(
             f"Wrote in {out}: {', '.join(stem.name + end for end in _ENDINGS[1:])}", err=True
@@ -151,13 +146,14 @@ def command(
         raise UsageError(
             f"Cannot write the profile: {error}. Make room, or give another --out."
         ) from error
-    for problem in filter(None, [*gaps, refusal]):
-        click.echo(f"plugbench: {problem}", err=True)
-    status = 2 if refusal or gaps else 0
+    for gap in gaps:
+        click.echo(f"plugbench: {gap}", err=True)
     if as_json:
-        options.finish_as_json(results, [one.to_json() for one in profiled], status)
-    traces.print_traces(tables.console(), profiled)
-    options.finish(results, status=status)
+        options.print_json(across_devices.with_flags(results, (one.to_json() for one in profiled)))
+    else:
+        traces.print_traces(tables.console(), profiled)
+        across_devices.print_comparison(tables.console(), results)
+    options.finish(results, as_json=as_json, has_gaps=bool(gaps))
 
 
 def _own_nodes(asked: ModelOptions) -> tuple[dict[str, Mapping[str, Any]], list[str]]:
@@ -188,7 +184,7 @@ def _own_op(
 
 def _counted(
     program: str, order: target.Order, profiled: list[Profiled]
-) -> tuple[list[Profiled], UsageError | None]:
+) -> tuple[list[Profiled], list[str]]:
     """The trace is kept where the counters cannot be read."""
     for device in order.devices:
         own = [one.result.environment.label == device.label and bool(one.trace) for one in profiled]
@@ -197,12 +193,12 @@ def _counted(
             with busy("Reading the counters"):
                 counts = ncu.count(program, order._replace(cases=cases, devices=[device]))
         except UsageError as error:
-            return profiled, error
+            return profiled, [str(error)]
         profiled = [
             counters.with_counts(one, counts[one.result.case]) if is_own else one
             for one, is_own in zip(profiled, own, strict=True)
         ]
-    return profiled, None
+    return profiled, []
 
 
 def _prepare(out: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from plugbench.checking.phrases import count_of
 from plugbench.cli import options
 from plugbench.core.errors import NewerFormat, UsageError
 from plugbench.core.units import format_bytes
@@ -20,7 +21,6 @@ from plugbench.storage import paths
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default="site",
-    show_default=True,
     help="The folder for index.html. Nothing else in it is touched.",
 )
 @options.results
@@ -49,16 +49,13 @@ def command(out: Path, folder: Path | None) -> None:
             paths.without_folders(str(problem).removeprefix(f"{folder}{os.sep}"))
             for problem in problems
         ]
-        data = payload.of_results(sources, folder, left_out)
-        written = page.write(out, data)
+        written = page.write(out, payload.of_results(sources, folder, left_out))
     except OSError as error:
         raise UsageError(
             f"Cannot write the page: {error}. Make room, or give another --out."
         ) from error
-    count = sum(len(source.latest) for source in sources)
-    machines = len({source.machine for source in sources})
-    click.echo(
-        f"Wrote {written} ({format_bytes(written.stat().st_size)}): the latest {count} "
-        f"result{'' if count == 1 else 's'} of {machines} machine{'' if machines == 1 else 's'}."
-    )
+    results = count_of(sum(len(source.latest) for source in sources), "result")
+    machines = count_of(len({source.machine for source in sources}), "machine")
+    size = format_bytes(written.stat().st_size)
+    click.echo(f"Wrote {written} ({size}): the latest {results} of {machines}.")
     sys.exit(2 if any(isinstance(problem, NewerFormat) for problem in problems) else 0)

@@ -7,6 +7,7 @@ import click
 from plugbench.checking.repository import suite_at
 from plugbench.cli import options, outputs
 from plugbench.core.result import Result
+from plugbench.report import across_devices, tables
 from plugbench.report.progress import run_with_progress
 from plugbench.suite import catalog
 
@@ -56,4 +57,9 @@ def command(
     with outputs.prints_to_stderr():
         for chosen in options.devices(device):
             results += run_with_progress(suite, cases, chosen, settings)
-    options.show(results, verbose=verbose, as_json=as_json)
+    if as_json:
+        options.print_json(across_devices.with_flags(results, (one.to_json() for one in results)))
+    else:
+        tables.print_results(tables.console(), results, verbose=verbose)
+        across_devices.print_comparison(tables.console(), results, verbose=verbose)
+    options.finish(results, as_json=as_json)

@@ -33,13 +33,10 @@ def with_counts(profiled: Profiled, counts: Sequence[Counts]) -> Profiled:
         return replace(profiled, trace=trace)
 
     own = [one for one in operations if one.own]
-    moved = sum(one.bytes_written or (one.bytes or 0) * writes(one) for one in own)
-    scratch = (
-        catalog.plan(case).scratch_traffic_bytes // 2
-        if case.family in catalog.all_families()
-        else 0
-    )
-    needed = trace.bytes_needed + scratch
+    moved = sum((one.bytes if writes(one) else one.bytes_written) or 0 for one in own)
+    needed = trace.bytes_needed
+    if case.family in catalog.all_families():
+        needed += catalog.plan(case).scratch_traffic_bytes // 2
     read = sum(one.bytes_read or 0 for one in own)
     to_read = int(profiled.result.outcome.metric("traffic") or 0) - needed
     copy: CopyLength = "long" if _is_wasteful(moved, needed) else trace.copy

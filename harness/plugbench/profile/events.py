@@ -133,7 +133,7 @@ class _Reader:
             yield Range(start, end, thread, domain, name, payload)
 
     def _gpu_work(self) -> Iterator[Work]:
-        details = {
+        details: dict[WorkKind, str] = {
             "memcpy": "bytes, copyKind",
             "memset": "bytes, 0",
             "kernel": "NULL, demangledName",
@@ -150,10 +150,9 @@ class _Reader:
         }
         nodes = self._nodes()
         common = "start, end, globalPid, deviceId, streamId, correlationId, graphNodeId"
-        kinds: tuple[WorkKind, ...] = ("memcpy", "memset", "kernel")
-        for kind in kinds:
+        for kind, table in tables.items():
             for start, end, owner, device, stream, call, node, nbytes, detail in self._select(
-                tables[kind], f"{common}, {details[kind]}"
+                table, f"{common}, {details[kind]}"
             ):
                 if kind == "kernel":
                     name = kernel_name(self._strings.get(detail, "kernel"))

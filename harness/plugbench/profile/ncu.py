@@ -76,15 +76,10 @@ def read(program: str, order: Order, metrics: Iterable[str]) -> dict[Case, list[
     with tempfile.TemporaryDirectory(prefix="plugbench-") as name:
         log = Path(name, "counts.csv")
         command = order._replace(settings=settings).place_in(Path(name))
+        options = (*_OPTIONS, f"--metrics={','.join(metrics)}", f"--log-file={log.name}")
         # Its input stays open, since the command ends with that.
         with subprocess.Popen(
-            [
-                program,
-                *_OPTIONS,
-                f"--metrics={','.join(metrics)}",
-                f"--log-file={log.name}",
-                *command,
-            ],
+            [program, *options, *command],
             cwd=name,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

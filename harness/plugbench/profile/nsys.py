@@ -16,10 +16,6 @@ from plugbench.core.errors import UsageError
 from plugbench.device import abi
 from plugbench.profile import privacy
 
-HOW_TO_GET = (
-    "Install Nsight Systems, or conda-forge's `nsight-compute`, which has a copy; or name one "
-    "with --nsys."
-)
 SYSTEM_FOLDERS = (Path("/usr/local/cuda"), Path("/opt/nvidia"))
 
 _PLACES = (
@@ -140,7 +136,8 @@ def find(named: str | None = None) -> Nsys:
     if found := next(filter(None, map(_try, _candidates())), None):
         return found
     raise UsageError(
-        f"No nsys was found on PATH, in the CUDA toolkit or in Nsight Compute. {HOW_TO_GET}"
+        "No nsys was found on PATH, in the CUDA toolkit or in Nsight Compute. Install Nsight "
+        "Systems, or conda-forge's `nsight-compute`, which has a copy; or name one with --nsys."
     )
 
 

@@ -1,7 +1,7 @@
 """Runs cases under nsys, and joins their results with what the trace shows."""
 
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +15,8 @@ from plugbench.profile import attribution, target
 from plugbench.profile.events import Events
 from plugbench.profile.nsys import Nsys
 from plugbench.profile.summary import summarise
+from plugbench.report.progress import tracked
 from plugbench.storage import provenance
-
-Progress = Callable[[Sequence[Case], str], Iterable[Case]]
 
 
 def reported_cases(suite: Suite, devices: Sequence[DeviceInfo]) -> list[Case]:
@@ -26,18 +25,12 @@ def reported_cases(suite: Suite, devices: Sequence[DeviceInfo]) -> list[Case]:
     return [c for c in suite.reported_cases() if builds or not c.host.startswith("engine")]
 
 
-def record(
-    nsys: Nsys,
-    folder: Path,
-    suite: Suite,
-    order: target.Order,
-    progress: Progress = lambda cases, _: cases,
-) -> list[Result]:
+def record(nsys: Nsys, folder: Path, suite: Suite, order: target.Order) -> list[Result]:
     """Leaves the report in the folder, which must be empty and private."""
     command = order._replace(settings=replace(order.settings, traced=True)).place_in(folder)
     said = []
     with nsys.recording(command, folder) as lines:
-        for _ in (case for device in order.devices for case in progress(order.cases, device.label)):
+        for _ in (case for device in order.devices for case in tracked(order.cases, device.label)):
             for line in lines:
                 if target.CASE_DONE in line:
                     break
@@ -66,7 +59,12 @@ def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[P
             continue
         found = launches.get((environment.label, result.case.id), attribution.CaseLaunches())
         if environment.cuda and environment.label not in with_cuda:
-            raise UsageError(_no_cuda_events(environment.label, environment.driver))
+            raise UsageError(
+                f"The trace has no CUDA events from {environment.label}, though cases ran there. "
+                f"An nsys that is older than the driver ({environment.driver or 'unknown'}) "
+                "records none: name a newer one with --nsys. Another profiler, such as DCGM's, "
+                "can also hold the GPU's tracing."
+            )
         # What is missing would read as a short copy.
         is_whole = found.is_followed or not environment.cuda
         trace = summarise(result, found, nsys_version) if is_whole else None
@@ -82,11 +80,3 @@ def join(results: Sequence[Result], events: Events, nsys_version: str) -> list[P
             )
         profiled.append(Profiled(result, trace))
     return profiled
-
-
-def _no_cuda_events(label: str, driver: str | None) -> str:
-    return (
-        f"The trace has no CUDA events from {label}, though cases ran there. An nsys that is "
-        f"older than the driver ({driver or 'unknown'}) records none: name a newer one with "
-        "--nsys. Another profiler, such as DCGM's, can also hold the GPU's tracing."
-    )

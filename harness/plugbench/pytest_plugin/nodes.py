@@ -108,11 +108,9 @@ class GroupTest(pytest.Item):
             report = Report(**vars(self._file.load().report(self._group)))
         self.user_properties.append(("plugbench_device", report.environment.device))
         self.user_properties += [(NOTE, f"{note.kind}: {note.message}") for note in report.notes]
-        try:
-            report.assert_ok()
-        except AssertionError as error:
+        if not report.ok:
             whole = f"\n\nTo repeat the whole check:\n    {self._command(report)}"
-            _fail(str(error) if report.failures else f"{error}{whole}")
+            _fail(str(report) if report.failures else f"{report}{whole}")
         if not report.cases:
             _skip("The plugin took no types besides those that its file names.")
         if all(case.outcome.verdict == "skipped" for case in report.cases):

@@ -1,6 +1,7 @@
 """Several devices side by side in the terminal, with what sets one apart."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 
@@ -29,15 +30,20 @@ def groups(results: Iterable[Result]) -> dict[tuple[str | None, str, bool], Devi
     return {key: devices for key, devices in found.items() if differences.by_case(devices)}
 
 
-def flags_in_json(results: Sequence[Result]) -> list[dict[str, object]]:
-    """The keys to add to each result's object: none, unless it was compared."""
-    found: dict[int, list[dict[str, object]]] = {}
+def standings(results: Iterable[Result]) -> Iterator[tuple[Result, list[str], list[object]]]:
+    """Each that was compared, the other devices that ran its case, and its flags as JSON."""
     for devices in groups(results).values():
-        cases = differences.by_case(devices)
-        found.update({id(result): [] for ran in cases.values() for result in ran.values()})
-        for flag in differences.flags(devices):
-            found[id(cases[flag.case][flag.device])].append(flag.to_json())
-    return [{"flags": found[id(r)]} if id(r) in found else {} for r in results]
+        for ran in differences.by_case(devices).values():
+            flags = differences.flags({name: [result] for name, result in ran.items()})
+            for name, result in ran.items():
+                others = [other for other in ran if other != name]
+                yield result, others, [flag.to_json() for flag in flags if flag.device == name]
+
+
+def with_flags(results: Sequence[Result], objects: Iterable[dict[str, Any]]) -> list[object]:
+    """There is a JSON object for each result. Those that were compared get their flags."""
+    flags = {id(result): {"flags": own} for result, _, own in standings(results)}
+    return [one | flags.get(id(result), {}) for result, one in zip(results, objects, strict=True)]
 
 
 def print_comparison(out: Console, results: Iterable[Result], *, verbose: bool = False) -> None:

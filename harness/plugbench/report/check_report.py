@@ -22,8 +22,6 @@ from plugbench.report.document import (
     filled_table,
     section,
 )
-from plugbench.trt import fields
-from plugbench.trt.creators import Creator
 
 _VERDICTS = {"faulty": "FAULTY", "skipped": "not run"}
 _IN_BRIEF = ("types", "shape", "verdict", "cold", "graph", "GB/s", "memcpy")
@@ -60,18 +58,17 @@ def overview(report: ReportData, most_rows: int) -> tuple[Table, dict[str, int]]
     cases = [c for c in report.ran if c.outcome.timings or not (edge_of(c) or c.swept.after)]
     ranked = sorted(cases, key=lambda c: (not c.findings, not c.outcome.timings, bool(edge_of(c))))
     shown = set(map(id, ranked[:most_rows]))
-    rows = [[_row(case)[name] for name in _IN_BRIEF] for case in cases if id(case) in shown]
-    table = filled_table(_IN_BRIEF, rows, elastic=("types", "shape"))
-    return table, {"more case": len(report.ran) - len(rows)}
+    rows = [{name: _row(case)[name] for name in _IN_BRIEF} for case in cases if id(case) in shown]
+    return filled_table(rows, elastic=("types", "shape")), {
+        "more case": len(report.ran) - len(rows)
+    }
 
 
 def failures(report: ReportData) -> Iterator[Block]:
     is_against_old = report.judged_by == "OLD"  # which no command can name
     for failure in report.failures:
-        first, share = (
-            failure.cases[0],
-            f"{len(failure.cases)} of {count_of(len(report.ran), 'case')}",
-        )
+        first = failure.cases[0]
+        share = f"{len(failure.cases)} of {count_of(len(report.ran), 'case')}"
         lead = f"{failure.finding.kind} in {share}, first in {first.id}"
         told = [f"{finding.kind}: {finding.message}" for finding in first.findings]
         told = list(map(naming_old, told)) if is_against_old else told
@@ -113,7 +110,7 @@ def details(report: ReportData) -> Iterator[Block]:
 
 def cases_and_checks(report: ReportData) -> Iterator[Block]:
     if rows := list(map(_row, report.cases)):
-        table = filled_table(list(rows[0]), [list(row.values()) for row in rows])
+        table = filled_table(rows)
         yield Heading(f"Cases: {len(report.ran)} ran, of {len(rows)}")
         yield table
         told = [text for name, text in _COLUMNS.items() if name in table.headers]
@@ -189,11 +186,3 @@ def not_run_in_brief(reports: Sequence[ReportData]) -> str | None:
     why = max(reasons, key=reasons.__getitem__)
     share = f"{reasons[why]} of them " if reasons[why] < sum(counts.values()) else ""
     return f"Not run: {what}, {share}since {why}."
-
-
-def creators(found: Sequence[Creator]) -> Iterator[Block]:
-    def described(creator: Creator) -> str:
-        return ", ".join(f"{name} ({fields.type_name(n)})" for name, n in creator.fields.items())
-
-    rows = [(c.name, c.version, c.namespace, c.interface, described(c)) for c in found]
-    yield Table(("plugin", "version", "namespace", "interface", "fields"), rows)

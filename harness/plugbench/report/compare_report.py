@@ -13,8 +13,6 @@ from plugbench.core.units import format_seconds
 from plugbench.report import check_report, roofline, tables
 from plugbench.report.document import Block, Bullets, Paragraph, Table, filled_table, section
 
-_HEADERS = ("case", "time", "OLD", "NEW", "NEW/OLD", "95% interval", "verdict")
-
 
 def answer(report: ComparisonData) -> str:
     counts = Counter(case.verdict or "with no ratio" for case in report.cases)
@@ -34,20 +32,20 @@ def overview(report: ComparisonData, most_rows: int) -> tuple[Table, dict[str, i
     ranked = sorted(ratios, key=lambda one: (one[0] != MEAN, BY_WEIGHT.index(one[2].verdict)))
     chosen = set(map(id, ranked[:most_rows]))
     rows = [_row(report, *one) for one in ratios if id(one) in chosen or one[2].fails]
-    return filled_table(_HEADERS, rows), {"more ratio": len(ratios) - len(rows)}
+    return filled_table(rows), {"more ratio": len(ratios) - len(rows)}
 
 
-def _row(report: ComparisonData, case: str, name: str, time: TimeRatio) -> list[str]:
-    (low, high), seconds = time.interval, (time.old_seconds, time.new_seconds)
+def _row(report: ComparisonData, case: str, name: str, time: TimeRatio) -> dict[str, str]:
     is_ungated = any(one.id == case and one.on_gpu for one in report.cases) and not time.gated
-    return [
-        case,
-        (f"{name}*" if is_ungated else name) + tables.clock_mark(time.throttled_mhz),
-        *("" if one is None else format_seconds(one) for one in seconds),
-        f"{time.ratio:.3f}",
-        f"{low:.3f} to {high:.3f}",
-        "SLOWER" if time.fails else time.verdict,
-    ]
+    return {
+        "case": case,
+        "time": (f"{name}*" if is_ungated else name) + tables.clock_mark(time.throttled_mhz),
+        "OLD": tables.if_known(time.old_seconds, format_seconds) or "",
+        "NEW": tables.if_known(time.new_seconds, format_seconds) or "",
+        "NEW/OLD": f"{time.ratio:.3f}",
+        "95% interval": "{:.3f} to {:.3f}".format(*time.interval),
+        "verdict": "SLOWER" if time.fails else time.verdict,
+    }
 
 
 def caveats(report: ComparisonData) -> list[str]:
@@ -97,12 +95,14 @@ def origin(report: ComparisonData) -> Iterator[Block]:
 def every_ratio(report: ComparisonData) -> Iterator[Block]:
     rows = [_row(report, *one) for one in report.ratios]
     hosts = [case for case in report.timed if case.host_seconds]
-    rows += [[c.id, "host", *map(format_seconds, c.host_seconds), "", "", ""] for c in hosts]
+    for case in hosts:
+        of_old, of_new = map(format_seconds, case.host_seconds)
+        rows.append({"case": case.id, "time": "host", "OLD": of_old, "NEW": of_new})
     if rows:
         told = [f"{new.label}: {check_report.answer(new)}." for new in checks_in(report)]
         if hosts:
             told.append("`host` is the CPU's time in the op's call. It is not judged.")
-        yield filled_table(_HEADERS, rows)
+        yield filled_table(rows)
         yield Bullets([*told, *caveats(report)])
 
 

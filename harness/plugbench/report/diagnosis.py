@@ -6,7 +6,7 @@ from plugbench.diagnose.diagnosis import FIXES, ITS_READING, ONE_LINE, Diagnosis
 from plugbench.diagnose.preview import Corners
 from plugbench.diagnose.verdicts import Observation, why_not_run
 from plugbench.report import tables
-from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table
+from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table, section
 
 _VERDICTS = {
     True: ("GUILTY", "bold red"),
@@ -37,16 +37,10 @@ def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
         yield Paragraph(ITS_READING)
     if hiding := diagnosis.hiding:
         outcomes = {True: "hides it", False: "did not hide it", None: "could not be tried"}
-        who = (
-            "A neighbouring layer"
-            if hiding.in_engine
-            else "A buffer reused by a neighbouring layer"
-        )
-        yield Heading(f"{who} {outcomes[hiding.hidden]}")
+        who = "A neighbouring" if hiding.in_engine else "A buffer reused by a neighbouring"
+        yield Heading(f"{who} layer {outcomes[hiding.hidden]}")
         yield Bullets(hiding.evidence)
-    if diagnosis.also_found:
-        yield Heading("Also found")
-        yield Bullets(diagnosis.also_found)
+    yield from section("Also found", diagnosis.also_found)
     if fixes := [f"{name}. {FIXES[name]}" for name, v in diagnosis.suspects.items() if v.guilty]:
         yield Heading("The fix")
         yield Bullets(fixes)
@@ -57,9 +51,7 @@ def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
         for o in diagnosis.observations + diagnosis.fixed
         if not o.evidence.outcome.as_predicted
     ]
-    if surprises:
-        yield Heading("NOT AS PREDICTED")
-        yield Bullets(surprises)
+    yield from section("NOT AS PREDICTED", surprises)
 
 
 def _conclusion(diagnosis: Diagnosis) -> str:

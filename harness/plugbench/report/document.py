@@ -3,7 +3,7 @@
 import io
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console
@@ -55,12 +55,10 @@ def section(title: str, items: Sequence[str]) -> list[Block]:
     return [Heading(title), Bullets(items)] if items else []
 
 
-def filled_table(
-    headers: Sequence[str], rows: Sequence[Sequence[str]], elastic: Sequence[str] = ()
-) -> Table:
-    """Without the columns that are empty."""
-    used = [n for n in range(len(headers)) if any(row[n] for row in rows)]
-    return Table([headers[n] for n in used], [[row[n] for n in used] for row in rows], elastic)
+def filled_table(rows: Sequence[Mapping[str, str]], elastic: Sequence[str] = ()) -> Table:
+    """Each row has its cells by their headers. A column that is empty is left out."""
+    headers = [name for name in rows[0] if any(row.get(name) for row in rows)] if rows else []
+    return Table(headers, [[row.get(name, "") for name in headers] for row in rows], elastic)
 
 
 def print_blocks(out: Console, blocks: Iterable[Block]) -> None:

@@ -133,19 +133,16 @@ def _of_times(owner: str, name: str, times: Mapping[str, TimeRatio]) -> Element:
 
 
 def _document(suite: Element, seconds: float) -> str:
-    root = Element("testsuites")
-    root.append(suite)
-    counts = {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
+    totals = {
+        "tests": len(suite.findall("testcase")),
+        "failures": len(suite.findall("*/failure")),
+        "errors": len(suite.findall("*/error")),
+        "skipped": len(suite.findall("*/skipped")),
+        "time": seconds,
     }
-    for element in (root, suite):
-        element.attrib.update(
-            {name: str(len(suite.findall(path))) for name, path in counts.items()}
-        )
-        element.set("time", str(seconds))
+    suite.attrib.update({name: str(total) for name, total in totals.items()})
+    root = Element("testsuites", {name: str(total) for name, total in totals.items()})
+    root.append(suite)
     ElementTree.indent(root)
     # With character references, it reads alike in whatever encoding it is saved.
     text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))

@@ -22,24 +22,18 @@ def answer(report: ReportTree) -> str:
     return f"No finding in {count_of(ran, noun)}" if ran else "Nothing was checked"
 
 
-def facts(report: ModelData) -> tuple[str, str]:
-    cases = sum(len(check.ran) for check in checks_in(report))
-    return count_of(node_count(report.checks), "node"), count_of(cases, "case")
-
-
 def overview(report: ModelData) -> Table:
     rows = [
-        (
-            op_type,
-            str(node_count(nodes)),
-            STATUSES[plugin.status],
-            _judges(plugin),
-            "" if plugin.findings else _time(checks_in(plugin)),
-        )
+        {
+            "plugin": op_type,
+            "nodes": str(node_count(nodes)),
+            "verdict": STATUSES[plugin.status],
+            "judged by": _judges(plugin),
+            "time": "" if plugin.findings else _time(checks_in(plugin)),
+        }
         for (op_type, nodes), plugin in zip(report.plugins.items(), report.children, strict=True)
     ]
-    headers = ("plugin", "nodes", "verdict", "judged by", "time")
-    return filled_table(headers, rows, elastic=("plugin", "judged by"))
+    return filled_table(rows, elastic=("plugin", "judged by"))
 
 
 def _judges(report: ReportTree) -> str:
@@ -64,12 +58,16 @@ def _rank(case: CheckResult) -> tuple[bool, bool, int]:
 
 def details(report: ModelData) -> Iterator[Block]:
     if report.checks:
-        headers = ("plugin", "node", "stands for", "verdict", "findings", "judged by")
-        yield filled_table(headers, list(map(_row, report.checks)))
+        yield filled_table(list(map(_row, report.checks)))
     yield from section("Notes", report.notes)
 
 
-def _row(check: NodeCheck) -> list[str]:
-    kinds = ", ".join(map(check_report.kinds, check.children))
-    nodes = count_of(len(check.nodes), "node")
-    return [check.op_type, check.name, nodes, STATUSES[check.status], kinds, _judges(check)]
+def _row(check: NodeCheck) -> dict[str, str]:
+    return {
+        "plugin": check.op_type,
+        "node": check.name,
+        "stands for": count_of(len(check.nodes), "node"),
+        "verdict": STATUSES[check.status],
+        "findings": ", ".join(map(check_report.kinds, check.children)),
+        "judged by": _judges(check),
+    }

@@ -7,7 +7,7 @@ from plugbench.checking.phrases import count_of
 from plugbench.checking.results import ReportData, checks_in
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import CheckedPair, ComparisonData
-from plugbench.models.results import ModelData
+from plugbench.models.results import ModelData, node_count
 from plugbench.report import check_report, compare_report, model_report, tables
 from plugbench.report.document import Block, Bullets, Heading, Paragraph, Table, section
 
@@ -77,13 +77,13 @@ def _answer(report: ReportTree) -> str:
 
 
 def _facts(report: ReportTree) -> str:
-    environments = [check.environment for check in checks_in(report)]
-    facts = [
-        *(model_report.facts(report) if isinstance(report, ModelData) else ()),
-        f"{report.seconds:.1f} s",
-        *(one.device for one in environments),
-        *(f"commit {tables.commit_text(one)}" for one in environments if one.commit),
-    ]
+    checks, facts = checks_in(report), []
+    if isinstance(report, ModelData):
+        facts.append(count_of(node_count(report.checks), "node"))
+        facts.append(count_of(sum(len(check.ran) for check in checks), "case"))
+    facts.append(f"{report.seconds:.1f} s")
+    facts += [check.environment.device for check in checks]
+    facts += [f"commit {tables.commit_text(c.environment)}" for c in checks if c.environment.commit]
     return ", ".join(dict.fromkeys(facts))
 
 

@@ -36,7 +36,12 @@ def tracked(cases: Sequence[Case], device: str) -> Generator[Case, None, None]:
     """Shows a bar on a terminal as the cases are taken, and elsewhere a line now and then."""
     out = console(stderr=True)
     if not out.is_terminal:
-        yield from _logged(cases, device)
+        last = time.monotonic()
+        for done, case in enumerate(cases):
+            if time.monotonic() - last >= _LOG_EVERY_SECONDS:
+                last = time.monotonic()
+                out.print(f"{device}: {done} of {len(cases)} cases done")
+            yield case
         return
     name = TextColumn("{task.description}", markup=False)
     columns = BarColumn(bar_width=15), MofNCompleteColumn(), TimeElapsedColumn(), name
@@ -81,12 +86,3 @@ def _fitted(steps: Sequence[str], columns: int) -> str:
         if cell_len(line := _BETWEEN_STEPS.join(cut)) <= columns:
             return line
     return ""
-
-
-def _logged(cases: Sequence[Case], device: str) -> Iterator[Case]:
-    last = time.monotonic()
-    for done, case in enumerate(cases):
-        if time.monotonic() - last >= _LOG_EVERY_SECONDS:
-            last = time.monotonic()
-            console(stderr=True).print(f"{device}: {done} of {len(cases)} cases done")
-        yield case

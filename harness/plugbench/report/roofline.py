@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from plugbench.core.result import Result, Roofline
+from plugbench.core.result import Result
 from plugbench.core.units import format_count, format_seconds, three_digits
 from plugbench.report.document import Block, Bullets, Heading, filled_table
 
-_HEADERS = ("case", "FLOP/s", "FLOP/byte", "of the roofline", "bound by", "cold", "reference")
 _ORIGINS = {
     "stated": "The arithmetic is that of `--flops`.",
     "counted": "The arithmetic is PyTorch's count of the reference's products, convolutions and "
@@ -23,7 +22,7 @@ def write_up(
     if not shown:
         return
     yield Heading(title)
-    yield filled_table(_HEADERS, [_row(name, result) for name, result in shown.items()])
+    yield filled_table([_row(name, result) for name, result in shown.items()])
     yield sources(shown.values())
 
 
@@ -37,19 +36,18 @@ def _reference(result: Result) -> str:
     return format_seconds(gated) if gated else f"{format_seconds(ungated)}*" if ungated else ""
 
 
-def _row(name: str, result: Result) -> list[str]:
-    own = result.outcome.roofline or Roofline(
-        flops=None, flops_from=None, flop_per_s=None, flops_per_byte=None
-    )
-    return [
-        name,
-        format_count(own.flop_per_s, "FLOP/s") if own.flop_per_s else "",
-        three_digits(own.flops_per_byte) if own.flops_per_byte else "",
-        "" if own.share is None else f"{own.share:.{0 if own.share >= 0.1 else 1}%}",
-        own.bound or "",
-        format_seconds(result.outcome.timings["cold"].median),
-        _reference(result),
-    ]
+def _row(name: str, result: Result) -> dict[str, str]:
+    own = result.outcome.roofline
+    share = own.share if own else None
+    return {
+        "case": name,
+        "FLOP/s": format_count(own.flop_per_s, "FLOP/s") if own and own.flop_per_s else "",
+        "FLOP/byte": three_digits(own.flops_per_byte) if own and own.flops_per_byte else "",
+        "of the roofline": "" if share is None else f"{share:.{0 if share >= 0.1 else 1}%}",
+        "bound by": own.bound if own and own.bound else "",
+        "cold": format_seconds(result.outcome.timings["cold"].median),
+        "reference": _reference(result),
+    }
 
 
 def _sources(result: Result) -> Iterator[str]:

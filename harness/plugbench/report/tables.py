@@ -1,8 +1,8 @@
 """Results as terminal tables. Text from results is always shown as text, never as markup."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.measure import Measurement
@@ -15,23 +15,15 @@ from plugbench.core.units import format_bytes, format_percent, format_seconds
 
 THROTTLED = "A time with a clock was taken while {} held the SMs to that clock."
 
+Row = Mapping[str, str | Text | None]
+"""Its cells, by their columns' headers."""
+_Value = TypeVar("_Value")
+
 _MOST_FINDINGS_UNASKED = 12
-_MEMORY = {"peak": "memory_peak", "mean": "memory_mean", "NVML": "memory_nvml"}
-_FIGURES = (
-    "right",
-    "cold",
-    "graph",
-    "kernels",
-    "host",
-    "GB/s",
-    "memcpy",
-    *_MEMORY,
-    "allocations",
-    "reformats",
-    "+cold",
-    "+graph",
+_COLUMNS_OF_TEXT = (
+    *("variant", "dtype", "shape", "given", "verdict", "findings"),
+    *("copy", "kind", "layer", "kernel"),
 )
-_COLUMNS = ("variant", "dtype", "shape", "given", "verdict", *_FIGURES, "findings")
 _VERDICTS = {
     "correct": Text("correct", "green"),
     "consistent": Text("consistent"),
@@ -69,6 +61,17 @@ def print_table(
         out.print(text)
 
 
+def print_rows(out: Console, rows: Sequence[Row]) -> None:
+    """None is shown as a dash, and a column that has nothing else is left out."""
+    headers = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    cells = (["-" if (cell := row[name]) is None else cell for name in headers] for row in rows)
+    print_table(out, headers, cells, [name for name in headers if name not in _COLUMNS_OF_TEXT])
+
+
+def if_known(value: _Value | None, as_text: Callable[[_Value], str]) -> str | None:
+    return None if value is None else as_text(value)
+
+
 def print_results(out: Console, results: Sequence[Result], *, verbose: bool = False) -> None:
     """A table for each machine, environment, family and host, with the findings below it."""
     groups: dict[tuple[str | None, Environment, str, str], list[Result]] = {}
@@ -87,10 +90,7 @@ def print_results(out: Console, results: Sequence[Result], *, verbose: bool = Fa
         skips = [result.outcome.reason for result in group if result.outcome.verdict == "skipped"]
         is_absent = skips == [group[0].outcome.reason] * len(group)
         if not is_absent or (host == "direct" and len(group) <= _MOST_FINDINGS_UNASKED):
-            rows = [_row(result) for result in group]
-            headers = [name for name in _COLUMNS if any(name in row for row in rows)]
-            cells = ([row.get(name, "-") for name in headers] for row in rows)
-            print_table(out, headers, cells, numeric=_FIGURES)
+            print_rows(out, list(map(_row, group)))
             out.print()
         print_details(out, group, verbose=verbose)
 
@@ -182,8 +182,8 @@ def commit_text(environment: Environment) -> str:
     return commit[:8] + dirty
 
 
-def speed_text(gb_per_s: float | None) -> str:
-    return "-" if gb_per_s is None else f"{gb_per_s:.{0 if gb_per_s >= 100 else 1}f}"
+def speed_text(gb_per_s: float) -> str:
+    return f"{gb_per_s:.{0 if gb_per_s >= 100 else 1}f}"
 
 
 def verdict_text(outcome: Outcome) -> Text:
@@ -215,45 +215,55 @@ def throttling(outcomes: Iterable[Outcome]) -> str | None:
     return THROTTLED.format(" and ".join(sorted(reasons)) or "a limit") if slowed else None
 
 
-def _row(result: Result) -> dict[str, str | Text]:
-    case, outcome = result.case, result.outcome
-    row: dict[str, str | Text] = {
+def _row(result: Result) -> Row:
+    case, outcome, hosting = result.case, result.outcome, result.outcome.hosting
+    built = hosting if hosting and hosting.given and hosting.reformats is not None else None
+    is_counted = outcome.verdict in ("correct", "faulty") and outcome.bytes_expected
+    right = format_percent(outcome.bytes_correct, outcome.bytes_expected) if is_counted else None
+    first, warm = outcome.metric("allocations_first"), outcome.metric("allocations_warm")
+
+    def time(timing: Timing) -> str:
+        return time_text(timing) + ("*" if is_ungated(result, timing) else "")
+
+    def size(nbytes: float) -> str:
+        return format_bytes(int(nbytes))
+
+    def cost(seconds: float) -> str:
+        return f"{round(seconds * 1e6, 2) or 0:+.2f} µs"
+
+    return {
         "variant": case.variant,
         "dtype": case.dtype,
         "shape": case.shape,
+        "given": built.summary if built else None,
         "verdict": verdict_text(outcome),
+        "right": right,
+        "cold": if_known(outcome.timings.get("cold"), time) or "-",
+        "graph": if_known(outcome.timings.get("graph"), time) or "-",
+        "kernels": if_known(outcome.seconds("kernels"), format_seconds),
+        "host": if_known(outcome.metric("host_time"), format_seconds),
+        "GB/s": if_known(outcome.metric("throughput"), speed_text) or "-",
+        "memcpy": if_known(outcome.metric("memcpy_throughput"), speed_text) or "-",
+        "peak": if_known(outcome.metric("memory_peak"), size),
+        "mean": if_known(outcome.metric("memory_mean"), size),
+        "NVML": if_known(outcome.metric("memory_nvml"), size),
+        "allocations": None if first is None or warm is None else f"{first:g}, then {warm:g}",
+        "reformats": str(len(built.reformats or ())) if built else None,
+        "+cold": if_known(outcome.metric("cold_over_direct"), cost),
+        "+graph": if_known(outcome.metric("graph_over_direct"), cost),
+        "findings": _remarks(result),
     }
-    if outcome.verdict in ("correct", "faulty") and outcome.bytes_expected:
-        row["right"] = format_percent(outcome.bytes_correct, outcome.bytes_expected)
-    for name in ("cold", "graph"):
-        timing, cost = outcome.timings.get(name), outcome.metric(f"{name}_over_direct")
-        mark = "*" if timing and is_ungated(result, timing) else ""
-        row[name] = time_text(timing) + mark if timing else "-"
-        if cost is not None:
-            row[f"+{name}"] = f"{round(cost * 1e6, 2) or 0:+.2f} µs"
-    for name, seconds in (
-        ("kernels", outcome.seconds("kernels")),
-        ("host", outcome.metric("host_time")),
-    ):
-        if seconds is not None:
-            row[name] = format_seconds(seconds)
-    for name, metric in (("GB/s", "throughput"), ("memcpy", "memcpy_throughput")):
-        row[name] = speed_text(outcome.metric(metric))
-    for name, metric in _MEMORY.items():
-        if (nbytes := outcome.metric(metric)) is not None:
-            row[name] = format_bytes(int(nbytes))
-    first, warm = outcome.metric("allocations_first"), outcome.metric("allocations_warm")
-    if first is not None and warm is not None:
-        row["allocations"] = f"{first:g}, then {warm:g}"
-    if outcome.hosting and outcome.hosting.given and outcome.hosting.reformats is not None:
-        row.update(given=outcome.hosting.summary, reformats=str(len(outcome.hosting.reformats)))
+
+
+def _remarks(result: Result) -> str:
+    outcome = result.outcome
     notes = list(dict.fromkeys(str(finding.kind) for finding in outcome.findings))
     if not outcome.as_predicted:
         notes.insert(0, "BROKEN" if outcome.is_broken else "NOT AS PREDICTED")
-    elif case.role == "faulty" and outcome.verdict == "correct":
+    elif result.case.role == "faulty" and outcome.verdict == "correct":
         notes.append("(fault hidden)")
     if outcome.was_busy:
         notes.append("(GPU busy)")
     if outcome.nvml_disagrees:
         notes.append("(NVML disagrees)")
-    return {**row, "findings": ", ".join(notes)}
+    return ", ".join(notes)

@@ -10,22 +10,9 @@ from rich.text import Text
 from plugbench.core.trace import Launch, Operation, Profiled, Trace
 from plugbench.core.units import format_bytes, format_seconds
 from plugbench.report import tables
+from plugbench.report.tables import if_known
 
 _MOST_OPERATIONS = 16
-_FIGURES = (
-    "moved",
-    "needed",
-    "time",
-    "GB/s",
-    "span",
-    "in a graph",
-    "bytes",
-    "read",
-    "written",
-    "from DRAM",
-    "start",
-    "gap",
-)
 _WHY_NO_TRACE = "it was never launched, or its worker was lost before nsys had saved its events."
 _COPIES = {
     "short": Text("SHORT", "bold red"),
@@ -44,19 +31,18 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
         out.print(f"{case.family} on {case.host}: {tables.describe(environment)}", style="bold")
         traced = [(one, one.trace) for one in group if one.trace]
         if traced:
-            rows = [_row(one, trace) for one, trace in traced]
-            _print_rows(out, rows)
+            tables.print_rows(out, [_row(one, trace) for one, trace in traced])
             if any(trace.bytes_from == "verification" for _, trace in traced):
                 out.print("(verified): a kernel's bytes are not in a trace; these were checked.")
             out.print()
         for one, trace in traced:
             out.print(f"One launch of {one.result.case.id}")
-            listed = trace.cold.operations[:_MOST_OPERATIONS]
-            _print_rows(out, list(map(_operation_row, listed, trace.cold.gaps)))
+            if listed := trace.cold.operations[:_MOST_OPERATIONS]:
+                tables.print_rows(out, list(map(_operation_row, listed, trace.cold.gaps)))
+            else:
+                out.print("  It asked for no copy and launched no kernel.")
             if more := len(trace.cold.operations) - len(listed):
                 out.print(f"  And {more:,} more, which the CSV file of operations has.")
-            if not trace.cold.operations:
-                out.print("  It asked for no copy and launched no kernel.")
             for note in trace.notes:
                 if trace.copy == "exact":
                     out.print(f"  {note}")
@@ -71,18 +57,7 @@ def print_traces(out: Console, profiled: Sequence[Profiled]) -> None:
         tables.print_details(out, [one.result for one in group])
 
 
-def _print_rows(out: Console, rows: Sequence[Mapping[str, str | Text]]) -> None:
-    if rows:
-        headers = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
-        cells = ([row[name] for name in headers] for row in rows)
-        tables.print_table(out, headers, cells, numeric=_FIGURES)
-
-
-def _time(seconds: float | None) -> str:
-    return "-" if seconds is None else format_seconds(seconds)
-
-
-def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
+def _row(one: Profiled, trace: Trace) -> tables.Row:
     case, outcome = one.result.case, one.result.outcome
     moved, needed = format_bytes(trace.bytes_moved), format_bytes(trace.bytes_needed)
     if moved == needed and trace.bytes_moved != trace.bytes_needed:
@@ -91,38 +66,33 @@ def _row(one: Profiled, trace: Trace) -> dict[str, str | Text]:
         "variant": case.variant,
         "dtype": case.dtype,
         "shape": case.shape,
-        "given": outcome.hosting.summary if outcome.hosting else "-",
+        "given": outcome.hosting.summary if outcome.hosting else None,
         "verdict": tables.verdict_text(outcome),
         "moved": f"(verified) {moved}" if trace.bytes_from == "verification" else moved,
         "needed": needed,
         "copy": _COPIES[trace.copy],
-        "time": _time(trace.cold.gpu_seconds),
-        "GB/s": tables.speed_text(trace.gb_per_s),
-        "span": _time(trace.cold.span_seconds),
-        "in a graph": _time(trace.graph.gpu_seconds if trace.graph else None),
+        "time": if_known(trace.cold.gpu_seconds, format_seconds),
+        "GB/s": if_known(trace.gb_per_s, tables.speed_text),
+        "span": if_known(trace.cold.span_seconds, format_seconds),
+        "in a graph": if_known(trace.graph.gpu_seconds, format_seconds) if trace.graph else None,
     }
 
 
-def _size(nbytes: int | None) -> str:
-    return "-" if nbytes is None else format_bytes(nbytes)
-
-
-def _operation_row(operation: Operation, gap: float | None) -> dict[str, str | Text]:
+def _operation_row(operation: Operation, gap: float | None) -> tables.Row:
+    is_named_kernel = operation.kind == "kernel" and operation.name != "kernel"
     return {
         " ": "",
         "kind": "kernel" if operation.kind == "kernel" else operation.name,
-        "bytes": _size(operation.bytes),
-        "read": _size(operation.bytes_read),
-        "written": _size(operation.bytes_written),
-        "from DRAM": _size(operation.bytes_read_from_dram),
-        "start": _time(operation.start),
-        "gap": _time(gap),
-        "time": _time(operation.seconds),
-        "GB/s": tables.speed_text(operation.gb_per_s),
-        "layer": _shortened(operation.layer) if operation.layer else "-",
-        "kernel": _shortened(operation.name)
-        if operation.name != operation.kind == "kernel"
-        else "-",
+        "bytes": if_known(operation.bytes, format_bytes),
+        "read": if_known(operation.bytes_read, format_bytes),
+        "written": if_known(operation.bytes_written, format_bytes),
+        "from DRAM": if_known(operation.bytes_read_from_dram, format_bytes),
+        "start": if_known(operation.start, format_seconds),
+        "gap": if_known(gap, format_seconds),
+        "time": if_known(operation.seconds, format_seconds),
+        "GB/s": if_known(operation.gb_per_s, tables.speed_text),
+        "layer": _shortened(operation.layer) if operation.layer else None,
+        "kernel": _shortened(operation.name) if is_named_kernel else None,
     }
 
 
@@ -135,7 +105,8 @@ def _in_brief(launch: Launch) -> str:
         f"{one.kind} {format_bytes(one.bytes)}" if one.bytes is not None else one.kind
         for one in launch.operations
     )
-    return f"{', '.join(parts) or 'nothing'}; {_time(launch.gpu_seconds)}"
+    seconds = if_known(launch.gpu_seconds, format_seconds) or "-"
+    return f"{', '.join(parts) or 'nothing'}; {seconds}"
 
 
 def write_cases(file: TextIO, profiled: Iterable[Profiled]) -> None:

@@ -63,8 +63,7 @@ def _send(pid: int, number: int) -> None:
 def _running_in(session: int) -> Iterator[int]:
     for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):  # it has just ended
-            state, _, _, own = (
-                Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
-            )
+            stat = Path(f"/proc/{pid}/stat").read_bytes()
+            state, _, _, own = stat.rpartition(b")")[2].split()[:4]
             if int(own) == session and state != b"Z":
                 yield pid

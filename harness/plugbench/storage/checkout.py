@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,20 +31,10 @@ def _python_sources(package: Path) -> dict[Path, bytes]:
     return {path.relative_to(package): path.read_bytes() for path in paths}
 
 
-def ancestry(folder: Path, commits: Sequence[str]) -> list[str]:
-    """Those that the folder's repository has, and their ancestors; parents first."""
-    try:
-        options = ("--date-order", "--reverse", "--ignore-missing")
-        return git.run(folder, "rev-list", *options, *commits, "--").split()
-    except UsageError:
-        return []
-
-
 def repository_containing(folder: Path) -> Path | None:
     """The folder that `plugbench init` set up, if this is in one."""
-    root = next(
-        (one for one in (folder, *folder.parents) if (one / "asv.conf.json").exists()), None
-    )
+    above = (folder, *folder.parents)
+    root = next((one for one in above if (one / "asv.conf.json").exists()), None)
     if not root or (root / "harness" / "plugbench").is_dir():
         return None
     return root if check_files(root) else None

@@ -24,9 +24,6 @@ class Allowance(NamedTuple):
     share: float
     seconds: float
 
-    def doubled(self) -> "Allowance":
-        return Allowance(2 * self.share, 2 * self.seconds)
-
 
 _ON_GPU = {
     "cold": Allowance(0.05, 1.5e-6),
@@ -58,7 +55,7 @@ def noise_of(
     elif not all(time.gated for time in times):
         noise = _UNGATED
     elif is_doubtful or not all(time.steady for time in times):
-        noise = noise.doubled()
+        noise = Allowance(2 * noise.share, 2 * noise.seconds)
     return Allowance(noise.share, noise.seconds + reformats * _SECONDS_A_REFORMAT)
 
 
@@ -79,10 +76,9 @@ def ratio_range(one: Spread, other: Spread, noise: Allowance) -> tuple[float, fl
 
 def spreads(outcome: Outcome) -> dict[str, Spread]:
     """Without a throttled time, which goes by the card's temperature."""
-    own = outcome.timings.items()
     return {
-        k: Spread(t.median, t.q25, t.q75, t.gated, t.steady)
-        for k, t in own
+        name: Spread(t.median, t.q25, t.q75, t.gated, t.steady)
+        for name, t in outcome.timings.items()
         if t.median > 0 and t.throttled_mhz is None
     }
 

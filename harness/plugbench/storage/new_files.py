@@ -1,4 +1,4 @@
-"""Adds a set of files, all or none."""
+"""Writes a set of files, all or none."""
 
 import contextlib
 import os
@@ -9,20 +9,24 @@ from pathlib import Path
 def add(files: Iterable[tuple[Path, bytes]]) -> None:
     """With the folders that they need. Any exception takes back all that was made.
 
-    None of them may exist. Each gets its name only when all are whole, so not even a process that
-    is killed leaves a part of one.
+    Each gets its name, in place of any old file, only when all are whole and on the disk. So not
+    even a process that is killed leaves a part of one.
     """
     with contextlib.ExitStack() as undo:
         drafts = {}
-        for path, contents in files:
-            for folder in reversed(path.resolve().parents):
+        for given, contents in files:
+            path = given.parent.resolve() / given.name
+            for folder in reversed(path.parents):
                 if not folder.is_dir():
-                    folder.mkdir()
+                    folder.mkdir(exist_ok=True)
                     undo.callback(folder.rmdir)
-            draft = drafts[path] = path.resolve().with_name(f".{path.name}.{os.getpid()}")
+            draft = drafts[path] = path.with_name(f".{path.name}.{os.getpid()}.partial")
             undo.callback(draft.unlink, missing_ok=True)
             draft.write_bytes(contents)
+            with draft.open("ab") as file:
+                os.fsync(file.fileno())
         for path, draft in drafts.items():
-            undo.callback(path.resolve().unlink, missing_ok=True)
-            draft.rename(path.resolve())
+            if not os.path.lexists(path):
+                undo.callback(path.unlink, missing_ok=True)
+            draft.rename(path)
         undo.pop_all()

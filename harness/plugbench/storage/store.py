@@ -1,11 +1,9 @@
 """The files in results/ that hold what asv's cannot. docs/results.md describes the format."""
 
+import functools
 import json
-import os
 import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +11,7 @@ from typing import Any, TypeVar
 from plugbench.core.errors import NewerFormat, UsageError
 from plugbench.core.result import Environment, Result
 from plugbench.core.trace import Profiled
-from plugbench.storage import paths
+from plugbench.storage import new_files, paths
 
 FORMAT = "plugbench-results"
 FORMAT_VERSION = 1
@@ -42,6 +40,7 @@ def machine_name(environment: Environment, prefix: str | None = None) -> str:
     return f"{prefix.removesuffix(f'-{name}')}-{name}"
 
 
+@functools.cache
 def stack_name(environment: Environment) -> str:
     """asv's environment name, such as `py3.12-cuda13.0-trt10.3`."""
     versions = {
@@ -58,17 +57,11 @@ def write(path: Path, results: Iterable[Result]) -> None:
 
 
 def read(path: Path) -> list[Result]:
-    """UsageError names a file that is damaged, or from a later release."""
-    return _read(path, FORMAT, Result.from_json)
-
-
-def read_with(path: Path, parse: Callable[[Any], _Record]) -> list[_Record]:
-    """As `read`, with another function of each result's JSON form, which may reject it."""
-    return _read(path, FORMAT, parse)
+    return read_with(path, Result.from_json)
 
 
 def read_traces(path: Path) -> list[Profiled]:
-    return _read(path, TRACE_FORMAT, Profiled.from_json)
+    return read_with(path, Profiled.from_json, TRACE_FORMAT)
 
 
 def trace_path(results: Path, environment: Environment, prefix: str | None = None) -> Path:
@@ -81,18 +74,17 @@ def add_traces(path: Path, fresh: Iterable[Profiled]) -> None:
     stored = read_traces(path) if path.exists() else []
     fresh = (replace(one, result=paths.result_without_folders(one.result)) for one in fresh)
     merged = {one.result.case.id: one for one in (*stored, *fresh) if one.trace}
-    with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
-        _write(Path(scratch, path.name), TRACE_FORMAT, merged.values())
-        replace_files({path: Path(scratch, path.name)})
+    _write(path, TRACE_FORMAT, merged.values())
 
 
 def _write(path: Path, format_: str, records: Iterable[Result | Profiled]) -> None:
     lines = [{"format": format_, "version": FORMAT_VERSION}, *(r.to_json() for r in records)]
     text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
-    path.write_text(text, encoding="utf-8")
+    new_files.add([(path, text.encode())])
 
 
-def _read(path: Path, format_: str, parse: Callable[[Any], _Record]) -> list[_Record]:
+def read_with(path: Path, parse: Callable[[Any], _Record], format_: str = FORMAT) -> list[_Record]:
+    """UsageError names a file that `parse` rejects, or that is damaged or from a later release."""
     number, records = 1, []
     try:
         first, *lines = path.read_text(encoding="utf-8-sig").split("\n")
@@ -139,24 +131,3 @@ def latest(folder: Path, commit: str = "") -> tuple[list[Result], list[str]]:
 
 def recency(result: Result) -> tuple[bool, str]:
     return result.outcome.is_news, result.measured_at
-
-
-def replace_files(sources: Mapping[Path, Path]) -> None:
-    """Puts each source file in place of its destination, the key.
-
-    All are on the disk, in full, before the first is renamed, so a failure leaves the old ones.
-    """
-    partials = {to: to.with_name(f".{to.name}.{os.getpid()}.partial") for to in sources}
-    try:
-        for destination, partial in partials.items():
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            with sources[destination].open("rb") as source, partial.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-                copy.flush()
-                os.fsync(copy.fileno())
-        for destination, partial in partials.items():
-            partial.replace(destination)
-    finally:
-        for partial in partials.values():
-            if partial.exists():
-                partial.unlink()

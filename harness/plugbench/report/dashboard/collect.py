@@ -1,12 +1,14 @@
 """Reads results/, a file at a time, and keeps what the page shows."""
 
+import contextlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -14,8 +16,8 @@ from plugbench.core.case import Case
 from plugbench.core.errors import UsageError
 from plugbench.core.result import Environment, Result
 from plugbench.core.trace import Profiled
-from plugbench.report.dashboard.history import HistoryPoint, in_order
-from plugbench.storage import paths, store
+from plugbench.report.dashboard.history import HistoryPoint
+from plugbench.storage import git, paths, store
 
 
 @dataclass
@@ -56,71 +58,50 @@ class MachineResults:
             self.latest[name] = replace(result, outcome=outcome)
 
 
-class _Line(NamedTuple):
-    stack: str
-    commit: str
-    name: str
-    point: HistoryPoint
-    result: Result | None
-    """None if a later one is known."""
+_Sources = dict[tuple[str, str], MachineResults]
 
 
-class _Reader:
+def _source(sources: _Sources, path: Path, environment: Environment) -> MachineResults:
+    key = path.parent.name, store.stack_name(environment)
+    if key not in sources:
+        sources[key] = MachineResults(*key)
+    return sources[key]
+
+
+def _read_results(sources: _Sources, path: Path) -> None:
     """A file adds nothing until all of it has been read."""
 
-    def __init__(self) -> None:
-        self.sources: dict[tuple[str, str], MachineResults] = {}
-        self._environment: tuple[object, str, str] | None = None
-
-    def _source(self, machine: str, stack: str) -> MachineResults:
-        if (machine, stack) not in self.sources:
-            self.sources[machine, stack] = MachineResults(machine, stack)
-        return self.sources[machine, stack]
-
-    def read_results(self, path: Path) -> None:
-        machine = path.parent.name
-        for stack, commit, name, point, result in store.read_with(
-            path, partial(self._line, machine)
-        ):
-            source = self._source(machine, stack)
-            if result:
-                source.latest[name] = max(
-                    source.latest.get(name, result), result, key=store.recency
-                )
-            if point.is_news:
-                source.add_point(name, commit, point)
-                source.files[commit].add(path)
-
-    def _line(self, machine: str, data: Any) -> _Line:
-        if not self._environment or self._environment[0] != data["environment"]:
-            found = msgspec.convert(data["environment"], Environment)
-            self._environment = (
-                data["environment"],
-                store.stack_name(found),
-                found.commit or "unknown",
-            )
-        _, stack, commit = self._environment
+    def parse(data: Any) -> tuple[MachineResults, str, str, HistoryPoint, Result | None]:
+        environment = msgspec.convert(data["environment"], Environment)
+        source = _source(sources, path, environment)
         name, point = msgspec.convert(data, Case).id, HistoryPoint.from_json(data)
-        source = self.sources.get((machine, stack))
-        known = source.latest.get(name) if source else None
+        known = source.latest.get(name)
         is_older = known and store.recency(known) >= (point.is_news, point.measured_at)
-        return _Line(stack, commit, name, point, None if is_older else Result.from_json(data))
+        result = None if is_older else Result.from_json(data)
+        return source, environment.commit or "unknown", name, point, result
 
-    def read_traces(self, path: Path) -> None:
-        for profiled in store.read_traces(path):
-            if profiled.trace:
-                stack = store.stack_name(profiled.result.environment)
-                self._source(path.parent.name, stack).add_trace(profiled)
+    for source, commit, name, point, result in store.read_with(path, parse):
+        if result:
+            source.latest[name] = max(source.latest.get(name, result), result, key=store.recency)
+        if point.is_news:
+            source.add_point(name, commit, point)
+            source.files[commit].add(path)
+
+
+def _read_traces(sources: _Sources, path: Path) -> None:
+    for profiled in store.read_traces(path):
+        if profiled.trace:
+            _source(sources, path, profiled.result.environment).add_trace(profiled)
 
 
 def collect(folder: Path) -> tuple[list[MachineResults], list[UsageError]]:
     """And an error for each file that was left out."""
-    reader, problems = _Reader(), []
+    sources, problems = _Sources(), []
     # Newest first, so that few results are made into records only to be superseded.
     results = sorted(sorted(folder.glob(f"*/*{store.SUFFIX}")), key=_begun_at, reverse=True)
     for files, read in (
-        (results, reader.read_results),
-        (sorted(folder.glob(f"*/*{store.TRACE_SUFFIX}")), reader.read_traces),
+        (results, partial(_read_results, sources)),
+        (sorted(folder.glob(f"*/*{store.TRACE_SUFFIX}")), partial(_read_traces, sources)),
         (sorted((*folder.glob("*.json"), *folder.glob("*/*.json"))), _check_asv_file),
     ):
         for path in files:
@@ -128,21 +109,26 @@ def collect(folder: Path) -> tuple[list[MachineResults], list[UsageError]]:
                 read(path)
             except UsageError as error:
                 problems.append(error)
-    for source in reader.sources.values():
+    for source in sources.values():
         for name, result in source.latest.items():
             # A file from an earlier release may still hold paths.
-            source.latest[name] = replace(
-                paths.result_without_folders(result), machine=source.machine
-            )
-    return list(reader.sources.values()), problems
+            source.latest[name] = paths.result_without_folders(result)
+    return [source for source in sources.values() if source.latest], problems
 
 
 def commits_of(sources: Iterable[MachineResults], repository: Path) -> list[str]:
-    """Oldest first."""
+    """Oldest first: by descent if git knows them all, else by when they were measured."""
     measured: dict[str, str] = {}
     for source in sources:
         measured |= {c: min(at, measured.get(c, at)) for c, at in source.first_measured.items()}
-    return in_order(measured, repository)
+    commits = sorted(measured, key=measured.__getitem__)
+    if all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits):
+        with contextlib.suppress(UsageError):
+            ancestry = git.run(repository, "rev-list", "--date-order", "--reverse", *commits, "--")
+            descended = [commit for commit in ancestry.split() if commit in measured]
+            if len(descended) == len(commits):
+                return descended
+    return commits
 
 
 def _begun_at(path: Path) -> str:

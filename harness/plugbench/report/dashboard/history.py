@@ -1,15 +1,13 @@
 """A case's times over commits, and where they got worse."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from plugbench.core.records import Real
-from plugbench.storage import checkout, differences
+from plugbench.storage import differences
 from plugbench.storage.differences import Spread
 
 _LOOK_BACK = 3
@@ -56,6 +54,7 @@ class HistoryPoint(NamedTuple):
             name: Spread(t.median, t.q25, t.q75, t.gated, t.steady)
             for name, t in stored.timings.items()
         }
+        throttled = (name for name, t in stored.timings.items() if t.throttled_mhz is not None)
         hosting, state = data.get("hosting") or {}, data["gpu_state"] or {}
         return cls(
             measured_at=stored.measured_at,
@@ -66,9 +65,7 @@ class HistoryPoint(NamedTuple):
             busy=bool(state.get("busy")),
             as_predicted=stored.as_predicted,
             reformats=len(hosting.get("reformats") or ()),
-            throttled=frozenset(
-                n for n, t in stored.timings.items() if t.throttled_mhz is not None
-            ),
+            throttled=frozenset(throttled),
         )
 
 
@@ -90,16 +87,6 @@ class Change(NamedTuple):
     ratio: float
     interval: tuple[float, float]
     verdict: Literal["slower", "faster", "within the noise"]
-
-
-def in_order(first_measured: Mapping[str, str], repository: Path) -> list[str]:
-    """Commits, oldest first: by descent if git knows them all, else by when they were measured."""
-    commits = sorted(first_measured, key=first_measured.__getitem__)
-    if all(re.fullmatch("[0-9a-f]{40,64}", commit) for commit in commits):
-        descended = [c for c in checkout.ancestry(repository, commits) if c in first_measured]
-        if len(descended) == len(commits):
-            return descended
-    return commits
 
 
 class _Series(NamedTuple):

@@ -5,14 +5,13 @@ import hashlib
 import json
 import re
 import string
-import tempfile
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Literal
 
 from plugbench.core.errors import UsageError
 from plugbench.report.dashboard.parts import Json
-from plugbench.storage import store
+from plugbench.storage import new_files
 
 NAME = "index.html"
 ASV_PAGE = "asv/index.html"
@@ -53,10 +52,9 @@ def is_ours(page: Path) -> bool:
 def write(folder: Path, data: Json) -> Path:
     """The dashboard."""
     asv = ASV_PAGE if (folder / ASV_PAGE).exists() else None
-    with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
-        Path(scratch, NAME).write_text(html("dashboard", {**data, "asv": asv}), encoding="utf-8")
-        check_destination(folder)
-        store.replace_files({folder / NAME: Path(scratch, NAME)})
+    text = html("dashboard", {**data, "asv": asv})
+    check_destination(folder)
+    new_files.add([(folder / NAME, text.encode())])
     return folder / NAME
 
 

@@ -11,7 +11,7 @@ from plugbench.report.dashboard import history, parts, shared_commits
 from plugbench.report.dashboard.collect import MachineResults, commits_of
 from plugbench.report.dashboard.headline import headline, is_a_check
 from plugbench.report.dashboard.parts import Json
-from plugbench.report.dashboard.shared_commits import Key, Standing
+from plugbench.report.dashboard.shared_commits import Key
 from plugbench.storage import differences
 from plugbench.suite import catalog
 
@@ -22,9 +22,8 @@ def of_results(
     """The first of its sources is the one that the page opens on."""
     commits = commits_of(sources, repository)
     standings = shared_commits.standings(sources, commits)
-    order = {case.id: position for position, case in enumerate(catalog.all_cases())}
     shown = [
-        _source(source, [c for c in commits if c in source.first_measured], order, standings)
+        _source(source, [c for c in commits if c in source.first_measured], standings)
         for source in sorted(sources, key=_has_to_show, reverse=True)
     ]
     return {"sources": shown, "problems": problems, "nvmlSlack": NVML_SLACK_BYTES}
@@ -34,12 +33,8 @@ def _has_to_show(source: MachineResults) -> tuple[bool, bool, int]:
     return source.on_gpu, bool(source.traces), len(source.points)
 
 
-def _source(
-    source: MachineResults,
-    commits: list[str],
-    order: Mapping[str, int],
-    standings: Mapping[Key, Standing],
-) -> Json:
+def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, Json]) -> Json:
+    order = {case.id: position for position, case in enumerate(catalog.all_cases())}
     results = sorted(source.latest.values(), key=lambda r: order.get(r.case.id, len(order)))
     families: dict[str, list[Result]] = {}
     for result in results:
@@ -60,7 +55,7 @@ def _source(
         "cases": [
             {
                 **parts.of_case(result, is_users=is_users[result.case.family]),
-                **_standing(standings.get((source.machine, source.stack, result.case.id))),
+                **standings.get((source.machine, source.stack, result.case.id), {}),
                 "environment": numbers[result.environment],
                 "history": _history(source, result, commits, is_users=is_users[result.case.family]),
             }
@@ -68,13 +63,6 @@ def _source(
         ],
         "traces": [{**_trace(p), "environment": numbers[p.result.environment]} for p in traces],
     }
-
-
-def _standing(standing: Standing | None) -> Json:
-    if not standing:
-        return {}
-    flags = [flag.to_json() for flag in standing.flags]
-    return {"compared": {"commit": standing.commit[:8], "others": standing.others}, "flags": flags}
 
 
 def _history(
@@ -99,5 +87,4 @@ def _history(
 
 def _trace(profiled: Profiled) -> Json:
     assert profiled.trace
-    notes = [str(note) for note in profiled.trace.notes]
-    return {**vars(profiled.result.case), **asdict(profiled.trace), "notes": notes}
+    return {**vars(profiled.result.case), **asdict(profiled.trace)}

@@ -3,49 +3,35 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
 
 from plugbench.core.result import Result
 from plugbench.report import across_devices
-from plugbench.report.dashboard.collect import MachineResults
+from plugbench.report.dashboard.collect import MachineResults, collect, commits_of
+from plugbench.report.dashboard.parts import Json
 from plugbench.storage import store
-from plugbench.storage.differences import Flag, flags
-
-
-class Standing(NamedTuple):
-    """How one machine's case compares, at the newest commit that another machine has too."""
-
-    commit: str
-    others: list[str]
-    flags: list[Flag]
-
 
 Key = tuple[str, str, str]
 """A machine, a stack and a case's id."""
 
 
-def results(sources: Sequence[MachineResults], commits: Sequence[str]) -> list[Result]:
-    """Of each machine's newest shared commit for each case. `commits` are oldest first."""
-    return list(_read(sources, _newest(sources, commits)))
+def results(folder: Path, latest: Sequence[Result]) -> list[Result]:
+    """The same machines and cases, each at the newest commit that another machine has too."""
+    machines, cases = {result.machine for result in latest}, {result.case for result in latest}
+    if len(machines) < 2:
+        return []
+    sources = [source for source in collect(folder)[0] if source.machine in machines]
+    shared = _read(sources, _newest(sources, commits_of(sources, folder)))
+    return sorted((one for one in shared if one.case in cases), key=lambda one: str(one.machine))
 
 
-def standings(sources: Sequence[MachineResults], commits: Sequence[str]) -> dict[Key, Standing]:
-    """A case that no other machine ran at one of its commits has none."""
+def standings(sources: Sequence[MachineResults], commits: Sequence[str]) -> dict[Key, Json]:
+    """How each case compares at the newest commit that another machine has too, if it has one."""
     newest, found = _newest(sources, commits), {}
-    for (commit, stack, _), devices in across_devices.groups(_read(sources, newest)).items():
-        machines = defaultdict(list)
-        for machine, own in devices.items():
-            for result in own:
-                machines[result.case.id].append(machine)
-        for name, each in machines.items():
-            for machine in each:
-                if len(each) > 1 and newest.get((machine, stack, name)) == commit:
-                    others = [other for other in each if other != machine]
-                    found[machine, stack, name] = Standing(str(commit), others, [])
-        for flag in flags(devices):
-            standing = found.get((flag.device, stack, flag.case.id))
-            if standing and standing.commit == commit:
-                standing.flags.append(flag)
+    for result, others, flags in across_devices.standings(_read(sources, newest)):
+        key = str(result.machine), store.stack_name(result.environment), result.case.id
+        if key in newest and newest[key] == result.environment.commit:
+            found[key] = {"compared": {"commit": newest[key][:8], "others": others}, "flags": flags}
     return found
 
 
