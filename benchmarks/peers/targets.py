@@ -4,7 +4,6 @@ import importlib
 import json
 import multiprocessing
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +15,7 @@ from plugbench.core.errors import HarnessError, UsageError
 from plugbench.core.result import Environment
 from plugbench.device import discovery
 from plugbench.report import tables
-from plugbench.storage import provenance, store
+from plugbench.storage import new_files, provenance, store
 from plugbench.storage.checkout import Checkout
 
 PARTS = (
@@ -70,10 +69,7 @@ def _save(root: Path, environment: Environment, part: str, figures: list[Figure]
     header = {"format": "plugbench-targets", "version": 1, "environment": asdict(environment)}
     lines = [json.dumps(line, ensure_ascii=False) for line in (header, *map(asdict, figures))]
     destination = root / "results" / store.machine_name(environment) / "targets" / f"{part}.jsonl"
-    with tempfile.TemporaryDirectory() as folder:
-        written = Path(folder, destination.name)
-        written.write_text("\n".join(lines) + "\n", encoding="utf-8")
-        store.replace_files({destination: written})
+    new_files.add([(destination, ("\n".join(lines) + "\n").encode())])
 
 
 def _run(parts: tuple[str, ...], device: str) -> bool:

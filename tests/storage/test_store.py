@@ -11,7 +11,7 @@ import pytest
 
 from commands import ROOT, plugbench
 from plugbench.core.errors import UsageError
-from plugbench.storage import store
+from plugbench.storage import new_files, store
 from stored import VERSION_1, WITH_PLUGINS, WITH_TRACES
 
 
@@ -136,5 +136,5 @@ def test_a_disk_that_fills_during_the_save_leaves_every_old_file(machine, monkey
 
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(OSError, match="No space"):
-        store.replace_files(dict.fromkeys(old, VERSION_1))
+        new_files.add((path, b"new") for path in old)
     assert {path: path.read_text() for path in machine.iterdir()} == dict.fromkeys(old, "old")
