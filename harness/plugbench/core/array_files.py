@@ -2,17 +2,20 @@
 
 import contextlib
 import re
-import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
+import safetensors
+from safetensors import SafetensorError
 
 from plugbench.core import arrays
 from plugbench.core.dtypes import BF16, FP8
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, listing
 from plugbench.core.plan import Array
 
 _NAMED = re.compile(r"(.*\.(?:npy|npz|safetensors|onnx))(?::(.+))?", re.IGNORECASE | re.DOTALL)
@@ -44,22 +47,10 @@ def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
 
     With `records`, it may be an array of structures.
     """
-    path, suffix = file.path, file.path.suffix.lower()
-    with _explained(path), path.open("rb") as opened:
-        if suffix == ".onnx":
-            from plugbench.core import onnx_file
-
-            model = onnx_file.opened(path)
-            array = model.array(model.constants[_key(file, name, model.constants)])
-        elif suffix == ".safetensors":
-            array = _from_safetensors(file, name)
-        elif suffix == ".npz":
-            with np.lib.npyio.NpzFile(opened) as archive:
-                array = np.asarray(archive[_key(file, name, archive.files)])
-        elif file.key:
-            raise UsageError(f"{path} holds one array, with no name. Drop ':{file.key}'.")
-        else:
-            array = np.lib.format.read_array(opened, allow_pickle=False)
+    with _opened(file.path) as (keys, read):
+        if keys is None and file.key:
+            raise UsageError(f"{file.path} holds one array, with no name. Drop ':{file.key}'.")
+        array = read("" if keys is None else _key(file, name, keys))
     if records and array.dtype.names:
         return array
     is_unnamed = array.dtype.str in _UNNAMED_TYPES and not array.dtype.names
@@ -68,26 +59,35 @@ def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
     )
 
 
-def names_in(path: Path) -> list[str]:
-    """Of the arrays in a .npz or .safetensors file."""
-    with _explained(path), path.open("rb") as opened:
-        if path.suffix.lower() == ".safetensors":
-            with _safetensors(path) as tensors:
-                return list(tensors.keys())
-        with np.lib.npyio.NpzFile(opened) as archive:
-            return list(archive.files)
+def keys_in(path: Path) -> list[str]:
+    with _opened(path) as (keys, _):
+        return list(keys or ())
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _opened(path: Path) -> Iterator[tuple[Collection[str] | None, Callable[[str], Array]]]:
+    """The names of its arrays, or None if it has one with no name; and what reads one."""
+    suffix = path.suffix.lower()
     try:
-        yield
+        with path.open("rb") as file:
+            if suffix == ".onnx":
+                from plugbench.core import onnx_file
+
+                model = onnx_file.opened(path)
+                yield model.constants, lambda key: model.array(model.constants[key])
+            elif suffix == ".safetensors":
+                with safetensors.safe_open(path, "np") as tensors:
+                    yield tensors.keys(), partial(_from_safetensors, path, tensors)
+            elif suffix == ".npz":
+                with np.lib.npyio.NpzFile(file) as archive:
+                    yield archive.files, lambda key: np.asarray(archive[key])
+            else:
+                yield None, lambda _: np.lib.format.read_array(file, allow_pickle=False)
     except UsageError:
         raise
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        suffix = path.suffix.lower()
+    except (EOFError, MemoryError, ValueError, BadZipFile, SafetensorError, zlib.error) as error:
         what = f"{suffix} file" if suffix in _HOW else ".npy array"
         raise UsageError(
             f"{path} is not a plain {what} ({error}). Write it with "
@@ -98,35 +98,19 @@ def _explained(path: Path) -> Iterator[None]:
 def _key(file: ArrayFile, name: str, keys: Collection[str]) -> str:
     wanted = file.key or (next(iter(keys)) if len(keys) == 1 else name)
     if wanted not in keys:
-        known = ", ".join(list(keys)[:20]) + (", ..." if len(keys) > 20 else "")
         raise UsageError(
             f"{file.path} has no array {wanted!r}. Name one as {file.path.name}:NAME. "
-            f"It has: {known or 'none'}."
+            f"It has: {listing(keys)}."
         )
     return wanted
 
 
-@contextlib.contextmanager
-def _safetensors(path: Path) -> Iterator[Any]:
-    import safetensors
-
-    try:
-        with safetensors.safe_open(path, "np") as opened:
-            yield opened
-    except safetensors.SafetensorError as error:
-        raise ValueError(error) from error
-
-
-def _from_safetensors(file: ArrayFile, name: str) -> Array:
-    import safetensors
-
-    with _safetensors(file.path) as opened:
-        key = _key(file, name, opened.keys())
-        part = opened.get_slice(key)
-        if not part.get_dtype().startswith(("F4", "F6", "F8")):
-            return np.asarray(opened.get_tensor(key))
-        if part.get_dtype() != "F8_E4M3":
-            raise UsageError(f"{key!r} in {file.path} is {part.get_dtype()}. Convert it.")
-        # The library has no numpy type for fp8.
-        own = dict(safetensors.deserialize(file.path.read_bytes()))[key]  # type: ignore[no-untyped-call]
+def _from_safetensors(path: Path, tensors: Any, key: str) -> Array:
+    dtype = tensors.get_slice(key).get_dtype()
+    if not dtype.startswith(("F4", "F6", "F8")):
+        return np.asarray(tensors.get_tensor(key))
+    if dtype != "F8_E4M3":
+        raise UsageError(f"{key!r} in {path} is {dtype}. Convert it.")
+    # The library has no numpy type for fp8.
+    own = dict(safetensors.deserialize(path.read_bytes()))[key]  # type: ignore[no-untyped-call]
     return np.frombuffer(own["data"], FP8.numpy).reshape(own["shape"])

@@ -55,7 +55,9 @@ class DType:
             return 0, 0
         sign = 1 << (8 * self.itemsize - 1)
         mantissa_bits = 8 * self.itemsize - 1 - self.exponent_bits
-        cleared = sign >> 1 | (1 << max(mantissa_bits - 10, 0)) - 1 | sign * (noise == "positive")
+        cleared = sign >> 1 | (1 << max(mantissa_bits - 10, 0)) - 1
+        if noise == "positive":
+            cleared |= sign
         return cleared, (sign >> 1) - (8 << mantissa_bits)
 
 

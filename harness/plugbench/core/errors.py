@@ -1,9 +1,25 @@
-"""The exceptions that plugbench raises."""
+"""The exceptions that plugbench raises, and the hints in their messages."""
+
+import difflib
+from collections.abc import Collection
 
 HOW_TO_GET_EXTRA = (
     "`pip install '.[cu13]'` in a checkout installs it; use cu12 with a driver before 580."
 )
 """For a message that TensorRT or PyTorch is missing."""
+
+_MOST_LISTED = 20
+
+
+def listing(names: Collection[str]) -> str:
+    shown = ", ".join(list(names)[:_MOST_LISTED]) or "none"
+    return f"{shown}, ..." if len(names) > _MOST_LISTED else shown
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """A sentence with a space before it, or nothing."""
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 class UsageError(ValueError):

@@ -102,6 +102,9 @@ class Fault(Exception):
         super().__init__(finding)
         self.finding = finding
 
+    def __str__(self) -> str:
+        return self.finding.message
+
 
 @dataclass(frozen=True, kw_only=True)
 class SuspectVerdict:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, listing
 from plugbench.core.ops import Function
 
 
@@ -46,8 +46,7 @@ def load(function: Function) -> Callable[..., Any]:
             if callable(value) and getattr(value, "__module__", None) == module.__name__
         ]
         raise UsageError(
-            f"{function.place} has no function {function.name!r}. "
-            f"It has: {', '.join(own[:20]) or 'none'}."
+            f"{function.place} has no function {function.name!r}. It has: {listing(own)}."
         )
     return found  # type: ignore[no-any-return]
 
@@ -103,10 +102,9 @@ def _import_for(path: Path, statement: str) -> None:
 def files_of_modules() -> dict[str, str]:
     """Of every module in this process, by its name."""
     # Through `vars`, since asking a lazy module for an attribute may import it.
-    modules = {n: vars(one) for n, one in list(sys.modules.items()) if isinstance(one, ModuleType)}
-    return {
-        n: own["__file__"] for n, own in modules.items() if isinstance(own.get("__file__"), str)
-    }
+    modules = {n: one for n, one in list(sys.modules.items()) if isinstance(one, ModuleType)}
+    files = {name: vars(module).get("__file__") for name, module in modules.items()}
+    return {name: file for name, file in files.items() if isinstance(file, str)}
 
 
 def imported_files(*_: object) -> set[Path]:
@@ -119,4 +117,4 @@ def describe(error: BaseException) -> str:
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     text = " ".join(str(error).split())[:400]
-    return f"{type(error).__name__}{': ' * bool(text)}{text}{where}"
+    return type(error).__name__ + (f": {text}" if text else "") + where

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal
 
 from plugbench.core.plan import Array
 
@@ -51,16 +51,6 @@ class Judge:
 
     def rule(self, draw: DrawKey, outputs: Sequence[Array]) -> Ruling:
         return [True] * len(outputs)
-
-
-class JudgeCall(NamedTuple):
-    """A call of a judge's method, on its way from another process."""
-
-    method: str
-    arguments: tuple[object, ...]
-
-    def put_to(self, judge: Judge) -> object:
-        return getattr(judge, self.method)(*self.arguments)
 
 
 LENIENT = Judge()

@@ -50,18 +50,16 @@ _VARINT, _WITH_LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
-def text_of(name: str | bytes) -> str:
+def escaped(name: str | bytes) -> str:
     r"""A model's name for something, safe to print. Protobuf gives bytes for what is not UTF-8.
 
-    >>> print(text_of("größe\x1b[2J"), text_of(b"\xff"))
+    >>> print(escaped("größe\x1b[2J"), escaped(b"\xff"))
     größe\x1b[2J \xff
     """
     text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
-    return text if text.isprintable() else "".join(map(_printable, text))
-
-
-def _printable(character: str) -> str:
-    return character if character.isprintable() else ascii(character)[1:-1]
+    if text.isprintable():
+        return text
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
 class OnnxFile:
@@ -95,11 +93,11 @@ class OnnxFile:
                 return np.array(value, np.int64)
             if constant.type in (AttributeProto.FLOAT, AttributeProto.FLOATS):
                 return np.array(value, np.float32)
-            raise UsageError(f"{text_of(constant.name)!r} in {self.path} is no array.")
+            raise UsageError(f"{escaped(constant.name)!r} in {self.path} is no array.")
         try:
             if constant.data_location != TensorProto.EXTERNAL:
                 return np.asarray(onnx.numpy_helper.to_array(constant))
-            file, offset = self.external_place(constant)
+            file, offset = self._external_place(constant)
             dtype, shape = _dtype_of(constant), tuple(constant.dims)
             return np.fromfile(file, dtype, math.prod(shape), offset=offset).reshape(shape)
         except UsageError:
@@ -107,7 +105,7 @@ class OnnxFile:
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(constant, f"cannot be read ({error})") from error
 
-    def external_place(self, tensor: TensorProto) -> tuple[Path, int]:
+    def _external_place(self, tensor: TensorProto) -> tuple[Path, int]:
         """The file and the offset. Raises UsageError unless all of its bytes are there."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = Path(os.path.normpath(os.fsdecode(entries.get("location", ""))))
@@ -120,18 +118,18 @@ class OnnxFile:
         file = self.path.parent / location
         if not os.path.isfile(file):  # noqa: PTH113, since a name that is too long is no error
             raise UsageError(
-                f"{self.path} keeps weights in {text_of(str(file))}, which is missing. "
+                f"{self.path} keeps weights in {escaped(str(file))}, which is missing. "
                 "Put that file beside the model."
             )
         if file.stat().st_size < int(offset) + nbytes:
             raise UsageError(
-                f"{file} is cut short: it ends before {text_of(tensor.name)!r} does. Copy it again."
+                f"{file} is cut short: it ends before {escaped(tensor.name)!r} does. Copy it again."
             )
         return file, int(offset)
 
     def _damaged(self, tensor: TensorProto, how: str) -> UsageError:
         return UsageError(
-            f"{self.path} is damaged: the tensor {text_of(tensor.name)!r} {how}. Export it again."
+            f"{self.path} is damaged: the tensor {escaped(tensor.name)!r} {how}. Export it again."
         )
 
 
@@ -142,15 +140,15 @@ def _dtype_of(tensor: TensorProto) -> np.dtype[np.generic]:
 def _constants(
     nodes: Iterable[onnx.NodeProto], initializers: Iterable[TensorProto]
 ) -> Iterator[tuple[str, Constant]]:
-    yield from ((text_of(tensor.name), tensor) for tensor in initializers)
+    yield from ((escaped(tensor.name), tensor) for tensor in initializers)
     for node in nodes:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _constants(attribute.g.node, attribute.g.initializer)
             elif node.op_type == "Constant" and node.output:
-                yield text_of(node.output[0]), attribute
+                yield escaped(node.output[0]), attribute
             else:
-                yield f"{text_of(node.name or node.op_type)}.{text_of(attribute.name)}", attribute
+                yield f"{escaped(node.name or node.op_type)}.{escaped(attribute.name)}", attribute
 
 
 def opened(path: Path) -> OnnxFile:
@@ -235,9 +233,8 @@ def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
 
 
 def _as_varint(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _as_varint(number >> 7)
-    )
+    rest, low = divmod(number, 128)
+    return bytes([low | 128]) + _as_varint(rest) if rest else bytes([low])
 
 
 def _external(file_name: str, offset: int, length: int) -> bytes:

@@ -13,8 +13,7 @@ class Variant:
     name: str
     """In the native library, as `update_inputs/tuned`."""
     create: Callable[..., Any] | None = None
-    """From a plan, a device and its memory, makes the Host of a variant that is written in Python.
-    It gives None for a native one."""
+    """From a plan, a device and its memory, makes the Host of a variant that is in Python."""
 
 
 @dataclass(frozen=True)

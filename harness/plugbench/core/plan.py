@@ -113,10 +113,8 @@ class Tensor:
         """The index of the element stored at, or last before, this offset."""
         if self.format != formats.LINEAR:
             return formats.index_at(self.format, self.shape, byte_offset // self.dtype.itemsize)
-        index, rest = (
-            [0] * len(self.shape),
-            max(byte_offset // self.dtype.itemsize - self.offset, 0),
-        )
+        index = [0] * len(self.shape)
+        rest = max(byte_offset // self.dtype.itemsize - self.offset, 0)
         for axis, stride in sorted(enumerate(self.element_strides), key=lambda item: -item[1]):
             if stride:
                 index[axis] = min(rest // stride, self.shape[axis] - 1)
@@ -184,11 +182,6 @@ class Moved:
 
 
 @dataclass(frozen=True)
-class Zeros:
-    """Zero bytes."""
-
-
-@dataclass(frozen=True)
 class Computed:
     """Arithmetic, held to a tolerance.
 
@@ -206,7 +199,7 @@ class Write:
 
     tensor: str
     region: Region
-    source: Moved | Zeros | Computed
+    source: Moved | Computed | Literal["zeros"]
 
 
 @dataclass(frozen=True, kw_only=True)

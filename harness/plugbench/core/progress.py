@@ -12,7 +12,6 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -21,22 +20,14 @@ Listener = Callable[[tuple[str, ...]], None]
 """It gets the steps that are under way, outermost first."""
 
 
-@dataclass(frozen=True)
-class _Audience:
-    listener: Listener
-    steps: dict[object, str] = field(default_factory=dict)
-
-    def tell(self) -> None:
-        self.listener(tuple(self.steps.values()))
-
-
-_audience: ContextVar[_Audience | None] = ContextVar("audience", default=None)
+_audience = ContextVar[tuple[Listener, dict[object, str]] | None]("audience", default=None)
+"""Who listens, and the steps that it has been told of."""
 
 
 @contextlib.contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """It is called in this thread, as each step begins and ends."""
-    token = _audience.set(_Audience(listener))
+    token = _audience.set((listener, {}))
     try:
         yield
     finally:
@@ -49,14 +40,15 @@ def step(text: str) -> Iterator[None]:
     if not (audience := _audience.get()):
         yield
         return
-    audience.steps[key := object()] = text
+    listener, steps = audience
+    steps[key := object()] = text
     try:
-        audience.tell()
+        listener(tuple(steps.values()))
         yield
     finally:
-        del audience.steps[key]
+        del steps[key]
         if audience is _audience.get():  # a loop that was left early may end its step late
-            audience.tell()
+            listener(tuple(steps.values()))
 
 
 def counted(

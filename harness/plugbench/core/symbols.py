@@ -1,29 +1,16 @@
 """The symbols that a shared library defines."""
 
 import shutil
+import struct
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from plugbench.core import mapped_files
 
-_SECTION = np.dtype(
-    {
-        "names": ["type", "offset", "size", "link"],
-        "formats": ["<u4", "<u8", "<u8", "<u4"],
-        "offsets": [4, 24, 32, 40],
-        "itemsize": 64,
-    }
-)
-_SYMBOL = np.dtype(
-    {
-        "names": ["name", "info", "section"],
-        "formats": ["<u4", "u1", "<u2"],
-        "offsets": [0, 4, 6],
-        "itemsize": 24,
-    }
-)
+_SECTION = struct.Struct("<4xI16xQQI20x")
+"""Its type, offset, size, and the section that has its names."""
+_SYMBOL = struct.Struct("<IBxH16x")
+"""Where its name starts, its binding and type, and its section."""
 _DYNAMIC_SYMBOLS, _WEAK, _UNIQUE = 11, 2, 10
 
 
@@ -35,10 +22,10 @@ def _defined(path: str) -> Iterator[tuple[bytes, int, int]]:
         if content[:5] != b"\x7fELF\x02":
             return
         start, count = (int.from_bytes(content[a:b], "little") for a, b in ((40, 48), (60, 62)))
-        sections = np.frombuffer(content[start : start + 64 * count], _SECTION).tolist()
+        sections = list(_SECTION.iter_unpack(content[start : start + _SECTION.size * count]))
         for kind, offset, size, link in sections:
             if kind == _DYNAMIC_SYMBOLS:
-                symbols = np.frombuffer(content[offset : offset + size], _SYMBOL).tolist()
+                symbols = _SYMBOL.iter_unpack(content[offset : offset + size])
                 names = content[sections[link][1] : sections[link][1] + sections[link][2]]
                 for number, (at, info, section) in enumerate(symbols):
                     if section:

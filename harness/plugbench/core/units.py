@@ -1,6 +1,10 @@
 """Sizes and times as people read them."""
 
-_SIZES = (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10))
+
+def _scaled(value: float, units: dict[str, float]) -> str:
+    """In the first unit that it has at least one of, or else in the last."""
+    unit = next((unit for unit, size in units.items() if value >= size), list(units)[-1])
+    return f"{three_digits(value / units[unit])} {unit}"
 
 
 def format_bytes(count: int) -> str:
@@ -8,10 +12,7 @@ def format_bytes(count: int) -> str:
     >>> [format_bytes(n) for n in (40, 1064, 1 << 20, 3 << 29)]
     ['40 B', '1.04 KiB', '1 MiB', '1.5 GiB']
     """
-    for unit, size in _SIZES:
-        if count >= size:
-            return f"{three_digits(count / size)} {unit}"
-    return f"{count} B"
+    return _scaled(count, {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1})
 
 
 def format_share(part: int, whole: int) -> str:
@@ -39,10 +40,7 @@ def format_seconds(seconds: float) -> str:
     >>> [format_seconds(s) for s in (4.672e-6, 3.55e-4, 1.41e-3, 2)]
     ['4.67 µs', '355 µs', '1.41 ms', '2 s']
     """
-    for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{three_digits(seconds / size)} {unit}"
-    return f"{three_digits(seconds * 1e6)} µs"
+    return _scaled(seconds, {"s": 1, "ms": 1e-3, "µs": 1e-6})
 
 
 def format_count(value: float, unit: str) -> str:
@@ -50,11 +48,8 @@ def format_count(value: float, unit: str) -> str:
     >>> format_count(6.543e14, "FLOP/s"), format_count(12, "FLOP")
     ('654 TFLOP/s', '12 FLOP')
     """
-    for prefix, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if value >= size:
-            return f"{three_digits(value / size)} {prefix}{unit}"
-    return f"{three_digits(value)} {unit}"
+    return _scaled(value, {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "": 1}) + unit
 
 
 def three_digits(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

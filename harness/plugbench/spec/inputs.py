@@ -20,7 +20,7 @@ from plugbench.spec.shapes import SymbolicShape, Term
 
 FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
 
-Bound = float | Term
+End = float | Term
 
 _DISTINCT = re.compile(r"[\s:,]*\bdistinct\b[\s:,]*", re.IGNORECASE)
 
@@ -75,7 +75,7 @@ class InputSpec:
     name: str
     dtypes: tuple[DType, ...]
     shapes: tuple[SymbolicShape, ...]
-    bounds: tuple[Bound, Bound] | None = None
+    bounds: tuple[End, End] | None = None
     array: Array | None = None
     """A smaller shape takes its leading corner."""
     offset: int = 0
@@ -225,7 +225,7 @@ def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
     return spec
 
 
-def _bounds(values: object, name: str) -> tuple[Bound, Bound]:
+def _bounds(values: object, name: str) -> tuple[End, End]:
     ends: Any = values
     if isinstance(values, str):
         ends = re.split(r"\.\.|,", values.strip().removeprefix("[").removesuffix("]"))
@@ -240,7 +240,7 @@ def _bounds(values: object, name: str) -> tuple[Bound, Bound]:
     return found[0], found[1]
 
 
-def _bound(text: str) -> Bound | None:
+def _bound(text: str) -> End | None:
     try:
         number = int(text) if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", text) else float(text)
     except ValueError:

@@ -1,6 +1,5 @@
 """Reads the values of options, as people type them or give them in Python."""
 
-import difflib
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 
 from plugbench.core import arrays, dtypes, functions
 from plugbench.core.dtypes import DType
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, did_you_mean
 from plugbench.core.ops import Function
 from plugbench.device.abi import MAX_RANK
 from plugbench.spec import shapes
@@ -55,10 +54,14 @@ def switch(name: str, given: Any) -> bool:
     return bool(given)
 
 
-def sizes(given: Any) -> dict[str, tuple[int, ...] | Limits]:
+def table(name: str, given: Any, example: str) -> Mapping[Any, Any]:
     if not isinstance(given, Mapping):
-        raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
-    return {name: size(name, values) for name, values in given.items()}
+        raise UsageError(f"{name} is {given!r:.60}. Give each name its values, as in {example}.")
+    return given
+
+
+def sizes(given: Any) -> dict[str, tuple[int, ...] | Limits]:
+    return {name: size(name, own) for name, own in table("sizes", given, "B = [1, 8]").items()}
 
 
 def size(name: str, given: Any) -> tuple[int, ...] | Limits:
@@ -85,12 +88,8 @@ def names(given: Any) -> tuple[str, ...]:
 
 
 def shape_inputs(given: Any) -> dict[str, tuple[int, ...]]:
-    if not isinstance(given, Mapping):
-        raise UsageError(
-            f"shape_inputs is {given!r:.60}. Give each its values, as in size = [2, 3]."
-        )
     found = {}
-    for name, values in given.items():
+    for name, values in table("shape_inputs", given, "size = [2, 3]").items():
         if isinstance(values, str):
             values = [] if values == "[]" else re.split("[,xX×]", values.strip("[]() "))
         each = _listed(values)
@@ -176,6 +175,5 @@ def examples(given: Any) -> Iterator[tuple[InputSpec, ...]]:
 def require_known(table: Iterable[str], known: Collection[str], where: str) -> None:
     for key in table:
         if key not in known:
-            close = difflib.get_close_matches(key.lower(), known, 1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
+            hint = did_you_mean(key, known)
             raise UsageError(f"Unknown key {key!r}{where}.{hint} The keys are: {', '.join(known)}.")

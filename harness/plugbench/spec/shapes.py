@@ -9,6 +9,7 @@ from plugbench.device.abi import MAX_RANK
 
 SYMBOL = r"[A-WYZ][A-Za-z0-9_]*"
 _TERM = re.compile(rf"(?:([0-9]{{1,18}})\*)?({SYMBOL})([+-][0-9]{{1,18}})?")
+_LIMITS = re.compile(r"(~?)([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?")
 _HOW = (
     "Write it as 1x128x4096, 1,128,4096 or [1, 128, 4096]. A size to sweep is a name that starts "
     "with a capital other than X, as in Bx128x8*H."
@@ -105,15 +106,10 @@ class Limits(NamedTuple):
         >>> Limits.parse("8..4096 / 8"), str(Limits.parse("1..")), Limits.parse("1,8")
         (Limits(least=8, most=4096, multiple=8, is_stated=True), '1..', None)
         """
-        found = re.fullmatch(
-            r"(~?)([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?", "".join(text.split())
-        )
-        return found and cls(
-            int(found[2] or 0),
-            int(found[3]) if found[3] else None,
-            int(found[4] or 1),
-            not found[1],
-        )
+        if not (found := _LIMITS.fullmatch("".join(text.split()))):
+            return None
+        derived, least, most, multiple = found.groups()
+        return cls(int(least or 0), int(most) if most else None, int(multiple or 1), not derived)
 
     def nearest(self, size: int) -> int:
         size = max(size, self.least)

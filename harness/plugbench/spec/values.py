@@ -143,11 +143,8 @@ def name_of(mix: Mix) -> str:
 
 
 def words_for(mix: Mix) -> str:
-    return (
-        " or ".join(dict.fromkeys(kind.words.partition(",")[0] for kind in mix))
-        if mix[1:]
-        else mix[0].words
-    )
+    brief = dict.fromkeys(kind.words.partition(",")[0] for kind in mix)
+    return " or ".join(brief) if mix[1:] else mix[0].words
 
 
 def count_rows(shape: tuple[int, ...]) -> int:

@@ -1,6 +1,6 @@
 """What a family provides.
 
-Its plan describes each write as a strided region that is `Moved` from an input, is `Zeros`, or is
+Its plan describes each write as a strided region that is `Moved` from an input, is "zeros", or is
 `Computed` by a numpy reference. A tensor's `values` draws inputs that must be valid, such as
 indices; `host_values` puts it in host memory; and `on_peer` puts it on the second device. The
 plan's `invalid` marks a case that the variant must refuse. `predict` reads `plan.given(name)` to
@@ -22,6 +22,8 @@ from plugbench.device.base import Device
 from plugbench.device.memory import Memory
 from plugbench.hosts.base import Host
 
+HostMaker = Callable[[Plan, Device, Memory], Host]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
@@ -31,9 +33,11 @@ class Family:
     grid: tuple[tuple[DType, str], ...]
     """Dtypes and shapes; the same on every machine."""
     plan: Callable[..., Plan]
-    """From a dtype and a shape; and from Terms, on a host that has other than the usual ones."""
+    """From a dtype and a shape."""
     predict: Callable[[str, Plan], Prediction]
     """From a variant's name and the tensors that it was given. It may raise CannotRun."""
+    reads_terms: bool = False
+    """Whether `plan` also takes the host's Terms, for its integers' type and its formats."""
     hosts: tuple[str, ...] = ("direct",)
     offers: Callable[[Case], bool] = lambda case: True
     """Which of the grid's cases there are on each host."""
@@ -45,8 +49,8 @@ class Family:
     """What the dashboard says of it under the headline."""
     fix: str | None = None
     """What its corrected variant does that the faulty ones do not, in a sentence."""
-    create: Callable[[Case, Plan, Device, Memory], Host | None] | None = None
-    """Makes a variant that is written in Python, and gives None for one that is native."""
+    in_python: Callable[[Case], HostMaker | None] = lambda case: None
+    """For a variant that is written in Python, what makes its host. Pickle must take that."""
 
     def case(self, variant: str, host: str, dtype: DType, shape: str) -> Case:
         """Any case, offered or not."""

@@ -12,7 +12,7 @@ from plugbench.core.result import Outcome
 from plugbench.properties import graph
 
 VARIANT = "memcpy"
-NATIVE_NAME = "baseline/memcpy"
+OP = Variant("baseline/memcpy")
 
 # CUDA's copy is slower at odd lengths, which would flatter whatever stands beside it.
 _GRAIN_BYTES = 4096
@@ -44,12 +44,7 @@ def job_of(traffic_bytes: int) -> Job:
         shape=shape,
         role="baseline",
     )
-    job = Job(
-        case=case,
-        op=Variant(NATIVE_NAME),
-        plan=partial(plan_of, traffic_bytes),
-        probes={"graph": graph.probe},
-    )
+    job = Job(case=case, op=OP, plan=partial(plan_of, traffic_bytes), probes={"graph": graph.probe})
     return job.without("fences", "repeats")
 
 
@@ -63,6 +58,6 @@ def beside(outcome: Outcome, memcpy: Outcome) -> Outcome:
 def plan_like(original: Plan) -> Plan:
     plan = plan_of(original.traffic_bytes)
     # On cpu it runs wherever the cases beside it do.
-    limit, largest = original.cpu_max_tensor_bytes, max(t.nbytes for t in original.tensors)
-    size = plan.bytes_read if limit and largest <= limit else 0
+    limit = original.cpu_max_tensor_bytes
+    size = plan.bytes_read if limit and original.largest_bytes <= limit else 0
     return replace(plan, cpu_max_tensor_bytes=limit and max(limit, size))

@@ -1,23 +1,20 @@
 """The families' cases, the job of each, and how a pattern selects among cases."""
 
 import contextlib
-import difflib
 import functools
 import importlib
 import pkgutil
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from plugbench import suite
 from plugbench.core import dtypes, setups
 from plugbench.core.case import Case
-from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.errors import CannotRun, UsageError, did_you_mean
 from plugbench.core.job import Job, Prediction, Settings, no_finding
 from plugbench.core.ops import Variant
 from plugbench.core.plan import Plan, Terms
-from plugbench.hosts.base import Host
 from plugbench.properties import table
 from plugbench.suite import baseline
 from plugbench.suite.base import Family
@@ -42,12 +39,12 @@ def all_cases() -> list[Case]:
 @functools.lru_cache(4)
 def plan(case: Case, terms: Terms | None = None) -> Plan:
     """Without `terms`, on those of the case's set-up, and as if its host had every dtype."""
-    terms = terms or setups.of(case.host).terms
-    arguments = () if terms == Terms() else (terms,)
-    own = all_families()[case.family].plan(dtypes.parse(case.dtype), case.shape, *arguments)
+    family, terms = all_families()[case.family], terms or setups.of(case.host).terms
+    arguments = (terms,) if family.reads_terms else ()
+    own = family.plan(dtypes.parse(case.dtype), case.shape, *arguments)
     if case.variant == baseline.VARIANT:
         return baseline.plan_like(own)
-    if not arguments:
+    if terms == Terms():
         return own
     tensors = tuple(replace(tensor, noise=terms.noise) for tensor in own.tensors)
     return replace(own, tensors=tensors, terms=terms)
@@ -63,21 +60,16 @@ def needs_peer(case: Case) -> bool:
     return all_families()[case.family].needs_peer or setups.of(case.host).peer_is_current
 
 
-def _create(case: Case, *arguments: Any) -> Host | None:
-    create = all_families()[case.family].create
-    return create(case, *arguments) if create else None
-
-
 def job(case: Case, settings: Settings, *, on_gpu: bool) -> Job:
-    is_baseline, own = case.variant == baseline.VARIANT, plan(case, setups.of(case.host).terms)
-    name = baseline.NATIVE_NAME if is_baseline else f"{case.family}/{case.variant}"
+    own = plan(case, setups.of(case.host).terms)
+    op = Variant(f"{case.family}/{case.variant}", all_families()[case.family].in_python(case))
     skip = {"repeats": "no variant has a fault that takes many launches to show"}
     if not _takes_fences(case, own):
         skip["fences"] = "they would only show what its other checks are predicted to"
     limit = None if on_gpu else own.cpu_max_tensor_bytes or CPU_MAX_TENSOR_BYTES
     return Job(
         case=case,
-        op=Variant(name, functools.partial(_create, case)),
+        op=baseline.OP if case.variant == baseline.VARIANT else op,
         plan=functools.partial(plan, case),
         predict=functools.partial(predict, case),
         skip=skip,
@@ -139,9 +131,8 @@ def no_match_message(pattern: str, cases: Sequence[Case]) -> str:
     parts = {part for case in cases for part in case.id.split("/")}
     words = re.findall(r"[\w-]+", dtypes.respell(pattern))
     unknown = [word for word in words if not any(word in part for part in parts)]
-    close = [hit for word in unknown for hit in difflib.get_close_matches(word.lower(), parts, 1)]
+    hint = next(filter(None, (did_you_mean(word, parts) for word in unknown)), "")
     known = " ".join(dict.fromkeys(case.dtype for case in cases))
-    hint = f" Did you mean {close[0]!r}?" if close else ""
     return (
         f"No case matches {pattern!r}.{hint} An id reads family/variant/host/dtype/shape, with "
         f"dtypes {known}; `plugbench list` shows them all."

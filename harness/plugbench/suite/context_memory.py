@@ -5,12 +5,13 @@ is in plugin_src/context_memory.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from plugbench.core import setups
 from plugbench.core.case import Case
 from plugbench.core.dtypes import BF16, FP16, FP32, DType
-from plugbench.core.job import Prediction
-from plugbench.core.plan import Moved, Plan, Profile, Region, Step, Tensor, Terms, Write
+from plugbench.core.job import Prediction, no_finding
+from plugbench.core.plan import Moved, Plan, Profile, Region, Step, Tensor, Write
 from plugbench.device import torch_bridge
 from plugbench.device.base import Device
 from plugbench.device.memory import AllocatorName, Memory
@@ -114,7 +115,7 @@ def _most_scratch(tensor: Tensor) -> int:
     return 11 * min(4 * tensor.shape[0] + 8, MOST_TOKENS) * HIDDEN * tensor.dtype.itemsize
 
 
-def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
+def plan(dtype: DType, shape: str) -> Plan:
     """`prompts-A-B` is a prompt of A tokens and its decode steps of one, then the same for B."""
     prompts = [int(n) for n in shape.removeprefix("prompts-").split("-")]
     inputs = [
@@ -148,7 +149,7 @@ def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B00
 
 
 def predict(variant: str, plan: Plan) -> Prediction:
-    right = Prediction(bytes_correct=plan.bytes_written())
+    right = no_finding(plan)
     requests = [plan.tensor(step.inputs[0]) for step in plan.steps]
     largest = max(requests, key=lambda tensor: tensor.nbytes)
     if variant == "sized_once" and largest.nbytes > requests[0].nbytes:
@@ -159,7 +160,7 @@ def predict(variant: str, plan: Plan) -> Prediction:
     return right
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host:
+def _host(case: Case, plan: Plan, device: Device, memory: Memory) -> Host:
     host = EngineRequestsHost if setups.of(case.host).host == "engine" else DirectRequestsHost
     return host(_LAYER, POLICIES[case.variant], plan, memory)
 
@@ -188,7 +189,7 @@ FAMILY = Family(
     predict=predict,
     hosts=("direct", "engine.pinned"),
     offers=_offers,
-    create=_create,
+    in_python=lambda case: partial(_host, case),
     background=(
         "An execution context that reserves scratch memory for its profile's largest shape wastes "
         "most of it on short requests. Sizing it for each shape does not, if its lifetime is right."

@@ -47,7 +47,7 @@ def _count(source: Tensor, target: Tensor, reached: int) -> tuple[int, int]:
     alike = source.dtype == target.dtype
     if source.format == target.format == formats.LINEAR:
         written = min(reached, target.elements)
-        return written, written * alike
+        return written, written if alike else 0
     written = in_place = 0
     for start in range(0, target.elements, _CHUNK_ELEMENTS):
         flat = np.arange(start, min(start + _CHUNK_ELEMENTS, target.elements))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from plugbench.core.case import Case
 from plugbench.core.dtypes import FP16, DType
-from plugbench.core.job import Prediction
+from plugbench.core.job import Prediction, no_finding
 from plugbench.core.plan import Moved, Plan, Region, Step, Tensor, Write
 from plugbench.suite import baseline
 from plugbench.suite.base import Family
@@ -39,7 +39,7 @@ def predict(variant: str, plan: Plan) -> Prediction:
     if variant == "unordered":
         # The second copy runs ahead of a late producer, and is then overwritten.
         return Prediction(kinds=frozenset({"stream-order"}), bytes_correct=on_first)
-    return Prediction(bytes_correct=plan.bytes_written())
+    return no_finding(plan)
 
 
 def _offers(case: Case) -> bool:

@@ -7,25 +7,13 @@ plugin_src/graph_workspace.
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from plugbench.core.case import Case
 from plugbench.core.dtypes import BF16, FP16, FP32, INT32, DType
-from plugbench.core.job import Prediction
-from plugbench.core.plan import (
-    Array,
-    Computed,
-    Layout,
-    Moved,
-    Plan,
-    Region,
-    Step,
-    Tensor,
-    Terms,
-    Write,
-)
+from plugbench.core.job import Prediction, no_finding
+from plugbench.core.plan import Array, Computed, Layout, Moved, Plan, Region, Step, Tensor, Write
 from plugbench.suite.base import Family
 
 HIDDEN, EXPERTS, EXPERTS_A_TOKEN = 4096, 8, 2
@@ -45,13 +33,7 @@ def rows_of(experts: Array) -> Array:
     return np.argsort(np.argsort(experts, axis=None, kind="stable")).reshape(experts.shape)
 
 
-class _Routing(NamedTuple):
-    tensors: tuple[Tensor, ...]
-    step: Step
-    writes: tuple[Write, ...]
-
-
-def _routing(dtype: DType, count: int, hidden: int, suffix: str = "") -> _Routing:
+def _routing(dtype: DType, count: int, hidden: int, suffix: str = "") -> Plan:
     def choose(rng: np.random.Generator) -> Array:
         return np.argsort(rng.random((count, EXPERTS)))[:, :EXPERTS_A_TOKEN]
 
@@ -66,17 +48,18 @@ def _routing(dtype: DType, count: int, hidden: int, suffix: str = "") -> _Routin
     back = Tensor(name=f"returned{suffix}", dtype=dtype, shape=(*each, hidden), direction="out")
     rows = Tensor(name=f"rows{suffix}", dtype=INT32, shape=each, direction="out")
     returned = Region(row, each, Layout(0, (EXPERTS_A_TOKEN * row, row)))
-    return _Routing(
-        (tokens, experts, back, rows),
-        Step(inputs=(tokens.name, experts.name), outputs=(back.name, rows.name)),
-        (
+    return Plan(
+        tensors=(tokens, experts, back, rows),
+        steps=(Step(inputs=(tokens.name, experts.name), outputs=(back.name, rows.name)),),
+        writes=(
             Write(back.name, returned, Moved(tokens.name, Layout(0, (row, 0)))),
             Write(rows.name, Region(rows.nbytes), Computed(expected_rows)),
         ),
+        bytes_read=tokens.nbytes + experts.nbytes,
     )
 
 
-def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
+def plan(dtype: DType, shape: str) -> Plan:
     """`TxH` routes T tokens once. `graphs-A-B-then-C` captures A and B, launches C, and replays."""
     if shape.startswith(_GRAPHS):
         sizes = shape.removeprefix(_GRAPHS).partition("-then-")[::2]
@@ -87,17 +70,16 @@ def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B00
     else:
         count, hidden = map(int, shape.split("x"))
         captured, launched = [], [_routing(dtype, count, hidden)]
-    tensors = tuple(tensor for one in captured + launched for tensor in one.tensors)
     sorted_bytes = sum(one.tensors[2].nbytes for one in captured + launched)
     return Plan(
-        tensors=tensors,
+        tensors=tuple(tensor for one in captured + launched for tensor in one.tensors),
         steps=(
-            *(replace(one.step, action="capture") for one in captured),
-            *(one.step for one in launched),
-            *(replace(one.step, action="replay") for one in captured),
+            *(replace(one.steps[0], action="capture") for one in captured),
+            *(one.steps[0] for one in launched),
+            *(replace(one.steps[0], action="replay") for one in captured),
         ),
         writes=tuple(write for one in captured + launched for write in one.writes),
-        bytes_read=sum(tensor.nbytes for tensor in tensors if tensor.direction == "in"),
+        bytes_read=sum(one.bytes_read for one in captured + launched),
         scratch_traffic_bytes=2 * sorted_bytes,
         loan_bytes=8 * sorted_bytes,
         cpu_max_tensor_bytes=32 << 20,
@@ -112,7 +94,7 @@ def predict(variant: str, plan: Plan) -> Prediction:
     calls = [step for step in plan.steps if step.action != "replay"]
     counts = [plan.tensor(step.inputs[0]).shape[0] for step in calls]
     captures = sum(step.action == "capture" for step in calls)
-    right = Prediction(bytes_correct=plan.bytes_written())
+    right = no_finding(plan)
 
     grows = any(b > a for a, b in itertools.pairwise(itertools.accumulate(counts, max)))
     if (variant == "grow_only" and grows) or (variant == "replaced_on_capture" and captures > 1):

@@ -6,6 +6,7 @@ After TensorRT-LLM's recurrent state manager. The native variants are in plugin_
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +14,8 @@ from plugbench.core.case import Case
 from plugbench.core.dtypes import BF16, FP16, FP32, INT32, DType
 from plugbench.core.finding import Kind
 from plugbench.core.job import Prediction
-from plugbench.core.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Terms, Write
-from plugbench.device.base import Device, Enqueue
-from plugbench.device.memory import Memory
-from plugbench.hosts.base import Host
+from plugbench.core.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Write
+from plugbench.device.base import Enqueue
 from plugbench.hosts.pytorch import TorchHost
 from plugbench.suite import copies
 from plugbench.suite.base import Family
@@ -71,7 +70,7 @@ def _moves(kind: str, pool: Tensor, paging: Paging) -> list[Write]:
     return writes
 
 
-def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B008
+def plan(dtype: DType, shape: str) -> Plan:
     """`dtype` is the model's, and so the convolution state's. Paging reads the shape."""
     paging = Paging.parse(shape)
     batches = [
@@ -190,10 +189,6 @@ def _by_index(host: TorchHost) -> Enqueue:
     return work
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host | None:
-    return TorchHost(_by_index, plan, device, memory) if case.variant == "torch" else None
-
-
 def _offers(case: Case) -> bool:
     is_bad = "-bad" in case.shape
     if case.role == "baseline":
@@ -228,7 +223,7 @@ FAMILY = Family(
     predict=predict,
     hosts=("direct", "torch", "plugin", "engine.pinned"),
     offers=_offers,
-    create=_create,
+    in_python=lambda case: partial(TorchHost, _by_index) if case.variant == "torch" else None,
     background=(
         "A recurrent model keeps each sequence's state in a slot of each layer. One batch's state "
         "is stored and the next one's loaded, and every other slot must stay as it was."

@@ -4,21 +4,20 @@ After vLLM pull request 9626. The native variants are in plugin_src/strided_qkv.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from plugbench.core.case import Case
 from plugbench.core.dtypes import BF16, FP16, FP32, DType
 from plugbench.core.finding import Kind
-from plugbench.core.job import Prediction
+from plugbench.core.job import Prediction, no_finding
 from plugbench.core.plan import Array, Layout, Moved, Plan, Region, Step, Tensor, Write
-from plugbench.device.base import Device, Enqueue
-from plugbench.device.memory import Memory
-from plugbench.hosts.base import Host
+from plugbench.device.base import Enqueue
 from plugbench.hosts.pytorch import TorchHost
 from plugbench.suite import attention, copies
 from plugbench.suite.attention import GROUP, HEAD_SIZE, IMAGE_TOKENS, KV_HEADS
-from plugbench.suite.base import Family
+from plugbench.suite.base import Family, HostMaker
 
 _ATTEND = "attend-"
 _IMAGES = tuple(IMAGE_TOKENS * count for count in (1, 2, 4))
@@ -27,16 +26,15 @@ _ONE_IMAGE, _ODD, _Q_ALONE = "6404x6404", "37x101-odd", "25616x0"
 
 def _views(dtype: DType, shape: str) -> tuple[Tensor, Tensor, Tensor]:
     """With `-odd`, each row of a projection starts one element late."""
-    dims, is_odd, _ = shape.partition("-odd")
-    queries, keys = map(int, dims.split("x"))
-    late, kv_width = bool(is_odd), KV_HEADS * HEAD_SIZE
+    queries, keys = map(int, shape.removesuffix("-odd").split("x"))
+    late, kv_width = int(shape.endswith("-odd")), KV_HEADS * HEAD_SIZE
     q = Tensor(
         name="q",
         dtype=dtype,
         shape=(KV_HEADS, GROUP, queries, HEAD_SIZE),
         direction="in",
         strides=(GROUP * HEAD_SIZE, HEAD_SIZE, (GROUP + 2) * kv_width + late, 1),
-        offset=int(late),
+        offset=late,
     )
     k = replace(
         q,
@@ -90,12 +88,12 @@ def predict(variant: str, plan: Plan) -> Prediction:
     if variant == "assumes_aligned" and any(v.offset * v.dtype.itemsize % 16 for v in views):
         return Prediction(kinds=frozenset({"crash"}), bytes_correct=0)
     if variant not in ("assumes_contiguous", "offset_ignored"):
-        return Prediction(bytes_correct=plan.bytes_written())
+        return no_finding(plan)
 
     wrong = lucky = past_end = 0
     for view in views:
         out = plan.tensor(f"{view.name}_out")
-        misplaced = view.elements * bool(view.offset)
+        misplaced = view.elements if view.offset else 0
         if variant == "assumes_contiguous":
             own, read = (_row_starts(t.shape, t.element_strides) for t in (view, out))
             misplaced = int(np.count_nonzero(own != read)) * HEAD_SIZE
@@ -151,10 +149,10 @@ _ATTENDING = {
 }
 
 
-def _create(case: Case, plan: Plan, device: Device, memory: Memory) -> Host | None:
-    if case.shape.startswith(_ATTEND):
-        return TorchHost(_ATTENDING[case.variant], plan, device, memory, allocates=True)
-    return TorchHost(_contiguous, plan, device, memory) if case.variant == "torch" else None
+def _in_python(case: Case) -> HostMaker | None:
+    if case.shape.startswith(_ATTEND) and case.variant in _ATTENDING:
+        return partial(TorchHost, _ATTENDING[case.variant], allocates=True)
+    return partial(TorchHost, _contiguous) if case.variant == "torch" else None
 
 
 def _offers(case: Case) -> bool:
@@ -194,7 +192,7 @@ FAMILY = Family(
     predict=predict,
     hosts=("direct", "torch"),
     offers=_offers,
-    create=_create,
+    in_python=_in_python,
     background=(
         "Cross-attention in vLLM's Mllama crashed on Q, K and V that were views of larger tensors. "
         "Making them contiguous cured it, at the price of a copy."

@@ -7,11 +7,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plugbench.core import setups
 from plugbench.core.case import Case
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Job
-from plugbench.core.plan import Plan
 from plugbench.core.result import Result
 from plugbench.execute import judging
 from plugbench.execute.workers import Worker
@@ -24,18 +22,11 @@ _HOSTS = ("direct", "plugin")
 """An engine would run the same code of the variant's."""
 
 
-def _plan(case: Case) -> Plan:
-    return catalog.plan(case, setups.of(case.host).terms)
-
-
 def _is_small(case: Case) -> bool:
-    plan = _plan(case)
+    plan = catalog.plan(case)
     nbytes = sum(tensor.nbytes for tensor in plan.tensors)
-    return (
-        nbytes <= _MOST_BYTES
-        and bool(plan.bytes_written())
-        and not (plan.invalid or plan.uses_graphs)
-    )
+    is_plain = not (plan.invalid or plan.uses_graphs)
+    return is_plain and nbytes <= _MOST_BYTES and plan.bytes_written() > 0
 
 
 class _VariantSpecimen(Specimen):
@@ -44,24 +35,17 @@ class _VariantSpecimen(Specimen):
 
     def pair(self, *, swapped: bool = False) -> tuple[Job, str]:
         case = self.case
-        grid = catalog.all_families()[case.family].grid
-        others = (
-            replace(case, shape=s) for d, s in grid if d.name == case.dtype and s != case.shape
-        )
-        other = next(
-            (one for one in others if _is_small(one) and _names(one) == _names(case)), None
-        )
-        if swapped or not other or case.host != "direct":  # there a plugin is built for one shape
-            raise CannotRun("it has no other shape")
-        return replace(self.job(), other=functools.partial(catalog.plan, other)), other.shape
+        if case.host == "direct" and not swapped:  # elsewhere a plugin is built for one shape
+            for dtype, shape in catalog.all_families()[case.family].grid:
+                other = replace(case, shape=shape)
+                is_other = dtype.name == case.dtype and other != case
+                if is_other and _is_small(other) and _names(other) == _names(case):
+                    return replace(self.job(), other=functools.partial(catalog.plan, other)), shape
+        raise CannotRun("it has no other shape")
 
 
 def _names(case: Case) -> list[str]:
-    return [tensor.name for tensor in _plan(case).tensors]
-
-
-def _is_surveyed(case: Case) -> bool:
-    return case.host == "direct" and "torch" not in case.variant
+    return [tensor.name for tensor in catalog.plan(case).tensors]
 
 
 class FamilyTrials:
@@ -81,7 +65,7 @@ class FamilyTrials:
                 kernel=key,
                 group=key,
                 is_variant=True,
-                skip=frozenset(() if _is_surveyed(case) else ["sanitizer"]),
+                skip=frozenset(() if case.host == "direct" else ["sanitizer"]),
             )
             for key, case in chosen.items()
         }

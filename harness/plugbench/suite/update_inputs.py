@@ -13,18 +13,7 @@ from plugbench.core.dtypes import FP16, INT64, DType
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Kind
 from plugbench.core.job import Prediction
-from plugbench.core.plan import (
-    Layout,
-    Moved,
-    Plan,
-    Profile,
-    Region,
-    Step,
-    Tensor,
-    Terms,
-    Write,
-    Zeros,
-)
+from plugbench.core.plan import Layout, Moved, Plan, Profile, Region, Step, Tensor, Terms, Write
 from plugbench.suite import baseline, copies
 from plugbench.suite.base import Family
 
@@ -82,7 +71,7 @@ class HiddenShape(NamedTuple):
         return math.prod(self.hidden[:-2]), self.ids_per_row
 
     def __str__(self) -> str:
-        ids = f"-ids{self.ids_per_row}" * (self.ids_per_row != self.hidden[-2])
+        ids = f"-ids{self.ids_per_row}" if self.ids_per_row != self.hidden[-2] else ""
         return "x".join(map(str, self.hidden)) + ids
 
 
@@ -122,7 +111,7 @@ def plan(dtype: DType, shape: str, terms: Terms = Terms()) -> Plan:  # noqa: B00
         steps=(Step(inputs=tuple(t.name for t in inputs), outputs=tuple(t.name for t in outputs)),),
         writes=(
             Write("ids_out", old_ids, Moved("ids", Layout(0, (row,)))),
-            Write("ids_out", new_ids, Zeros()),
+            Write("ids_out", new_ids, "zeros"),
             Write("hidden_out", Region(hidden.nbytes), Moved("hidden")),
         ),
         bytes_read=ids.nbytes + hidden.nbytes,
@@ -236,6 +225,7 @@ FAMILY = Family(
     ),
     plan=plan,
     predict=predict,
+    reads_terms=True,
     hosts=("direct", "direct.chw2", "plugin", "engine.weak", "engine.weak-fp16", "engine.strong"),
     offers=_offers,
     reported="/(corrected|tuned|as_reported|any_format)/(direct/fp32|engine.weak/fp16)/1x128x4096$",
