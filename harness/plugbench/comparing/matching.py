@@ -3,21 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from plugbench.checking.results import ReportData
+from plugbench.comparing.results import ComparedCase
+from plugbench.core.errors import CannotRun
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec.combinations import TensorFormat
 from plugbench.spec.shapes import text_of
-
-
-class Match(NamedTuple):
-    new: CheckResult
-    old: CheckResult | None
-    reason: str | None = None
-    """Why they cannot be timed."""
-    is_asked: bool = True
-    """False for a shape or a format that the check added."""
 
 
 def inputs_of(case: CheckResult) -> object:
@@ -44,7 +37,7 @@ def _timed(report: ReportData) -> dict[object, list[CheckResult]]:
     return groups
 
 
-def matches(old: ReportData, new: ReportData) -> Iterator[Match]:
+def matches(old: ReportData, new: ReportData) -> Iterator[ComparedCase]:
     """NEW has no finding."""
     of_old, of_new = _timed(old), _timed(new)
     asked = {
@@ -58,27 +51,26 @@ def matches(old: ReportData, new: ReportData) -> Iterator[Match]:
             if any(tensor.elements for tensor in case.outputs):
                 by_outputs[outputs_of(case)].append(case)
         for own in by_outputs.values():
-            yield _match(_fastest(own), of_old.get(key, []))._replace(is_asked=key in asked)
+            match = ComparedCase(result=_fastest(own), is_asked=key in asked)
+            try:
+                yield replace(match, rival=_rival(match.result, of_old.get(key, [])))
+            except CannotRun as error:
+                yield replace(match, reason=str(error))
 
 
-def _match(new: CheckResult, olds: Sequence[CheckResult]) -> Match:
-    if faulty := [case for case in olds if case.findings]:
-        first = faulty[0].findings[0]
-        return Match(new, faulty[0], f"OLD is faulty. {first.kind}: {first.message}")
+def _rival(new: CheckResult, olds: Sequence[CheckResult]) -> CheckResult:
+    if findings := [finding for case in olds for finding in case.findings]:
+        raise CannotRun(f"OLD is faulty. {findings[0].kind}: {findings[0].message}")
     if not (ran := [case for case in olds if case.outputs]):
         why = f": {olds[0].outcome.reason}" if olds else ""
-        return Match(new, None, f"OLD does not run on these inputs{why}.")
+        raise CannotRun(f"OLD does not run on these inputs{why}.")
     if not (alike := [case for case in ran if outputs_of(case) == outputs_of(new)]):
-        return Match(
-            new,
-            None,
-            f"Their outputs differ: OLD gives {outputs_of(ran[0])}, and NEW {outputs_of(new)}.",
+        raise CannotRun(
+            f"Their outputs differ: OLD gives {outputs_of(ran[0])}, and NEW {outputs_of(new)}."
         )
     old = _fastest(alike)
-    for name, case in (("OLD", old), ("NEW", new)):
-        if not case.outcome.seconds("cold"):
-            why = (
-                case.outcome.reason or f"{case.outcome.not_run.get('timing', 'It was not timed')}."
-            )
-            return Match(new, old, f"{name} has no time. {why}")
-    return Match(new, old)
+    for name, outcome in (("OLD", old.outcome), ("NEW", new.outcome)):
+        if not outcome.seconds("cold"):
+            why = outcome.reason or f"{outcome.not_run.get('timing', 'It was not timed')}."
+            raise CannotRun(f"{name} has no time. {why}")
+    return old

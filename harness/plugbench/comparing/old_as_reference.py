@@ -55,10 +55,8 @@ class OldAsReference(Reference):
         if passed := self._passed.get((point.example, way.types)):
             try:
                 return self._results(passed, point, way, values)
-            except (CannotRun, UsageError) as error:
+            except (CannotRun, Fault, UsageError) as error:
                 why = str(error)
-            except Fault as fault:
-                why = fault.finding.message
         raise ReferenceFailed(
             f"OLD stands in for a reference, and gives no result at {point}: {why.rstrip('.')}. "
             "Give --reference."

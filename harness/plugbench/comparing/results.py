@@ -54,10 +54,6 @@ class TimeRatio:
     def interval(self) -> tuple[float, float]:
         return self.estimate.interval()
 
-    def judged(self, criteria: Criteria) -> "TimeRatio":
-        verdict, fails = criteria.verdict(self.estimate), criteria.fails(self.estimate)
-        return replace(self, verdict=verdict, fails=fails)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedCase:
@@ -65,6 +61,10 @@ class ComparedCase:
     """The name of its file, in a comparison of revisions."""
     result: CheckResult = field(repr=False)
     """From NEW's check."""
+    rival: CheckResult | None = field(default=None, repr=False)
+    """From OLD's, if the two can be timed."""
+    is_asked: bool = True
+    """False for a shape or a format that the check added."""
     times: Mapping[str, TimeRatio] = field(default_factory=dict)
     reason: str | None = None
     """Why it has no times."""
@@ -151,7 +151,7 @@ class ComparisonData(ReportTree):
         """Several, if the checks of a repository name different devices."""
         return list(dict.fromkeys(pair.new.environment for pair in self.checks if pair.new))
 
-    def criteria(self, *, on_gpu: bool) -> Criteria:
+    def _criteria(self, *, on_gpu: bool) -> Criteria:
         return Criteria.of(self.threshold, on_gpu=on_gpu, ratios=self._ratio_count)
 
     @functools.cached_property
@@ -163,7 +163,8 @@ class ComparisonData(ReportTree):
         """What was timed on a busy GPU stays unsure."""
         if any(case.was_busy for case in cases):
             return time
-        return time.judged(self.criteria(on_gpu=all(case.on_gpu for case in cases)))
+        criteria, ratio = self._criteria(on_gpu=all(case.on_gpu for case in cases)), time.estimate
+        return replace(time, verdict=criteria.verdict(ratio), fails=criteria.fails(ratio))
 
     @functools.cached_property
     def cases(self) -> list[ComparedCase]:
@@ -198,7 +199,7 @@ class ComparisonData(ReportTree):
     def thresholds_percent(self) -> list[float]:
         """Those that held."""
         kinds = dict.fromkeys(one.gpu_index is not None for one in self.environments)
-        each = (round(100 * self.criteria(on_gpu=on_gpu).threshold, 9) for on_gpu in kinds)
+        each = (round(100 * self._criteria(on_gpu=on_gpu).threshold, 9) for on_gpu in kinds)
         return sorted(set(each))
 
     @property

@@ -66,13 +66,13 @@ def compare(
 
 
 def _root_of_checks(here: Path, top: Path, name: str) -> Path:
-    root = next((one for one in (here, *here.parents) if checkout.check_files(top / one)), None)
-    if root is None:
-        raise UsageError(
-            f"{name} has no {checkout.CHECKS_FOLDER}/*.toml here or in a folder above. "
-            "`plugbench init` writes one; then commit it."
-        )
-    return root
+    for folder in (here, *here.parents):
+        if checkout.check_files(top / folder):
+            return folder
+    raise UsageError(
+        f"{name} has no {checkout.CHECKS_FOLDER}/*.toml here or in a folder above. "
+        "`plugbench init` writes one; then commit it."
+    )
 
 
 def _read(name: str, top: Path, within: Path) -> _Revision:

@@ -10,7 +10,6 @@ from plugbench.cases import sweep
 from plugbench.checking import runner
 from plugbench.checking.results import ReportData
 from plugbench.comparing import matching
-from plugbench.comparing.matching import Match
 from plugbench.comparing.old_as_reference import OldAsReference, naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
@@ -63,9 +62,9 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
         matches = list(matching.matches(old_report, new_report))
         scratch = life.enter_context(tempfile.TemporaryDirectory(prefix="plugbench-"))
         timer = PairTimer(of_old, of_new, shared, Path(scratch))
-        each = progress.counted("timing", matches, lambda match: match.new.id)
-        cases = [_timed(match, timer) for match in each]
-    gaps, notes = _without_ratio(matches, cases)
+        each = progress.counted("timing", matches, lambda match: match.id)
+        cases = list(map(timer.timed, each))
+    gaps, notes = _without_ratio(cases)
     told = [f"NEW: {note.kind}: {note.message}" for note in new_report.notes]
     return replace(
         pair,
@@ -99,24 +98,14 @@ def _why_unverified(old: ReportData) -> str:
     )
 
 
-def _timed(match: Match, timer: PairTimer) -> ComparedCase:
-    if match.old and not match.reason:
-        return timer.time(match.old, match.new)
-    return ComparedCase(result=match.new, reason=match.reason)
-
-
-def _without_ratio(
-    matches: Sequence[Match], cases: Sequence[ComparedCase]
-) -> tuple[list[str], list[str]]:
+def _without_ratio(cases: Sequence[ComparedCase]) -> tuple[list[str], list[str]]:
     """Those that leave the comparison incomplete, and those that are only notes.
 
     Each type and shape that was asked for needs a ratio for one kind of outputs at least.
     """
     timed = {matching.inputs_of(case.result) for case in cases if case.times}
     gaps, notes = list[str](), list[str]()
-    for match, case in zip(matches, cases, strict=True):
-        has_failed = not match.reason  # as it was timed
-        is_needed = has_failed or (match.is_asked and matching.inputs_of(match.new) not in timed)
-        if not case.times:
-            (gaps if is_needed else notes).append(f"{case.id} has no ratio. {case.reason}")
-    return gaps or ["No case has a ratio."] * (not timed), notes
+    for case in (case for case in cases if not case.times):
+        is_needed = case.rival or (case.is_asked and matching.inputs_of(case.result) not in timed)
+        (gaps if is_needed else notes).append(f"{case.id} has no ratio. {case.reason}")
+    return gaps if gaps or timed else ["No case has a ratio."], notes

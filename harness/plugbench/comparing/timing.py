@@ -36,8 +36,7 @@ _LAUNCHES_ALLOWED = 100
 class PairTimer:
     def __init__(self, old: Examiner, new: Examiner, spare: Worker, scratch: Path) -> None:
         """Both ops are loaded into the `spare`, unless only this process has one of them."""
-        self._examiners, self._device = (old, new), spare.device
-        self._scratch = scratch
+        self._examiners, self._scratch = (old, new), scratch
         self._footprints: list[sharing.Footprint] = []
         self._tenants: tuple[Tenant, Tenant] | str | None = None
         self._is_parted = old.worker.can_restart or new.worker.can_restart
@@ -75,7 +74,10 @@ class PairTimer:
             return _why(error)
         return old, new
 
-    def time(self, old: CheckResult, new: CheckResult) -> ComparedCase:
+    def timed(self, match: ComparedCase) -> ComparedCase:
+        old, new = match.rival, match.result
+        if old is None:
+            return match
         self._tenants = self._tenants or self._share((old, new))
         for examiner in self._examiners:
             examiner.worker.wait_until_quiet()
@@ -83,10 +85,10 @@ class PairTimer:
             job, began = self._job(1, new), time.monotonic()
             times, apart = self._times(old, new, job)
         except (CannotRun, Fault, UsageError) as error:
-            return ComparedCase(result=new, reason=f"It could not be timed: {_why(error)}.")
+            return replace(match, reason=f"It could not be timed: {_why(error)}.")
         of_checks = tuple(filter(None, (case.outcome.metric("host_time") for case in (old, new))))
-        return ComparedCase(
-            result=new,
+        return replace(
+            match,
             times={name: TimeRatio.of(pairs) for name, pairs in times.figures.items()},
             host_seconds=times.host_seconds or of_checks,
             apart=apart,
@@ -177,14 +179,14 @@ class PairTimer:
 
     def _slack(self, figure: str, seconds: float) -> float:
         """A process can be slower than another for as long as it lives."""
-        if not self._device.is_gpu:
+        if not self._worker.device.is_gpu:
             return _SLACK_ON_CPU
         noise = differences.noise_of(figure, on_gpu=True)
         return math.log1p(noise.share + noise.seconds / max(seconds, 1e-9))
 
 
 def _why(error: Exception) -> str:
-    return (error.finding.message if isinstance(error, Fault) else str(error)).rstrip(".")
+    return str(error).rstrip(".")
 
 
 def _placing(examiner: Examiner, case: CheckResult) -> list[object]:

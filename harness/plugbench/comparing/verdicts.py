@@ -43,11 +43,8 @@ class Criteria:
             return "slower"
         if 1 / high > 1 + self.resolution:
             return "faster"
-        return (
-            "same"
-            if max(high, 1 / low) <= 1 + max(self.threshold, 2 * self.resolution)
-            else "unsure"
-        )
+        is_narrow = max(high, 1 / low) <= 1 + max(self.threshold, 2 * self.resolution)
+        return "same" if is_narrow else "unsure"
 
     def fails(self, ratio: Ratio) -> bool:
         """The doubt is shared among the ratios, so that many cases raise no more false alarms."""

@@ -6,8 +6,9 @@ from typing import Any
 
 from plugbench.core.finding import Suspect
 from plugbench.core.result import Environment
+from plugbench.diagnose.evidence import Observation
 from plugbench.diagnose.experiments import Question
-from plugbench.diagnose.verdicts import DiagnosedSuspect, Observation
+from plugbench.diagnose.verdicts import DiagnosedSuspect
 
 FIXES: dict[Suspect, str] = {
     "formats": (
@@ -64,9 +65,7 @@ class Diagnosis:
     def as_predicted(self) -> bool:
         """False too if no suspect could be tested."""
         tested = any(verdict.guilty is not None for verdict in self.suspects.values())
-        return tested and all(
-            o.evidence.outcome.as_predicted for o in self.observations + self.fixed
-        )
+        return tested and all(o.outcome.as_predicted for o in self.observations + self.fixed)
 
     def to_json(self) -> dict[str, Any]:
         question, symptom = self.question, self.symptom
@@ -83,8 +82,7 @@ class Diagnosis:
             and {
                 "id": symptom.experiment.case.id,
                 "faulty": symptom.is_faulty,
-                "in": asdict(symptom.evidence.corners[question.output]),
-                "out": asdict(symptom.evidence.corners[symptom.output]),
+                **{end: asdict(corners) for end, corners in symptom.corners.items()},
             },
             "suspects": {
                 name: {
@@ -108,7 +106,7 @@ class Diagnosis:
 
 
 def _experiment(observation: Observation) -> dict[str, Any]:
-    experiment, outcome = observation.experiment, observation.evidence.outcome
+    experiment, outcome = observation.experiment, observation.outcome
     return {
         "id": experiment.case.id,
         "change": experiment.change,

@@ -1,15 +1,15 @@
 """The question, and the experiments that answer it. Each changes one thing about a control."""
 
-import difflib
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from plugbench.core import dtypes
 from plugbench.core.case import Case
-from plugbench.core.dtypes import BF16, FP16, FP32, DType
-from plugbench.core.errors import UsageError
+from plugbench.core.dtypes import BF16, FP16, FP32
+from plugbench.core.errors import UsageError, did_you_mean
 from plugbench.core.finding import Suspect
 from plugbench.suite import baseline
 from plugbench.suite.update_inputs import FAMILY, HiddenShape
@@ -36,16 +36,13 @@ class Question:
         dims = (1, *self.shape.hidden)[-3:]
         return HiddenShape(dims, dims[1])
 
-    def case(self, host: str, dtype: DType = FP16, shape: HiddenShape | None = None) -> Case:
-        return FAMILY.case(self.variant, host, dtype, str(shape or self.as_meant))
-
 
 def _variant(text: str) -> str:
     names = [name for name in FAMILY.variants if name != baseline.VARIANT]
     name = text.strip().lower().removeprefix(f"{FAMILY.name}/").replace("-", "_")
     if name in names:
         return name
-    hint = "".join(f" Did you mean {hit!r}?" for hit in difflib.get_close_matches(name, names, 1))
+    hint = did_you_mean(name, names)
     raise UsageError(f"Cannot diagnose the variant {text!r}.{hint} Use one of: {' '.join(names)}.")
 
 
@@ -68,6 +65,8 @@ def _shape(text: str) -> HiddenShape:
 class Experiment:
     change: str
     case: Case
+    source: str
+    """The input whose output is in question."""
     suspect: Suspect | None = None
     """The one that a changed outcome convicts; None for a control."""
     control: "Experiment | None" = None
@@ -76,46 +75,44 @@ class Experiment:
     def when(self) -> str:
         return f"With {self.change}" if self.suspect else "In the control"
 
+    def on(self, **parts: Any) -> "Experiment":
+        """With these parts of its case changed."""
+        return replace(self, case=replace(self.case, **parts))
+
 
 def control(question: Question, *, in_engine: bool) -> Experiment:
     """Linear fp16 of rank 3, with an id for each row."""
     host = "engine.pinned" if in_engine else "direct"
-    return Experiment(change="the control", case=question.case(host))
+    case = FAMILY.case(question.variant, host, FP16, str(question.as_meant))
+    return Experiment(change="the control", case=case, source=question.output)
 
 
 def against(base: Experiment, question: Question) -> Iterator[Experiment]:
     """Those most like the report come first."""
-    host = base.case.host
-    in_engine = host != "direct"
+    in_engine = base.case.host != "direct"
 
-    def changing(suspect: Suspect, change: str, case: Case) -> Experiment:
-        return Experiment(change=change, case=case, suspect=suspect, control=base)
+    def changing(suspect: Suspect, change: str, **parts: str) -> Experiment:
+        return replace(base.on(**parts), change=change, suspect=suspect, control=base)
 
     if in_engine:
-        for setup, change in (
-            ("engine.weak", "the builder's choice, no FP16 flag"),
-            ("engine.weak-fp16", "the builder's choice, FP16 flag"),
-            ("engine.strong", "the builder's choice, strong types"),
-        ):
-            yield changing("formats", change, question.case(setup))
-    others = (
-        (FP32, BF16) if in_engine else (FP32, *(d for d in dtypes.NATIVE if d not in (FP16, FP32)))
-    )
-    for dtype in others:
-        yield changing("formats", f"{dtype.name} hidden states", question.case(host, dtype))
-    vectorised = question.case(f"{host}-chw2" if in_engine else f"{host}.chw2")
-    yield changing("formats", "the chw2 format", vectorised)
+        yield changing("formats", "the builder's choice, no FP16 flag", host="engine.weak")
+        yield changing("formats", "the builder's choice, FP16 flag", host="engine.weak-fp16")
+        yield changing("formats", "the builder's choice, strong types", host="engine.strong")
+    others = [BF16] if in_engine else [one for one in dtypes.NATIVE if one not in (FP16, FP32)]
+    for dtype in (FP32, *others):
+        yield changing("formats", f"{dtype.name} hidden states", dtype=dtype.name)
+    vectorised = "engine.pinned-chw2" if in_engine else "direct.chw2"
+    yield changing("formats", "the chw2 format", host=vectorised)
 
     for change, shape in _other_shapes(question).items():
-        yield changing("dimensions", change, question.case(host, shape=shape))
+        yield changing("dimensions", change, shape=str(shape))
 
     if question.output == "ids":
         # No builder changes an integer's type, so the harness must, against a control of its own.
         own = control(question, in_engine=False)
         if in_engine:
             yield own
-        narrow = changing("formats", "int32 ids", question.case("direct.int32-ids"))
-        yield replace(narrow, control=own)
+        yield replace(changing("formats", "int32 ids", host="direct.int32-ids"), control=own)
 
 
 def _other_shapes(question: Question) -> dict[str, HiddenShape]:

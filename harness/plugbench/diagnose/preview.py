@@ -9,6 +9,7 @@ from plugbench.core import formats
 from plugbench.core.plan import Array, Region, Tensor
 from plugbench.device import abi, tasks
 from plugbench.device.base import Gpu
+from plugbench.diagnose.experiments import OUTPUTS
 from plugbench.hosts.base import Host
 from plugbench.verify.buffers import Buffers
 
@@ -28,8 +29,8 @@ class Corners:
     """Text, since JSON has no NaN."""
 
 
-def take(buffers: Buffers, host: Host, sources: list[str]) -> dict[str, Corners]:
-    """Of these inputs and of every output, after a launch on zeroed memory, as fresh memory is.
+def take(buffers: Buffers, host: Host, source: str) -> dict[str, Corners]:
+    """Of this input and its output, after a launch on zeroed memory, as fresh memory is.
 
     On a GPU the inputs arrive late, as they do from an earlier layer.
     """
@@ -40,7 +41,7 @@ def take(buffers: Buffers, host: Host, sources: list[str]) -> dict[str, Corners]
     device.synchronize()
 
     arrival = []
-    for tensor in map(plan.tensor, sources):
+    for tensor in map(plan.tensor, OUTPUTS):
         addresses = _addresses(tensor, buffers).ravel()
         for address, value in zip(addresses, _plausible(tensor, len(addresses), rng), strict=True):
             content = abi.Content(0, int.from_bytes(value.tobytes(), "little"))
@@ -51,8 +52,8 @@ def take(buffers: Buffers, host: Host, sources: list[str]) -> dict[str, Corners]
         if isinstance(device, Gpu):
             device.let_other_streams_run()
     device.synchronize()
-    shown = (t for t in plan.tensors if t.name in sources or t.direction == "out")
-    return {tensor.name: _read(tensor, buffers) for tensor in shown}
+    ends = {"in": source, "out": OUTPUTS[source]}
+    return {end: _read(plan.tensor(name), buffers) for end, name in ends.items()}
 
 
 def _ends(count: int) -> list[int]:
@@ -74,7 +75,7 @@ def _addresses(tensor: Tensor, buffers: Buffers) -> Array:
 
 def _plausible(tensor: Tensor, count: int, rng: np.random.Generator) -> Array:
     """Never zero, and exact in fp16."""
-    if tensor.dtype.exponent_bits:
+    if tensor.dtype.is_float:
         sizes = rng.uniform(0.1, 4.0, count) * rng.choice([-1, 1], count)
         return np.asarray(sizes.astype(np.float16).astype(np.float32), tensor.dtype.numpy)
     most = min(_VOCABULARY, np.iinfo(tensor.dtype.numpy).max)
@@ -84,7 +85,7 @@ def _plausible(tensor: Tensor, count: int, rng: np.random.Generator) -> Array:
 def _read(tensor: Tensor, buffers: Buffers) -> Corners:
     def text(address: int) -> str:
         (value,) = buffers.device.download(address, tensor.dtype.itemsize).view(tensor.dtype.numpy)
-        return f"{float(value):.4f}" if tensor.dtype.exponent_bits else str(value)
+        return f"{float(value):.4f}" if tensor.dtype.is_float else str(value)
 
     rows, columns = _rows_and_columns(tensor)
     return Corners(

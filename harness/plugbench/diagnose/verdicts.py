@@ -6,83 +6,9 @@ Nothing here looks at the variant's name, or at what was predicted for it.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from plugbench.core.finding import Kind, Suspect, SuspectVerdict
-from plugbench.core.units import format_bytes, format_percent, format_share
-from plugbench.diagnose.evidence import Arrived, Asked, Evidence
-from plugbench.diagnose.experiments import Experiment
-
-
-@dataclass(frozen=True, kw_only=True)
-class Observation:
-    """What an experiment showed of one output."""
-
-    experiment: Experiment
-    evidence: Evidence
-    output: str
-
-    @property
-    def asked(self) -> Asked | None:
-        return self.evidence.asked.get(self.output)
-
-    @property
-    def arrived(self) -> Arrived | None:
-        return self.evidence.arrived.get(self.output)
-
-    @property
-    def kinds(self) -> frozenset[Kind] | None:
-        """None if it did not run. A failure of the whole launch counts for each output."""
-        if self.evidence.outcome.verdict == "skipped":
-            return None
-        findings = self.evidence.outcome.findings
-        return frozenset(f.kind for f in findings if f.tensor in (self.output, None))
-
-    @property
-    def messages(self) -> list[str]:
-        return [f.message for f in self.evidence.outcome.findings if f.tensor == self.output]
-
-    @property
-    def size(self) -> str | None:
-        """How the bytes asked for compare with the buffer's, if that is known."""
-        if not self.asked or self.asked.bytes_asked is None:
-            return None
-        more = self.asked.bytes_asked - self.asked.bytes_needed
-        return "too many" if more > 0 else "too few" if more else "right"
-
-    @property
-    def is_faulty(self) -> bool:
-        return bool(self.kinds) if self.kinds is not None else self.size not in (None, "right")
-
-    def differs_from(self, control: "Observation") -> bool | None:
-        """In the kind of outcome, not in its extent; None if the two cannot be compared."""
-        if self.arrived and control.arrived:
-            return self.kinds != control.kinds
-        if self.kinds and control.arrived and self.kinds & {"crash", "timeout"}:
-            return True
-        return self.size != control.size if self.size and control.size else None
-
-    def asked_text(self) -> str:
-        if not self.asked or self.asked.bytes_asked is None:
-            return "-"
-        asked, needed = self.asked.bytes_asked, self.asked.bytes_needed
-        if asked < 0:
-            return f"-{format_bytes(-asked)} of {format_bytes(needed)}"
-        return format_share(asked, needed)
-
-    def outcome_text(self) -> str:
-        if self.kinds is None:
-            return "not carried out"
-        if not self.kinds:
-            return "right"
-        kinds = ", ".join(sorted(self.kinds))
-        if not self.arrived or self.arrived.bytes_right == self.arrived.bytes_expected:
-            return kinds
-        share = format_percent(self.arrived.bytes_right, self.arrived.bytes_expected)
-        return f"{kinds}: {share} right"
-
-    def sentence(self) -> str:
-        facts = [f"given {self.asked.given}"] if self.asked else []
-        facts += [f"asked for {self.asked_text()}"] if self.size else []
-        return f"{self.experiment.when}: {'; '.join([*facts, self.outcome_text()])}."
+from plugbench.core.finding import Suspect, SuspectVerdict
+from plugbench.core.units import format_share
+from plugbench.diagnose.evidence import Observation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +19,7 @@ class DiagnosedSuspect(SuspectVerdict):
     shown_by: tuple[Observation, ...] = ()
 
 
-def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect, DiagnosedSuspect]:
+def of(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect, DiagnosedSuspect]:
     """The first observation is the control."""
     control = observations[0]
     return {
@@ -105,18 +31,18 @@ def judge(observations: Sequence[Observation], *, on_gpu: bool) -> dict[Suspect,
 
 
 def why_not_run(observation: Observation) -> str:
-    outcome = observation.evidence.outcome
+    outcome = observation.outcome
     return " ".join(f.message for f in outcome.findings) or outcome.reason or ""
 
 
 def _by_change(suspect: Suspect, observations: Sequence[Observation]) -> DiagnosedSuspect:
-    by_experiment = {observation.experiment: observation for observation in observations}
+    by_experiment: dict[object, Observation] = {o.experiment: o for o in observations}
     own = [o for o in observations if o.experiment.suspect == suspect]
-    differs = [o.differs_from(by_experiment[o.experiment.control or o.experiment]) for o in own]
+    differs = [o.differs_from(by_experiment[o.experiment.control]) for o in own]
     changed = tuple(o for o, does in zip(own, differs, strict=True) if does)
     same = [o.experiment.change for o, does in zip(own, differs, strict=True) if does is False]
     if changed:
-        controls = dict.fromkeys(o.experiment.control or o.experiment for o in changed)
+        controls = dict.fromkeys(o.experiment.control for o in changed)
         evidence = (*(by_experiment[control] for control in controls), *changed)
         return DiagnosedSuspect(
             guilty=True, evidence=tuple(o.sentence() for o in evidence), shown_by=changed
