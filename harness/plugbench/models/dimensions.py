@@ -10,9 +10,9 @@ from typing import Any
 import onnx
 
 from plugbench.core.errors import UsageError
-from plugbench.core.onnx_file import text_of
+from plugbench.core.onnx_file import escaped
+from plugbench.core.plan import Profile
 from plugbench.models.graph import ModelGraph
-from plugbench.models.trtexec_shapes import ShapeRange
 from plugbench.spec import parsers, shapes
 from plugbench.spec.flops import Formula
 from plugbench.spec.shapes import Limits, SymbolicShape, Term
@@ -42,14 +42,11 @@ def symbol(name: str) -> str:
 
 class Dimensions:
     def __init__(
-        self,
-        graph: ModelGraph,
-        ranges: Mapping[str, ShapeRange],
-        stated: Mapping[str, SymbolicShape],
+        self, graph: ModelGraph, ranges: Mapping[str, Profile], stated: Mapping[str, SymbolicShape]
     ) -> None:
         """`stated` are the shapes that the user gives to tensors. Raises UsageError."""
-        self.lists: dict[str, tuple[int, ...]] = {}
-        self.limits: dict[str, Limits] = {}
+        self.sizes: dict[str, tuple[int, ...] | Limits] = {}
+        """Of the names that are not free."""
         self.profile: dict[str, tuple[int, ...]] = {}
         """Min, opt and max."""
         self.shapes: dict[str, Sequence[Dimension]] = {}
@@ -73,10 +70,10 @@ class Dimensions:
             self._symbols |= {t.symbol: t.symbol for t in terms if t.symbol}
         for dims in self.shapes.values():
             for axis, dim in enumerate(dims):
-                for name in names_in(dim):
+                for name in symbols_in(dim):
                     self.axes.setdefault(name, axis)
         for name, (low, _, high) in self.profile.items():
-            self._set(name, (low,) if low == high else Limits(low, high))
+            self.sizes[name] = (low,) if low == high else Limits(low, high)
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +88,7 @@ class Dimensions:
     def _dimension(self, dim: onnx.TensorShapeProto.Dimension) -> Dimension:
         if dim.HasField("dim_value"):
             return Term(dim.dim_value) if dim.dim_value >= 0 else None
-        name = text_of(dim.dim_param)
+        name = escaped(dim.dim_param)
         if name in _NAMELESS or (_MADE_UP.fullmatch(name) and name not in self._symbols):
             return None
         if name.isdecimal():
@@ -104,7 +101,7 @@ class Dimensions:
             return None
         return Term(symbol=self._symbol(name, name))
 
-    def _of_input(self, name: str, declared: onnx.TypeProto, given: ShapeRange | None) -> None:
+    def _of_input(self, name: str, declared: onnx.TypeProto, given: Profile | None) -> None:
         tensor = declared.tensor_type
         dims = list(map(self._dimension, tensor.shape.dim))
         is_integer = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
@@ -127,7 +124,7 @@ class Dimensions:
             if dim is None or (triple and isinstance(dim, Formula)):
                 # Nameless ones on the same axis vary together, which is right if they must agree.
                 own = self._symbol((axis, triple), f"axis{axis}")
-                made_up = text_of(tensor.shape.dim[axis].dim_param) if tensor.shape.dim else ""
+                made_up = escaped(tensor.shape.dim[axis].dim_param) if tensor.shape.dim else ""
                 if _MADE_UP.fullmatch(made_up):
                     own = self._symbols.setdefault(made_up, own)
                 dim = dims[axis] = Term(symbol=own)
@@ -141,15 +138,12 @@ class Dimensions:
 
     def state(self, given: Any) -> None:
         """Takes `--size`, by the model's own names or by a check's."""
-        if not isinstance(given, Mapping):
-            raise UsageError(f"sizes is {given!r}. Give each name its values, as in B = [1, 8].")
-        for name, values in given.items():
+        for name, values in parsers.table("sizes", given, "B = [1, 8]").items():
             own = self._symbols.get(name) or symbol(str(name))
             if own not in self.names:
                 known = ", ".join(self.names) or "none"
                 raise UsageError(f"The model has no size {name!r}. It has: {known}.")
             self._set(own, parsers.size(own, values))
-            self.profile.pop(own, None)
         if math.prod(map(len, self.lists.values())) > MOST_COMBINATIONS:
             raise UsageError(
                 f"The sizes have over {MOST_COMBINATIONS} combinations. Give fewer values."
@@ -160,25 +154,25 @@ class Dimensions:
         for dim, size in zip(self.shapes.get(tensor, ()), shape, strict=False):
             if isinstance(dim, Term) and dim.symbol and dim.symbol not in self.lists:
                 self._set(dim.symbol, (size,))
-                self.profile.pop(dim.symbol, None)
 
     def _set(self, name: str, values: Limits | tuple[int, ...]) -> None:
-        self.limits.pop(name, None)
-        self.lists.pop(name, None)
-        if isinstance(values, Limits):
-            self.limits[name] = values
-        else:
-            self.lists[name] = values
+        self.sizes[name] = values
+        self.profile.pop(name, None)
+
+    @property
+    def lists(self) -> dict[str, tuple[int, ...]]:
+        return {name: own for name, own in self.sizes.items() if not isinstance(own, Limits)}
 
     def with_tied(self, assignment: Assignment) -> Assignment:
         return {**assignment, **{name: assignment[other] for name, other in self.tied.items()}}
 
     def is_of_inputs(self, dim: Dimension) -> bool:
         """Whether the model's inputs settle it."""
-        return self._of_inputs.issuperset(names_in(dim))
+        return self._of_inputs.issuperset(symbols_in(dim))
 
     def is_bounded(self, name: str) -> bool:
-        return name in self.lists or self.limits.get(name, Limits()).most is not None
+        own = self.sizes.get(name, Limits())
+        return not isinstance(own, Limits) or own.most is not None
 
 
 def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
@@ -194,5 +188,5 @@ def evaluated(dim: Dimension, assignment: Assignment) -> int | None:
     return dim.at(assignment) if isinstance(dim, Term) else None
 
 
-def names_in(dim: Dimension) -> list[str]:
+def symbols_in(dim: Dimension) -> list[str]:
     return re.findall(shapes.SYMBOL, str(getattr(dim, "text", dim or "")))

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto
 
 from plugbench.core.errors import UsageError
-from plugbench.core.onnx_file import Constant, OnnxFile, text_of
+from plugbench.core.onnx_file import Constant, OnnxFile, escaped
 
 _DEEPEST = 24
 """TensorRT's parser refuses subgraphs and functions that are nested deeper."""
@@ -32,7 +32,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     opset: int = 0
-    role: NodeKind = "standard"
+    kind: NodeKind = "standard"
     axis: int = 0
     """That `sliced` takes away."""
     may_be_skipped: bool = False
@@ -92,13 +92,13 @@ class ModelGraph:
 
     def _define(self, names: Iterable[str], scope: _Scope) -> None:
         for name in dict.fromkeys(filter(None, names)):
-            scope.tensors[name] = self._unique(scope.prefix + text_of(name), self.tensors)
+            scope.tensors[name] = self._unique(scope.prefix + escaped(name), self.tensors)
 
     def _find(self, names: Iterable[str], scope: _Scope) -> tuple[str, ...]:
         try:
             return tuple(scope.tensors[name] if name else "" for name in names)
         except KeyError as error:
-            raise self._damaged(f"nothing makes the tensor {text_of(error.args[0])!r}") from None
+            raise self._damaged(f"nothing makes the tensor {escaped(error.args[0])!r}") from None
 
     def _open(self, graph: onnx.GraphProto, outer: _Scope) -> tuple[Sequence[str], Sequence[str]]:
         """Gives its inputs and its outputs."""
@@ -123,8 +123,8 @@ class ModelGraph:
         by_detail = sorted(types, key=lambda one: one.type.tensor_type.HasField("shape"))
         self.declared |= {own[one.name]: one.type for one in by_detail if one.name in own}
         for number, proto in enumerate(nodes):
-            op_type = text_of(proto.op_type)
-            name = scope.prefix + (text_of(proto.name) or f"{op_type}_{number}")
+            op_type = escaped(proto.op_type)
+            name = scope.prefix + (escaped(proto.name) or f"{op_type}_{number}")
             node = Node(
                 name=self._unique(name, self._names),
                 op_type=op_type,
@@ -137,7 +137,7 @@ class ModelGraph:
             exact = self._functions.get((proto.op_type, proto.domain, proto.overload))
             function = exact or self._functions.get((proto.op_type,))
             if self._is_plugin(node, bool(function)):
-                self.nodes.append(replace(node, role="plugin"))
+                self.nodes.append(replace(node, kind="plugin"))
             elif function and (exact or not onnx.defs.has(op_type)):
                 self._inline(node, function, scope)
             elif op_type == "Constant" and len(node.attributes) == len(node.outputs) == 1:
@@ -147,17 +147,17 @@ class ModelGraph:
             else:
                 self.nodes.append(node)
 
-    def _link(self, role: NodeKind, inputs: Sequence[str], output: str, axis: int = 0) -> None:
+    def _link(self, kind: NodeKind, inputs: Sequence[str], output: str, axis: int = 0) -> None:
         if output:
             link = Node(name=output, op_type="Identity", inputs=tuple(inputs), outputs=(output,))
-            self.nodes.append(replace(link, role=role, axis=axis))
+            self.nodes.append(replace(link, kind=kind, axis=axis))
 
     def _inline(self, call: Node, function: onnx.FunctionProto, outer: _Scope) -> None:
         passed = itertools.chain(call.inputs, itertools.repeat(""))
         scope = _Scope(
             ChainMap({}, dict(zip(function.input, passed, strict=False))),
             f"{call.name}/",
-            {**{text_of(one.name): one for one in function.attribute_proto}, **call.attributes},
+            {**{escaped(one.name): one for one in function.attribute_proto}, **call.attributes},
             _opset(function.opset_import, outer.opset),
             outer.depth + 1,
             outer.may_be_skipped,
@@ -201,6 +201,6 @@ def _attributes(
     node: onnx.NodeProto, arguments: Mapping[str, AttributeProto]
 ) -> Iterator[tuple[str, AttributeProto]]:
     for own in node.attribute:
-        found = arguments.get(text_of(own.ref_attr_name)) if own.ref_attr_name else own
+        found = arguments.get(escaped(own.ref_attr_name)) if own.ref_attr_name else own
         if found is not None:
-            yield text_of(own.name), found
+            yield escaped(own.name), found

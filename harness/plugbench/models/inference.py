@@ -64,7 +64,7 @@ class Inference:
             return known[name]
 
         for node in self._nodes:
-            inputs, is_plugin = [*map(find, node.inputs)], node.role == "plugin"
+            inputs, is_plugin = [*map(find, node.inputs)], node.kind == "plugin"
             found = (self._ask_plugin if is_plugin else self._standard.outputs)(node, inputs)
             outputs = [name for name in node.outputs if name or not is_plugin]
             for name, one in zip(outputs, found, strict=False):
@@ -87,7 +87,7 @@ class Inference:
             shape = (None,) * len(dims)
         if dims is not None and shape is not None and len(dims) == len(shape):
             gaps = [dim if size is None else None for dim, size in zip(dims, shape, strict=True)]
-            self.used_names.update(*map(dimensions.names_in, gaps))
+            self.used_names.update(*map(dimensions.symbols_in, gaps))
             filled = (dimensions.evaluated(dim, assignment) for dim in gaps)
             shape = tuple(own if n is None else n for n, own in zip(shape, filled, strict=True))
         found = Known(inferred.element_type or declared, shape)

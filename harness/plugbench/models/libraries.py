@@ -49,24 +49,22 @@ class Libraries(contextlib.ExitStack):
             name = CreatorName(creator.name, creator.version, creator.namespace)
             self.offers.setdefault(name, FoundCreator(creator, replace(located, **name._asdict())))
 
-    def find(self, name: CreatorName, *, or_nvidias: bool) -> FoundCreator | None:
-        if name not in self.offers and or_nvidias and not self._has_nvidias:
+    def find(self, name: CreatorName) -> FoundCreator:
+        if name not in self.offers and not self._has_nvidias:
             self._has_nvidias = True
             with contextlib.suppress(CannotRun, UsageError):  # TensorRT need not be installed
                 self._list(Plugin(None, ""))
-        return self.offers.get(name)
-
-    def lack_of(self, name: CreatorName) -> CannotRun:
-        alike = [str(own.creator) for key, own in self.offers.items() if key.name == name.name]
-        return CannotRun(
-            f"there is no creator {name.name!r}, version {name.version!r}, namespace "
-            f"{name.namespace!r}. "
-            + (
+        if name in self.offers:
+            return self.offers[name]
+        cure = "Give the library that has it, as in `--library libmine.so`"
+        if alike := [str(own.creator) for key, own in self.offers.items() if key.name == name.name]:
+            cure = (
                 f"There is {' and '.join(alike)}. Set the node's plugin_version and "
                 "plugin_namespace, or give --plugin-version and --namespace"
-                if alike
-                else "Give the library that has it, as in `--library libmine.so`"
             )
+        raise CannotRun(
+            f"there is no creator {name.name!r}, version {name.version!r}, namespace "
+            f"{name.namespace!r}. {cure}"
         )
 
     def outputs(self, plugin: Plugin, inputs: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -1,197 +1,175 @@
 """A plugin node's inputs as a check takes them: types, shapes to sweep, and real values."""
 
+import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import CannotRun
 from plugbench.models import shape_terms
-from plugbench.models.dimensions import Assignment, Dimensions
-from plugbench.models.inference import Inference
+from plugbench.models.dimensions import Assignment
 from plugbench.models.node_plugin import MOST_TOLD_APART, NodePlugin, Unshaped
-from plugbench.models.probes import Probes, distinct
+from plugbench.models.probes import Probes, unique
+from plugbench.models.results import NodeCheck
 from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
 from plugbench.spec import shapes
 from plugbench.spec.inputs import Input, Listed
-from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
+from plugbench.spec.shapes import Shape, SymbolicShape, Term
 
 _MOST_ADDED_ELEMENTS = 1 << 25
 
 
-class NodeInputs(NamedTuple):
-    settings: dict[str, Any]
-    """They take the place of the model's. None for those that the node does not need."""
-    likeness: object
-    """The same for nodes whose inputs differ in their names and their weights alone."""
-    where: str = ""
-    """The model's sizes, if the node needs a check for each set of them."""
-
-
-class InputMaker:
+class NodeInputs:
     def __init__(
-        self,
-        inference: Inference,
-        dimensions: Dimensions,
-        supplied: Mapping[str, Supplied],
-        on_host: Collection[str],
+        self, own: NodePlugin, probes: Probes, given: Mapping[str, Supplied], on_host: Sequence[str]
     ) -> None:
-        self._inference, self._dimensions = inference, dimensions
-        self._supplied, self._on_host = supplied, on_host
-        self.probes = Probes(dimensions, inference)
+        self._own, self._probes, self._supplied, self._on_host = own, probes, given, on_host
+        self._tensors = [own.node.inputs[position] for position in own.tensor_inputs]
+        self._given_shapes = {
+            number: shape
+            for number, name in enumerate(self._tensors)
+            if name in given and (shape := given[name].known.whole_shape) is not None
+        }
+        """Of the arrays that the user gives, by position among the tensor inputs."""
 
-    def of(self, own: NodePlugin) -> Iterator[NodeInputs]:
-        """Raises CannotRun."""
-        if not own.tensor_inputs:
+    def checks(self) -> Iterator[NodeCheck]:
+        """With only the settings that depend on its inputs; None for those that it does not need.
+
+        Raises CannotRun.
+        """
+        if not self._tensors:
             raise CannotRun("it has no input, and a check needs one")
-        if self._has_varying_integers(own):
-            for one in self._examples(own, self.probes.together):
-                where = ", ".join(f"{name}={one[name]}" for name in self.probes.names)
-                yield self._made(own, one, [self._fixed(own, one)], {})._replace(where=where)
-        elif named := self._named(own):
-            profile = self.probes.of_profile() if not self._given_shapes(own) else []
+        if self._has_varying_integers():
+            for one in self._examples(self._probes.together):
+                where = ", ".join(f"{name}={one[name]}" for name in self._probes.names)
+                yield replace(self._check(one, [self._fixed(one)], {}), where=where)
+        elif named := self._named():
             is_swept = any(term.symbol for terms in named.terms for term in terms)
-            turns = [self._fixed(own, one) for one in profile if is_swept]
-            yield self._made(own, self.probes.usual, [*turns, named.terms], named.sizes)
+            profile = self._probes.of_profile() if is_swept and not self._given_shapes else []
+            turns = [*map(self._fixed, profile), named.terms]
+            yield self._check(self._probes.usual, turns, named.sizes)
         else:
-            examples = self._examples(own, self.probes.all)
-            yield self._made(own, examples[0], [self._fixed(own, one) for one in examples], {})
+            examples = self._examples(self._probes.all)
+            yield self._check(examples[0], map(self._fixed, examples), {})
 
-    def _known(self, own: NodePlugin, at: Assignment) -> list[Known]:
-        found = self._inference.at(at)
-        return [found[name] for name in own.node.inputs]
+    def _known(self, tensor: str, at: Assignment) -> Known:
+        return self._probes.inference.at(at)[tensor]
 
-    def _shapes(self, own: NodePlugin, at: Assignment) -> list[Shape]:
-        """Raises Unshaped."""
-        known, found = self._known(own, at), []
-        for position in own.tensor_inputs:
-            if (shape := known[position].whole_shape) is None:
-                raise self._unshaped(own.node.inputs[position], known[position])
-            found.append(shape)
-        return found
+    def _at_each_probe(self, tensor: str) -> list[Known]:
+        return [self._known(tensor, one) for one in self._probes.all]
 
-    def _unshaped(self, name: str, known: Known) -> Unshaped:
+    def _shapes(self, at: Assignment) -> list[Shape]:
+        return [self._shape(name, self._known(name, at)) for name in self._tensors]
+
+    def _shape(self, name: str, known: Known) -> Shape:
+        if known.whole_shape is not None:
+            return known.whole_shape
         what = "shape" if known.element_type else "type and shape"
-        names = self.probes.names if self._inference.rejecting(self.probes.usual) else ()
-        hint = (
-            f" The model may need other sizes: `--size` sets {', '.join(names)}." if names else ""
-        )
-        return Unshaped(
+        hint, probes = "", self._probes
+        if probes.names and probes.inference.rejecting(probes.usual):
+            hint = f" The model may need other sizes: `--size` sets {', '.join(probes.names)}."
+        raise Unshaped(
             f"the {what} of its input {name!r} cannot be inferred.{hint} Give it as in "
             f"`--input {name}:fp16:Bx64`; or its real values, as in `--input {name}:values.npy`"
         )
 
-    def _fixed(self, own: NodePlugin, at: Assignment) -> list[SymbolicShape]:
-        return [tuple(map(Term, shape)) for shape in self._shapes(own, at)]
+    def _fixed(self, at: Assignment) -> list[SymbolicShape]:
+        return [tuple(map(Term, shape)) for shape in self._shapes(at)]
 
-    def _given_shapes(self, own: NodePlugin) -> dict[int, Shape]:
-        """Of the arrays that the user gives, by position among the tensor inputs."""
-        each = (self._supplied.get(own.node.inputs[position]) for position in own.tensor_inputs)
-        found = enumerate(one.known.whole_shape if one else None for one in each)
-        return {number: shape for number, shape in found if shape is not None}
-
-    def _has_varying_integers(self, own: NodePlugin) -> bool:
+    def _has_varying_integers(self) -> bool:
         """Such as lengths that the model takes from its shapes. Random ones would be wrong."""
-        columns = zip(*(self._known(own, one) for one in self.probes.all), strict=True)
-        for position, column in enumerate(columns):
-            computed = [
-                one for one in column if one.read and not one.file and one.whole_shape is not None
-            ]
-            is_given = own.node.inputs[position] in self._supplied
-            is_integer = computed and not own.dtype_at(position, computed[0]).is_float
-            if is_integer and not is_given and _differ(computed):
+        for position, tensor in enumerate(self._own.node.inputs):
+            made = (one for one in self._at_each_probe(tensor) if one.read and not one.file)
+            computed = [one for one in made if one.whole_shape is not None]
+            is_integer = computed and not self._own.dtype_at(position, computed[0]).is_float
+            if is_integer and tensor not in self._supplied and _differ(computed):
                 return True
         return False
 
-    def _named(self, own: NodePlugin) -> shape_terms.NamedShapes | None:
-        if not all(map(self.probes.is_taken, self.probes.all)):
+    def _named(self) -> shape_terms.NamedShapes | None:
+        if not all(map(self._probes.is_taken, self._probes.all)):
             return None
         try:
-            each = list(zip(*(self._shapes(own, one) for one in self.probes.all), strict=True))
+            each = list(zip(*map(self._shapes, self._probes.all), strict=True))
         except Unshaped:  # the model does not take every size
             return None
-        found = shape_terms.named(self.probes.all, each, self._dimensions)
-        return found and shape_terms.pinned(found, self._given_shapes(own))
+        found = shape_terms.named(self._probes.all, each, self._probes.dimensions)
+        return found and shape_terms.pinned(found, self._given_shapes)
 
-    def _examples(self, own: NodePlugin, more: Sequence[Assignment]) -> list[Assignment]:
+    def _examples(self, more: Sequence[Assignment]) -> list[Assignment]:
         """Those that were asked for, and those of `more` that are sound. Raises CannotRun."""
-        pins, given = self._pins(own), self._given_shapes(own)
-        asked, added = ([{**one, **pins} for one in each] for each in (self.probes.asked(), more))
-        found = distinct([*asked, *(one for one in added if self._is_sound(own, one))])
-        each = [self._shapes(own, one) for one in found]
+        pins, given = self._pins(), self._given_shapes
+        asked, added = ([{**one, **pins} for one in each] for each in (self._probes.asked(), more))
+        found = unique([*asked, *(one for one in added if self._is_sound(one))])
+        each = [self._shapes(one) for one in found]
         unlike = [[n for n, shape in given.items() if seen[n] != shape] for seen in each]
         if all(unlike):
             number = unlike[0][0]
             raise CannotRun(
-                f"the array for {own.node.inputs[own.tensor_inputs[number]]!r} is "
+                f"the array for {self._tensors[number]!r} is "
                 f"{shapes.text_of(given[number])}, where the model has "
                 f"{shapes.text_of(each[0][number])}. Give another array, or with `--size` the "
                 "sizes that this one was recorded at"
             )
         return [one for one, wrong in zip(found, unlike, strict=True) if not wrong]
 
-    def _is_sound(self, own: NodePlugin, at: Assignment) -> bool:
+    def _is_sound(self, at: Assignment) -> bool:
         """The model takes them, and dimensions that agree at both round sizes agree there too."""
         try:
-            *round_ones, these = (self._shapes(own, one) for one in (*self.probes.together[:2], at))
+            *round_ones, these = map(self._shapes, (*self._probes.together[:2], at))
         except Unshaped:
             return False
-        if max(map(math.prod, these)) > _MOST_ADDED_ELEMENTS or not self.probes.is_taken(at):
+        if max(map(math.prod, these)) > _MOST_ADDED_ELEMENTS or not self._probes.is_taken(at):
             return False
         axes = [(n, axis) for n, shape in enumerate(these) for axis in range(len(shape))]
         usual = [tuple(one[n][axis : axis + 1] for one in round_ones) for n, axis in axes]
         actual = [these[n][axis] for n, axis in axes]
         return len({*usual}) == len({*zip(usual, actual, strict=True)})
 
-    def _pins(self, own: NodePlugin) -> dict[str, int]:
+    def _pins(self) -> dict[str, int]:
         """The model's sizes that can be read off the arrays given."""
         found = {}
-        for number, shape in self._given_shapes(own).items():
-            name = own.node.inputs[own.tensor_inputs[number]]
-            each = [self._inference.at(one)[name].shape or () for one in self.probes.all]
-            for axis, size in enumerate(shape):
-                for symbol in self.probes.names:
-                    pairs = zip(each, self.probes.all, strict=True)
-                    if all(
-                        seen[axis : axis + 1] in ((one[symbol],), (None,), ())
-                        for seen, one in pairs
-                    ):
-                        found[symbol] = size
+        for number, shape in self._given_shapes.items():
+            each = [one.shape or () for one in self._at_each_probe(self._tensors[number])]
+            pairs = list(zip(each, self._probes.all, strict=True))
+            for (axis, size), name in itertools.product(enumerate(shape), self._probes.names):
+                if all(seen[axis : axis + 1] in ((at[name],), (None,), ()) for seen, at in pairs):
+                    found[name] = size
         return found
 
-    def _made(
-        self,
-        own: NodePlugin,
-        at: Assignment,
-        turns: Sequence[Sequence[SymbolicShape]],
-        sizes: Mapping[str, tuple[int, ...] | Limits],
-    ) -> NodeInputs:
-        known, turns = self._known(own, at), list(dict.fromkeys(map(tuple, turns)))
-        tensors = [own.node.inputs[position] for position in own.tensor_inputs]
-        names, made, likeness = input_names(tensors), [], []
-        for number, position in enumerate(own.tensor_inputs):
+    def _check(
+        self, at: Assignment, turns: Iterable[Sequence[SymbolicShape]], sizes: Mapping[str, object]
+    ) -> NodeCheck:
+        node, turns = self._own.node, list(dict.fromkeys(map(tuple, turns)))
+        known = [self._known(tensor, at) for tensor in node.inputs]
+        names, made, likeness = input_names(self._tensors), [], []
+        for number, position in enumerate(self._own.tensor_inputs):
             each = [turn[number] for turn in turns]
             each = each if len({*each}) > 1 else each[:1]
-            one, values = self._input(own, position, names[number], each, known[position])
+            one, values = self._input(position, names[number], each, known[position])
             made.append(one)
             likeness.append((str(one.dtype), tuple(each), values))
+        places = tuple(tensor in self._on_host for tensor in self._tensors)
+        shape_values = self._own.shape_values(known)
         settings = {
             "inputs": made,
-            "sizes": sizes,
-            "shape_inputs": own.shape_values(known),
-            "host_inputs": [n for n, t in zip(names, tensors, strict=True) if t in self._on_host],
+            "sizes": sizes or None,
+            "shape_inputs": shape_values or None,
+            "host_inputs": list(itertools.compress(names, places)) or None,
         }
-        places = tuple(tensor in self._on_host for tensor in tensors)
-        alike = (*likeness, places, repr(settings["sizes"]), repr(settings["shape_inputs"]))
-        return NodeInputs({key: value or None for key, value in settings.items()}, alike)
+        alike = (self._own.likeness, *likeness, places, repr(sizes), repr(shape_values))
+        return NodeCheck(
+            op_type=node.op_type, nodes=(node.name,), settings=settings, likeness=alike
+        )
 
     def _input(
-        self, own: NodePlugin, position: int, name: str, shape: list[SymbolicShape], known: Known
+        self, position: int, name: str, shape: list[SymbolicShape], known: Known
     ) -> tuple[Input, object]:
         """With what tells its values from those of a like node's input."""
-        tensor, dtype = own.node.inputs[position], own.dtype_at(position, known)
+        tensor, dtype = self._own.node.inputs[position], self._own.dtype_at(position, known)
         supplied = self._supplied.get(tensor)
         types = (supplied and supplied.given.dtype) or dtype
         if supplied and supplied.given.values is not None:
@@ -203,8 +181,7 @@ class InputMaker:
         if known.file:
             return Input(name, types, None, known.file), told_apart if known.is_weights else tensor
         values = known.values()
-        column = (self._known(own, one)[position] for one in self.probes.all)
-        if values is None or (dtype.is_float and _differ(column)):
+        if values is None or (dtype.is_float and _differ(self._at_each_probe(tensor))):
             return Input(name, types, shape), None
         numbers = told_apart if dtype.is_float else tuple(values.ravel().tolist())
         return Input(name, types, shape, Listed(values)), numbers

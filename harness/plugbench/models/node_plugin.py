@@ -13,7 +13,7 @@ from plugbench.core.ops import Plugin
 from plugbench.core.plan import Tensor
 from plugbench.models import parser_rules
 from plugbench.models.graph import Node
-from plugbench.models.libraries import FoundCreator, Libraries
+from plugbench.models.libraries import FoundCreator
 from plugbench.models.standard_ops import Known
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
@@ -64,7 +64,6 @@ class NodePlugin:
         return [n for n, name in enumerate(self.node.inputs) if name and n not in self.shape_inputs]
 
     def dtype_at(self, position: int, known: Known) -> DType:
-        """Raises CannotRun."""
         if not (dtype := parser_rules.dtype_of(known.element_type)):
             name = parser_rules.type_name(known.element_type)
             raise CannotRun(
@@ -72,8 +71,13 @@ class NodePlugin:
             )
         return parser_rules.as_given_to(self.creator, dtype, is_weights=known.is_weights)
 
+    def tensor_at(self, position: int, known: Known) -> Tensor:
+        if (shape := known.whole_shape) is None:
+            raise Unshaped
+        dtype = self.dtype_at(position, known)
+        return Tensor(name=f"input{position}", dtype=dtype, shape=shape, direction="in")
+
     def shape_values(self, known: Sequence[Known]) -> dict[str, list[int]]:
-        """Raises CannotRun."""
         found = {}
         for position in sorted(self.shape_inputs):
             if (values := known[position].values()) is None:
@@ -92,35 +96,3 @@ def _likeness(attribute: onnx.AttributeProto, file: OnnxFile) -> object:
     tensor = attribute.t
     is_small = math.prod(tensor.dims) <= MOST_TOLD_APART
     return tensor.data_type, tuple(tensor.dims), is_small and file.array(tensor).tobytes()
-
-
-class DeclaredOutputs:
-    """Asks each distinct plugin once for each set of shapes."""
-
-    def __init__(self, libraries: Libraries) -> None:
-        self._libraries = libraries
-        self._answers: dict[object, list[Known]] = {}
-
-    def of(self, own: NodePlugin, known: Sequence[Known]) -> list[Known]:
-        """Empty where it does not say."""
-        try:
-            shape_values = own.shape_values(known)
-            inputs = tuple(_tensor(own, n, known[n]) for n in own.tensor_inputs)
-        except CannotRun:
-            return []
-        if not inputs:
-            return []
-        if (key := (own.likeness, inputs, repr(shape_values))) not in self._answers:
-            plugin = replace(own.plugin, shape_inputs=shape_values)
-            self._answers[key] = [
-                Known(onnx.helper.np_dtype_to_tensor_dtype(one.dtype.numpy), one.shape)
-                for one in self._libraries.outputs(plugin, inputs)
-            ]
-        return self._answers[key]
-
-
-def _tensor(own: NodePlugin, position: int, known: Known) -> Tensor:
-    if (shape := known.whole_shape) is None:
-        raise Unshaped
-    dtype = own.dtype_at(position, known)
-    return Tensor(name=f"input{position}", dtype=dtype, shape=shape, direction="in")

@@ -32,13 +32,9 @@ def of_outputs(
     for node in (own.node for own in plugins):
         for name in filter(dimensions.shapes.__contains__, node.outputs):
             actual, dims = known[name].whole_shape, dimensions.shapes[name]
-            stated = [
-                evaluated(dim, values) if dimensions.is_of_inputs(dim) else None for dim in dims
-            ]
-            pairs = zip(stated, actual or (), strict=False)
-            if actual is not None and (
-                len(actual) != len(dims) or any(a not in (None, b) for a, b in pairs)
-            ):
+            stated = [evaluated(d, values) if dimensions.is_of_inputs(d) else None for d in dims]
+            differs = any(a not in (None, b) for a, b in zip(stated, actual or (), strict=False))
+            if actual is not None and (differs or len(actual) != len(dims)):
                 told = "x".join("?" if size is None else str(size) for size in stated) or "[]"
                 found.setdefault(
                     node.op_type,
@@ -50,7 +46,7 @@ def of_outputs(
 
 def of_ops_passed_over(graph: ModelGraph, libraries: Libraries) -> Iterator[str]:
     names = {one.creator.name for one in libraries.offers.values() if one.plugin.library}
-    standard = {node.op_type for node in graph.nodes if node.role == "standard" and node.opset}
+    standard = {node.op_type for node in graph.nodes if node.kind == "standard" and node.opset}
     for op_type in sorted(names & standard):
         yield (
             f"{op_type}: The parser imports this op itself, and passes over the plugin of that "

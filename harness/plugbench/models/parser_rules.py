@@ -14,7 +14,7 @@ from plugbench.core import dtypes
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun
-from plugbench.core.onnx_file import OnnxFile, text_of
+from plugbench.core.onnx_file import OnnxFile, escaped
 from plugbench.models.graph import Node
 from plugbench.trt import fields
 from plugbench.trt.creators import Creator
@@ -62,19 +62,14 @@ class CreatorName(NamedTuple):
         version, namespace = map(node.attributes.get, ("plugin_version", "plugin_namespace"))
         return cls(
             node.op_type,
-            "1" if version is None else text_of(version.s),
-            "" if namespace is None else text_of(namespace.s),
+            "1" if version is None else escaped(version.s),
+            "" if namespace is None else escaped(namespace.s),
         )
 
 
-def is_built_in(op_type: str) -> bool:
-    """The parser goes by the name alone, whatever the node's domain."""
-    return onnx.defs.has(op_type) or op_type in _OWN_OPS.split()
-
-
 def is_plugin(node: Node, creator: Creator | None, *, has_function: bool) -> bool:
-    """A node that needs a creator is one, even where there is none."""
-    if not is_built_in(node.op_type):
+    """A node that needs a creator is one, even where there is none. Its domain does not count."""
+    if not (onnx.defs.has(node.op_type) or node.op_type in _OWN_OPS.split()):
         return bool(creator) or not has_function
     if "plugin_namespace" in node.attributes:
         return True
@@ -89,9 +84,8 @@ def shape_inputs(node: Node, creator: Creator) -> set[int]:
     if creator.interface == "V2" or SHAPE_INPUTS not in node.attributes:
         return set()
     attribute, count = node.attributes[SHAPE_INPUTS], len(node.inputs)
-    if attribute.type != AttributeProto.INTS or not all(
-        -count <= n < count for n in attribute.ints
-    ):
+    is_list = attribute.type == AttributeProto.INTS
+    if not (is_list and all(-count <= n < count for n in attribute.ints)):
         raise CannotRun(f"its {SHAPE_INPUTS} must be a list of positions among its inputs")
     return {position % count for position in attribute.ints}
 
@@ -133,7 +127,7 @@ def _field(name: str, attribute: AttributeProto, creator: Creator) -> tuple[str,
     value: Any = onnx.helper.get_attribute_value(attribute) if kind else None
     each = value if isinstance(value, list) else [value]
     if kind in (AttributeProto.STRING, AttributeProto.STRINGS):
-        is_plain = len(each) == 1 and text_of(each[0]).encode() == each[0]
+        is_plain = len(each) == 1 and escaped(each[0]).encode() == each[0]
         return (fields.STRING, each[0].decode()) if is_plain else ("char", None)
     if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS):
         name_of_type, numbers = "fp32", [float(str(np.float32(one))) for one in each]
@@ -145,11 +139,9 @@ def _field(name: str, attribute: AttributeProto, creator: Creator) -> tuple[str,
     else:
         name_of_type, numbers = "", None
     if name_of_type not in fields.TYPE_NAMES:
-        what = (
-            f"a tensor of {type_name(value.data_type)}"
-            if kind == AttributeProto.TENSOR
-            else AttributeProto.AttributeType.Name(kind)
-        )
+        what = AttributeProto.AttributeType.Name(kind)
+        if kind == AttributeProto.TENSOR:
+            what = f"a tensor of {type_name(value.data_type)}"
         raise CannotRun(f"its attribute {name!r} is {what}, which no plugin field can hold")
     if numbers is None or (len(numbers) > MOST_LISTED and name_of_type == "fp32"):
         return name_of_type, None

@@ -1,32 +1,36 @@
 """Finds a model's plugin nodes, and makes the settings of a check for each."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import onnx
+
 from plugbench.checking import arguments
-from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.onnx_file import OnnxFile
 from plugbench.core.ops import Plugin
 from plugbench.models import notes, parser_rules, supplied, trtexec_shapes
 from plugbench.models.dimensions import Dimensions
 from plugbench.models.graph import ModelGraph, Node
 from plugbench.models.inference import Inference
-from plugbench.models.libraries import FoundCreator, Libraries
-from plugbench.models.node_inputs import InputMaker
-from plugbench.models.node_plugin import DeclaredOutputs, NodePlugin, Unshaped
+from plugbench.models.libraries import Libraries
+from plugbench.models.node_inputs import NodeInputs
+from plugbench.models.node_plugin import NodePlugin, Unshaped
 from plugbench.models.options import ModelOptions, by_op_type
 from plugbench.models.parser_rules import CreatorName
-from plugbench.models.results import ModelPlan, NodeCheck
+from plugbench.models.probes import Probes
+from plugbench.models.results import ModelData, NodeCheck
 from plugbench.models.standard_ops import Known
 from plugbench.spec import parsers
 from plugbench.spec.options import OPTIONS
 from plugbench.trt import fields
 
 
-def plan(asked: ModelOptions) -> ModelPlan:
-    """Raises UsageError."""
-    file, settings = onnx_file.opened(asked.model), asked.settings
+def plan(asked: ModelOptions, file: OnnxFile) -> ModelData:
+    settings = asked.settings
     named: dict[str, Any] = {key: settings.get(key) for key in ("init", "tensorrt", "namespace")}
     if named["init"] and not asked.libraries:
         raise UsageError("--init names a function of a library. Give that with --library.")
@@ -39,13 +43,13 @@ def plan(asked: ModelOptions) -> ModelPlan:
 
 
 class _Planner:
-    def __init__(self, asked: ModelOptions, file: onnx_file.OnnxFile, libraries: Libraries) -> None:
+    def __init__(self, asked: ModelOptions, file: OnnxFile, libraries: Libraries) -> None:
         self._asked, self._settings = asked, asked.settings
         self._file, self._libraries = file, libraries
         self._graph = ModelGraph(file, self._is_plugin)
-        self._all = [node for node in self._graph.nodes if node.role == "plugin"]
+        self._all = [node for node in self._graph.nodes if node.kind == "plugin"]
         self._plugins: dict[Node, NodePlugin | CannotRun] = {}
-        self._declared = DeclaredOutputs(libraries)
+        self._declared: dict[object, list[Known]] = {}
 
     def _creator_name(self, node: Node) -> CreatorName:
         """`--plugin-version` and `--namespace` are for the nodes of `--plugin`, or else for all."""
@@ -55,19 +59,15 @@ class _Planner:
         stated = {key: settings.get(key) for key in ("version", "namespace")}
         return name._replace(**{key: str(one) for key, one in stated.items() if one is not None})
 
-    def _offer(self, node: Node, *, is_needed: bool = True) -> FoundCreator | None:
-        return self._libraries.find(self._creator_name(node), or_nvidias=is_needed)
-
     def _is_plugin(self, node: Node, has_function: bool) -> bool:
-        offer = self._offer(node, is_needed=False)
+        offer = self._libraries.offers.get(self._creator_name(node))
         creator = offer.creator if offer and offer.plugin.library else None
         return parser_rules.is_plugin(node, creator, has_function=has_function)
 
     def _plugin(self, node: Node) -> NodePlugin | CannotRun:
         if node not in self._plugins:
             try:
-                if not (offer := self._offer(node)):
-                    raise self._libraries.lack_of(self._creator_name(node))
+                offer = self._libraries.find(self._creator_name(node))
                 stated = self._settings.get("fields") or {}
                 self._plugins[node] = NodePlugin.of(node, offer, self._file, stated)
             except CannotRun as error:
@@ -75,8 +75,21 @@ class _Planner:
         return self._plugins[node]
 
     def _outputs(self, node: Node, known: Sequence[Known]) -> Sequence[Known]:
-        own = self._plugin(node)
-        return self._declared.of(own, known) if isinstance(own, NodePlugin) else ()
+        """Asks each distinct plugin once for each set of shapes. Empty where it does not say."""
+        if isinstance(own := self._plugin(node), CannotRun) or not own.tensor_inputs:
+            return ()
+        try:
+            shape_values = own.shape_values(known)
+            inputs = tuple(own.tensor_at(n, known[n]) for n in own.tensor_inputs)
+        except CannotRun:
+            return ()
+        if (key := (own.likeness, inputs, repr(shape_values))) not in self._declared:
+            plugin = replace(own.plugin, shape_inputs=shape_values)
+            self._declared[key] = [
+                Known(onnx.helper.np_dtype_to_tensor_dtype(one.dtype.numpy), one.shape)
+                for one in self._libraries.outputs(plugin, inputs)
+            ]
+        return self._declared[key]
 
     def _chosen(self) -> list[Node]:
         nodes = self._all
@@ -86,7 +99,7 @@ class _Planner:
         picked = {node for name in self._asked.nodes for node in _named("--node", name, names)}
         return [node for node in nodes if node in picked or not self._asked.nodes]
 
-    def plan(self) -> ModelPlan:
+    def plan(self) -> ModelData:
         graph, settings, nodes = self._graph, self._settings, self._chosen()
         tensors = list(dict.fromkeys(name for node in nodes for name in node.inputs if name))
         given = supplied.read(settings, graph.tensors, tensors)
@@ -113,31 +126,31 @@ class _Planner:
         wanted = [own.node for own in ready]
         inference = Inference(self._file, graph, dimensions, wanted, known, self._outputs)
         ranged = supplied.with_ranges_moved(given, graph.in_order())
-        maker = InputMaker(inference, dimensions, ranged, on_host)
-        usual = inference.at(maker.probes.usual)
-        checks = [check for node in nodes for check in self._checks(node, maker, each, usual)]
+        probes = Probes(dimensions, inference)
+        usual = inference.at(probes.usual)
+        inputs_of = partial(NodeInputs, probes=probes, given=ranged, on_host=on_host)
+        checks = [check for node in nodes for check in self._checks(node, inputs_of, each, usual)]
+        reaching = {name: usual[name] for name in tensors if name in usual}
         found = (
             *notes.of_plugins(ready, self._file),
-            *notes.of_outputs(ready, usual, dimensions, maker.probes.usual),
+            *notes.of_outputs(ready, usual, dimensions, probes.usual),
             *notes.of_ops_passed_over(graph, self._libraries),
-            *notes.of_values_unused(
-                graph, given, ranged, {name: usual[name] for name in tensors if name in usual}
-            ),
+            *notes.of_values_unused(graph, given, ranged, reaching),
         )
-        return ModelPlan(checks=checks, notes=list(dict.fromkeys(found)))
+        name, strict = self._asked.model.name, bool(settings.get("strict"))
+        return ModelData(model=name, checks=checks, notes=[*dict.fromkeys(found)], strict=strict)
 
     def _checks(
         self,
         node: Node,
-        maker: InputMaker,
+        inputs_of: Callable[[NodePlugin], NodeInputs],
         each: Mapping[str, Mapping[str, Any]],
         usual: Mapping[str, Known],
     ) -> list[NodeCheck]:
-        named: dict[str, Any] = {"op_type": node.op_type, "nodes": (node.name,)}
         try:
             if isinstance(own := self._plugin(node), CannotRun):
                 raise own
-            made = list(maker.of(own))
+            made = list(inputs_of(own).checks())
             declared = self._outputs(node, [usual[name] for name in node.inputs])
             if 0 < len(declared) < (count := sum(map(bool, node.outputs))):
                 raise CannotRun(
@@ -146,23 +159,20 @@ class _Planner:
                 )
         except CannotRun as error:
             # Nodes in a row lack their shapes for one reason, which the first of them shows.
-            likeness = node.op_type, "" if isinstance(error, Unshaped) else str(error)
-            return [NodeCheck(**named, gap=str(error), likeness=likeness)]
+            gap = str(error)
+            likeness = node.op_type, "" if isinstance(error, Unshaped) else gap
+            return [NodeCheck(op_type=node.op_type, nodes=(node.name,), gap=gap, likeness=likeness)]
         # The node's plugin and inputs already hold what the other settings say.
         settings = {
             "op": own.plugin,
             **{key: value for key, value in self._settings.items() if OPTIONS[key].is_keyword},
             **{key: values.get(node.op_type) for key, values in each.items()},
         }
-        return [
-            NodeCheck(
-                **named,
-                where=one.where,
-                settings={k: v for k, v in (settings | one.settings).items() if v is not None},
-                likeness=(own.likeness, one.likeness),
-            )
-            for one in made
-        ]
+        return [replace(one, settings=_those_set({**settings, **one.settings})) for one in made]
+
+
+def _those_set(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[Node]:

@@ -10,7 +10,7 @@ from plugbench.spec.shapes import Limits
 
 class Probes:
     def __init__(self, dimensions: Dimensions, inference: Inference) -> None:
-        self._dimensions, self._inference = dimensions, inference
+        self.dimensions, self.inference = dimensions, inference
         inference.at(self._together(dimensions.names)[0])
         self._tie()
         self.names = [name for name in dimensions.names if name in inference.used_names]
@@ -19,16 +19,16 @@ class Probes:
         self.together = [{**self.usual, **own} for own in self._together(self.names)]
         """Two round ones first."""
         alone = ({**self.usual, name: n} for name in self.names for n in self._samples(name))
-        self.all = distinct([self.usual, *alone, *self.together])
+        self.all = unique([self.usual, *alone, *self.together])
         """The usual one, each size changed alone, and all of them changed."""
 
     def _samples(self, name: str) -> list[int]:
         """Two round values, an odd one, the least and the greatest. Many models take only round
         sizes, and the first size is most often the batch."""
-        dimensions = self._dimensions
-        if own := dimensions.lists.get(name):
+        dimensions = self.dimensions
+        if not isinstance(own := dimensions.sizes.get(name, Limits()), Limits):
             return [own[0], own[1 % len(own)], own[2 % len(own)], min(own), max(own)]
-        limits, place = dimensions.limits.get(name, Limits()), dimensions.names.index(name) % 8
+        limits, place = own, dimensions.names.index(name) % 8
         usual = 32 * (place + 1) if place else 2
         usual = limits.nearest(dimensions.profile[name][1] if name in dimensions.profile else usual)
         other = 2 * usual if limits.nearest(2 * usual) > usual else usual // 2
@@ -41,34 +41,34 @@ class Probes:
 
     def _tie(self) -> None:
         """A model may give two names to sizes that one of its own ops needs to be equal."""
-        dimensions, usual = self._dimensions, self._together(self._dimensions.names)[0]
+        dimensions, usual = self.dimensions, self._together(self.dimensions.names)[0]
         groups: dict[object, list[str]] = {}
-        for name in (name for name in dimensions.names if name in self._inference.used_names):
-            traits = dimensions.axes, dimensions.lists, dimensions.limits, dimensions.profile
+        for name in (name for name in dimensions.names if name in self.inference.used_names):
+            traits = dimensions.axes, dimensions.sizes, dimensions.profile
             groups.setdefault(tuple(own.get(name) for own in traits), []).append(name)
         equal = {**usual, **{name: usual[own[0]] for own in groups.values() for name in own}}
         for first, *others in groups.values():
             moved = next((n for n in self._samples(first) if n not in (1, equal[first])), None)
             for name in others if moved else ():
                 alone, together = (
-                    self._inference.rejecting({**equal, **dict.fromkeys(own, moved or 0)})
+                    self.inference.rejecting({**equal, **dict.fromkeys(own, moved or 0)})
                     for own in ([name], [first, *others])
                 )
-                if alone - together - self._inference.rejecting(equal):
+                if alone - together - self.inference.rejecting(equal):
                     dimensions.tied[name] = first
 
     def is_taken(self, assignment: Assignment) -> bool:
         """Whether the model's own ops take it as well as they take the usual one."""
-        return self._inference.rejecting(assignment) <= self._inference.rejecting(self.usual)
+        return self.inference.rejecting(assignment) <= self.inference.rejecting(self.usual)
 
     def of_profile(self) -> list[Assignment]:
-        profile = {n: own for n, own in self._dimensions.profile.items() if n in self.usual}
+        profile = {n: own for n, own in self.dimensions.profile.items() if n in self.usual}
         each = (dict(zip(profile, own, strict=True)) for own in zip(*profile.values(), strict=True))
-        return distinct({**self.usual, **own} for own in each)
+        return unique({**self.usual, **own} for own in each)
 
     def asked(self) -> list[Assignment]:
         """The profile's shapes, at each combination of the values that were listed."""
-        listed = self._dimensions.lists
+        listed = self.dimensions.lists
         lists = {name: listed[name] for name in self.names if name in listed}
         return [
             {**start, **dict(zip(lists, values, strict=True))}
@@ -77,5 +77,5 @@ class Probes:
         ]
 
 
-def distinct(assignments: Iterable[Assignment]) -> list[Assignment]:
+def unique(assignments: Iterable[Assignment]) -> list[Assignment]:
     return list({tuple(one.items()): one for one in assignments}.values())

@@ -59,13 +59,6 @@ class NodeCheck(ReportTree):
         return [f"Not checked: {self.gap.rstrip('.')}."] if self.gap else []
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelPlan:
-    checks: Sequence[NodeCheck]
-    """One or more for every node."""
-    notes: Sequence[str]
-
-
 def distinct(
     checks: Iterable[NodeCheck], likeness: Callable[[NodeCheck], Hashable] = lambda c: c.likeness
 ) -> list[NodeCheck]:

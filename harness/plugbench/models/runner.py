@@ -11,18 +11,18 @@ from plugbench.core import progress
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.models import results
 from plugbench.models.options import ModelOptions
-from plugbench.models.results import ModelData, ModelPlan, NodeCheck
+from plugbench.models.results import ModelData, NodeCheck
 
 
-def plan(asked: ModelOptions) -> ModelPlan:
-    """Raises UsageError."""
+def plan(asked: ModelOptions) -> ModelData:
+    """With one check or more for every node. Raises UsageError."""
     from plugbench.core import onnx_file  # first, since it says what to do if onnx is missing
 
     with progress.step("reading the model"):
-        onnx_file.opened(asked.model)
+        file = onnx_file.opened(asked.model)
         from plugbench.models import planning
 
-        return planning.plan(asked)
+        return planning.plan(asked, file)
 
 
 def unrun(asked: ModelOptions) -> ModelData:
@@ -31,7 +31,7 @@ def unrun(asked: ModelOptions) -> ModelData:
     checks = results.distinct(planned.checks)
     for own in (own for own in checks if not own.gap):
         arguments.options_and_device(own.settings)
-    return ModelData(model=asked.model.name, checks=checks, notes=planned.notes, seconds=0)
+    return replace(planned, checks=checks)
 
 
 def check(asked: ModelOptions) -> ModelData:
@@ -45,13 +45,7 @@ def check(asked: ModelOptions) -> ModelData:
             except (CannotRun, UsageError) as error:
                 own = replace(own, gap=str(error))
         checks.append(own)
-    return ModelData(
-        model=asked.model.name,
-        checks=checks,
-        notes=planned.notes,
-        seconds=round(time.monotonic() - began, 3),
-        strict=bool(asked.settings.get("strict")),
-    )
+    return replace(planned, checks=checks, seconds=round(time.monotonic() - began, 3))
 
 
 def compare(old: ModelOptions, new: ModelOptions) -> list[CheckedPair]:
@@ -74,8 +68,8 @@ def compare(old: ModelOptions, new: ModelOptions) -> list[CheckedPair]:
 def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
     if not old:
         return CheckedPair(incomplete=["OLD has no plugin node of this name."])
-    if gaps := [f"{side}: {c.gap}." for side, c in (("OLD", old), ("NEW", new)) if c.gap]:
-        return CheckedPair(incomplete=gaps[-1:])
+    if new.gap or old.gap:
+        return CheckedPair(incomplete=[f"NEW: {new.gap}." if new.gap else f"OLD: {old.gap}."])
     if len(old.settings["inputs"]) != len(new.settings["inputs"]):
         return CheckedPair(incomplete=["It has another number of inputs in OLD."])
     first = {key: value for key, value in old.settings.items() if key != "sizes"}

@@ -38,7 +38,7 @@ def named(
             terms[column] = Term(column[0])
         elif len(causes) == 1 and (term := _linear(column, causes[0], probes)):
             terms[column], sources[term.symbol] = term, {term.symbol}
-            if own := dimensions.lists.get(term.symbol) or dimensions.limits.get(term.symbol):
+            if own := dimensions.sizes.get(term.symbol):
                 sizes[term.symbol] = own
         elif all(name in dimensions.lists for name in causes):
             return None

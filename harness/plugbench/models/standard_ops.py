@@ -67,11 +67,11 @@ class StandardOps:
         if not inputs:
             return self._inferred(node, inputs)
         first = inputs[0]
-        if node.role == "either":
+        if node.kind == "either":
             return [_either(*inputs)]
-        if node.role == "carried":
+        if node.kind == "carried":
             return [Known(first.element_type, first.shape)]
-        if node.role == "sliced":
+        if node.kind == "sliced":
             shape = first.shape and [*first.shape]
             if shape and -len(shape) <= node.axis < len(shape):
                 del shape[node.axis]

@@ -10,7 +10,7 @@ import onnx
 
 from plugbench.core import array_files, arrays
 from plugbench.core.array_files import ArrayFile
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, listing
 from plugbench.models import dimensions, standard_ops
 from plugbench.models.graph import Node
 from plugbench.models.standard_ops import Known
@@ -59,7 +59,7 @@ def read(
 def with_ranges_moved(given: Mapping[str, Supplied], nodes: Sequence[Node]) -> dict[str, Supplied]:
     """A range of values also holds where those values are only moved. `nodes` are in order."""
     found, moves = dict(given), _MOVES.split()
-    for node in (n for n in nodes if n.role == "standard" and n.op_type in moves and n.inputs):
+    for node in (n for n in nodes if n.kind == "standard" and n.op_type in moves and n.inputs):
         if (source := found.get(node.inputs[0])) and source.is_range:
             for name in filter(None, node.outputs):
                 found.setdefault(name, Supplied(Input(name, values=source.given.values), Known()))
@@ -67,9 +67,8 @@ def with_ranges_moved(given: Mapping[str, Supplied], nodes: Sequence[Node]) -> d
 
 
 def _no_tensor(name: str, wanted: Collection[str]) -> UsageError:
-    known = ", ".join(list(wanted)[:20]) + (", ..." if len(wanted) > 20 else "")
     return UsageError(
-        f"The model has no tensor for the input {name!r}. Its plugin nodes take: {known or 'none'}."
+        f"The model has no tensor for the input {name!r}. Its plugin nodes take: {listing(wanted)}."
     )
 
 
@@ -84,7 +83,7 @@ def _inputs(given: Any, tensors: Collection[str], wanted: Collection[str]) -> It
         yield replace(_after_name(text[end + 1 :]), name=text[:end].strip("' "))
     elif text.lower().endswith((".npz", ".safetensors")) and Path(text).expanduser().is_file():
         path = Path(text).expanduser()
-        if not (names := [name for name in array_files.names_in(path) if name in wanted]):
+        if not (names := [name for name in array_files.keys_in(path) if name in wanted]):
             raise _no_tensor(text, wanted)
         yield from (Input(name, values=ArrayFile(path, name)) for name in names)
     else:
@@ -105,7 +104,7 @@ def _after_name(text: str) -> Input:
 def _supplied(given: Input) -> Supplied:
     values = given.values
     if isinstance(values, ArrayFile) and not values.key and values.path.suffix.lower() != ".npy":
-        names = array_files.names_in(values.path)
+        names = array_files.keys_in(values.path)
         key = names[0] if len(names) == 1 else given.name
         given = replace(given, values=values._replace(key=key))
     is_listed = isinstance(values, str) and values.startswith("=")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from plugbench.core.errors import UsageError
+from plugbench.core.errors import UsageError, listing
+from plugbench.core.plan import Profile
 from plugbench.spec.shapes import Shape
 
 OPTIONS = ("--minShapes", "--optShapes", "--maxShapes")
@@ -15,23 +15,17 @@ _ENTRY = re.compile(
 )
 
 
-class ShapeRange(NamedTuple):
-    min: Shape
-    opt: Shape
-    max: Shape
-
-
-def read(texts: Sequence[object], inputs: Sequence[str]) -> dict[str, ShapeRange]:
+def read(texts: Sequence[object], inputs: Sequence[str]) -> dict[str, Profile]:
     """One that is not given is the same as the nearest that is.
 
     >>> read([None, "'in:0':2x8", "in*:4x8"], ["in:0"])
-    {'in:0': ShapeRange(min=(2, 8), opt=(2, 8), max=(4, 8))}
+    {'in:0': Profile(min=(2, 8), opt=(2, 8), max=(4, 8))}
     """
     low, usual, high = (_shapes(*one, inputs) for one in zip(OPTIONS, texts, strict=True))
     found = {}
     for name in {**low, **usual, **high}:
         opt = next(own[name] for own in (usual, high, low) if name in own)
-        found[name] = own = ShapeRange(low.get(name, opt), opt, high.get(name, opt))
+        found[name] = own = Profile(low.get(name, opt), opt, high.get(name, opt))
         if len({*map(len, own)}) > 1 or any([*n] != sorted(n) for n in zip(*own, strict=True)):
             told = ", ".join("x".join(map(str, shape)) for shape in own)
             raise UsageError(
@@ -56,8 +50,7 @@ def _shapes(option: str, text: object, inputs: Sequence[str]) -> dict[str, Shape
         name, rest = (entry["quoted"] or entry["name"] or "").strip(), rest[entry.end() :]
         pattern = ".*".join(map(re.escape, name.split("*")))
         if not (own := [one for one in inputs if re.fullmatch(pattern, one)]):
-            known = ", ".join(inputs[:20]) + (", ..." if len(inputs) > 20 else "")
-            raise UsageError(f"{option} names {name!r}. The model's inputs are: {known}.")
+            raise UsageError(f"{option} names {name!r}. The model's inputs are: {listing(inputs)}.")
         shape = tuple(map(int, re.findall(r"\d+", entry["shape"])))
         (exact if name in inputs else matched).update(dict.fromkeys(own, shape))
     return {**matched, **exact}
