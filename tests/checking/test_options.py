@@ -1,7 +1,6 @@
 """An option's one declaration gives it to the command line, check files, Python and printers."""
 
 import inspect
-import shlex
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -13,7 +12,7 @@ from plugbench import api, cli
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.checking import arguments, repro_command
-from plugbench.cli import check, op_options, profile
+from plugbench.cli import check, op_options
 from plugbench.comparing import sides
 from plugbench.models.options import OF_A_MODEL
 from plugbench.spec import check_file, printing
@@ -147,11 +146,3 @@ def test_self_is_a_reference_that_a_repeat_keeps(file):
         options = arguments.options_of(op, [("x:fp32:4",)], " Self")
         repeat = repro_command.command(options, SweepCase(point=sweep.points(options)[0]), "cpu")
         assert (options.reference, said in repeat) == (SELF, True)
-
-
-@pytest.mark.parametrize(("more", "wanted"), [("", SELF), ("--reference identity", "identity")])
-def test_an_op_with_no_reference_is_profiled_against_itself(file, more, wanted):
-    words = shlex.split(f"ops.py:run --input x:fp32:4 {more}")
-    given = profile.command.make_context("profile", words).params
-    checks, _ = profile._own_op(given["pattern"], given, None, "cpu")
-    assert checks["check"]["reference"] == wanted

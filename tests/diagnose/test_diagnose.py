@@ -35,7 +35,7 @@ def ask(request):
         def ask(variant, output="hidden", shape=USUAL):
             host = None if "engine" in request.param else "direct"
             found = diagnose(Question.parse(variant, output, shape), worker, host)
-            assert found.as_predicted, [o.evidence.outcome.reason for o in found.observations]
+            assert found.as_predicted, [o.outcome.reason for o in found.observations]
             return found
 
         ask.on_gpu, ask.in_engine = device.is_gpu, "engine" in request.param

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from multiprocessing import reduction
 from multiprocessing.connection import Connection, Pipe
+from operator import methodcaller
 from pathlib import Path
 from typing import IO, Any
 
 from plugbench.core.finding import Fault, Finding
-from plugbench.core.judge import LENIENT, Judge, JudgeCall
+from plugbench.core.judge import LENIENT, Judge
 from plugbench.execute.channel import Channel
 from plugbench.execute.patience import Patience, stack_pipe
 from plugbench.storage import git
@@ -36,8 +37,8 @@ class WorkerProcess:
 
     def receive(self, seconds: float, judge: Judge = LENIENT, *, is_first: bool = False) -> Any:
         """Raises what the process raised; Fault, if it hangs or ends; or StillCompiling."""
-        while isinstance(answer := self._next_message(seconds, is_first), JudgeCall):
-            self.send(answer.put_to(judge))
+        while isinstance(answer := self._next_message(seconds, is_first), methodcaller):
+            self.send(answer(judge))
         if isinstance(answer, Exception):
             raise answer
         return answer

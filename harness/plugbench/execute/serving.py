@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from plugbench.core.errors import (
@@ -26,7 +27,7 @@ from plugbench.core.errors import (
 )
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Settings
-from plugbench.core.judge import DrawKey, Judge, JudgeCall, presiding
+from plugbench.core.judge import DrawKey, Judge, presiding
 from plugbench.core.plan import Array
 from plugbench.device import ranges
 from plugbench.device.base import Device
@@ -61,7 +62,7 @@ class ParentsJudge(Judge):
         return self._ask("rule", draw, outputs)
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        self._parent.send(JudgeCall(method, arguments))
+        self._parent.send(methodcaller(method, *arguments))
         return self._parent.recv()
 
 

@@ -174,8 +174,14 @@ def _not_run(*reports: ReportData) -> tuple[dict[str, list[str]], dict[str, list
 
 
 def not_run_in_brief(reports: Sequence[ReportData]) -> str | None:
-    """How much, and the commonest reason."""
+    """How much, and the commonest reason. A check that ran in some case does not count."""
     checks, cases = _not_run(*reports)
+    ran = {
+        name
+        for name in PROPERTIES
+        if all(set(report.tally(name)) - {"not run"} for report in reports)
+    }
+    checks = {why: own for why, names in checks.items() if (own := [*set(names) - ran])}
     counts = {"check": len(set().union(*checks.values())), "case": sum(map(len, cases.values()))}
     reasons = {why: len(set(names)) for why, names in checks.items()} or {
         why: len(names) for why, names in cases.items()

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from plugbench.diagnose.diagnosis import FIXES, ITS_READING, ONE_LINE, Diagnosis
+from plugbench.diagnose.evidence import Observation
 from plugbench.diagnose.preview import Corners
-from plugbench.diagnose.verdicts import Observation, why_not_run
+from plugbench.diagnose.verdicts import why_not_run
 from plugbench.report import tables
 from plugbench.report.document import Block, Bullets, Code, Heading, Paragraph, Table, section
 
@@ -47,9 +48,9 @@ def write_up(diagnosis: Diagnosis) -> Iterator[Block]:
         yield Paragraph("The `corrected` variant does this. Where this one failed, it gives:")
         yield Bullets([o.sentence() if o.asked else why_not_run(o) for o in diagnosis.fixed])
     surprises = [
-        f"{o.experiment.case.id}: {o.evidence.outcome.reason} {why_not_run(o)}"
+        f"{o.experiment.case.id}: {o.outcome.reason} {why_not_run(o)}"
         for o in diagnosis.observations + diagnosis.fixed
-        if not o.evidence.outcome.as_predicted
+        if not o.outcome.as_predicted
     ]
     yield from section("NOT AS PREDICTED", surprises)
 
@@ -64,7 +65,7 @@ def _conclusion(diagnosis: Diagnosis) -> str:
 
 def _setting(diagnosis: Diagnosis) -> str:
     where = f"Run on {tables.describe(diagnosis.environment)}"
-    hosting = diagnosis.observations[0].evidence.outcome.hosting
+    hosting = diagnosis.observations[0].outcome.hosting
     if hosting:
         return f"{where}, as an {hosting.interface} in TensorRT engines."
     return (
@@ -76,8 +77,7 @@ def _setting(diagnosis: Diagnosis) -> str:
 def _symptom(symptom: Observation, source: str) -> Iterator[Block]:
     yield Heading("The symptom" if symptom.is_faulty else "No symptom")
     yield Paragraph(f"{symptom.sentence()} On zeroed memory, as fresh memory is, it prints as:")
-    corners = symptom.evidence.corners
-    yield Code([*_printed("in", corners[source]), *_printed("out", corners[symptom.output])])
+    yield Code([*_printed("in", symptom.corners["in"]), *_printed("out", symptom.corners["out"])])
     if source == "ids":
         yield Paragraph(
             "The five new ids of a row should be zeros, so zeroed memory cannot test them."
