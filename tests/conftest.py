@@ -1,9 +1,11 @@
+import contextlib
 import functools
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import preloaded
 from commands import make_checkout
 from plugbench.core.errors import UsageError
 from plugbench.device import discovery
@@ -13,6 +15,9 @@ from plugbench.storage import git
 from simulated_gpu import SimulatedGpu
 
 git.forget_repository()  # the tests make repositories of their own, and a hook may run them
+
+# A new OpenBLAS thread would spin for a tenth of a second, on a core that another test needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 pytest_plugins = ["tensorrt_parts"]
 
@@ -38,8 +43,18 @@ def pytest_addoption(parser):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Tests that share a GPU would see each other's work and memory."""
-    has_gpu = discovery.gpus_or_cpu()[0][0].is_gpu
-    return 0 if has_gpu else min(len(os.sched_getaffinity(0)), 8)
+    return 0 if _has_gpu() else min(len(os.sched_getaffinity(0)), 8)
+
+
+def _has_gpu():
+    return discovery.gpus_or_cpu()[0][0].is_gpu
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _preloaded_programs():
+    """Not with a GPU, where what a process has done before it forks is itself under test."""
+    with contextlib.nullcontext() if _has_gpu() else preloaded.forking():
+        yield
 
 
 @pytest.fixture(scope="session")

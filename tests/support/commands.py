@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import preloaded
+
 SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parent.parent
 
@@ -18,12 +20,13 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as under nohup
 
 
 def start(module, *arguments, cwd=None, sabotage=None, gpus=False, env=(), **options):
+    """A new Python, as a test of signals needs, unless `may_fork` is given."""
     environment = {**os.environ, **dict(env)}
     if not gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     if sabotage:
-        environment.update(SABOTAGE=sabotage, PYTHONPATH=str(SUPPORT / "sabotage"))
-    return subprocess.Popen(
+        environment.update(SABOTAGE=sabotage, PYTHONPATH=str(preloaded.SABOTAGE))
+    return preloaded.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         cwd=cwd,
         env=environment,
@@ -42,11 +45,11 @@ def finish(process):
 
 
 def plugbench(*arguments, **options):
-    return finish(start("plugbench", *arguments, **options))
+    return finish(start("plugbench", *arguments, may_fork=True, **options))
 
 
 def asv(*arguments, **options):
-    done = finish(start("asv", *arguments, **options))
+    done = finish(start("asv", *arguments, may_fork=True, **options))
     assert "Traceback" not in done.stderr
     return done
 
