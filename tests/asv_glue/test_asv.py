@@ -25,9 +25,11 @@ from commands import (
     wait_for,
 )
 from plugbench.storage import store
+from stored import named
 
 PREFIX = "bench_update_inputs.UpdateInputs.track_"
 SMALL = "fp32/1x1x4096"
+ONE = f"tuned/direct/{SMALL}"
 
 
 def stored(clone):
@@ -99,7 +101,9 @@ def test_a_partial_run_keeps_the_other_results(clone):
 
 def test_a_skip_does_not_erase_a_measurement(clone):
     before = figures(clone, "cold_time")
-    done = asv("run", "-b", f"/(corrected|tuned)/.*{SMALL}", cwd=clone, sabotage="tuned:no-memory")
+    done = asv(
+        "run", "-b", f"{ONE}|corrected/direct/{SMALL}", cwd=clone, sabotage="tuned:no-memory"
+    )
     assert "1 KiB is free" in done.stdout
     assert "Saved in" in done.stdout
     assert figures(clone, "cold_time")[label("tuned")] == before[label("tuned")]
@@ -110,7 +114,9 @@ def test_a_skip_does_not_erase_a_measurement(clone):
     ("variant", "action", "faulty"), [("corrected", "flip", False), ("any_format", "heal", True)]
 )
 def test_a_surprise_gets_no_time_and_fails_the_run(clone, variant, action, faulty):
-    done = asv("run", "-b", SMALL, cwd=clone, sabotage=f"{variant}:{action}")
+    done = asv(
+        "run", "-b", f"{ONE}|{variant}/direct/{SMALL}", cwd=clone, sabotage=f"{variant}:{action}"
+    )
     assert done.returncode == 1
     assert "NOT AS PREDICTED" in done.stdout
     for name in ("cold_time", "gb_per_s"):
@@ -122,10 +128,10 @@ def test_a_surprise_gets_no_time_and_fails_the_run(clone, variant, action, fault
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["--quick", "-b", SMALL], 0, "Not saved"),
-        (["--dry-run", "-b", SMALL], 0, "Not saved"),
+        (["--quick", "-b", ONE], 0, "Not saved"),
+        (["--dry-run", "-b", ONE], 0, "Not saved"),
         (["-b", "just-discover"], 0, "Discovering"),
-        (["-b", "wrong_stream"], 1, "every case was skipped"),
+        (["-b", f"wrong_stream.*{SMALL}"], 1, "every case was skipped"),
         (["-b", "tunned"], 2, "Did you mean 'tuned'?"),
         (["-b", "("], 2, "not a regular expression"),
         (["--machine", "../up"], 2, "cannot be part of a folder's name"),
@@ -157,7 +163,7 @@ def test_code_that_is_not_the_commits_is_not_saved(clone, path, commit, words):
     if commit:
         git(clone, "commit", "-qam", "Change")
     before = stored(clone)
-    assert words in asv("run", "-b", f"tuned.*{SMALL}", cwd=clone).stdout
+    assert words in asv("run", "-b", ONE, cwd=clone).stdout
     assert stored(clone) == before
 
 
@@ -166,14 +172,14 @@ def test_changes_in_results_do_not_count_and_machine_is_a_prefix(clone):
     git(clone, "commit", "-qm", "Results")
     (clone / "results" / "benchmarks.json").write_text("{}")
     (clone / "notes.txt").write_text("not code")
-    asv("run", "-b", f"tuned.*{SMALL}", "--machine", "node7", cwd=clone)
+    asv("run", "-b", ONE, "--machine", "node7", cwd=clone)
     assert asv_file(clone).parent.name == "node7-cpu"
     assert git(clone, "status", "--porcelain") == "?? notes.txt"
 
 
 def test_each_card_is_its_own_machine(clone):
     """Host memory poses as both."""
-    done = asv("run", "-b", f"tuned.*{SMALL}|at_once.*-1x", cwd=clone, sabotage="two-cards")
+    done = asv("run", "-b", f"{ONE}|at_once.*-1x", cwd=clone, sabotage="two-cards")
     assert done.returncode == 0
     assert "Side by side, cold / in a graph: GPU 2, GPU 5" in done.stdout
     shown = json.loads(plugbench("report", "--machine", "card", "--json", cwd=clone).stdout)
@@ -188,7 +194,7 @@ def test_each_card_is_its_own_machine(clone):
 
 def test_the_slurm_script_merges_each_nodes_folder(clone):
     """Without Slurm: its variables are set here, and the tasks run at once."""
-    command = [ROOT / "scripts" / "slurm-array.sh", "-b", f"tuned.*{SMALL}"]
+    command = [ROOT / "scripts" / "slurm-array.sh", "-b", ONE]
     shared = {"SLURM_SUBMIT_DIR": clone, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
     tasks = [
         subprocess.Popen(command, env={**os.environ, **shared, "SLURMD_NODENAME": node})
@@ -212,7 +218,7 @@ def test_a_signal_and_a_second_run_lose_nothing(clone, tmp_path, how):
     before, pid_file = stored(clone), tmp_path / "pid"
     (scratch := tmp_path / "scratch").mkdir()
     env = {"SABOTAGE_PID_FILE": str(pid_file), "TMPDIR": str(scratch)}
-    process = start("asv", "run", "-b", SMALL, cwd=clone, sabotage="tuned:hang", env=env)
+    process = start("asv", "run", "-b", ONE, cwd=clone, sabotage="tuned:hang", env=env)
     is_gone = hung_worker(pid_file)
     second = asv("run", "-b", SMALL, cwd=clone)
     process.send_signal(how)
@@ -232,14 +238,18 @@ def test_output_that_cannot_be_written_ends_with_status_2(clone):
 
 def test_a_full_disk_loses_nothing(clone):
     """The limit lets asv list the benchmarks, and stops it as it saves the results."""
+    path = asv_file(clone).with_suffix(store.SUFFIX)
+    results, listed = store.read(path), (clone / "results/benchmarks.json").stat().st_size
+    copies = range(2 * listed // path.stat().st_size)
+    more = [named(one, shape=f"{n}x2") for n in copies for one in results]
+    store.write(path, [*results, *more])
     before = stored(clone)
     limit = max(map(len, before.values())) + 100
 
     def fill_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    many = "/engine|gpu_pair|/(1x1x4096|3x37x4099|1x128x4096|1x5x4096|64x1x4096|128x4096)"
-    done = asv("run", "-b", many, cwd=clone, preexec_fn=fill_disk)
+    done = asv("run", "-b", "tuned/direct/fp16/1x1x4096", cwd=clone, preexec_fn=fill_disk)
     assert "Benchmarking" in done.stdout
     assert "Cannot write the results" in done.stdout
     assert done.returncode == 2

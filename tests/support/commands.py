@@ -67,7 +67,7 @@ def make_checkout(folder):
     for name in ("asv.conf.json", "asv_plugin.py", ".gitignore", "README.md"):
         shutil.copy(ROOT / name, folder)
     git(folder, "init", "-q")
-    git(folder, "add", ".")
+    git(folder, "-c", "core.bigFileThreshold=1", "add", ".")  # into one pack, and not a file each
     git(folder, "commit", "-qm", "First")
     return folder
 

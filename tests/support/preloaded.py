@@ -179,8 +179,7 @@ def _main(kind, descriptor, *of_workers):
     del sys.path[0]
     for name in _IMPORTS[kind]:
         for inner in pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}."):
-            if inner.name != FORK_SERVER:
-                importlib.import_module(inner.name)
+            importlib.import_module(inner.name)
     if kind == "command":
         _parents.update(worker=socket.socket(fileno=int(*of_workers)), command=None)
         _parents["worker"].set_inheritable(False)
@@ -196,6 +195,8 @@ def _main(kind, descriptor, *of_workers):
         runpy.run_path(str(SABOTAGE / "sitecustomize.py"))
     if words[1] == "-m":
         sys.argv = words[2:]
+        if words[2] == FORK_SERVER:
+            del sys.modules[FORK_SERVER]  # or runpy would warn
         sys.path.insert(0, str(Path.cwd()))
         runpy.run_module(words[2], run_name="__main__", alter_sys=True)
     else:
