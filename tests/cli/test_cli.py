@@ -20,7 +20,9 @@ def ids(*arguments):
 
 
 def test_run_prints_json_alone_and_saves_nothing(tmp_path):
-    done = plugbench("run", "fp32/1x128x4096", "--json", "--quick", cwd=tmp_path)
+    done = plugbench(
+        "run", "(tuned|any_format|wrong_stream)/.*fp32/1x1x4096", "--json", "--quick", cwd=tmp_path
+    )
     results = by_variant(done)
     assert done.returncode == 0
     assert "Running on cpu" in done.stderr
@@ -38,7 +40,7 @@ def test_memcpy_is_shown_beside_a_case_even_when_not_selected():
 
 
 def test_the_table_marks_a_faulty_time_on_its_own_row_at_any_width():
-    done = plugbench("run", "fp32/1x128x4096", "--quick", env={"COLUMNS": "40"})
+    done = plugbench("run", "any_format/direct/fp32/1x128x4096", "--quick", env={"COLUMNS": "40"})
     assert re.search(r"^any_format +fp32 +1x128x4096 +FAULTY +50% +[\d.]+ .s", done.stdout, re.M)
     assert "1 MiB of 2 MiB written" in done.stdout
     assert "not a GPU" in done.stdout
@@ -100,6 +102,6 @@ def test_doctor_tries_the_cpu_and_says_what_is_missing(tmp_path):
     assert "git clone" in items["saving results"]["detail"]
 
 
-@pytest.mark.parametrize("command", [[], *([name] for name in main.commands)])
+@pytest.mark.parametrize("command", [[], *([name] for name in main.list_commands(None))])
 def test_help_has_examples(command):
     assert re.search(r"Examples:\n +plugbench ", plugbench(*command, "--help").stdout)

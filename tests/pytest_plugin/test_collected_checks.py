@@ -59,7 +59,8 @@ def run(folder, *arguments, env=(), **options):
     """With no other plugin, which is faster. `outcomes` has each test's, by file and name."""
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200", **dict(env)}
     words = ("-p", "plugbench.pytest_plugin", "-v", "-rs", "--strict-markers", *arguments)
-    done = commands.finish(commands.start("pytest", *words, cwd=folder, env=env, **options))
+    process = commands.start("pytest", *words, cwd=folder, env=env, may_fork=True, **options)
+    done = commands.finish(process)
     assert not re.search(r"plugbench/\S*\.py", done.stdout), done.stdout
     tests = (re.search(r"checks/(\w+)\.toml::(\S+)", line) for line in done.stdout.splitlines())
     done.outcomes = {

@@ -6,13 +6,14 @@ import pytest
 @pytest.fixture(scope="module")
 def browser(lacking):
     """Not for the whole run, since its event loop would be in the way of other tests."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")  # the quickest first
+    program = next(filter(None, map(shutil.which, names)), None)
     if not program:
         lacking("needs Chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from pathlib import Path
 SABOTAGE = Path(__file__).parent / "sabotage"
 FORK_SERVER = "plugbench.execute.fork_server"
 _IMPORTS = {
-    "worker": ("plugbench.execute", "plugbench.properties", "plugbench.subjects", "numpy.ma"),
+    "worker": ("plugbench.execute", "plugbench.subjects", "plugbench.suite", "numpy.ma"),
     "command": ("plugbench.cli", "plugbench.asv_glue", "asv_runner", "numpy.ma"),
 }
 """By kind of program, each with the modules directly inside it."""
