@@ -32,6 +32,14 @@ find_path(nvtx_headers nvtx3/nvToolsExt.h NO_CACHE
 if(nvtx_headers)
   # On their own, because the same folder may hold the headers of another CUDA version.
   file(COPY ${nvtx_headers}/nvtx3 DESTINATION nvtx NO_SOURCE_PERMISSIONS)
+  # NVTX's own code, once. Left in the header, it would be compiled again for every source.
+  file(CONFIGURE OUTPUT nvtx.cpp CONTENT [[
+#undef NVTX_NO_IMPL
+#define NVTX_EXPORT_API
+#define NVTX_DECLSPEC  // hidden, so that it never meets another library's
+#include <nvtx3/nvToolsExt.h>
+]])
+  list(APPEND cpp_sources ${PROJECT_BINARY_DIR}/nvtx.cpp)
 else()
   message(STATUS "No NVTX headers: building without ranges inside native code")
 endif()
@@ -48,7 +56,7 @@ function(add_plugbench_library name)
   endif()
   if(nvtx_headers)
     target_include_directories(${name} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/nvtx)
-    target_compile_definitions(${name} PRIVATE PLUGBENCH_NVTX)
+    target_compile_definitions(${name} PRIVATE PLUGBENCH_NVTX NVTX_NO_IMPL)
   endif()
   install(TARGETS ${name} DESTINATION plugbench/lib)
 endfunction()
