@@ -45,7 +45,9 @@ def finish(process):
 
 
 def plugbench(*arguments, **options):
-    return finish(start("plugbench", *arguments, may_fork=True, **options))
+    # nsys reads a process's environment in /proc, where a fork has that of its parent.
+    may_fork = arguments[:1] != ("profile",)
+    return finish(start("plugbench", *arguments, may_fork=may_fork, **options))
 
 
 def asv(*arguments, **options):
