@@ -29,8 +29,9 @@ def fills_by_other_names(src, dst, s):
         (fills_by_other_names, THREE),
     ],
 )
-def test_names_of_parameters_decide_nothing_that_launches_can_show(op, inputs):
-    check(op, inputs, total).assert_ok()
+@pytest.mark.parametrize("reference", [total, "self"])
+def test_names_of_parameters_decide_nothing_that_launches_can_show(op, inputs, reference):
+    check(op, inputs.replace("fp32", "fp16,fp32"), reference).assert_ok()
 
 
 def test_a_fault_is_found_whichever_way_the_op_is_called():

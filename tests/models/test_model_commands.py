@@ -57,7 +57,7 @@ def test_a_fault_is_found_in_its_node_and_repeats_without_retyping(folder):
 
 def test_strict_fails_on_a_note_of_the_parser_in_every_format(folder):
     options = {"node": "<b>twice</b>", "sizes": {"batch": 3}, "skip": ["leaks", "contexts"]}
-    report = api.check_model(folder / "good.onnx", LIBRARY, strict=True, **options)
+    report = api.check_model(folder / "good.onnx", LIBRARY, "self", strict=True, **options)
     assert (report.status, report.checks[0].report.status) == ("faulty", "passed")
     assert ElementTree.fromstring(report.to_junit()).get("failures") == "1"
     assert all("notes are strict" in text for text in (str(report), report.to_html()))

@@ -112,7 +112,7 @@ class Attempts:
         subject, has_failed = self.jobs.subject, _was_called_wrongly(tried)
         if not isinstance(subject, CallableSubject) or tried.outcome.verdict == "skipped":
             return None
-        if not tried.job or subject.convention.returns is not None or subject.guess is not None:
+        if not subject.could_be_either:
             return None
         subject.guess = has_failed
         if not has_failed:

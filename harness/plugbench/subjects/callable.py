@@ -35,6 +35,7 @@ class CallableSubject(Subject):
         super().__init__(options, worker)
         self.guess: bool | None = None
         """Whether it returns its results, once launches have shown what its signature does not."""
+        self._is_ambiguous = False
         self._reference = reference
         self._returning: Returning | None = None
 
@@ -49,7 +50,14 @@ class CallableSubject(Subject):
         ask = partial(
             conventions.of, cast(Any, options.op), len(example), names, hint, options.returns
         )
-        return self._worker.call(ask)
+        found = self._worker.call(ask)
+        self._is_ambiguous = found.returns is None
+        return found
+
+    @property
+    def could_be_either(self) -> bool:
+        """Whether neither its signature nor a launch has shown how to call it."""
+        return self._is_ambiguous and self.guess is None
 
     @property
     def returns(self) -> bool:
