@@ -25,7 +25,7 @@ def verdicts(report):
     return {case.outcome.verdict for case in report.cases}
 
 
-@pytest.mark.parametrize("op", [garbage, doubled, filling(garbage)])
+@pytest.mark.parametrize("op", [garbage, doubled, filling(garbage), lambda x: x * np.nan])
 def test_with_no_reference_nothing_passes_or_is_timed(op):
     report = check(op, "x:fp16,fp32:4x8", None, skip=TIMED)
     assert (report.status, verdicts(report)) == ("incomplete", {"unjudged"})
@@ -53,7 +53,9 @@ def nan_in(dtype):
     ],
 )
 def test_its_own_nan_judges_nothing(op, inputs, status):
-    assert check(op, inputs, "self").status == status
+    report = check(op, inputs, "self")
+    assert report.status == status
+    assert all("--reference FILE" in gap for gap in report.incomplete)
 
 
 def test_the_repeat_of_a_fault_found_by_self_shows_it_and_passes_once_it_is_fixed(tmp_path):

@@ -30,6 +30,9 @@ _UNJUDGED = (
     "the reference gives no finite result that the output can hold, or none that is larger than "
     "what rounding explains. State other values for the inputs, as in `x:fp32:BxH:1..2`"
 )
+_NOTHING_OF_ITS_OWN = (
+    "its own result has no finite value to hold it against. Give `--reference FILE.py:FUNCTION`"
+)
 
 
 class Examiner:
@@ -117,8 +120,9 @@ class Examiner:
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
         """On ordinary values, so far."""
         case, outcome, judge, job = tried.case, tried.outcome, tried.judge, tried.job
-        if judge and judge.judged_nothing:
-            return replace(self.skipped(case, _UNJUDGED), is_unjudged=True)
+        if judge and judge.judged_nothing and self.reference.verdict != "unjudged":
+            why = _NOTHING_OF_ITS_OWN if self.reference.is_own else _UNJUDGED
+            return replace(self.skipped(case, why), is_unjudged=True)
         outcome = replace(outcome, verdict=self.reference.verdict).having_run("round-trip")
         notes = list(outcome.notes)
         if outcome.remembers:
