@@ -59,6 +59,24 @@ def test_a_callable_that_cannot_be_captured_has_a_note_and_a_time(monkeypatch):
     assert (list(case.outcome.timings), case.checks["graph"]) == (["cold"], "not run")
 
 
+def test_a_failed_capture_does_not_undo_another_finding(monkeypatch):
+    gpu, has_failed = SimulatedGpu(), []
+    monkeypatch.setattr(local_worker, "_opened", lambda info: gpu)
+    monkeypatch.setattr(provenance, "environment", lambda *_, **__: None)
+    monkeypatch.setattr(arguments, "device_named", lambda *_: GPU)
+
+    def wrong_until_a_capture_fails(inputs, outputs, stream):
+        try:
+            gpu.synchronize()
+        except RuntimeError:
+            has_failed.append(True)
+            raise
+        outputs[0][...] = inputs[0] * (2 if has_failed else 3)
+
+    report = check(wrong_until_a_capture_fails, skip=[*table.TRIALS, "shrinking"])
+    assert kinds(report) == ["wrong-values"]
+
+
 def explained(monkeypatch, seen, is_right):
     """What the experiments make of a finding, where `is_right` says how each job goes."""
 

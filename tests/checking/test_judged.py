@@ -101,7 +101,9 @@ def test_an_op_may_decline_only_what_nobody_stated(takes, sizes, status):
         ("Triton Error [CUDA]: invalid argument", "faulty"),
         ("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: too many resources requested for launch", "faulty"),
         ("out of resource: shared memory, Required: 300000, Hardware limit: 232448", "passed"),
+        ("cudaErrorInvalidConfiguration", "faulty"),
         ("invalid argument: B is too large", "passed"),
+        ("Invalid configuration: B is too large", "passed"),
         ("CUDA out of memory. Tried to allocate 90.00 GiB", "passed"),
     ],
 )

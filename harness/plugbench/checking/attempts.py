@@ -203,7 +203,9 @@ class Attempts:
         failed = next((one for one in found if one.kind == "not-capturable"), None)
         if failed and not (self.jobs.subject.promises_capture or uncaptured):
             self._uncaptured[case.kernel] = Note("graph", f"{failed.message} {_NO_GRAPH}")
-            return self._once(case, skip, name, within)
+            found = [one for one in found if one.kind != "not-capturable"]
+            if not found:  # a second run must not undo any other finding
+                return self._once(case, skip, name, within)
         if uncaptured:
             outcome = replace(outcome, notes=(uncaptured,))
         if setup.judge and outcome.verdict != "skipped":

@@ -17,7 +17,8 @@ from plugbench.device.memory import Memory
 
 _OUT_OF_MEMORY = re.compile(r"out.of.?memory|can(?:no|')t allocate memory|bad_alloc", re.IGNORECASE)
 _REFUSED_BY_CUDA = re.compile(
-    r"invalid ?configuration|too many resources requested|LAUNCH_OUT_OF_RESOURCES"
+    r"invalid configuration argument|cudaErrorInvalidConfiguration"
+    r"|too many resources requested for launch|LAUNCH_OUT_OF_RESOURCES"
     r"|CUDA(?: error|\]): invalid argument|CUDA_?ERROR_?INVALID_?VALUE",
     re.IGNORECASE,
 )
