@@ -77,7 +77,7 @@ def points(*inputs, **options):
     ],
 )
 def test_a_shape_is_read_as_people_type_it(text):
-    assert [term.plus for term in shapes.parse(text)] == [1, 128, 4096]
+    assert shapes.parse(text) == (1, 128, 4096)
 
 
 @pytest.mark.parametrize(

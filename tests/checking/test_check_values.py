@@ -287,7 +287,9 @@ def files(tmp_path):
 
 
 def spec_of(text, folder):
-    return arguments.options_of(print, [(plugbench.Input.parse(text, folder),)]).examples[0][0]
+    return (
+        arguments.options_of(print, [(plugbench.Input.parse(text, folder),)]).examples[0].inputs[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import plugbench
 from plugbench.device import discovery
 from plugbench.device.peaks import Processors
 from plugbench.properties.table import TRIALS
-from plugbench.spec.flops import Formula
+from plugbench.spec import flops as formulas
 
 PRODUCT = [("a:fp32:MxK", "b:fp32:KxN")]
 SIZES = {"M": 8, "K": 16, "N": 32}
@@ -97,4 +97,4 @@ def test_a_bad_formula_is_refused_before_the_op_runs(text, message):
 
 def test_a_formula_may_be_typed_in_several_ways():
     texts = ("2*M*N", " 2 × M × N ", "M*N*2.0", "(M*N)^1*2", 512, "5.12e2")
-    assert {Formula.parse(text).at(SIZES) for text in texts} == {512}
+    assert {formulas.at(formulas.parse(text), SIZES) for text in texts} == {512}

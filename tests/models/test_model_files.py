@@ -33,7 +33,7 @@ WITH_WEIGHTS = [node("Pair", "x w", "y")]
 
 
 def weights_of(found):
-    return options_of(found.settings).examples[0][1].array
+    return options_of(found.settings).examples[0].inputs[1].array
 
 
 @pytest.mark.parametrize("how", [{}, {"save_as_external_data": True, "location": "the data"}])
@@ -152,7 +152,7 @@ def odd_check(model, creators):
 
 
 def described(options, own):
-    specs = options.examples[0]
+    specs = options.examples[0].inputs
     inputs = [(s.name, s.dtypes, None if s.array is None else s.array.tolist()) for s in specs]
     values = {key: fields.in_python(key, value) for key, value in options.op.fields.items()}
     return options.op.name, fields.typed(options.op.fields, own), repr(values), inputs, options.seed
@@ -173,7 +173,7 @@ def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path
     (tmp_path / "a model.onnx").unlink()
     read = options_of(check_file.read(path))
     assert described(read, own) == told
-    assert read.examples[0][0].shapes == wanted.examples[0][0].shapes
+    assert read.examples[0].inputs[0].shapes == wanted.examples[0].inputs[0].shapes
 
 
 @pytest.mark.parametrize("is_swept", [False, True])

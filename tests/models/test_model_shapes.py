@@ -207,7 +207,7 @@ def test_a_size_that_the_model_rounds_up_stays_round(model):
 def test_integers_that_the_model_takes_from_its_shapes_are_never_drawn(model):
     path = model([node("Shape", "x", "shape"), node("Pair", "x shape", "y")], X)
     found = checks_of(path, shapes=("x:1x2x8", None, "x:4x9x8"))
-    pairs = [(*points_of(one), *options_of(one.settings).examples) for one in found]
+    pairs = [(*points_of(one), options_of(one.settings).examples[0].inputs) for one in found]
     assert [point.shapes[0] for point, _ in pairs[:2]] == [(1, 2, 8), (4, 9, 8)]
     assert all(specs[1].array.tolist() == [*point.shapes[0]] for point, specs in pairs)
 

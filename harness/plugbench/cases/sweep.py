@@ -1,6 +1,7 @@
 """Expands examples into points: dtypes and shapes, with the edges where plugins break."""
 
 import bisect
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,13 +9,14 @@ from dataclasses import dataclass, field, replace
 
 from plugbench.cases import edges
 from plugbench.cases.edges import Edge
+from plugbench.core import extents
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.units import format_bytes
-from plugbench.spec import shapes
+from plugbench.spec import flops, shapes
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import Options, require_few
-from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
+from plugbench.spec.shapes import Limits, Shape, SymbolicShape
 
 MOST_TENSOR_BYTES = 1 << 30
 MOST_EDGE_BYTES = 32 << 20
@@ -47,9 +49,9 @@ class Point:
     usual: Mapping[str, int] = field(default_factory=dict)
     """Of an edge: the sizes of the usual point, which it departs from."""
 
-    @property
+    @functools.cached_property
     def shapes(self) -> tuple[Shape, ...]:
-        return tuple(tuple(term.at(self.sizes) for term in own) for own in self.terms)
+        return tuple(shapes.at(own, self.sizes) for own in self.terms)
 
     @property
     def elements(self) -> int:
@@ -68,7 +70,7 @@ class Point:
     def bounds(self, position: int) -> tuple[float, float] | None:
         if not (ends := self.inputs[position].bounds):
             return None
-        low, high = (end.at(self.sizes) if isinstance(end, Term) else end for end in ends)
+        low, high = (extents.value_at(end, self.sizes) for end in ends)
         return low, high
 
     @property
@@ -91,8 +93,8 @@ def points(options: Options) -> list[Point]:
     """Raises UsageError for a sweep that is past a limit, before any memory is taken."""
     found: list[Point] = []
     counted = 0
-    for number, specs in enumerate(options.examples):
-        for point in _of_example(options, number, specs):
+    for number, example in enumerate(options.examples):
+        for point in _of_example(options, number, example.inputs):
             found.append(point)
             counted += is_counted(point)
             require_few(counted)
@@ -110,8 +112,8 @@ def points(options: Options) -> list[Point]:
                 f"At {point}, a size is negative, or a range is empty or has too few distinct "
                 "values. Correct it."
             )
-        if options.flops and point.is_timed and point.is_valid and point.elements:
-            options.flops.at(point.sizes)
+        if options.flops is not None and point.is_timed and point.is_valid and point.elements:
+            flops.at(options.flops, point.sizes)
     require_light(options, sum(point.nbytes for point in found if not point.edge))
     return [point for point in found if point.is_valid]
 
@@ -184,10 +186,10 @@ def _of_example(options: Options, number: int, specs: Sequence[InputSpec]) -> It
     lists = list(dict.fromkeys(spec.dtypes for spec in specs))  # equal lists vary together
     for turn in range(max(counts, default=1)):
         terms = tuple(spec.shapes[turn % len(spec.shapes)] for spec in specs)
-        names = list(dict.fromkeys(term.symbol for own in terms for term in own if term.symbol))
-        for end in (end for spec in specs for end in spec.bounds or ()):
-            if isinstance(end, Term) and end.symbol and end.symbol not in names:
-                raise UsageError(f"A range ends at {end.symbol}, which is in no shape. Add it.")
+        names = extents.names(*itertools.chain(*terms))
+        for end in extents.names(*(end for spec in specs for end in spec.bounds or ())):
+            if end not in names:
+                raise UsageError(f"A range ends at {end}, which is in no shape. Add it.")
         listed = {name: options.sizes[name] for name in names if name in options.sizes}
         for chosen in itertools.product(*lists):
             dtypes = tuple(chosen[lists.index(spec.dtypes)] for spec in specs)
@@ -271,10 +273,12 @@ def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[Edge, str, int]]
     rows = (
         (terms[-1], dtype) for terms, dtype in zip(base.terms, base.dtypes, strict=True) if terms
     )
-    term, dtype = next(
-        ((t, d) for t, d in rows if t.symbol in free and t.factor),
-        (Term(symbol=free[-1]), base.dtypes[0]),
-    )
+    named = ((t, name, d) for t, d in rows for name in extents.names(t)[::-1] if name in free)
+    term, name, dtype = next(named, (free[-1], free[-1], base.dtypes[0]))
+
+    def reach(size: int) -> float:
+        return extents.value_at(term, {**base.usual, name: size})
+
     lengths = [(edges.MODEL_WIDTH, width) for width in _MODEL_WIDTHS]
     for itemsize in dict.fromkeys((4, dtype.itemsize)):  # a kernel may keep a row as fp32
         full = _SHARED_BYTES // itemsize
@@ -283,4 +287,4 @@ def _widths(base: Point, free: Sequence[str]) -> Iterator[tuple[Edge, str, int]]
             (edges.OVERFULL_ROW, full + 8),
         ]  # vectors still divide it
     for edge, length in lengths:
-        yield edge, term.symbol, max(math.ceil((length - term.plus) / term.factor), 1)
+        yield edge, name, max(bisect.bisect_left(range(1 << 24), float(length), key=reach), 1)

@@ -11,8 +11,10 @@ from plugbench.core.ops import Function, Op, Plugin
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.properties import table
+from plugbench.spec import examples as example_lists
 from plugbench.spec import inputs, parsers
 from plugbench.spec.declaration import Option, is_given, parsed
+from plugbench.spec.examples import Example
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import (
     MOST_CASES,
@@ -26,7 +28,7 @@ from plugbench.spec.options import (
 from plugbench.spec.shapes import Limits
 from plugbench.trt import libraries
 
-_Examples = tuple[tuple[InputSpec, ...], ...]
+_Examples = tuple[Example, ...]
 
 _NO_INPUT = f"There is no input. Give one with --input, or in a file's `inputs`, as {inputs.FORMS}."
 
@@ -65,12 +67,14 @@ def options_of(
     for value in values.values():
         if must_exist and isinstance(value, Function):
             _require_file(value)
-    specs = values.get("examples") or tuple(islice(parsers.examples(examples), MOST_CASES + 1))
+    specs = values.get("examples") or tuple(islice(example_lists.parse(examples), MOST_CASES + 1))
     require_few(len(specs))
     sizes = values.get("sizes", {})
     values |= {
         "examples": _on_host(specs, op.host_inputs) if isinstance(op, Plugin) else specs,
-        "in_place": parsers.aliases(values.get("in_place"), [s.name for s in min(specs, key=len)]),
+        "in_place": parsers.aliases(
+            values.get("in_place"), min(([s.name for s in one.inputs] for one in specs), key=len)
+        ),
         "sizes": {name: own for name, own in sizes.items() if not isinstance(own, Limits)},
         "limits": {name: own for name, own in sizes.items() if isinstance(own, Limits)},
         "skip": table.skipped(values.get("skip", ())),
@@ -121,13 +125,16 @@ def host_of(op: Op, host: str | None) -> HostName:
 
 def _on_host(examples: _Examples, names: Sequence[str]) -> _Examples:
     for example in examples:
-        known = [spec.name for spec in example]
+        known = [spec.name for spec in example.inputs]
         if unknown := [name for name in names if name not in known]:
             raise UsageError(
                 f"The host input {unknown[0]!r} is no input. Give it with --input too, or name one "
                 f"of: {' '.join(known)}."
             )
-    return tuple(tuple(replace(s, on_host=s.name in names) for s in own) for own in examples)
+    return tuple(
+        replace(own, inputs=tuple(replace(s, on_host=s.name in names) for s in own.inputs))
+        for own in examples
+    )
 
 
 def _require_agreement(options: Options) -> None:
@@ -142,13 +149,13 @@ def _require_agreement(options: Options) -> None:
             "Use --host plugin."
         )
     for example in options.examples:
-        if unknown := symbols(options.outputs) - symbols(example):
+        if unknown := symbols(options.outputs) - symbols(example.inputs):
             raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
 
 
 def _place_of(options: Options) -> str | None:
     """The GPU that its examples or weights are on. Without one, a callable runs on cpu."""
-    places = {spec.torch_device or "cpu" for example in options.examples for spec in example}
+    places = {spec.torch_device or "cpu" for example in options.examples for spec in example.inputs}
     if array_library.is_torch_module(module := cast(Any, options.op)):
         places |= {str(weight.device) for weight in module.parameters()}
     return max(places - {"cpu"}, default="cpu" if options.host == "callable" else None)

@@ -1,6 +1,7 @@
 """Runs an edge past 2³¹ on a GPU, as a small case that the device repeats along one size."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from plugbench.cases.case import SweepCase
 from plugbench.cases.sweep import Point
 from plugbench.checking.attempts import BRIEF, Attempt
 from plugbench.checking.examiner import Examiner
+from plugbench.core import extents
 from plugbench.core.errors import CannotRun, OpOutOfMemory, ReferenceFailed
 from plugbench.core.finding import Fault, Finding, in_order
 from plugbench.core.job import Job
@@ -22,7 +24,7 @@ from plugbench.execute import executor, large
 from plugbench.execute.large import Growth
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.properties.case_result import CheckResult, State
-from plugbench.spec.shapes import Limits, Term
+from plugbench.spec.shapes import Limits
 from plugbench.subjects.plugin import PluginSubject
 
 LIMIT = 2**31
@@ -50,15 +52,19 @@ class _Edge:
         self._name = name = str(case.point.grown)
         self._limits = self._options.limits.get(name, Limits())
         for spec, terms in zip(case.point.inputs, case.point.terms, strict=True):
-            own = [term for term in terms if term.symbol == name]
-            if own and (own[1:] or own[0].plus or spec.is_distinct or spec.on_host):
+            own = [term for term in terms if name in extents.names(term)]
+            is_offset = own and extents.at(own[0], {**case.point.sizes, name: 0})
+            if own and (own[1:] or is_offset or spec.is_distinct or spec.on_host):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
         if isinstance(examiner.subject, PluginSubject) and case.point.edge == edges.PAST_ELEMENTS:
             releases = examiner.subject.offers.info.releases
             if self._options.host == "engine" or all(one.major < 10 for one in releases):
                 raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
-        is_row = any(terms and terms[-1].symbol == name for terms in case.point.terms)
-        halves = [prime * self._limits.nearest(8 if is_row else 1) for prime in _PRIMES]
+        is_row = any(name in extents.names(*terms[-1:]) for terms in case.point.terms)
+        divisor = extents.divisor_of(name, *itertools.chain(*case.point.terms))
+        halves = [
+            prime * self._limits.nearest(math.lcm(8 if is_row else 1, divisor)) for prime in _PRIMES
+        ]
         fitting = (half for half in halves if self._at(2 * half).point.elements <= _SMALL_ELEMENTS)
         self._size = 2 * next(fitting, halves[-1])
         if self._at(self._size).point.nbytes > sweep.MOST_EDGE_BYTES:
@@ -142,12 +148,11 @@ class _Edge:
 
     def _index_steps(self, point: Point) -> dict[str, int]:
         """Of the integer inputs whose stated range ends with the grown size."""
+        none = {**point.sizes, self._name: 0}
         return {
-            spec.name: self._size * spec.bounds[1].factor
+            spec.name: extents.at(spec.bounds[1], point.sizes) - extents.at(spec.bounds[1], none)
             for spec, dtype in zip(point.inputs, point.dtypes, strict=True)
-            if spec.bounds
-            and isinstance(spec.bounds[1], Term)
-            and spec.bounds[1].symbol == self._name
+            if spec.bounds and self._name in extents.names(spec.bounds[1])
             if dtype.numpy.kind in "iu" and not spec.on_host
         }
 

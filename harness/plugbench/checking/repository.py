@@ -155,14 +155,18 @@ class _CheckFile:
         )
 
     def code_files(self) -> Iterator[Path]:
-        for code in (self._options.op, self._options.reference, self._options.canonical):
+        own = self._options
+        for code in (own.op, own.reference, own.canonical, own.generator):
             place = code.place if isinstance(code, Function) else getattr(code, "library", "")
             if str(place).endswith(".py"):
                 yield Path(str(place))
 
     def array_files(self) -> Iterator[Path]:
         yield from (
-            one.file.path for example in self._options.examples for one in example if one.file
+            one.file.path
+            for example in self._options.examples
+            for one in example.inputs
+            if one.file
         )
         given = getattr(self._options.op, "fields", None) or {}
         yield from (file.path for file in map(fields.file_of, given.values()) if file)

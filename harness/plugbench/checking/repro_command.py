@@ -12,10 +12,9 @@ from plugbench.cases.case import SweepCase
 from plugbench.cases.sweep import Point
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import FP32
-from plugbench.spec import printing
+from plugbench.spec import printing, shapes
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import OPTIONS, SELF, Options, settings_of
-from plugbench.spec.shapes import Term
 
 
 def command(options: Options, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
@@ -48,7 +47,7 @@ def _narrowed(
     outputs = []
     for own in options.outputs:
         shape = own.shapes[0]
-        shape = shape if is_swept else tuple(Term(term.at(case.point.sizes)) for term in shape)
+        shape = shape if is_swept else shapes.at(shape, case.point.sizes)
         outputs.append(InputSpec(name=own.name, dtypes=own.dtypes, shapes=(shape,)))
     if (
         options.reference in (None, SELF) and options.host == "callable"
@@ -59,7 +58,7 @@ def _narrowed(
         most = max(most or 0, case.point.nbytes + 2**20)
     return replace(
         options,
-        examples=(specs,),
+        examples=(replace(options.examples[case.point.example], inputs=specs),),
         only=case.combination,
         tactic=case.tactic or None,
         values=case.values,
@@ -87,7 +86,7 @@ def _inputs(points: Sequence[Point], is_swept: bool) -> tuple[InputSpec, ...]:
             ends = [bounds for one in points if (bounds := one.bounds(position))]
             spec = replace(
                 spec,
-                shapes=tuple(tuple(map(Term, one.shapes[position])) for one in points),
+                shapes=tuple(one.shapes[position] for one in points),
                 bounds=(max(e[0] for e in ends), min(e[1] for e in ends)) if ends else None,
             )
         found.append(spec)

@@ -8,13 +8,12 @@ from functools import partial
 from plugbench.cases.sweep import Point
 from plugbench.checking import experiments
 from plugbench.checking.examiner import Examiner
-from plugbench.core import progress
+from plugbench.core import extents, progress
 from plugbench.core.errors import UsageError
 from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
 from plugbench.spec.options import Options
-from plugbench.spec.shapes import Term
 
 SECONDS = 20
 """For one failure. A case that has begun is finished."""
@@ -85,15 +84,15 @@ def _named(point: Point, is_tied: bool | None) -> Point:
     for position, (spec, own) in enumerate(zip(point.inputs, point.terms, strict=True)):
         named = []
         for axis, term in enumerate(own):
-            size, is_ours = term.at(point.sizes), term.symbol.startswith("#")
-            if (term.symbol and not is_ours) or spec.is_fixed or (is_tied and size in kept):
-                named.append(Term(size) if is_ours else term)
+            size, is_ours = extents.at(term, point.sizes), str(term).startswith("#")
+            if (extents.names(term) and not is_ours) or spec.is_fixed or (is_tied and size in kept):
+                named.append(size if is_ours else term)
                 continue
             symbol = f"#{size}" if is_tied else f"#{position}.{axis}"
             sizes[symbol] = size
-            named.append(Term(symbol=symbol))
+            named.append(symbol)
         terms.append(tuple(named))
-    used = {term.symbol for own in terms for term in own}
+    used = {name for own in terms for name in extents.names(*own)}
     return replace(point, terms=tuple(terms), sizes={n: v for n, v in sizes.items() if n in used})
 
 
@@ -104,7 +103,7 @@ def _least_for_indices(point: Point) -> int:
         if spec.is_fixed and spec.array is not None and spec.array.size:
             most = max(most, int(spec.array.max()))
         elif spec.bounds and not point.dtypes[position].is_float:
-            most = max(most, 0 if isinstance(spec.bounds[1], Term) else int(spec.bounds[1]))
+            most = max(most, int(spec.bounds[1]) if isinstance(spec.bounds[1], (int, float)) else 0)
     return most + 1
 
 

@@ -19,6 +19,7 @@ from plugbench.execute.executor import execute
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import Worker
 from plugbench.measure.timer import Timer
+from plugbench.spec.flops import at
 from plugbench.spec.options import Options
 from plugbench.suite import baseline
 
@@ -68,8 +69,8 @@ class Yardsticks:
     def _roofline(self, tried: Attempt, traffic: int, seconds: float) -> Roofline | None:
         options, case, device = self._options, tried.case, self._worker.device
         flops = None if tried.judge else 0.0  # with none, it only moves noise
-        if options.flops:
-            flops = options.flops.at(case.point.sizes)
+        if options.flops is not None:
+            flops = at(options.flops, case.point.sizes)
         elif tried.judge:
             flops = tried.judge.answers.reference.flops(
                 case.point, tried.judge.expected.to_compare.inputs

@@ -14,7 +14,6 @@ from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.plan import Array
 from plugbench.oracle.reference import Reference, Way
-from plugbench.spec.shapes import Term
 from plugbench.subjects import own_results
 
 
@@ -67,7 +66,7 @@ class OldAsReference(Reference):
     ) -> list[Array]:
         own = replace(passed.point, terms=point.terms, sizes=point.sizes, edge=point.edge)
         if (shapes := tuple(x.shape for x in values)) != own.shapes:
-            own = replace(own, terms=tuple(tuple(map(Term, shape)) for shape in shapes))
+            own = replace(own, terms=shapes)
         case = SweepCase(
             point=own, combination=passed.combination, tactic=passed.tactic, is_dense=True
         )

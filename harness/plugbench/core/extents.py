@@ -1,8 +1,17 @@
-"""The expression that a plugin declares for one dimension of an output."""
+"""An extent is a size as an expression: of a check's named sizes, or of what a plugin is given.
 
+Shapes, ranges, `--flops`, a model's dimensions and a plugin's declared outputs are all made of it.
+"""
+
+import ast
+import contextlib
+import math
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -24,62 +33,170 @@ class SizeTensor:
 
 @dataclass(frozen=True)
 class Combined:
-    number: int
-    """TensorRT's."""
-    first: "Extent"
-    second: "Extent"
+    sign: str
+    operands: tuple["Extent", ...]
+
+    def __str__(self) -> str:
+        if self.sign not in _RANKS:
+            return f"{self.sign}({','.join(map(str, self.operands))})"
+        rank, (first, second) = _RANKS[self.sign], self.operands
+        return (
+            _bracketed(first, rank + (self.sign == "**")) + self.sign + _bracketed(second, rank + 1)
+        )
 
 
-Extent = int | OpenAxis | SizeTensor | Combined
-Unknown = OpenAxis | SizeTensor
+Unknown = str | OpenAxis | SizeTensor
+"""Text is the name of a size."""
+Extent = int | float | Unknown | Combined
 
-OPERATIONS: tuple[Callable[[int, int], int], ...] = (
-    operator.add,
-    operator.mul,
-    max,
-    min,
-    operator.sub,
-    operator.eq,
-    operator.lt,
-    lambda a, b: a // b if b else -1,
-    lambda a, b: -(-a // b) if b else -1,
-)
-"""By TensorRT's number. A division by zero gives no valid dimension."""
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "*": operator.mul,
+    "max": max,
+    "min": min,
+    "-": operator.sub,
+    "==": lambda a, b: int(a == b),
+    "<": lambda a, b: int(a < b),
+    "//": lambda a, b: a // b if b else -1,  # which is no valid dimension
+    "ceil_div": lambda a, b: -(-a // b) if b else -1,
+    "/": lambda a, b: Fraction(a) / Fraction(b),
+    "%": operator.mod,
+    "**": math.pow,
+    "log2": math.log2,
+    "sqrt": math.sqrt,
+}
+OPERATIONS = tuple(_OPERATIONS)[:9]
+"""By TensorRT's number."""
+_RANKS = {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1, "%": 1, "**": 2}
+_SIGNS = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+}
+_OPERAND_COUNTS = {"log2": 1, "sqrt": 1, "max": 2, "min": 2}
+_LONGEST = 300
 
 
-def combined(number: int, first: Extent, second: Extent) -> Extent:
+def _bracketed(extent: Extent, least_rank: int) -> str:
+    is_loose = isinstance(extent, Combined) and _RANKS.get(extent.sign, least_rank) < least_rank
+    return f"({extent})" if is_loose else str(extent)
+
+
+def combined(sign: str, *operands: Extent) -> Extent:
+    """Numbers are worked out. One that has no value is NaN.
+
+    >>> combined("ceil_div", 7, 2), combined("/", 7, 2), str(combined("+", "N", 2))
+    (4, 3.5, 'N+2')
     """
-    >>> combined(8, 7, 2), unknowns(combined(0, OpenAxis(0, 1), 2))
-    (4, {OpenAxis(input=0, axis=1)})
-    """
-    if isinstance(first, int) and isinstance(second, int):
-        return int(OPERATIONS[number](first, second))
-    operation = OPERATIONS[number]
-    is_zero = 0 in (first, second) if operation is operator.mul else first == second
-    if is_zero and operation in (operator.mul, operator.sub):
+    if all(isinstance(one, (int, float)) for one in operands):
+        with contextlib.suppress(ArithmeticError, ValueError):
+            value = _OPERATIONS[sign](*operands)
+            return int(value) if value == int(value) else float(value)
+        return math.nan
+    if (sign == "*" and 0 in operands) or (sign == "-" and operands[0] == operands[1]):
         return 0  # TensorRT sees through these too
-    return Combined(number, first, second)
+    return Combined(sign, operands)
 
 
-def substituted(extent: Extent, value_of: Callable[[Unknown], Extent]) -> Extent:
+def parse(text: str) -> Extent | None:
+    """None if it is malformed.
+
+    >>> str(parse("(K + 1) / 2 × H")), parse("08"), parse("12 8")
+    ('(K+1)/2*H', 8, None)
+    """
+
+    def of(node: ast.expr) -> Extent:
+        match node:
+            case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+                return number
+            case ast.Name(name):
+                return name
+            case ast.BinOp(left, how, right) if type(how) in _SIGNS:
+                return combined(_SIGNS[type(how)], of(left), of(right))
+            case ast.Call(ast.Name(name), each, []) if _OPERAND_COUNTS.get(name) == len(each):
+                return combined(name, *map(of, each))
+        raise ValueError
+
+    text = " ".join(text.replace("×", "*").replace("^", "**").split())
+    text = re.sub(r"(?<![\w.])0+(?=[0-9])", "", text)
+    if len(text) <= _LONGEST and re.fullmatch(r"[\w .,+*/%()-]+", text, re.ASCII):
+        with contextlib.suppress(SyntaxError, ValueError):
+            return of(ast.parse(text, mode="eval").body)
+    return None
+
+
+def substituted(extent: Extent, value_of: Callable[[Any], Extent]) -> Extent:
+    """`value_of` gets each unknown."""
     match extent:
-        case int():
+        case int() | float():
             return extent
-        case Combined(number, first, second):
-            return combined(number, substituted(first, value_of), substituted(second, value_of))
+        case Combined(sign, operands):
+            return combined(sign, *(substituted(one, value_of) for one in operands))
         case SizeTensor(output, opt, most):
             bounds = substituted(opt, value_of), substituted(most, value_of)
             return value_of(SizeTensor(output, *bounds))
     return value_of(extent)
 
 
-def evaluated(extent: Extent, value_of: Callable[[Unknown], Extent]) -> int:
+def evaluated(extent: Extent, value_of: Callable[[Any], Extent]) -> int:
+    """-1, which is no valid dimension, if it does not come to a whole number."""
     value = substituted(extent, value_of)
-    assert isinstance(value, int)
+    return value if isinstance(value, int) else -1
+
+
+def at(extent: Extent, sizes: Mapping[str, int]) -> int:
+    """
+    >>> half = parse("K/2")
+    >>> at(half, {"K": 6}), at(half, {"K": 5})
+    (3, -1)
+    """
+    return evaluated(extent, sizes.__getitem__)
+
+
+def value_at(extent: Extent, sizes: Mapping[str, int]) -> float:
+    value = substituted(extent, sizes.__getitem__)
+    assert isinstance(value, (int, float))
     return value
 
 
-def unknowns(extent: Extent) -> set[Unknown]:
-    if isinstance(extent, Combined):
-        return unknowns(extent.first) | unknowns(extent.second)
-    return set() if isinstance(extent, int) else {extent}
+def unknowns(*each: Extent) -> list[Unknown]:
+    """In order, and once each."""
+    found: list[Unknown] = []
+    for extent in each:
+        if isinstance(extent, Combined):
+            found += unknowns(*extent.operands)
+        elif not isinstance(extent, (int, float)):
+            found.append(extent)
+    return list(dict.fromkeys(found))
+
+
+def names(*each: Extent) -> list[str]:
+    return [one for one in unknowns(*each) if isinstance(one, str)]
+
+
+def linear(name: str, factor: int, plus: int = 0) -> Extent:
+    """
+    >>> str(linear("N", 2, -1)), linear("N", 1)
+    ('2*N-1', 'N')
+    """
+    scaled = name if factor == 1 else combined("*", factor, name)
+    return combined("+" if plus > 0 else "-", scaled, abs(plus)) if plus else scaled
+
+
+def divisor_of(name: str, *each: Extent) -> int:
+    """The least common multiple of the numbers that the name is divided by, as in `K/32`."""
+    found = 1
+    for extent in (one for one in each if isinstance(one, Combined)):
+        own, first, last = (
+            divisor_of(name, *extent.operands),
+            extent.operands[0],
+            extent.operands[-1],
+        )
+        if extent.sign == "/" and isinstance(last, int) and names(first)[-1:] == [name]:
+            own *= max(last, 1)
+        found = math.lcm(found, own)
+    return found

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import inspect
 import itertools
 import sys
 import traceback
@@ -15,6 +16,8 @@ from typing import Any
 
 from plugbench.core.errors import UsageError, listing
 from plugbench.core.ops import Function
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def parse(text: str, what: str, *, must_exist: bool = True) -> Function:
@@ -35,6 +38,8 @@ def nearby(missing: Path, pattern: str) -> str:
 
 
 def load(function: Function) -> Callable[..., Any]:
+    if function.loader:
+        return function.loader(function)
     module = module_at(function.place)
     found: Any = module
     for name in function.name.split("."):
@@ -118,3 +123,15 @@ def describe(error: BaseException) -> str:
     where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     text = " ".join(str(error).split())[:400]
     return type(error).__name__ + (f": {text}" if text else "") + where
+
+
+def signature_of(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def required_names(function: Any) -> list[str]:
+    own = signature.parameters.values() if (signature := signature_of(function)) else ()
+    return [one.name for one in own if one.kind in _POSITIONAL and one.default is one.empty]

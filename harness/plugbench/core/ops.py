@@ -51,6 +51,8 @@ class Function:
     place: str
     """A Python file's absolute path, or a module's name."""
     name: str
+    loader: "Callable[[Function], Callable[..., Any]] | None" = None
+    """Makes the callable, where that takes more than an import. Pickle must be able to name it."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.patience import Patience, StillCompiling
 from plugbench.execute.processes import ForkServer, WorkerProcess
 from plugbench.execute.serving import Answer, Work
+from plugbench.execute.sidecar import Sidecar
 from plugbench.storage import provenance
 
 _OPEN_SECONDS = 120.0
@@ -40,6 +41,7 @@ class Worker(ABC):
         """Jobs that have run since it last restarted."""
         self.control: Job | None = None
         """One that has passed, and so can show whether the worker is still sound."""
+        self.sidecar = Sidecar()
         self._patience = Patience()
 
     @functools.cached_property

@@ -1,6 +1,5 @@
 """A model's symbolic dimensions: their names, and the values that each may take."""
 
-import contextlib
 import itertools
 import math
 import re
@@ -9,16 +8,17 @@ from typing import Any
 
 import onnx
 
+from plugbench.core import extents
 from plugbench.core.errors import UsageError
+from plugbench.core.extents import Combined, Extent
 from plugbench.core.onnx_file import escaped
 from plugbench.core.plan import Profile
 from plugbench.models.graph import ModelGraph
 from plugbench.spec import parsers, shapes
-from plugbench.spec.flops import Formula
-from plugbench.spec.shapes import Limits, SymbolicShape, Term
+from plugbench.spec.shapes import Limits, SymbolicShape
 
 Assignment = Mapping[str, int]
-Dimension = Term | Formula | None
+Dimension = Extent | None
 """None where the model does not say."""
 
 MOST_COMBINATIONS = 256
@@ -67,7 +67,7 @@ class Dimensions:
                 self.shapes[name] = list(map(self._dimension, declared.tensor_type.shape.dim))
         for name, terms in stated.items():
             self.shapes[name] = terms
-            self._symbols |= {t.symbol: t.symbol for t in terms if t.symbol}
+            self._symbols |= {own: own for own in extents.names(*terms)}
         for dims in self.shapes.values():
             for axis, dim in enumerate(dims):
                 for name in symbols_in(dim):
@@ -87,19 +87,16 @@ class Dimensions:
 
     def _dimension(self, dim: onnx.TensorShapeProto.Dimension) -> Dimension:
         if dim.HasField("dim_value"):
-            return Term(dim.dim_value) if dim.dim_value >= 0 else None
+            return dim.dim_value if dim.dim_value >= 0 else None
         name = escaped(dim.dim_param)
         if name in _NAMELESS or (_MADE_UP.fullmatch(name) and name not in self._symbols):
             return None
         if name.isdecimal():
-            return Term(int(name))
+            return int(name)
         if _ARITHMETIC.search(name) and not re.fullmatch(r"\w+(-[^\W\d]\w*)+", name):
-            with contextlib.suppress(UsageError):
-                Formula.parse(name)
-                named = re.sub(r"[^\W\d]\w*", lambda word: self._symbol(word[0], word[0]), name)
-                return Formula.parse(named)
-            return None
-        return Term(symbol=self._symbol(name, name))
+            found = extents.parse(name)
+            return found and extents.substituted(found, lambda word: self._symbol(word, word))
+        return self._symbol(name, name)
 
     def _of_input(self, name: str, declared: onnx.TypeProto, given: Profile | None) -> None:
         tensor = declared.tensor_type
@@ -112,23 +109,20 @@ class Dimensions:
                 return
             dims = [None] * len(given.opt)
         triples = list(zip(*given, strict=True)) if given else [()] * len(dims)
-        fixed = ((d, own) for d, own in zip(dims, triples, strict=False) if isinstance(d, Term))
-        if given and (
-            len(triples) != len(dims)
-            or any(not d.symbol and {*own} != {d.plus} for d, own in fixed)
-        ):
-            own = ", ".join(str(getattr(dim, "text", dim or "?")) for dim in dims)
+        fixed = ((d, own) for d, own in zip(dims, triples, strict=False) if isinstance(d, int))
+        if given and (len(triples) != len(dims) or any({*own} != {d} for d, own in fixed)):
+            own = ", ".join("?" if dim is None else str(dim) for dim in dims)
             told = " and ".join(dict.fromkeys(map(shapes.text_of, given)))
             raise UsageError(f"The model's input {name!r} is [{own}], so it cannot be {told}.")
         for axis, (dim, triple) in enumerate(zip(dims, triples, strict=True)):
-            if dim is None or (triple and isinstance(dim, Formula)):
+            if dim is None or (triple and isinstance(dim, Combined)):
                 # Nameless ones on the same axis vary together, which is right if they must agree.
                 own = self._symbol((axis, triple), f"axis{axis}")
                 made_up = escaped(tensor.shape.dim[axis].dim_param) if tensor.shape.dim else ""
                 if _MADE_UP.fullmatch(made_up):
                     own = self._symbols.setdefault(made_up, own)
-                dim = dims[axis] = Term(symbol=own)
-            own = dim.symbol if triple and isinstance(dim, Term) else ""
+                dim = dims[axis] = own
+            own = dim if triple and isinstance(dim, str) else ""
             if own and self.profile.setdefault(own, triple) != triple:
                 raise UsageError(
                     f"Axis {axis} of {name!r} is the model's size {own}, as is another axis. "
@@ -152,8 +146,8 @@ class Dimensions:
     def settle(self, tensor: str, shape: Sequence[int]) -> None:
         """An array for one of the model's inputs fixes its sizes, unless the user lists them."""
         for dim, size in zip(self.shapes.get(tensor, ()), shape, strict=False):
-            if isinstance(dim, Term) and dim.symbol and dim.symbol not in self.lists:
-                self._set(dim.symbol, (size,))
+            if isinstance(dim, str) and dim not in self.lists:
+                self._set(dim, (size,))
 
     def _set(self, name: str, values: Limits | tuple[int, ...]) -> None:
         self.sizes[name] = values
@@ -177,16 +171,16 @@ class Dimensions:
 
 def _are_values(numbers: Sequence[int], dims: Sequence[Dimension]) -> bool:
     """For a shape tensor, trtexec takes its values in place of its shape."""
-    is_as_long = dims == [Term(len(numbers))] or (not dims and len(numbers) == 1)
-    return is_as_long and dims != list(map(Term, numbers))
+    is_as_long = dims == [len(numbers)] or (not dims and len(numbers) == 1)
+    return is_as_long and dims != list(numbers)
 
 
 def evaluated(dim: Dimension, assignment: Assignment) -> int | None:
-    if isinstance(dim, Formula):
-        with contextlib.suppress(UsageError):
-            return int(dim.at(assignment))
-    return dim.at(assignment) if isinstance(dim, Term) else None
+    if dim is None or not assignment.keys() >= {*symbols_in(dim)}:
+        return None
+    value = extents.value_at(dim, assignment)
+    return int(value) if 0 <= value < math.inf else None
 
 
 def symbols_in(dim: Dimension) -> list[str]:
-    return re.findall(shapes.SYMBOL, str(getattr(dim, "text", dim or "")))
+    return [] if dim is None else extents.names(dim)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from plugbench.core import extents
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import CannotRun
 from plugbench.models import shape_terms
@@ -17,7 +18,7 @@ from plugbench.models.standard_ops import MOST_COMPUTED, Known
 from plugbench.models.supplied import Supplied
 from plugbench.spec import shapes
 from plugbench.spec.inputs import Input, Listed
-from plugbench.spec.shapes import Shape, SymbolicShape, Term
+from plugbench.spec.shapes import Shape, SymbolicShape
 
 _MOST_ADDED_ELEMENTS = 1 << 25
 
@@ -47,7 +48,7 @@ class NodeInputs:
                 where = ", ".join(f"{name}={one[name]}" for name in self._probes.names)
                 yield replace(self._check(one, [self._fixed(one)], {}), where=where)
         elif named := self._named():
-            is_swept = any(term.symbol for terms in named.terms for term in terms)
+            is_swept = any(extents.names(*terms) for terms in named.terms)
             profile = self._probes.of_profile() if is_swept and not self._given_shapes else []
             turns = [*map(self._fixed, profile), named.terms]
             yield self._check(self._probes.usual, turns, named.sizes)
@@ -77,7 +78,7 @@ class NodeInputs:
         )
 
     def _fixed(self, at: Assignment) -> list[SymbolicShape]:
-        return [tuple(map(Term, shape)) for shape in self._shapes(at)]
+        return list(self._shapes(at))
 
     def _has_varying_integers(self) -> bool:
         """Such as lengths that the model takes from its shapes. Random ones would be wrong."""
@@ -157,6 +158,7 @@ class NodeInputs:
         settings = {
             "inputs": made,
             "sizes": sizes or None,
+            "keep_sizes": True,
             "shape_inputs": shape_values or None,
             "host_inputs": list(itertools.compress(names, places)) or None,
         }

@@ -8,8 +8,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from plugbench.core import extents
+from plugbench.core.extents import Extent
 from plugbench.models.dimensions import Assignment, Dimensions
-from plugbench.spec.shapes import Limits, Shape, SymbolicShape, Term
+from plugbench.spec.shapes import Limits, Shape, SymbolicShape
 
 Column = tuple[int, ...]
 """One dimension, at each probe."""
@@ -29,24 +31,24 @@ def named(
     if any(len({*map(len, own)}) > 1 for own in shapes):
         return None
     columns = [list(zip(*own, strict=True)) for own in shapes]
-    terms: dict[Column, Term] = {}
+    terms: dict[Column, Extent] = {}
     sources: dict[object, set[str]] = {}
     sizes: dict[str, tuple[int, ...] | Limits] = {}
     for column in dict.fromkeys(column for own in columns for column in own):
         causes = _causes(column, probes)
         if len({*column}) == 1:
-            terms[column] = Term(column[0])
+            terms[column] = column[0]
         elif len(causes) == 1 and (term := _linear(column, causes[0], probes)):
-            terms[column], sources[term.symbol] = term, {term.symbol}
-            if own := dimensions.sizes.get(term.symbol):
-                sizes[term.symbol] = own
+            terms[column], sources[causes[0]] = term, {*causes}
+            if own := dimensions.sizes.get(causes[0]):
+                sizes[causes[0]] = own
         elif all(name in dimensions.lists for name in causes):
             return None
         else:  # such as the tokens of a batch, or the height after a convolution
             factor = math.gcd(*column)
             unit = tuple(size // factor for size in column)
             name = "_".join(["From", *causes])
-            terms[column], sources[unit] = Term(0, name, factor), {*causes}
+            terms[column], sources[unit] = extents.linear(name, factor), {*causes}
             most = max(unit) if all(map(dimensions.is_bounded, causes)) else None
             if most or min(unit) > 1:
                 sizes[name] = Limits(min(unit), most, is_stated=False)
@@ -64,26 +66,30 @@ def _causes(column: Column, probes: Sequence[Assignment]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _linear(column: Column, name: str, probes: Sequence[Assignment]) -> Term | None:
+def _linear(column: Column, name: str, probes: Sequence[Assignment]) -> Extent | None:
     pairs = {(probe[name], size) for probe, size in zip(probes, column, strict=True)}
     (low, least), (high, most) = min(pairs), max(pairs)
     factor = (most - least) // (high - low)
-    term = Term(least - factor * low, name, factor)
-    return term if factor > 0 and all(term.at({name: n}) == size for n, size in pairs) else None
+    term = extents.linear(name, factor, least - factor * low)
+    return (
+        term
+        if factor > 0 and all(extents.at(term, {name: n}) == size for n, size in pairs)
+        else None
+    )
 
 
 def pinned(found: NamedShapes, fixed: Mapping[int, Shape]) -> NamedShapes | None:
     """With the names at the values that give some inputs these shapes. None if there are none."""
-    values = {
-        term.symbol: (size - term.plus) // term.factor
-        for position, shape in fixed.items()
-        for term, size in zip(found.terms[position], shape, strict=False)
-        if term.symbol
-    }
+    values = {}
+    for position, shape in fixed.items():
+        for term, size in zip(found.terms[position], shape, strict=False):
+            for name in extents.names(term):
+                plus, one = (extents.at(term, {name: n}) for n in (0, 1))
+                values[name] = (size - plus) // (one - plus)
     terms = [
-        tuple(Term(term.at(values)) if term.symbol in values else term for term in own)
+        tuple(extents.substituted(term, lambda name: values.get(name, name)) for term in own)
         for own in found.terms
     ]
-    if any(terms[position] != tuple(map(Term, shape)) for position, shape in fixed.items()):
+    if any(terms[position] != shape for position, shape in fixed.items()):
         return None
     return NamedShapes(terms, {n: own for n, own in found.sizes.items() if n not in values})

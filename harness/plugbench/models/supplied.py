@@ -111,7 +111,7 @@ def _supplied(given: Input) -> Supplied:
     if is_listed or isinstance(values, (ArrayFile, Listed, Path)) or arrays.is_array(values):
         spec = inputs.spec_of(replace(given, name="tensor"), 0)
         assert spec.array is not None
-        corner: Any = (*(slice(term.plus) for term in spec.shapes[0]), ...)
+        corner: Any = (*map(slice, spec.shapes[0]), ...)
         array = arrays.convert(spec.array[corner], spec.dtypes[0])
         known = replace(standard_ops.of_values(array), file=None if given.shape else spec.file)
         return Supplied(replace(given, values=spec.file or values), known)

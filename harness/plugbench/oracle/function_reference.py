@@ -11,9 +11,11 @@ from plugbench.cases.sweep import Point
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP32, FP64, DType
 from plugbench.core.errors import ReferenceFailed
-from plugbench.core.ops import name_of
+from plugbench.core.ops import Function, name_of
 from plugbench.core.plan import Array
+from plugbench.execute.workers import Worker
 from plugbench.oracle.reference import Reference, Way, as_arrays
+from plugbench.oracle.reference_arguments import Binding
 from plugbench.spec import flops
 
 _OF_BITS = {"ctypes", "data_ptr", "frombuffer", "itemsize", "nextafter", "spacing", "tobytes"}
@@ -23,19 +25,24 @@ _INTEGER_TYPES = {"int16", "int32", "uint8", "uint16", "uint32"}
 class FunctionReference(Reference):
     def __init__(
         self,
-        function: Callable[..., Any],
-        gpu: int | None,
+        given: Function | Callable[..., Any],
+        worker: Worker,
         *,
+        binding: Callable[[Point], Binding],
         op_is_torch: Callable[[], bool],
         widens_own: bool,
     ) -> None:
         """With `widens_own`, the op's own floats count as fp32."""
+        function = functions.resolved(given)
         names = array_library.names_in(function)
         super().__init__(
             may_read_bits=bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES))
         )
         self.name = name_of(function)
-        self._function, self._gpu = function, gpu
+        self._function, self._binding = function, binding
+        self._gpu = worker.device.ordinal if worker.device.is_gpu else None
+        self.libraries = array_library.used_by(function)
+        self.parameters = functions.required_names(function)
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
         self._copies: dict[object, Any] = {}
 
@@ -82,7 +89,7 @@ class FunctionReference(Reference):
                 for x, dtype in zip(values, way.types, strict=True)
             ]
             with np.errstate(all="ignore"):
-                returned = self._function_for(way)(*copies)
+                returned = self._binding(point).call(self._function_for(way), copies)
         except (Exception, SystemExit) as error:
             raise ReferenceFailed(
                 f"The reference, not the op, failed at {point}: it raised "
@@ -98,7 +105,9 @@ class FunctionReference(Reference):
         if not (ways and self.returned_from_gpu and (place := ways.own.torch_device)):
             return None
         function = self._function_for(Way(place, tuple(types)))
-        return function if place.startswith("cuda") else None
+        if not place.startswith("cuda"):
+            return None
+        return lambda *inputs: self._binding(point).call(function, inputs)
 
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
         ways = self._settled.get((point.example, tuple(map(arrays.dtype_of, values))))

@@ -1,13 +1,14 @@
 """What gives the expected results, and the search for the widest type in which it can."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plugbench.cases.sweep import Point
 from plugbench.core import arrays
+from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.plan import Array
@@ -43,6 +44,9 @@ class Reference(ABC):
     is_identity = False
     is_own = False
     """Whether the op's own results stand in for it. They must be taken before a job begins."""
+    libraries: Collection[Library] = ()
+    """Those that its code uses. With its parameters' names, they hint at how to call the op."""
+    parameters: Sequence[str] = ()
     takes_any_integers = True
     """Whether it may be tried on integers that it was not made for, to see if it fails."""
 

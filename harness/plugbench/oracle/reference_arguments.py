@@ -1,13 +1,14 @@
 """Gives a plugin's reference the shape inputs and the fields that it has parameters for."""
 
 import contextlib
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from plugbench.cases.sweep import Point
 from plugbench.core import arrays, dtypes
 from plugbench.core.ops import Plugin
 from plugbench.spec.options import Options
@@ -16,27 +17,30 @@ from plugbench.trt import fields
 UserFunction = Callable[..., Any]
 
 
-def bound(reference: UserFunction | None, options: Options) -> UserFunction | None:
-    """Fields go by name. Shape inputs follow the inputs, in order."""
-    if not (reference and isinstance(plugin := options.op, Plugin)):
-        return reference
-    spare = _spare_parameters(reference, max(map(len, options.examples)))
-    named = {
-        name: fields.in_python(key, value)
-        for key, value in (plugin.fields or {}).items()
-        if (name := fields.split(key)[0]) in spare
-    }
-    rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
-    shapes = plugin.shape_values if len(rest) == len(plugin.shape_values) else ()
-    named |= dict(zip(rest, shapes, strict=False))
-    if not named:
-        return reference
+@dataclass(frozen=True)
+class Binding:
+    """What a reference gets beside the tensors. It can be sent to another process."""
 
-    @functools.wraps(reference)
-    def with_arguments(*inputs: Any) -> Any:
+    plugin: Plugin | None = None
+
+    @classmethod
+    def of(cls, options: Options, point: Point) -> "Binding":
+        return cls(options.op if isinstance(options.op, Plugin) else None)
+
+    def call(self, reference: UserFunction, inputs: Sequence[Any]) -> Any:
+        """Fields go by name. Shape inputs follow the inputs, in order."""
+        if not (plugin := self.plugin):
+            return reference(*inputs)
+        spare = _spare_parameters(reference, len(inputs))
+        named = {
+            name: fields.in_python(key, value)
+            for key, value in (plugin.fields or {}).items()
+            if (name := fields.split(key)[0]) in spare
+        }
+        rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
+        shapes = plugin.shape_values if len(rest) == len(plugin.shape_values) else ()
+        named |= dict(zip(rest, shapes, strict=False))
         return reference(*inputs, **{n: _like(inputs, value) for n, value in named.items()})
-
-    return with_arguments
 
 
 def _spare_parameters(reference: UserFunction, inputs: int) -> dict[str, inspect.Parameter]:
@@ -53,7 +57,7 @@ def _spare_parameters(reference: UserFunction, inputs: int) -> dict[str, inspect
     return {}
 
 
-def _like(inputs: tuple[Any, ...], value: Any) -> Any:
+def _like(inputs: Sequence[Any], value: Any) -> Any:
     """An array comes in the inputs' library, and floats in the inputs' type of float."""
     if not isinstance(value, np.ndarray) or value.dtype.names:
         return value

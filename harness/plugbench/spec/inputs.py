@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.core import array_files, arrays, dtypes
+from plugbench.core import array_files, arrays, dtypes, extents
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
+from plugbench.core.extents import Extent
 from plugbench.core.plan import Array
 from plugbench.spec import shapes
-from plugbench.spec.shapes import SymbolicShape, Term
+from plugbench.spec.shapes import SymbolicShape
 
 FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
-
-End = float | Term
 
 _DISTINCT = re.compile(r"[\s:,]*\bdistinct\b[\s:,]*", re.IGNORECASE)
 
@@ -75,7 +74,7 @@ class InputSpec:
     name: str
     dtypes: tuple[DType, ...]
     shapes: tuple[SymbolicShape, ...]
-    bounds: tuple[End, End] | None = None
+    bounds: tuple[Extent, Extent] | None = None
     array: Array | None = None
     """A smaller shape takes its leading corner."""
     offset: int = 0
@@ -96,25 +95,23 @@ class InputSpec:
 
     @property
     def symbols(self) -> set[str]:
-        return {term.symbol for terms in self.shapes for term in terms if term.symbol}
+        return {name for terms in self.shapes for name in extents.names(*terms)}
 
     def as_input(self) -> Input:
         """With text for all but its file or its array, as a user would type it.
 
-        >>> spec_of("ids:int32:2,N/4x8:0..N-1 distinct", 0).as_input()
-        Input(name='ids', dtype='int32', shape='[2,N]/4x8', values='0..N-1:distinct')
+        >>> spec_of("ids:int32:N,2/4x8:0..N-1 distinct", 0).as_input()
+        Input(name='ids', dtype='int32', shape='[N,2]/[4,8]', values='0..N-1:distinct')
         """
         values: object = self.file or self.array
         if self.array is None:
             words = ["{}..{}".format(*self.bounds)] if self.bounds else []
             values = ":".join([*words, "distinct"] if self.is_distinct else words) or None
         elif self.is_listed:
-            corner: Any = (*(slice(term.plus) for term in self.shapes[0]), ...)
+            corner: Any = (*map(slice, self.shapes[0]), ...)
             values = "=" + ",".join(map(str, _wide(self.array[corner]).ravel().tolist()))
         each = (
-            shapes.written(terms)
-            if any(term.symbol for term in terms)
-            else shapes.text_of(tuple(term.plus for term in terms))
+            shapes.written(terms) if self.symbols else shapes.text_of(shapes.at(terms, {}))
             for terms in self.shapes
         )
         return Input(self.name, ",".join(one.name for one in self.dtypes), "/".join(each), values)
@@ -176,7 +173,8 @@ def _from_list(given: Input) -> Array:
     terms, is_float = _shapes(given.shape or ())[0], dtypes_of(given)[0].is_float
     try:
         numbers = np.array(list(map(float if is_float else int, words)))
-        return numbers.astype(np.float64 if is_float else np.int64).reshape([t.plus for t in terms])
+        shape = [extents.evaluated(term, lambda _: 0) for term in terms]
+        return numbers.astype(np.float64 if is_float else np.int64).reshape(shape)
     except (OverflowError, ValueError) as error:
         raise UsageError(
             f"The values {given.values!r:.60} do not suit input '{given.name}': {error}. "
@@ -195,7 +193,7 @@ def dtypes_of(given: Input) -> tuple[DType, ...]:
 
 def _shapes(given: Any) -> tuple[SymbolicShape, ...]:
     if isinstance(given, str):
-        return tuple(map(shapes.parse, given.split("/")))
+        return shapes.several(given)
     is_several = isinstance(given, list) and given and all(type(one) is tuple for one in given)
     return tuple(map(shapes.parse, given if is_several else [given]))
 
@@ -219,13 +217,13 @@ def _of_array(given: Input, array: Array, file: ArrayFile | None) -> InputSpec:
         if not np.array_equal(arrays.convert(array, spec.dtypes[0]), array):
             raise UsageError(f"{held}, with values that {spec.dtypes[0].name} cannot hold.")
     for terms in spec.shapes:
-        fits = (not t.symbol and t.plus <= n for t, n in zip(terms, array.shape, strict=False))
+        fits = (isinstance(t, int) and t <= n for t, n in zip(terms, array.shape, strict=False))
         if len(terms) != array.ndim or not all(fits):
             raise UsageError(f"{held}. Give that shape, a corner of it, or none.")
     return spec
 
 
-def _bounds(values: object, name: str) -> tuple[End, End]:
+def _bounds(values: object, name: str) -> tuple[Extent, Extent]:
     ends: Any = values
     if isinstance(values, str):
         ends = re.split(r"\.\.|,", values.strip().removeprefix("[").removesuffix("]"))
@@ -240,7 +238,7 @@ def _bounds(values: object, name: str) -> tuple[End, End]:
     return found[0], found[1]
 
 
-def _bound(text: str) -> End | None:
+def _bound(text: str) -> Extent | None:
     try:
         number = int(text) if re.fullmatch(r"\s*-?[0-9]{1,20}\s*", text) else float(text)
     except ValueError:

@@ -14,14 +14,17 @@ from typing import Any, Final, Literal
 from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
+from plugbench.core.extents import Extent
 from plugbench.core.ops import Function, Op, Plugin
 from plugbench.spec import anchors, combinations, inputs, parsers
 from plugbench.spec import declaration as forms
+from plugbench.spec import examples as example_lists
+from plugbench.spec import flops as arithmetic
 from plugbench.spec import precision as precisions
 from plugbench.spec import values as value_kinds
 from plugbench.spec.combinations import TensorFormat
 from plugbench.spec.declaration import INPUTS, NARROW, RIGHT, WHAT, Option, declared, is_given
-from plugbench.spec.flops import Formula
+from plugbench.spec.examples import Example
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.precision import Precision
 from plugbench.spec.shapes import Limits
@@ -144,17 +147,26 @@ class Options:
         is_shared=False,
         is_keyword=False,
     ).field()
-    examples: tuple[tuple[InputSpec, ...], ...] = Option(
+    examples: tuple[Example, ...] = Option(
         "--input SPEC",
         f"One for each input: {inputs.FORMS}. For a model, NAME is a tensor's.",
         INPUTS,
         forms.LIST,
-        lambda given: tuple(parsers.examples([tuple(given)])),
-        lambda examples: [spec.as_input() for spec in examples[0]],
+        lambda given: tuple(example_lists.parse([tuple(given)])),
+        lambda examples: examples[0].as_inputs(),
         anchor=anchors.inputs,
         is_keyword=False,
         key="inputs",
     ).field(())
+    generator: Function | Callable[..., Any] | None = Option(
+        "--generator FILE.py:FUNCTION",
+        "fn(rng, B, T) makes some or all inputs, from a numpy Generator and the sizes that it "
+        "names. It returns a dict of arrays, or None where those sizes make no sense.",
+        INPUTS,
+        parse=partial(parsers.function, "The generator", "fn(rng, ...), which returns a dict"),
+        anchor=anchors.function,
+        by_op_type=True,
+    ).field()
     reference: Function | Callable[..., Any] | Literal["identity", "self"] | None = Option(
         "--reference FILE.py:FUNCTION|identity|self",
         "What computes the expected outputs. identity expects a copy of the inputs. self only "
@@ -255,6 +267,14 @@ class Options:
         lambda sizes: {name: _size(own) for name, own in sizes.items()},
     ).field({})
     """The names that were given values. Those that were given limits are in `limits`."""
+    keeps_sizes: bool = Option(
+        "--keep-sizes",
+        "Shrink no size that is a number, or that --size lists. A model's check has this.",
+        INPUTS,
+        forms.SWITCH,
+        partial(parsers.switch, "keep_sizes"),
+        key="keep_sizes",
+    ).field(False)
     skip: frozenset[str] = Option(
         "--skip NAME", "Leave out any of: SKIPPABLE.", NARROW, forms.LIST, parsers.names, sorted
     ).field(frozenset())
@@ -285,13 +305,13 @@ class Options:
     strict: bool = Option(
         "--strict", "Fail on notes too.", RIGHT, forms.SWITCH, partial(parsers.switch, "strict")
     ).field(False)
-    flops: Formula | None = Option(
+    flops: Extent | None = Option(
         "--flops EXPR",
         "The op's arithmetic in the names of its sizes, as in 2*M*N*K.",
         forms.OUTPUT,
         forms.FORMULA,
-        Formula.parse,
-        lambda formula: formula.text,
+        arithmetic.parse,
+        str,
         by_op_type=True,
     ).field()
 
@@ -304,18 +324,18 @@ class Options:
 
     @property
     def has_torch_examples(self) -> bool:
-        return any(spec.torch_device for example in self.examples for spec in example)
+        return any(spec.torch_device for example in self.examples for spec in example.inputs)
 
     @property
     def moves_noise(self) -> bool:
         """Whether a case can do without arrays on the host, so that its size costs little."""
-        specs = [spec for example in self.examples for spec in example]
+        specs = [spec for example in self.examples for spec in example.inputs]
         is_drawn = not any(
             one.array is not None or one.bounds or one.is_distinct or dtypes.BOOL in one.dtypes
             for one in specs
         )
         is_exact = not (self.in_place or self.rtol or self.atol or self.canonical or self.values)
-        return self.reference == IDENTITY and is_drawn and is_exact
+        return self.reference == IDENTITY and is_drawn and is_exact and not self.generator
 
 
 OF_A_PLUGIN, OF_A_CHECK = declared(_PluginOptions), declared(Options)

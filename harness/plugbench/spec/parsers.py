@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,6 @@ from plugbench.device.abi import MAX_RANK
 from plugbench.spec import shapes
 from plugbench.spec.inputs import Input, InputSpec, spec_of
 from plugbench.spec.shapes import Limits
-
-_EXAMPLES = "Give a list of tuples, one tuple of inputs an example, as in [(x, y)]."
 
 
 def _listed(value: Any) -> list[Any]:
@@ -78,7 +75,7 @@ def size(name: str, given: Any) -> tuple[int, ...] | Limits:
     if isinstance(given, range) and len(given) > 10**6:
         raise UsageError(f"The size {name} has {len(given):,} values. Give fewer.")
     each = [number(f"A value of {name}", one, "8", whole=True) for one in _listed(given)]
-    if not each or shapes.term(str(name)) != shapes.Term(symbol=name):
+    if not each or not re.fullmatch(shapes.SYMBOL, str(name)):
         raise UsageError(f"The size {name!r} needs a capital name and values, as in B=1,8.")
     return tuple(dict.fromkeys(each))
 
@@ -144,32 +141,6 @@ def fields(given: Any) -> dict[str, Any]:
 def outputs(given: Any) -> tuple[InputSpec, ...]:
     each = [given] if isinstance(given, (str, Input)) else given
     return tuple(spec_of(one, position) for position, one in enumerate(each))
-
-
-def examples(given: Any) -> Iterator[tuple[InputSpec, ...]]:
-    if isinstance(given, str) or arrays.is_array(given) or not isinstance(given, Iterable):
-        raise UsageError(f"The examples are a {type(given).__name__}. {_EXAMPLES}")
-    number = None
-    for number, example in enumerate(given):
-        is_bare = not isinstance(example, (list, tuple))
-        if is_bare and isinstance(given, tuple):
-            raise UsageError(f"The examples are one tuple of inputs. {_EXAMPLES}")
-        specs = []
-        for position, one in enumerate([example] if is_bare else example):
-            spec = spec_of(one, position)
-            if spec.array is not None and not (spec.file or spec.is_listed):
-                within = "" if is_bare else f"[{position}]"
-                within += ".values" if isinstance(one, Input) else ""
-                spec = replace(spec, expression=f"examples[{number}]{within}")
-            specs.append(spec)
-        names = [spec.name for spec in specs]
-        if not names:
-            raise UsageError(f"Example {number} has no inputs. {_EXAMPLES}")
-        if clash := [n for n in names if names.count(n) > 1 or re.fullmatch(r"output\d+", n)]:
-            raise UsageError(f"The name {clash[0]!r} is taken. Give each input one of its own.")
-        yield tuple(specs)
-    if number is None:
-        raise UsageError(f"There are no examples. {_EXAMPLES}")
 
 
 def require_known(table: Iterable[str], known: Collection[str], where: str) -> None:

@@ -4,64 +4,47 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from plugbench.core import extents
 from plugbench.core.errors import UsageError
+from plugbench.core.extents import Extent
 from plugbench.device.abi import MAX_RANK
 
 SYMBOL = r"[A-WYZ][A-Za-z0-9_]*"
-_TERM = re.compile(rf"(?:([0-9]{{1,18}})\*)?({SYMBOL})([+-][0-9]{{1,18}})?")
 _LIMITS = re.compile(r"(~?)([0-9]{0,18})\.\.([0-9]{0,18})(?:/([0-9]{1,18}))?")
 _HOW = (
     "Write it as 1x128x4096, 1,128,4096 or [1, 128, 4096]. A size to sweep is a name that starts "
-    "with a capital other than X, as in Bx128x8*H."
+    "with a capital other than X, as in Bx128x8*H or NxK/2."
 )
 
 Shape = tuple[int, ...]
+SymbolicShape = tuple[Extent, ...]
 
 
-class Term(NamedTuple):
-    """`factor * symbol + plus`."""
-
-    plus: int = 0
-    symbol: str = ""
-    factor: int = 1
-
-    def at(self, assignment: Mapping[str, int]) -> int:
-        return self.plus + (self.factor * assignment[self.symbol] if self.symbol else 0)
-
-    def __str__(self) -> str:
-        """
-        >>> str(Term(-1, "N", 2)), str(Term(8))
-        ('2*N-1', '8')
-        """
-        if not self.symbol:
-            return str(self.plus)
-        factor = "" if self.factor == 1 else f"{self.factor}*"
-        return factor + self.symbol + (f"{self.plus:+}" if self.plus else "")
+def at(terms: SymbolicShape, sizes: Mapping[str, int]) -> Shape:
+    return tuple(extents.at(term, sizes) for term in terms)
 
 
-SymbolicShape = tuple[Term, ...]
+def term(text: str) -> Extent | None:
+    """A whole number, or an expression of names.
 
-
-def term(text: str) -> Term | None:
+    >>> term("128"), str(term("2 * N - 1")), term("12 8"), term("5/2"), term("n")
+    (128, '2*N-1', None, None, None)
     """
-    >>> term("128"), term("2 * N - 1"), term("12 8")
-    (Term(plus=128, symbol='', factor=1), Term(plus=-1, symbol='N', factor=2), None)
-    """
-    text = re.sub(r"\s*([*+-])\s*", r"\1", text.strip())
-    if re.fullmatch(r"[0-9]{1,18}", text):
-        return Term(int(text))
-    found = _TERM.fullmatch(text)
-    return Term(int(found[3] or 0), found[2], int(found[1] or 1)) if found else None
+    found = None if "." in text else extents.parse(text)
+    if isinstance(found, (int, float)):
+        return found if isinstance(found, int) and 0 <= found < 10**18 else None
+    is_named = found and all(re.fullmatch(SYMBOL, name) for name in extents.names(found))
+    return found if is_named else None
 
 
-def parse(shape: str | int | Sequence[int | str | Term]) -> SymbolicShape:
+def parse(shape: str | int | Sequence[Extent]) -> SymbolicShape:
     """
     >>> parse("1x128x4096") == parse("1,128,4096") == parse("[1, 128, 4096]")
     True
     """
-    parts = _split(shape) if isinstance(shape, str) else shape
+    parts = _axes(shape) if isinstance(shape, str) else shape
     parts = parts if isinstance(parts, Sequence) else [parts]
-    terms = [part if isinstance(part, Term) else term(str(part)) for part in parts]
+    terms = [term(str(part)) for part in parts]
     if None in terms:
         part = str(parts[terms.index(None)]).strip()
         what = f"{part!r} is not a size" if part else "a size is missing"
@@ -71,13 +54,58 @@ def parse(shape: str | int | Sequence[int | str | Term]) -> SymbolicShape:
     return tuple(one for one in terms if one is not None)
 
 
-def _split(text: str) -> list[str]:
+def _split(text: str, separator: str) -> list[str]:
+    """At each match of the pattern that is outside all brackets."""
+    parts, start, depth = list[str](), 0, 0
+    for found in re.finditer(rf"([(\[])|([)\]])|{separator}", text):
+        depth += bool(found[1]) - bool(found[2])
+        if not (depth or found[1] or found[2]):
+            parts, start = [*parts, text[start : found.start()]], found.end()
+    return [*parts, text[start:]]
+
+
+def _is_enclosed(text: str) -> bool:
+    """As in `[8, K/2]` and `(8x4)`. `(K+1)` is a size, and `(A)x(B)` is two."""
     text = text.strip()
-    if text[:1] + text[-1:] in ("[]", "()"):
+    is_whole = text[:1] + text[-1:] in ("[]", "()") and not _split(text, r"[^()\[\]]")[1:]
+    return is_whole and (text[0] == "[" or term(text) is None or "x" in text)
+
+
+def _axes(text: str) -> list[str]:
+    text = text.strip()
+    if _is_enclosed(text):
         text = text[1:-1].strip()
         if not text or text.endswith(","):
-            return text.split(",")[:-1]
-    return text.split(",") if "," in text else re.split("[xX×]", text)
+            return _split(text, ",")[:-1]
+    return parts if (parts := _split(text, ","))[1:] else _split(text, "[xX×]")
+
+
+def several(text: str) -> tuple[SymbolicShape, ...]:
+    """A slash divides a size that has a name. After a number or a bracket, it parts two shapes.
+
+    >>> [[written(one) for one in several(text)] for text in ("8x16/3x5", "NxK/2", "[K]/[2]")]
+    [['[8,16]', '[3,5]'], ['[N,K/2]'], ['[K]', '[2]']]
+    """
+    first, *rest = _split(text, "(?<!/)/(?!/)")
+    found = [first]
+    for piece in rest:
+        before, after = _axes(found[-1]), _axes(piece)
+        if _is_enclosed(found[-1]) or _is_enclosed(piece):
+            found.append(piece)
+            continue
+        is_named = bool(re.search("[A-Z]", before[-1]))
+        is_even = after[0].strip().isdecimal() and term(f"{before[-1]}/{after[0]}") is not None
+        # One axis beside several is more likely a divisor than a shape of its own.
+        is_divisor = not (before[1:] and after[1:]) and len(before) + len(after) > 2
+        has_names = re.search("[A-WYZ]", found[-1] + piece)
+        if (before[1:] and after[1:]) if is_named else (is_even and is_divisor and has_names):
+            one, other = ",".join(before), ",".join(after)
+            raise UsageError(
+                f"The slash in {text!r} could divide a size, or part two shapes. Write "
+                f"[{one}/{other}] for one shape, or [{one}]/[{other}] for two."
+            )
+        found[-1:] = [f"{found[-1]}/{piece}"] if is_named else [found[-1], piece]
+    return tuple(map(parse, found))
 
 
 def written(terms: SymbolicShape) -> str:

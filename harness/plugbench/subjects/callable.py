@@ -1,14 +1,13 @@
 """A Python callable as the subject of a check."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
-from plugbench.core import array_library
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP32
 from plugbench.core.errors import CannotRun
@@ -18,6 +17,7 @@ from plugbench.core.ops import Op, Returning
 from plugbench.core.plan import Array, Tensor
 from plugbench.execute.fences import NotRepeated
 from plugbench.execute.workers import Worker
+from plugbench.oracle.reference import Reference
 from plugbench.spec.options import Options
 from plugbench.subjects import conventions, outputs
 from plugbench.subjects.conventions import Convention
@@ -28,9 +28,7 @@ from plugbench.verify.buffers import Draw
 class CallableSubject(Subject):
     promises_capture = False
 
-    def __init__(
-        self, options: Options, worker: Worker, reference: Callable[..., Any] | None
-    ) -> None:
+    def __init__(self, options: Options, worker: Worker, reference: Reference) -> None:
         """The reference's code hints at how it is to be called."""
         super().__init__(options, worker)
         self.guess: bool | None = None
@@ -41,9 +39,9 @@ class CallableSubject(Subject):
 
     @functools.cached_property
     def convention(self) -> Convention:
-        options, example = self._options, self._options.examples[0]
-        names = [[spec.name for spec in example], conventions.required_names(self._reference)]
-        used = array_library.used_by(self._reference)
+        options, example = self._options, self._options.examples[0].inputs
+        names = [[spec.name for spec in example], list(self._reference.parameters)]
+        used = {*self._reference.libraries}
         hint: Library | None = used.pop() if len(used) == 1 else None
         if any(spec.expression for spec in example):
             hint = "torch" if options.has_torch_examples else "numpy"

@@ -18,7 +18,6 @@ from plugbench.device.base import Device, Gpu
 ADVICE = "If the op is `op(*inputs)` and returns its results, give `--returns`."
 
 _FILLING = re.compile(r"_?in(?:put)?s _?out(?:put)?s\b|\w+ \w+ _?stream$")
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Convention(NamedTuple):
@@ -28,21 +27,9 @@ class Convention(NamedTuple):
     """Whose arrays to try on it, if it returns its results."""
 
 
-def _signature(function: Any) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
-
-
-def required_names(function: Any) -> list[str]:
-    own = signature.parameters.values() if (signature := _signature(function)) else ()
-    return [one.name for one in own if one.kind in _POSITIONAL and one.default is one.empty]
-
-
 def _takes(function: Any, count: int) -> bool:
     try:
-        if signature := _signature(function):
+        if signature := functions.signature_of(function):
             signature.bind(*range(count))
     except TypeError:
         return False
@@ -50,7 +37,7 @@ def _takes(function: Any, count: int) -> bool:
 
 
 def _returns(function: Any, count: int, known_names: Sequence[Sequence[str]]) -> bool | None:
-    names = required_names(
+    names = functions.required_names(
         function.forward if array_library.is_torch_module(function) else function
     )
     if array_library.own_library(function):

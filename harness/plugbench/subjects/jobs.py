@@ -25,12 +25,12 @@ from plugbench.core.ops import Plugin
 from plugbench.core.plan import Array, Tensor
 from plugbench.core.units import format_bytes
 from plugbench.execute.workers import Worker
-from plugbench.oracle import reference_arguments
 from plugbench.oracle.answer_key import AnswerKey
 from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.function_reference import FunctionReference
 from plugbench.oracle.reference import Identity, OwnResults, Reference
+from plugbench.oracle.reference_arguments import Binding
 from plugbench.spec.options import IDENTITY, SELF, Options
 from plugbench.subjects import outputs, own_results
 from plugbench.subjects.callable import CallableSubject
@@ -49,34 +49,31 @@ class CaseSetup(NamedTuple):
 class JobMaker:
     def __init__(self, options: Options, worker: Worker, stand_in: Reference | None = None) -> None:
         """`stand_in` takes the place of the options' reference."""
-        self._options, self._worker, self._stand_in = options, worker, stand_in
-        self._function, self._canonical_function = (
-            None if one is None or isinstance(one, str) else functions.resolved(one)
-            for one in (options.reference, options.canonical)
+        self._options, self._worker = options, worker
+        self._canonical_function = (
+            functions.resolved(options.canonical) if options.canonical else None
         )
-        self._function = reference_arguments.bound(self._function, options)
+        self.reference = stand_in or self._reference()
         self.subject: Subject = (
             PluginSubject(options.op, options, worker)
             if isinstance(options.op, Plugin)
-            else CallableSubject(options, worker, self._function)
+            else CallableSubject(options, worker, self.reference)
         )
         self._returned_types: dict[object, list[DType]] = {}
         self._returned_counts: dict[int, int] = {}
         self._latest: AnswerKey | None = None
         self._latest_key: object = None
 
-    @functools.cached_property
-    def reference(self) -> Reference:
-        given, device = self._options.reference, self._worker.device
-        if self._stand_in:
-            return self._stand_in
-        if self._function is None:
+    def _reference(self) -> Reference:
+        given = self._options.reference
+        if given is None or isinstance(given, str):
             return Identity() if given == IDENTITY else OwnResults(is_asked_for=given == SELF)
         return FunctionReference(
-            self._function,
-            device.ordinal if device.is_gpu else None,
+            given,
+            self._worker,
+            binding=partial(Binding.of, self._options),
             op_is_torch=lambda: self.subject.is_torch,
-            widens_own=isinstance(self.subject, PluginSubject),
+            widens_own=isinstance(self._options.op, Plugin),
         )
 
     @functools.cached_property

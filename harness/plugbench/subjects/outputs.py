@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from plugbench.cases.sweep import Point
-from plugbench.core import arrays, dtypes, formats
+from plugbench.core import arrays, dtypes, extents, formats
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault, Finding, Suspect
@@ -34,7 +34,7 @@ def asked_for(specs: Sequence[InputSpec], point: Point, first: Tensor) -> list[T
         numbered(
             number,
             first.dtype if first.dtype in spec.dtypes else spec.dtypes[0],
-            tuple(max(term.at(point.sizes), 0) for term in spec.shapes[0]),
+            tuple(max(extents.at(term, point.sizes), 0) for term in spec.shapes[0]),
         )
         for number, spec in enumerate(specs)
     ]

@@ -7,7 +7,7 @@ from functools import partial
 
 from plugbench.core import extents
 from plugbench.core.errors import WrongResult
-from plugbench.core.extents import Extent, OpenAxis, SizeTensor, Unknown
+from plugbench.core.extents import Extent, OpenAxis, SizeTensor
 from plugbench.core.plan import Profile, Tensor
 from plugbench.trt import interface
 from plugbench.trt.interface import DimsExprs
@@ -67,7 +67,7 @@ class ExpressionBuilder(Provided):
         if not (0 <= number < len(extents.OPERATIONS) and {first, second} <= self._made.keys()):
             return None
         operands = self._made[first].extent, self._made[second].extent
-        return self._make(extents.combined(number, *operands))
+        return self._make(extents.combined(extents.OPERATIONS[number], *operands))
 
     def declareSizeTensor(self, output: int, opt: int, most: int) -> int | None:
         if not {opt, most} <= self._made.keys():
@@ -98,7 +98,7 @@ def shaped(output: Tensor, declared: Declared, inputs: Sequence[Tensor]) -> Tens
     """With the shape and the profile that its dimensions give for these inputs."""
 
     def at(bound: str | None) -> tuple[int, ...]:
-        def value_of(unknown: Unknown) -> Extent:
+        def value_of(unknown: OpenAxis | SizeTensor) -> Extent:
             if isinstance(unknown, SizeTensor):
                 return {"min": 0, "opt": unknown.opt}.get(bound or "", unknown.max)
             return _axis(inputs, bound, unknown)
@@ -118,7 +118,7 @@ def shaped(output: Tensor, declared: Declared, inputs: Sequence[Tensor]) -> Tens
     )
 
 
-def _axis(inputs: Sequence[Tensor], bound: str | None, unknown: Unknown) -> Extent:
+def _axis(inputs: Sequence[Tensor], bound: str | None, unknown: OpenAxis | SizeTensor) -> Extent:
     if isinstance(unknown, SizeTensor):
         return unknown
     tensor = inputs[unknown.input]
