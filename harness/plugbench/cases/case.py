@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Tensor
 from plugbench.spec.combinations import Combination, TensorFormat

@@ -7,7 +7,7 @@ group has every format and tactic of its types, and those share the reference's 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.dtypes import DType
 from plugbench.spec.options import Options
 

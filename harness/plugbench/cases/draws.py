@@ -1,5 +1,6 @@
 """The input values of one point in one set of types: ordinary ones, decoys, and each other kind."""
 
+import contextlib
 import functools
 import math
 import zlib
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.cases import integer_roles, scales
+from plugbench.cases import integer_roles, integers, scales
+from plugbench.cases.generator import NONE_MADE, InputGenerator, Made
 from plugbench.cases.integer_roles import IntegerRoles
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import INT8
-from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError
 from plugbench.core.judge import DrawKey, Fresh, OfKinds
 from plugbench.core.plan import Array, Tensor
 from plugbench.spec import values
@@ -23,10 +25,10 @@ ORDINARY = OfKinds((values.UNIFORM.name,))
 
 _FLOATS = (-1, 1)
 _REDRAWS = 4
-_ENDS = 3
-"""More integers than this include both ends of their range."""
 _DATA_SHARE = 8
 """Wide integers that are fewer than one in so many of the largest input's are parameters."""
+_FAR = 1 << 17
+"""A position past what fp16 and 16-bit integers hold, as long contexts have."""
 
 Values = tuple[Array, ...]
 
@@ -52,16 +54,26 @@ class OrdinaryRecipe(NamedTuple):
 
 class Draws:
     def __init__(
-        self, point: Point, inputs: Sequence[Tensor], seed: int, roles: IntegerRoles
+        self,
+        point: Point,
+        inputs: Sequence[Tensor],
+        seed: int,
+        roles: IntegerRoles,
+        generator: InputGenerator | None = None,
     ) -> None:
-        """Raises CannotRun or UsageError."""
+        """Raises CannotRun, ReferenceFailed or UsageError."""
         self.point, self.recipe = point, OrdinaryRecipe()
         self.scaled = {n: tensor for n, tensor in enumerate(inputs) if tensor.scale}
         """These are drawn as the floats that they stand for."""
         self.types = types = tuple(dtypes.FP32 if t.scale else t.dtype for t in inputs)
         self._seed, self._roles = seed, roles
         self._ranges: dict[int, tuple[int, int]] = {}
-        if open_ := integer_roles.unstated(point):
+        self._maker = generator
+        if (made := generator.made(point) if generator else {}) is None:
+            raise CannotRun(NONE_MADE)
+        self.generated = made
+        """What the generator makes for the ordinary draw."""
+        if open_ := [n for n in integer_roles.unstated(point) if n not in made]:
             others = {n: self._ordinary(n, "") for n in range(len(types)) if n not in open_}
             self._ranges = roles.ranges(point, others)
 
@@ -74,6 +86,7 @@ class Draws:
             if self.types[position].is_float
             and spec.array is None
             and not (spec.bounds or spec.on_host or position in self.scaled)
+            and not (spec.order or position in self.generated)
             and 0 not in self.point.shapes[position]
         ]
 
@@ -93,16 +106,22 @@ class Draws:
         return [n for n in own if self.types[n].numpy.kind == "i"]
 
     @property
+    def ranges(self) -> dict[int, tuple[int, int]]:
+        """That were chosen for the integers which an op may use as indices or lengths."""
+        return {n: own for n, own in self._ranges.items() if n not in self._as_data}
+
+    @property
+    def _as_data(self) -> list[int]:
+        own = (n for n in self._ranges if not self.point.inputs[n].order)
+        return [n for n in own if self._roles.role(self.point, n).kind == "data"]
+
+    @property
     def data_integers(self) -> list[int]:
         return [
             position
-            for position in self._ranges
-            if self._roles.role(self.point, position).kind == "data"
-            and not self.point.inputs[position].is_distinct
-            and (
-                self.types[position].itemsize <= 2
-                or _DATA_SHARE * math.prod(self.point.shapes[position]) >= self.point.elements
-            )
+            for position in self._as_data
+            if self.types[position].itemsize <= 2
+            or _DATA_SHARE * math.prod(self.point.shapes[position]) >= self.point.elements
         ]
 
     @property
@@ -119,8 +138,24 @@ class Draws:
         if any(spec.array is None for spec in self.point.inputs):
             yield from (OrdinaryRecipe(turn=turn) for turn in range(1, _REDRAWS))
 
-    def _takers(self, kind: ValueKind) -> list[int]:
-        main = self.main_floats
+    def takers(self, kind: ValueKind) -> list[int]:
+        """The positions of the inputs that get that kind."""
+        main, specs = self.main_floats, self.point.inputs
+        drawn = [n for n, spec in enumerate(specs) if spec.array is None and not spec.on_host]
+        floats = [n for n in drawn if self.types[n].is_float and n not in self.scaled]
+        if kind in values.SEGMENTS:
+            own = (n for n in drawn if specs[n].is_sorted and not specs[n].is_distinct)
+            return [n for n in own if not (self.types[n].is_float or n in self.generated)]
+        if kind in values.RESCALED:
+            is_open = self._maker and self._maker.is_a_tasks
+            return [n for n in floats if is_open and n in self.generated]
+        if not kind.rows:
+            return {
+                values.INTEGERS: self.data_integers,
+                values.POSITIONS: [n for n in self._as_data if n not in self.data_integers],
+                values.MINUS_ONE: self.indices,
+                values.UNREAD: [n for n in floats if not (specs[n].bounds or specs[n].order)],
+            }[kind]
         return {
             "first": main[:1],
             "rest": main[1:],
@@ -130,9 +165,7 @@ class Draws:
         }[kind.goes_to]
 
     def applies(self, kind: ValueKind) -> bool:
-        if kind.rows:
-            return bool(self._takers(kind))
-        return bool(self.data_integers if kind == values.INTEGERS else self.indices)
+        return bool(self.takers(kind))
 
     def of(self, draw: DrawKey) -> Values:
         positions = range(len(self.types))
@@ -152,7 +185,11 @@ class Draws:
         """Drawn inputs are drawn anew. Given floats keep their values and their order, and move up
         by some rows. Given integers may be indices or lengths, and stay."""
         rows = 1 + draw.turn if isinstance(draw, Fresh) else 1
-        found = [self._ordinary(n, str(draw)) for n in range(len(self.types))]
+        made = self._made_anew(draw)
+        found = [
+            self._rounded(n, made[n]) if n in made else self._ordinary(n, str(draw))
+            for n in range(len(self.types))
+        ]
         specs = self.point.inputs
         given = [n for n, spec in enumerate(specs) if spec.array is not None and not spec.is_fixed]
         moved = {n: _moved_up(found[n], rows) for n in given}
@@ -161,8 +198,21 @@ class Draws:
             moved = {n: self._rounded(n, found[n].astype(np.float64) / 2**rows) for n in given}
         return tuple(moved.get(n, array) for n, array in enumerate(found))
 
+    def _made_anew(self, draw: DrawKey) -> Made:
+        """Empty if the ordinary ones must stay, since they agree with one in host memory."""
+        if not self._maker or any(self.point.inputs[n].on_host for n in self.generated):
+            return {}
+        # Fresh ones are asked for in the middle of a job. The decoys have shown any failure.
+        with contextlib.suppress(*[ReferenceFailed] if isinstance(draw, Fresh) else []):
+            made = self._maker.made(self.point, str(draw))
+            return made if made and made.keys() == self.generated.keys() else {}
+        return {}
+
     def _generator(self, position: int, *salts: str) -> np.random.Generator:
-        names = (self.point.inputs[position].name, *filter(None, salts))
+        """Offsets with one range are equal, as those of queries and keys must often be."""
+        spec = self.point.inputs[position]
+        own = str(self.point.bounds(position)) if "offsets" in spec.order else spec.name
+        names = (own, *filter(None, salts))
         return np.random.default_rng([self._seed % 2**64, *(zlib.crc32(n.encode()) for n in names)])
 
     def _ordinary(self, position: int, salt: str) -> Array:
@@ -171,6 +221,8 @@ class Draws:
         if spec.array is not None:
             corner: Any = (*map(slice, shape), ...)
             return self._rounded(position, spec.array[corner])
+        if position in self.generated:
+            return self._rounded(position, self.generated[position])
         if 0 in shape:
             return np.empty(shape, dtype.numpy)
         generator = self._generator(position, salt, str(recipe.turn or ""))
@@ -189,7 +241,7 @@ class Draws:
         )
         drawn *= high - low
         drawn += low
-        rounded = self._rounded(position, drawn)
+        rounded = self._rounded(position, np.sort(drawn) if spec.is_sorted else drawn)
         return _within(rounded, low, high) if stated else rounded
 
     def _rounded(self, position: int, array: Array) -> Array:
@@ -197,28 +249,27 @@ class Draws:
             return arrays.real_values(arrays.stored_as(array, own.dtype, own.scale), own.scale)
         return arrays.convert(array, self.types[position])
 
-    def _integers(self, position: int, generator: np.random.Generator) -> Array:
+    def _integers(
+        self, position: int, generator: np.random.Generator, kind: ValueKind | None = None
+    ) -> Array:
         spec, shape, dtype = (
             self.point.inputs[position],
             self.point.shapes[position],
             self.types[position],
         )
         low, high = self.point.bounds(position) or self._ranges.get(position, (0, 1))
+        if kind == values.POSITIONS:
+            high, kind = max(_FAR, 4 * max(shape, default=0)), None
         try:
             if low % 1 or high % 1:
                 raise ValueError("its ends are not whole numbers")
             drawn = np.asarray(
                 generator.integers(int(low), int(high), shape, dtype.numpy, endpoint=True)
             )
-            if spec.is_distinct:
-                drawn[...] = int(low) + _distinct(shape, int(high - low) + 1, generator)
-            elif drawn.size > _ENDS:
-                drawn.flat[generator.choice(drawn.size, 2, replace=False)] = low, high
+            drawn = integers.draw(spec, drawn, (int(low), int(high)), generator, kind)
         except ValueError as error:
-            if spec.is_distinct and self.point.edge:
-                raise CannotRun(
-                    f"there are too few indices for '{spec.name}' to be distinct"
-                ) from error
+            if self.point.edge:
+                raise CannotRun(f"the range {low}..{high} does not suit '{spec.name}'") from error
             raise UsageError(
                 f"The range {low}..{high} does not suit {dtype.name} input '{spec.name}': {error}."
             ) from error
@@ -226,17 +277,24 @@ class Draws:
 
     def _of_mix(self, position: int, mix: Mix) -> Array:
         shape, dtype, name = self.point.shapes[position], self.types[position], values.name_of(mix)
-        own = [kind for kind in mix if kind.rows and position in self._takers(kind)]
+        own = [kind for kind in mix if kind.rows and position in self.takers(kind)]
         # Inputs of one shape keep their rows in step. Another has its one kind throughout.
         kinds = [kind if kind in own else values.UNIFORM for kind in mix if kind.rows]
         if own:
             kinds = kinds if position in self.main_floats else own
             drawn = values.draw(kinds, shape, dtype, self._generator(position, name))
             return np.abs(drawn) if position in self.recipe.positions else drawn
-        if values.INTEGERS in mix and position in self.data_integers:
+        kind = next((one for one in mix if not one.rows and position in self.takers(one)), None)
+        if kind == values.INTEGERS:
             return values.whole_range(shape, dtype, self._generator(position, name))
+        if kind in (values.POSITIONS, *values.SEGMENTS) and all(shape):
+            return self._integers(position, self._generator(position, name), kind)
+        if kind in values.RESCALED:
+            return self._rounded(
+                position, self.generated[position].astype(float) * values.RESCALED[kind]
+            )
         ordinary = self._ordinary(position, "")
-        if values.MINUS_ONE in mix and position in self.indices:
+        if kind == values.MINUS_ONE:
             ordinary.reshape(-1)[::3] = -1
         return ordinary
 
@@ -256,12 +314,3 @@ def _within(rounded: Array, low: float, high: float) -> Array:
     if is_inside.any() and not is_inside.all():
         rounded[wide < low], rounded[wide > high] = wide[is_inside].min(), wide[is_inside].max()
     return rounded
-
-
-def _distinct(shape: tuple[int, ...], count: int, generator: np.random.Generator) -> Array:
-    """From 0 up: all different if there are enough, and else different within each row."""
-    length = math.prod(shape) if math.prod(shape) <= count else shape[-1]
-    if length > count:
-        raise ValueError(f"it has too few values for {length} distinct ones")
-    rows = range(math.prod(shape) // length)
-    return np.reshape([generator.choice(count, length, replace=False) for _ in rows], shape)

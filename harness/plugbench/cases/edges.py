@@ -17,6 +17,9 @@ ODD = Edge("odd", "odd sizes")
 LARGER = Edge("larger", "a larger shape")
 PAST_THREADS = Edge("past 2²¹ elements")
 
+UNIT_SEGMENTS = Edge("segments of 1", "every segment has length 1")
+SPARSE_SEGMENTS = Edge("segments of 0 and 1", "segments have length 0 or 1")
+
 PAST_BYTES = Edge("past 2³¹ bytes")
 PAST_ELEMENTS = Edge("past 2³¹ elements")
 HUGE = (PAST_BYTES, PAST_ELEMENTS)

@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Array
 
@@ -33,6 +33,8 @@ class IntegerRole:
     axis: tuple[int, int] | None = None
     """Of a length: the input and the axis that it measures."""
     least: int = 0
+    is_count: bool = False
+    """Of a length: whether it counts entries, and does not name the last one."""
 
 
 def unstated(point: Point) -> list[int]:
@@ -58,7 +60,7 @@ class IntegerRoles:
 
     def ranges(self, point: Point, others: Mapping[int, Array]) -> dict[int, tuple[int, int]]:
         """`others` has the values of every other input. Raises CannotRun."""
-        own = [n for n in unstated(point) if 0 not in point.shapes[n]]
+        own = [n for n in unstated(point) if 0 not in point.shapes[n] and n not in others]
         probes = _Probes(self._reference, point, others) if self._reference and own else None
         for position in own:
             if (point.example, position) not in self._roles and probes:
@@ -70,7 +72,7 @@ class IntegerRoles:
     ) -> tuple[int, int]:
         most = USUAL[1]
         if role.kind == "length" and role.axis:
-            most = point.shapes[role.axis[0]][role.axis[1]] - 1
+            most = point.shapes[role.axis[0]][role.axis[1]] - (not role.is_count)
         elif role.kind == "index" and probes:
             most = probes.largest_index(position, role.least)
         elif role.kind == "unknown" and point.dtypes[position].itemsize > 2:
@@ -91,6 +93,7 @@ class _Probes:
     ) -> None:
         self._reference, self._point, self._others = reference, point, others
         self._axes = sorted({size for shape in point.shapes for size in shape if size})
+        self._past_all = 2 * max(USUAL[1], point.elements) + 1
 
     @functools.cached_property
     def _rest(self) -> int:
@@ -123,8 +126,12 @@ class _Probes:
             return IntegerRole("size")
         if self._point.dtypes[position].itemsize == 1:
             return IntegerRole("data")
+        if not at(self._past_all):  # such as a slot among the pages of a cache
+            return IntegerRole("index", least=0 if at(0) else 1)
         if axis := self._measured_axis(position, at, beyond):
-            return IntegerRole("length", axis, least=0 if at(0) else 1)
+            size = self._point.shapes[axis[0]][axis[1]]
+            is_count = bool(at(size)) and not _are_same(at(size - 1), at(size))
+            return IntegerRole("length", axis, least=0 if at(0) else 1, is_count=is_count)
         is_index = self._saturation(position, at, beyond, high) is not None
         return IntegerRole("index" if is_index else "data")
 
@@ -169,12 +176,14 @@ class _Probes:
             return self._run({position: value}, self._rest)
 
         beyond = 2 * max(USUAL[1], *self._axes) + 1
-        if high := at(beyond):
+        if at(self._past_all) and (high := at(beyond)):
             return (self._saturation(position, at, beyond, high) or min(self._axes)) - 1
-        for size in reversed(self._axes):
+        shapes = self._point.shapes
+        slots = {math.prod(shape[:axis]) for shape in shapes for axis in range(1, len(shape) + 1)}
+        for size in sorted({*self._axes, *slots}, reverse=True):
             if size > least and at(size - 1) and not at(size):
                 return size - 1
-        valid, invalid = least, USUAL[1] + 1
+        valid, invalid = least, self._past_all
         while invalid - valid > 1:
             middle = (valid + invalid) // 2
             valid, invalid = (middle, invalid) if at(middle) else (valid, middle)

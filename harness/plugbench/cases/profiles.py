@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.plan import Profile
 
 _MOST_ELEMENTS = 1 << 22

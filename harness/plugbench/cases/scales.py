@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from plugbench.cases import size_tensors
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.dtypes import FP8, INT8, DType
 from plugbench.core.plan import Array, Plan, Tensor, Terms
 

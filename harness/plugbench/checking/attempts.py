@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from plugbench.cases.case import SweepCase
+from plugbench.cases.point import Point
 from plugbench.cases.profiles import Profiles
-from plugbench.cases.sweep import Point
 from plugbench.core.case import Case
 from plugbench.core.dtypes import FP8, INT8
 from plugbench.core.errors import CannotRun, UsageError
@@ -256,7 +256,7 @@ class Attempts:
         if plain.kernel == case.kernel:
             skip["values"] = "there is no reference"
             return None
-        key = point.example, point.shapes, plain.formats
+        key = point.key, plain.formats
         if key not in self._fp32_is_right:
             tried = self.run(plain, BRIEF)
             self._fp32_is_right[key] = not tried.findings and tried.outcome.is_clean

@@ -8,6 +8,7 @@ import numpy as np
 
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
+from plugbench.cases.point import Point
 from plugbench.checking.attempts import BRIEF, Attempt, Attempts
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.yardsticks import Yardsticks
@@ -20,9 +21,10 @@ from plugbench.core.result import Outcome
 from plugbench.execute import judging
 from plugbench.execute.workers import Worker
 from plugbench.oracle import explanations
+from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.reference import Reference
 from plugbench.properties import other_values, sanitizer, states
-from plugbench.properties.case_result import CheckResult, State
+from plugbench.properties.case_result import CheckResult, Idle, State
 from plugbench.properties.other_values import OtherValues
 from plugbench.spec.options import Options
 
@@ -44,8 +46,12 @@ class Examiner:
         self._experiments = Experiments(worker)
         self._yardsticks = Yardsticks(options, worker)
         self._had_note_values: set[object] = set()
+        self._exercised: set[int] = set()
         self._located: set[str] = set()
         self._read_on_host: list[str] | None = None
+
+    def points(self) -> list[Point]:
+        return sweep.points(self.options, self.attempts.jobs.generator)
 
     def skipped(self, case: SweepCase, why: str | CannotRun) -> CheckResult:
         if isinstance(why, OpOutOfMemory) and not sweep.is_promised(case.point, self.options):
@@ -115,7 +121,9 @@ class Examiner:
         findings = other_values.marked(found, case.values) if case.values else tuple(found)
         untimed = judging.faulty(tried.outcome, findings).having_run("round-trip")
         result = self.result(case, *states.of(self.options, case, untimed))
-        return replace(result, accuracy=tried.judge.accuracy if tried.judge else None)
+        if not (judge := tried.judge):
+            return result
+        return replace(result, accuracy=judge.accuracy, ranges=judge.draws.ranges)
 
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
         """On ordinary values, so far."""
@@ -158,7 +166,27 @@ class Examiner:
             outputs=_outputs_of(job),
             accuracy=judge.accuracy if judge else None,
             other_values=judge.kinds_passed if judge else (),
+            idle=self._idle(judge) if judge and explain else None,
         )
+
+    def _idle(self, judge: CaseJudge) -> Idle | None:
+        """Each example is tried until one of its cases exercises all inputs."""
+        point, draws = judge.draws.point, judge.draws
+        if point.edge or point.example in self._exercised or not judge.has_reference:
+            return None
+        if (position := judge.answers.idle) is None:
+            self._exercised.add(point.example)
+            return None
+        ours = [
+            repr(spec.name)
+            for n, spec in enumerate(point.inputs)
+            if spec.array is None and not (point.dtypes[n].is_float or n in draws.generated)
+        ]
+        told = f"Most of '{point.inputs[position].name}' has no effect on the reference's result"
+        if not ours:
+            return Idle(f"{told} with these integers, so the check shows little.", is_ours=False)
+        how = "Give integers that belong together, with `--generator`, `:offsets` or a file."
+        return Idle(f"{told} with what was drawn for {', '.join(ours)}. {how}", is_ours=True)
 
     def _of_strides(self, case: SweepCase, found: tuple[Finding, ...]) -> tuple[Finding, ...]:
         inputs = self.subject.inputs_of(case)

@@ -1,7 +1,6 @@
 """Runs an edge past 2³¹ on a GPU, as a small case that the device repeats along one size."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,9 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from plugbench.cases import edges, sweep
+from plugbench.cases import edges, free_sizes
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.free_sizes import MOST_EDGE_BYTES
+from plugbench.cases.generator import NONE_MADE
+from plugbench.cases.point import Point
 from plugbench.checking.attempts import BRIEF, Attempt
 from plugbench.checking.examiner import Examiner
 from plugbench.core import extents
@@ -54,25 +55,25 @@ class _Edge:
         for spec, terms in zip(case.point.inputs, case.point.terms, strict=True):
             own = [term for term in terms if name in extents.names(term)]
             is_offset = own and extents.at(own[0], {**case.point.sizes, name: 0})
-            if own and (own[1:] or is_offset or spec.is_distinct or spec.on_host):
+            is_tied = spec.is_sorted and name in spec.names
+            if is_tied or (own and (own[1:] or is_offset or spec.is_distinct or spec.on_host)):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
         if isinstance(examiner.subject, PluginSubject) and case.point.edge == edges.PAST_ELEMENTS:
             releases = examiner.subject.offers.info.releases
             if self._options.host == "engine" or all(one.major < 10 for one in releases):
                 raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
         is_row = any(name in extents.names(*terms[-1:]) for terms in case.point.terms)
-        divisor = extents.divisor_of(name, *itertools.chain(*case.point.terms))
+        divisor = free_sizes.unit_of(case.point, name)
         halves = [
             prime * self._limits.nearest(math.lcm(8 if is_row else 1, divisor)) for prime in _PRIMES
         ]
         fitting = (half for half in halves if self._at(2 * half).point.elements <= _SMALL_ELEMENTS)
         self._size = 2 * next(fitting, halves[-1])
-        if self._at(self._size).point.nbytes > sweep.MOST_EDGE_BYTES:
+        if self._at(self._size).point.nbytes > MOST_EDGE_BYTES:
             raise CannotRun(f"its inputs are large even with {name} at {self._size}")
 
     def _at(self, size: int) -> SweepCase:
-        point = self._case.point
-        return replace(self._case, point=replace(point, sizes={**point.sizes, self._name: size}))
+        return replace(self._case, point=self._case.point.at({self._name: size}))
 
     def result(self) -> CheckResult:
         examiner, skip = self._examiner, {**BRIEF, "fences": ""}
@@ -91,6 +92,7 @@ class _Edge:
         axes = _axes(plan, half.job.nominal_plan, self._name)
         steps = self._index_steps(small.case.point)
         unjudged = self._why_unjudged(small, axes, steps)
+        self._require_generated(small, is_apart=not (unjudged or steps))
         growth = Growth(
             times=self._times(plan, axes), axes=axes, index_steps=steps, judges_values=not unjudged
         )
@@ -114,6 +116,17 @@ class _Edge:
         if unjudged:
             checks["values"] = "not run"
         return replace(examiner.result(case, outcome, checks), needs_sweep=True)
+
+    def _require_generated(self, small: Attempt, *, is_apart: bool) -> None:
+        """Repeats of a generator's inputs are known to be valid only if rows are independent."""
+        generator = self._examiner.attempts.jobs.generator
+        if not (generator and generator.takes(self._name)):
+            return
+        if not is_apart:
+            raise CannotRun(f"the generator's inputs cannot be repeated along {self._name}")
+        times = max(MOST_EDGE_BYTES // small.case.point.nbytes, 1)
+        if generator.made(self._at(self._size * times).point) is None:
+            raise CannotRun(NONE_MADE)
 
     def _times(self, plan: Plan, axes: Mapping[str, int]) -> int:
         """A whole repeat lies past the limit, in the largest tensor."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from plugbench.cases import profiles, sweep
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.generator import NONE_MADE
+from plugbench.cases.point import Point
 from plugbench.checking import sparing
 from plugbench.checking.examiner import Examiner
 from plugbench.core import progress
@@ -34,17 +35,19 @@ class PlannedCases:
             examiner.attempts.shared_profiles = profiles.shared(shared)
 
     def has(self, point: Point) -> bool:
-        return (point.example, point.shapes, point.dtypes) in self._points
+        return (point.key, point.dtypes) in self._points
 
     def at(self, points: Sequence[Point]) -> Iterator[SweepCase | CheckResult]:
         """Without the cases that it has given before."""
         examiner, losses = self._examiner, 0
         for point in progress.counted("planning shape", points):
-            self._points.add((point.example, point.shapes, point.dtypes))
+            self._points.add((point.key, point.dtypes))
             plain = SweepCase(point=point, values=examiner.options.values)
             try:
                 if reason := sweep.why_left_out(examiner.options, point):
                     raise CannotRun(reason)
+                if not examiner.attempts.jobs.has_inputs(point):
+                    raise CannotRun(NONE_MADE)
                 if losses >= sparing.LOSSES_IN_A_ROW["timeout"]:
                     raise CannotRun(_KEEPS_FAILING)
                 cases, losses = examiner.subject.cases_like(plain), 0
@@ -55,6 +58,6 @@ class PlannedCases:
                 yield examiner.skipped(plain, error)
             else:
                 for case in cases:
-                    if (key := (point.example, point.shapes, case.kernel)) not in self._seen:
+                    if (key := (point.key, case.kernel)) not in self._seen:
                         self._seen.add(key)
                         yield case

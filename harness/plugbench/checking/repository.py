@@ -11,7 +11,7 @@ from typing import Any
 
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.checking import arguments, runner, status, stored, suspects
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.trials import SweepTrials

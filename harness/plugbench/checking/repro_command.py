@@ -2,34 +2,55 @@
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import FP32
-from plugbench.spec import printing, shapes
+from plugbench.spec import printing, shapes, values
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import OPTIONS, SELF, Options, settings_of
 
+_Form = Literal["swept", "named", "numbers"]
 
-def command(options: Options, case: SweepCase, device: str, *, is_swept: bool = False) -> str:
-    """With `is_swept`, the case's inputs keep their named sizes and all their shapes.
+
+def command(
+    options: Options,
+    case: SweepCase,
+    device: str,
+    *,
+    is_swept: bool = False,
+    ranges: Mapping[int, tuple[int, int]] = {},
+) -> str:
+    """With `is_swept`, the case's inputs keep their named sizes and all their shapes. `ranges`
+    were chosen for its integers, and a small shape alone would not show them again.
 
     It is a line of Python if something has no name outside the caller's process.
     """
     points = [point for point in (case.after, case.point) if point]
-    narrowed = _narrowed(options, case, _inputs(points, is_swept), is_swept)
+    specs = case.point.inputs
+    if not (is_swept or case.after or values.MINUS_ONE in case.values):
+        specs = tuple(replace(one, bounds=ranges.get(n, one.bounds)) for n, one in enumerate(specs))
+        points = [replace(case.point, inputs=specs)]
+    is_named = bool(options.generator or options.sizes_in_fields)
+    is_named |= bool(case.after) and any(spec.order for spec in specs)
+    form: _Form = "swept" if is_swept else "named" if is_named else "numbers"
+    narrowed = _narrowed(options, case, _inputs(points, form), is_swept)
+    if form == "named":
+        names = (name for name in case.point.sizes if not name.startswith("#"))
+        sizes = {n: tuple(dict.fromkeys(p.sizes[n] for p in points if n in p.sizes)) for n in names}
+        narrowed = replace(narrowed, sizes=sizes, limits={})
     settings = settings_of(replace(narrowed, device=device))
     with contextlib.suppress(printing.Nameless):
         words = printing.words(settings, partial(_named, folder=options.folder))
         return shlex.join(["plugbench", "check", *words])
     # Each point may be another example's.
-    examples = [", ".join(map(_input_in_python, _inputs([one], is_swept))) for one in points]
+    examples = [", ".join(map(_input_in_python, _inputs([one], form))) for one in points]
     reference = options.reference
     arguments = [
         f"[{', '.join(f'({example},)' for example in examples)}]",
@@ -43,7 +64,8 @@ def _narrowed(
     options: Options, case: SweepCase, specs: tuple[InputSpec, ...], is_swept: bool
 ) -> Options:
     """To the case, and to what bears on its finding."""
-    used = {name for spec in specs for name in spec.symbols}
+    used = {name for spec in specs for name in spec.names}
+    used |= {*case.point.unshaped} if is_swept else set()
     outputs = []
     for own in options.outputs:
         shape = own.shapes[0]
@@ -68,6 +90,7 @@ def _narrowed(
         max_tensor_bytes=most,
         build=None,
         strict=False,
+        keeps_sizes=options.keeps_sizes and is_swept,
         flops=None,
     )
 
@@ -77,12 +100,16 @@ def _with_fp32(spec: InputSpec, given: InputSpec) -> InputSpec:
     return replace(spec, dtypes=tuple(dict.fromkeys([*spec.dtypes, *kept])))
 
 
-def _inputs(points: Sequence[Point], is_swept: bool) -> tuple[InputSpec, ...]:
+def _inputs(points: Sequence[Point], form: _Form) -> tuple[InputSpec, ...]:
     """The last point's, with the types and shapes of each."""
     found = []
     for position, spec in enumerate(points[-1].inputs):
         spec = replace(spec, dtypes=tuple(dict.fromkeys(one.dtypes[position] for one in points)))
-        if not is_swept:
+        if form == "named":
+            each = [_without_ours(one, position) for one in points]
+            is_one = len({*each}) == 1
+            spec = replace(spec, shapes=tuple(each[:1] if is_one else each))
+        elif form == "numbers":
             ends = [bounds for one in points if (bounds := one.bounds(position))]
             spec = replace(
                 spec,
@@ -91,6 +118,12 @@ def _inputs(points: Sequence[Point], is_swept: bool) -> tuple[InputSpec, ...]:
             )
         found.append(spec)
     return tuple(found)
+
+
+def _without_ours(point: Point, position: int) -> shapes.SymbolicShape:
+    """Shrinking gives names to numbers."""
+    pairs = zip(point.terms[position], point.shapes[position], strict=True)
+    return tuple(size if str(term).startswith("#") else term for term, size in pairs)
 
 
 def _named(file: ArrayFile, folder: Path | None = None) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from plugbench.cases import sweep
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.results import ReportData
 from plugbench.checking.sweep_run import SweepRun
@@ -33,9 +33,10 @@ _LIST_SECONDS = 90
 
 def run(options: Options, device: DeviceInfo) -> ReportData:
     """Raises UsageError, or CannotRun if this machine lacks what the op needs."""
-    began, points = time.monotonic(), sweep.points(options)
+    began = time.monotonic()
+    sweep.points(options)  # a sweep that is past a limit is refused before anything is loaded
     with examiner_for(options, device, Settings()) as examiner:
-        report = examine(examiner, points)
+        report = examine(examiner, examiner.points())
     return replace(report, seconds=round(time.monotonic() - began, 3))
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.finding import Note
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec.options import Options
@@ -22,6 +22,9 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
     found = [NO_REFERENCE] if any(case.outcome.verdict == "unjudged" for case in cases) else []
     found += dict.fromkeys(_not_run(options, points, cases))
     found += unmet(cases, is_told=found not in ([], [NO_REFERENCE]))
+    found += dict.fromkeys(
+        case.idle.message for case in _idle(cases) if case.idle and case.idle.is_ours
+    )
     is_empty = (
         not (c.findings or (c.outcome.bytes_expected and c.swept.point.elements)) for c in ran
     )
@@ -31,10 +34,20 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
     tried = len(failed) + len(ran) + sum(case.left_out_by == "op" for case in cases)
     if 2 * len(failed) > tried:
         found.append(
-            f"The reference failed in {len(failed)} of {tried} cases. "
+            f"The {'reference or generator' if options.generator else 'reference'} failed in "
+            f"{len(failed)} of {tried} cases. "
             f"{failed[0].outcome.reason}. Make it take every shape, or fix the sizes with `--size`."
         )
     return found
+
+
+def _idle(cases: Sequence[CheckResult]) -> list[CheckResult]:
+    """The first of each example in which no case that was asked for exercises the op."""
+    asked = defaultdict(list)
+    for case in cases:
+        if case.outcome.is_clean and not (case.swept.point.edge or case.swept.after):
+            asked[case.swept.point.example].append(case)
+    return [own[0] for own in asked.values() if all(case.idle for case in own)]
 
 
 def unmet(cases: Sequence[CheckResult], *, is_told: bool = False) -> list[str]:
@@ -62,9 +75,9 @@ def _not_run(
     by_shape = defaultdict(list)
     for case in cases:
         if not case.swept.after:
-            by_shape[case.swept.point.example, case.swept.point.shapes].append(case)
+            by_shape[case.swept.point.key].append(case)
     for point in (point for point in points if not point.edge):
-        alike = by_shape[point.example, point.shapes]
+        alike = by_shape[point.key]
         own = [case for case in alike if options.only or case.swept.input_types == point.dtypes]
         if any(case.outcome.verdict != "skipped" for case in own):
             continue
@@ -82,6 +95,8 @@ def notes(cases: Sequence[CheckResult], limits: Mapping[str, Limits]) -> list[No
         for note in dict.fromkeys(case.notes):
             ids[note].append(case.id)
     found = [replace(note, cases=tuple(own)) for note, own in ids.items()]
+    idle = ((case.idle, case.id) for case in _idle(cases))
+    found += [Note("idle", one.message, (id_,)) for one, id_ in idle if one and not one.is_ours]
     if declined := [case for case in cases if case.left_out_by == "op"]:
         flags = " ".join(f"--size {name}={own}" for name, own in limits.items())
         how = (

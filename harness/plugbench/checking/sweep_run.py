@@ -9,7 +9,7 @@ from dataclasses import replace
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_groups import EVERY_CASE, CaseGroup
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.checking import (
     declined_sizes,
     large,
@@ -187,7 +187,9 @@ class SweepRun:
             return Failure(cases=cases, smallest=smallest, is_shrunk=False, repeat=repeat)
         if may_shrink and "shrinking" not in self._options.skip:
             smallest, is_shrunk = shrinking.shrink(self._options, self._examiner, smallest)
-        repeat = repro_command.command(options, self._with_history(smallest), device)
+        repeat = repro_command.command(
+            options, self._with_history(smallest), device, ranges=smallest.ranges
+        )
         return Failure(cases=cases, smallest=smallest, is_shrunk=is_shrunk, repeat=repeat)
 
     def _with_history(self, case: CheckResult) -> SweepCase:

@@ -5,9 +5,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from plugbench.cases import sweep
+from plugbench.cases import free_sizes
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.free_sizes import MOST_EDGE_BYTES
+from plugbench.cases.point import Point
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.examiner import Examiner
 from plugbench.core.errors import CannotRun, ReferenceFailed
@@ -118,8 +119,11 @@ class _SweptSpecimen(Specimen):
         """Another shape for the same instance, and a larger one if there is any."""
         if self.examiner.subject.why_one_shape or "reshape" in self.skip:
             return None
-        point = self.result.swept.point
-        others = [*sweep.larger(point, self.examiner.options), *self.points]
+        point, jobs = self.result.swept.point, self.examiner.attempts.jobs
+        others = [
+            *filter(jobs.has_inputs, free_sizes.larger(point, self.examiner.options)),
+            *self.points,
+        ]
         fitting = (one for one in others if _can_follow(point, one))
         return max(fitting, key=lambda one: one.elements, default=None)
 
@@ -139,5 +143,5 @@ def _can_follow(point: Point, other: Point) -> bool:
     def told(own: Point) -> object:
         return [spec.name for spec in own.inputs], own.dtypes, list(map(len, own.shapes))
 
-    is_other = other.shapes != point.shapes and other.nbytes <= sweep.MOST_EDGE_BYTES
+    is_other = other.shapes != point.shapes and other.nbytes <= MOST_EDGE_BYTES
     return is_other and told(other) == told(point)

@@ -15,7 +15,7 @@ from plugbench.spec.shapes import text_of
 
 def inputs_of(case: CheckResult) -> object:
     point = case.swept.point
-    return point.example, point.shapes, case.swept.formats[: len(point.inputs)]
+    return point.key, case.swept.formats[: len(point.inputs)]
 
 
 def outputs_of(case: CheckResult) -> str:
@@ -41,7 +41,7 @@ def matches(old: ReportData, new: ReportData) -> Iterator[ComparedCase]:
     """NEW has no finding."""
     of_old, of_new = _timed(old), _timed(new)
     asked = {
-        (point.example, point.shapes, tuple(map(TensorFormat, point.dtypes)))
+        (point.key, tuple(map(TensorFormat, point.dtypes)))
         for point in (case.swept.point for case in new.cases)
         if not point.edge
     }

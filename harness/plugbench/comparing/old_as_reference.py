@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.checking.examiner import Examiner
 from plugbench.checking.results import ReportData
 from plugbench.core import arrays, formats

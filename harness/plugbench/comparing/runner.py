@@ -34,7 +34,7 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
     old = replace(old, skip=old.skip | _NOT_FOR_OLD, strict=False, has_yardsticks=False)
     old = replace(old, reference=old.reference or SELF)
     old, new = (replace(one, on_gpu=device.is_gpu) for one in (old, new))
-    points = sweep.points(new)
+    sweep.points(new)  # a sweep that is past a limit is refused before anything is loaded
     settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
     # The worker that both will share imports OLD while OLD's own does. NEW's import must wait: it
     # may compile into the same cache folder, and would then be given OLD's code.
@@ -45,7 +45,7 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
         )
         with _checking("OLD"):
             of_old = life.enter_context(runner.examiner_for(old, device, settings))
-            needed = [one for one in sweep.points(old) if one.is_timed or not new.reference]
+            needed = [one for one in of_old.points() if one.is_timed or not new.reference]
             old_report = runner.examine(of_old, needed)
         stand_in = None
         if old_is_reference := not new.reference and old_report.ok:
@@ -53,7 +53,7 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
             new = replace(new, skip=new.skip | {"shrinking"})
         with _checking("NEW"):
             of_new = life.enter_context(runner.examiner_for(new, device, settings, stand_in))
-            new_report = runner.examine(of_new, points)
+            new_report = runner.examine(of_new, of_new.points())
         pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
         if new_report.status == "faulty":
             return pair

@@ -13,6 +13,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import ReferenceFailed
 from plugbench.core.judge import DrawKey
 from plugbench.core.plan import Array
+from plugbench.oracle import reach
 from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.numerics.expectation import Evaluate, Expectation, is_float, sample
 from plugbench.oracle.reference import Reference, Way
@@ -46,6 +47,23 @@ class AnswerKey:
         """What the reference gives for the op's own types."""
         return self.reference.settled(self.draws.point, self.draws.types).own_results
 
+    @property
+    def _may_skip_inputs(self) -> bool:
+        """Whether integers or a mask could have the reference pass over some floats."""
+        return self.reference.takes_any_integers and not all(t.is_float for t in self.draws.types)
+
+    @functools.cached_property
+    def unread(self) -> dict[int, Array]:
+        """Masks of what the reference never reads, by the input's position."""
+        takers = self.draws.takers(values.UNREAD) if self._may_skip_inputs else []
+        return reach.unread(self.of(ORDINARY).to_compare, takers)
+
+    @functools.cached_property
+    def idle(self) -> int | None:
+        """The position of an input that the ordinary integers hardly exercise."""
+        ordinary = self.of(ORDINARY).to_compare
+        return reach.idle(ordinary) if self._may_skip_inputs and ordinary.evaluate else None
+
     def of(self, draw: DrawKey) -> Answer:
         """Raises ReferenceFailed."""
         if draw not in self._known:
@@ -76,7 +94,12 @@ class AnswerKey:
     def _other(self, draw: DrawKey) -> Answer:
         self.of(ORDINARY)  # which settles the recipe
         inputs, mix = self.draws.of(draw), mix_of(draw)
-        if {values.INTEGERS, values.MINUS_ONE} & set(mix):
+        if values.UNREAD in mix:
+            inputs = tuple(
+                np.where(self.unread[n], x.dtype.type(np.nan), x) if n in self.unread else x
+                for n, x in enumerate(inputs)
+            )
+        if {values.INTEGERS, values.POSITIONS, values.MINUS_ONE} & set(mix):
             # Small steps first: an integer may be a count of things for the reference to make.
             sooner = [x % 2**16 if x.dtype.kind in "iu" and x.itemsize > 2 else x for x in inputs]
             shapes = [one.shape for one in self.of(ORDINARY).outputs]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from plugbench.cases.draws import mix_of
-from plugbench.core.finding import Finding, Note, NoteKind
+from plugbench.core.finding import Finding, Note
 from plugbench.core.judge import FRESH, REAL, DrawKey
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.numerics.comparison import Comparison
@@ -88,7 +88,7 @@ def _on_repeated_indices(judge: CaseJudge, failed: Comparison) -> str:
         if (
             is_index
             and not is_near
-            and not spec.is_distinct
+            and not (spec.order or position in judge.draws.generated)
             and array.itemsize > 2
             and np.unique(array).size < array.size
         ):
@@ -115,8 +115,7 @@ def notes(judge: CaseJudge) -> Iterator[Note]:
         on = f"On {values.words_for(mix)}" if mix else "On ordinary values"
         if any(kind.role == "note" for kind in mix):
             if found.mismatches or found.remarks & {"specials", "overflow"}:
-                kind: NoteKind = "ties" if mix == (values.TIES,) else "special-values"
-                yield Note(kind, f"{on}, its answer is not the reference's.")
+                yield Note(mix[0].note, f"{on}, its answer is not the reference's.")
             continue
         if "specials" in found.remarks:
             yield Note(

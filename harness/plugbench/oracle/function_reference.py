@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import FP32, FP64, DType
 from plugbench.core.errors import ReferenceFailed

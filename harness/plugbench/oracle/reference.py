@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import arrays
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP64, DType

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import arrays, dtypes
 from plugbench.core.ops import Plugin
 from plugbench.spec.options import Options

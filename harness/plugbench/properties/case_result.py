@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from plugbench.cases.case import SweepCase
 from plugbench.core.finding import Finding, Note
@@ -11,6 +11,14 @@ from plugbench.core.result import Result
 from plugbench.oracle.numerics.comparison import Accuracy
 
 State = Literal["passed", "failed", "not run"]
+
+
+class Idle(NamedTuple):
+    """That a case's integers leave most of an input without effect."""
+
+    message: str
+    is_ours: bool
+    """Whether plugbench chose them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +38,9 @@ class CheckResult(Result):
     """Of an edge that was not run, because one of these failed there."""
     is_unjudged: bool = False
     """Whether it ran, and the reference gave nothing to judge it by."""
+    idle: Idle | None = None
+    ranges: Mapping[int, tuple[int, int]] = field(default_factory=dict, repr=False)
+    """Of a faulty case: those that were chosen for its indices and lengths, by position."""
     needs_sweep: bool = False
     """Whether its findings need the check's named sizes or other shapes to be shown again."""
 

@@ -23,13 +23,16 @@ from plugbench.spec.values import Mix, ValueKind
 _SMALL_ELEMENTS = 1 << 15
 """A larger case gives its rows different kinds, and so needs few draws."""
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
+_NO_EMPTY_SEGMENT = "If no segment may be empty, end the offsets with `:offsets:distinct`."
 
 FailedMix = tuple[Mix, list[Finding]]
 
 
 def apply_to(case: SweepCase, options: Options) -> bool:
     """Copies are exact whatever the values, and edges are there for their shapes."""
-    is_drawn = any(spec.array is None and not spec.bounds for spec in case.point.inputs)
+    is_drawn = any(
+        spec.array is None and (spec.is_sorted or not spec.bounds) for spec in case.point.inputs
+    )
     is_plain = not (case.point.edge or case.after or case.values or options.values)
     return is_drawn and is_plain and options.reference != IDENTITY
 
@@ -51,10 +54,10 @@ class OtherValues:
             raise CannotRun("no input is free to take them")
         for mix, found in self._failures(mixes):
             if any(kind.role == "note" for kind in mix):
-                self._note("special-values", mix, found[0])
+                self._note(mix[0].note, mix, found[0])
             elif failure := self._of_mix(mix, found) if mix[1:] else self._of_kind(mix, found):
                 return failure
-        if not (self.judge.kinds_passed or self.notes):
+        if not (self.judge.kinds_passed or self.notes or any(map(mix_of, self.judge.comparisons))):
             raise CannotRun("the reference fails on all of them, or changes its results' shapes")
         return None
 
@@ -72,8 +75,12 @@ class OtherValues:
     def _of_kind(self, kind: Mix, found: list[Finding]) -> FailedMix | None:
         first = found[0]
         if first.is_refusal:
-            self._note("declined", kind, first, _STATE_A_RANGE)
-        elif kind == (values.INTEGERS,) and first.kind not in ("wrong-values", "unwritten"):
+            advice = _NO_EMPTY_SEGMENT if kind[0] in values.SEGMENTS else _STATE_A_RANGE
+            self._note("declined", kind, first, advice)
+        elif kind in ((values.INTEGERS,), (values.POSITIONS,)) and first.kind not in (
+            "wrong-values",
+            "unwritten",
+        ):
             self._note(
                 "declined", kind, first, "If they are indices or lengths, state their range."
             )
@@ -115,6 +122,8 @@ class OtherValues:
             return False
         if kind == values.MINUS_ONE and not (self.worker.can_restart or self.may_fork):
             return False  # it is likely to crash, and that is worth no more than a note
+        if kind == values.UNREAD:
+            return with_notes and bool(self.judge.answers.unread)
         return with_notes or kind.role != "note"
 
     def _failures(self, mixes: Sequence[Mix]) -> Iterator[FailedMix]:

@@ -69,7 +69,7 @@ class CheckFile(pytest.File):
             if self.device.is_gpu:
                 raise
             raise NoGpu(str(error)) from error
-        self._run = SweepRun(examiner, sweep.points(options))
+        self._run = SweepRun(examiner, examiner.points())
         return self._run
 
     @contextlib.contextmanager

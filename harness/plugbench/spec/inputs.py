@@ -21,7 +21,7 @@ from plugbench.spec.shapes import SymbolicShape
 
 FORMS = "NAME:DTYPE:SHAPE, NAME:DTYPE:SHAPE:LOW..HIGH or NAME:FILE.npy, as in x:fp16:1x128x4096"
 
-_DISTINCT = re.compile(r"[\s:,]*\bdistinct\b[\s:,]*", re.IGNORECASE)
+_ORDER = re.compile(r"[\s:,]*\b(distinct[-_ ]rows|distinct|sorted|offsets)\b[\s:,]*", re.IGNORECASE)
 
 
 class Listed(NamedTuple):
@@ -41,7 +41,7 @@ class Input:
     """Names are swept. `8x16/3x5` is two shapes."""
     values: Any = None
     """`(low, high)` or `"0..N-1"`, ends included; or an array, or the path of a file of arrays.
-    `"distinct"`, alone or after a range and a colon, draws integers that all differ.
+    A range may end in `:distinct`, `:distinct-rows`, `:sorted` or `:offsets`.
     `"=4,8"` lists every value."""
 
     @classmethod
@@ -82,7 +82,8 @@ class InputSpec:
     file: ArrayFile | None = None
     is_listed: bool = False
     """Whether the array was typed out, after `=`."""
-    is_distinct: bool = False
+    order: frozenset[str] = frozenset()
+    """The words after its range, such as `distinct`."""
     on_host: bool = False
     torch_device: str | None = None
     expression: str = ""
@@ -94,8 +95,22 @@ class InputSpec:
         return self.array is not None and not self.dtypes[0].is_float
 
     @property
+    def is_distinct(self) -> bool:
+        return bool(self.order & {"distinct", "distinct-rows"})
+
+    @property
+    def is_sorted(self) -> bool:
+        return bool(self.order & {"sorted", "offsets"})
+
+    @property
     def symbols(self) -> set[str]:
+        """Of its shapes."""
         return {name for terms in self.shapes for name in extents.names(*terms)}
+
+    @property
+    def names(self) -> set[str]:
+        """Of the sizes in its shapes and its range."""
+        return {*self.symbols, *extents.names(*self.bounds or ())}
 
     def as_input(self) -> Input:
         """With text for all but its file or its array, as a user would type it.
@@ -106,7 +121,7 @@ class InputSpec:
         values: object = self.file or self.array
         if self.array is None:
             words = ["{}..{}".format(*self.bounds)] if self.bounds else []
-            values = ":".join([*words, "distinct"] if self.is_distinct else words) or None
+            values = ":".join([*words, *sorted(self.order)]) or None
         elif self.is_listed:
             corner: Any = (*map(slice, self.shapes[0]), ...)
             values = "=" + ",".join(map(str, _wide(self.array[corner]).ravel().tolist()))
@@ -149,19 +164,28 @@ def spec_of(given: object, position: int) -> InputSpec:
         raise UsageError(f"Input '{name}' needs a dtype and a shape, or else a .npy file.")
     if isinstance(given.values, str) and given.values.startswith("="):
         return replace(_of_array(given, _from_list(given), None), is_listed=True)
-    values, types, distinct = given.values, dtypes_of(given), 0
+    values, types, order = given.values, dtypes_of(given), frozenset[str]()
     if isinstance(values, str):
-        values, distinct = _DISTINCT.subn("", values)
-    if distinct and any(dtype.numpy.kind not in "iu" for dtype in types):
-        raise UsageError(f"Input '{name}' is not of integers, so it cannot be distinct. Drop that.")
-    bounds = None if values is None or (distinct and not values) else _bounds(values, name)
-    return InputSpec(
-        name=name,
-        dtypes=types,
-        shapes=_shapes(given.shape),
-        bounds=bounds,
-        is_distinct=bool(distinct),
+        order = frozenset(re.sub("[_ ]", "-", word.lower()) for word in _ORDER.findall(values))
+        values = _ORDER.sub("", values)
+    bounds = None if values is None or (order and not values) else _bounds(values, name)
+    spec = InputSpec(
+        name=name, dtypes=types, shapes=_shapes(given.shape), bounds=bounds, order=order
     )
+    _require_orderly(spec)
+    return spec
+
+
+def _require_orderly(spec: InputSpec) -> None:
+    told = f"Input '{spec.name}'"
+    if (words := spec.order - {"sorted"}) and any(t.numpy.kind not in "iu" for t in spec.dtypes):
+        raise UsageError(f"{told} is not of integers, so it cannot be {min(words)}. Drop that.")
+    if "offsets" in spec.order and not spec.bounds:
+        raise UsageError(
+            f"{told} needs the first and last offset, as in cu:int32:B+1:0..T:offsets."
+        )
+    if spec.is_sorted and not all(spec.shapes):
+        raise UsageError(f"{told} has no axis to be sorted along. Give it one.")
 
 
 def _wide(array: Array) -> Array:

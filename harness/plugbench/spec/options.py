@@ -323,6 +323,10 @@ class Options:
     on_gpu: bool = False
 
     @property
+    def sizes_in_fields(self) -> set[str]:
+        return set()
+
+    @property
     def has_torch_examples(self) -> bool:
         return any(spec.torch_device for example in self.examples for spec in example.inputs)
 
@@ -331,7 +335,7 @@ class Options:
         """Whether a case can do without arrays on the host, so that its size costs little."""
         specs = [spec for example in self.examples for spec in example.inputs]
         is_drawn = not any(
-            one.array is not None or one.bounds or one.is_distinct or dtypes.BOOL in one.dtypes
+            one.array is not None or one.bounds or one.order or dtypes.BOOL in one.dtypes
             for one in specs
         )
         is_exact = not (self.in_place or self.rtol or self.atol or self.canonical or self.values)

@@ -15,6 +15,7 @@ import numpy as np
 from plugbench.core import arrays, blocks, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
+from plugbench.core.finding import NoteKind
 from plugbench.core.plan import Array
 from plugbench.spec import precision
 
@@ -32,7 +33,7 @@ class ValueKind:
     words: str
     """They follow "On"."""
     rows: Rows | None = None
-    """None for a kind of integers."""
+    """None for a kind that keeps the floats that check draws."""
     role: Literal["ordinary", "extreme", "note"] = "extreme"
     """Extreme values are after gross faults, and get more room. The last only give notes."""
     goes_to: Literal["first", "rest", "alike", "weights", "all"] = "first"
@@ -40,6 +41,7 @@ class ValueKind:
     other shapes, or all. Two that are large at once would multiply to what no model has."""
     is_easily_hidden: bool = False
     """Whether it shows nothing in a sum or a maximum that also takes in other kinds."""
+    note: NoteKind = "special-values"
 
 
 def _in_turn(row: Array, *values: float) -> Array:
@@ -90,9 +92,29 @@ ZEROS = ValueKind(
     goes_to="alike",
     is_easily_hidden=True,
 )
-TIES = ValueKind("ties", "exact ties", lambda x, *_: np.rint(3 * x) / 2, "note")
+TIES = ValueKind("ties", "exact ties", lambda x, *_: np.rint(3 * x) / 2, "note", note="ties")
 INTEGERS = ValueKind("integers", "integers over their type's whole range")
 MINUS_ONE = ValueKind("minus-one", "an index of -1", role="note")
+POSITIONS = ValueKind("positions", "positions far past the length of their axis")
+EMPTY_FIRST = ValueKind("empty-first", "offsets whose first segment is empty", role="ordinary")
+EMPTY_LAST = ValueKind("empty-last", "offsets whose last segment is empty", role="ordinary")
+ONE_SEGMENT = ValueKind("one-segment", "offsets with everything in one segment", role="ordinary")
+SHORT_SEGMENTS = ValueKind("short-segments", "segments of length 0 and 1", role="ordinary")
+SEGMENTS = (
+    EMPTY_FIRST,
+    ValueKind("empty-middle", "offsets with an empty segment in the middle", role="ordinary"),
+    EMPTY_LAST,
+    ONE_SEGMENT,
+    SHORT_SEGMENTS,
+)
+UNREAD = ValueKind("unread", "NaN in what the reference never reads", role="note", note="unread")
+RESCALED = {
+    ValueKind(name, f"the task's floats, {words}", role="note", note="scale"): factor
+    for name, words, factor in (
+        ("larger", "64 times larger", 64),
+        ("smaller", "64 times smaller", 1 / 64),
+    )
+}
 
 SWEPT = (
     OUTLIERS,
@@ -112,12 +134,16 @@ SWEPT = (
     ValueKind("others", "large values in its other inputs", lambda x, *_: 400 * x, goes_to="rest"),
     TINY_WEIGHTS,
     INTEGERS,
+    POSITIONS,
+    *SEGMENTS,
     ValueKind("infinities", "infinities", _infinities, "note"),
     ValueKind(
         "nan", "NaN", lambda x, row, _: np.where((x > 0.9) & (row % 2 == 0), np.nan, x), "note"
     ),
     TIES,
     MINUS_ONE,
+    UNREAD,
+    *RESCALED,
 )
 SMALL = frozenset({TINY, TINY_WEIGHTS, ZEROS})
 _BY_NAME = {kind.name: kind for kind in (UNIFORM, POSITIVE, *SWEPT)}

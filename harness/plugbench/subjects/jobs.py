@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.cases import profiles, scales, size_tensors, sweep
+from plugbench.cases import integer_roles, profiles, scales, size_tensors, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
 from plugbench.cases.draws import Draws, key_of
+from plugbench.cases.free_sizes import MOST_EDGE_BYTES
+from plugbench.cases.generator import InputGenerator
 from plugbench.cases.integer_roles import IntegerRoles
+from plugbench.cases.point import Point
 from plugbench.cases.profiles import Profiles
-from plugbench.cases.sweep import Point
 from plugbench.core import arrays, formats, functions
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, ReferenceFailed
@@ -54,6 +56,11 @@ class JobMaker:
             functions.resolved(options.canonical) if options.canonical else None
         )
         self.reference = stand_in or self._reference()
+        self.generator = (
+            InputGenerator(options.generator, options, worker.sidecar)
+            if options.generator
+            else None
+        )
         self.subject: Subject = (
             PluginSubject(options.op, options, worker)
             if isinstance(options.op, Plugin)
@@ -89,6 +96,14 @@ class JobMaker:
         probed = reference if reference.takes_any_integers else None
         return IntegerRoles(probed, all_are_data=reference.is_identity)
 
+    def has_inputs(self, point: Point) -> bool:
+        """Not if the generator says that its sizes make no sense. It is not asked at huge ones."""
+        if not self.generator or point.grown:
+            return True
+        with contextlib.suppress(ReferenceFailed):  # which its case will report
+            return self.generator.made(point) is not None
+        return True
+
     def make(
         self, case: SweepCase, in_fp32: SweepCase | None = None, within: Profiles | None = None
     ) -> tuple[Job, CaseSetup]:
@@ -122,6 +137,8 @@ class JobMaker:
         in_place = subject.in_place(case)
         if options.moves_noise and not (subject.returns or in_place) and _are_alike(inputs, moved):
             return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
+        if sweep.may_be_table(options, case.point) and not self._indexes_far(case.point):
+            raise CannotRun(sweep.too_large(case.point))
         self._require_room(case.point, [*inputs, *declared])
         shared, real = self._answers(case, inputs), key_of(case.values)
         _require_applies(case, options, shared.draws)
@@ -195,7 +212,7 @@ class JobMaker:
             return self._latest
         self._latest, self._latest_key = None, key  # it holds large arrays
         self._latest = AnswerKey(
-            draws=Draws(case.point, inputs, options.seed, self._roles),
+            draws=Draws(case.point, inputs, options.seed, self._roles, self.generator),
             reference=self.reference,
             canonical=self._canonical,
             needs_types=not (self.subject.returns or self.subject.declared(case)),
@@ -223,8 +240,18 @@ class JobMaker:
                     return outputs.of_arrays(first), first
         return outputs.of_arrays(results, self._returned_types[key]), first
 
+    def _indexes_far(self, point: Point) -> bool:
+        """Whether any integer is an index that may be too large for 16 bits."""
+        made = (self.generator and self.generator.made(point)) or {}
+        unstated = (n for n in integer_roles.unstated(point) if n not in made)
+        largest = [x.max(initial=0) for x in made.values() if x.dtype.kind in "iu"]
+        largest += [ends[1] for n in range(len(point.inputs)) if (ends := point.bounds(n))]
+        is_index = any(self._roles.role(point, n).kind == "index" for n in unstated)
+        return is_index or max(largest, default=0) >= 2**15
+
     def _require_room(self, point: Point, tensors: Sequence[Tensor]) -> None:
-        usual = 4 * sweep.MOST_EDGE_BYTES if point.edge else sweep.MOST_TENSOR_BYTES
+        is_small = point.edge and not sweep.may_be_table(self._options, point)
+        usual = 4 * MOST_EDGE_BYTES if is_small else sweep.MOST_TENSOR_BYTES
         limit = self._options.max_tensor_bytes or usual
         if max(tensor.nbytes for tensor in tensors) > limit:
             raise CannotRun(

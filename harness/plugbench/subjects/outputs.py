@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import arrays, dtypes, extents, formats
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, UsageError

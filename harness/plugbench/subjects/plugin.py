@@ -6,7 +6,7 @@ from dataclasses import replace
 from plugbench.cases import scales, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import formats
 from plugbench.core.dtypes import FP8, FP32, INT8, DType
 from plugbench.core.errors import CannotRun

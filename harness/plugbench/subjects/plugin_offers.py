@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from plugbench.cases.case import SweepCase
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core import dtypes, formats
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, UsageError

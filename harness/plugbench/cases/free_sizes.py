@@ -1,0 +1,244 @@
+"""Chooses values for the free sizes: usual ones, and then the edges where kernels break."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from plugbench.cases import edges
+from plugbench.cases.edges import Edge
+from plugbench.cases.point import Point
+from plugbench.core import extents
+from plugbench.spec.inputs import InputSpec
+from plugbench.spec.options import Options
+from plugbench.spec.shapes import Limits
+
+MOST_EDGE_BYTES = 32 << 20
+
+_EVEN = (4, 8, 2, 6)
+_ODD = (3, 5, 7, 11, 13)
+_WIDE = (256, 64, 16)
+"""Rows of 256 end right at a fence, whatever their dtype."""
+_MODEL_WIDTHS = (80, 768, 1024, 4096, 5120, 11008)
+"""A head of Phi-2; the hidden sizes of BERT, BERT-large, Llama 7B and 13B; and Llama 7B's MLP."""
+_SHARED_BYTES = 48 << 10
+"""A block gets more shared memory than this only if its kernel asks."""
+_MOST_ADDED_BYTES = 4 << 20
+_PAST_CUDAS_LIMITS = {edges.past_a_block: 1025, edges.past_a_grid: 65537}
+_SEGMENTS = 37
+"""More than a warp has threads."""
+_MOST_STEPS = 1024
+_LARGEST = 1 << 32
+
+
+class FreeSizes:
+    def __init__(
+        self,
+        base: Point,
+        free: Sequence[str],
+        limits: Mapping[str, Limits],
+        is_made: Callable[[Point], bool],
+    ) -> None:
+        """`base` has the other sizes. `is_made` says whether a generator has inputs for a point."""
+        self._base, self._free, self._is_made = base, free, is_made
+        self._stated = {name: limits.get(name, Limits()) for name in free}
+        self._units = {name: unit_of(base, name) for name in free}
+        self._limits = {
+            name: own._replace(multiple=math.lcm(own.multiple, self._units[name]))
+            for name, own in self._stated.items()
+        }
+
+    def points(self, left_out: Collection[Edge]) -> Iterator[Point]:
+        free = self._free
+        yield (usual := self._usual())
+        if not free:
+            return
+        self._base = replace(self._base, inputs=usual.inputs, usual=usual.sizes)
+        yield self._at(edges.ONE, [1])
+        odd = (self._at(edges.ODD, values) for values in (_ODD, _ODD[::-1], [_ODD[1]]))
+        yield (first_odd := self._first(odd))
+        for name in free:
+            yield self._beside(edges.empty(name), name, 0)
+        for (past, size), name in itertools.product(_PAST_CUDAS_LIMITS.items(), free):
+            yield self._beside(past(name), name, size)
+        yield from self._of_segments()
+        timed = (self._just_past(edges.PAST_THREADS, 2**21, first_odd, n) for n in reversed(free))
+        yield self._first(timed)
+        for edge, name, size in () if edges.MODEL_WIDTH in left_out else self._widths():
+            own = self._beside(edge, name, size)
+            if own.sizes[name] - size in range(self._units[name]) and _is_small(own):
+                yield own
+        # Most kernels bound the length of a row, so the leading size is grown as well as the last.
+        ways = (
+            (edges.PAST_BYTES, free[0]),
+            (edges.PAST_ELEMENTS, free[0]),
+            (edges.PAST_ELEMENTS, free[-1]),
+        )
+        huge = (self._just_past(edge, 2**31, usual, n) for edge, n in ways if edge not in left_out)
+        yield from {own.shapes: own for own in huge if own.grown}.values()
+
+    def _usual(self) -> Point:
+        """Integers that cannot all differ here are distinct within each row, at every edge too."""
+        free, specs = self._free, self._base.inputs
+        totals = (spec.bounds for spec in specs if "offsets" in spec.order and spec.bounds)
+        wide = [name for ends in totals for name in extents.names(*ends) if name in free]
+        wide = wide or list(free[:1] if any(spec.is_distinct for spec in specs) else free[-1:])
+        each = [dict.fromkeys(wide, _WIDE[0]), {}]
+        each += ({name: size} for size in _WIDE for name in free)
+        each += (dict.fromkeys(free, size) for size in (*_WIDE[::-1], 1))
+        return self._first(_in_rows(self._at(None, _EVEN, **own)) for own in each)
+
+    def _first(self, points: Iterable[Point]) -> Point:
+        """That can run. If none can, the smallest that is valid, so that the report says why."""
+        tried = []
+        for point in points:
+            if point.is_valid and point.nbytes <= MOST_EDGE_BYTES and self._is_made(point):
+                return point
+            tried.append(point)
+        return min(tried, key=lambda one: (not one.is_valid, max(one.nbytes, MOST_EDGE_BYTES)))
+
+    def _beside(self, edge: Edge, name: str, size: int) -> Point:
+        """With the other names odd; or at other values, if that is large or makes no sense."""
+        usual = [self._base.usual[one] for one in self._free]
+        odd, ones, *rest = (
+            self._at(edge, own, **{name: size}) for own in (_ODD, [1], usual, [size])
+        )
+        first = [odd, ones] if _is_small(odd) or edge in edges.WIDTHS else [ones]
+        return self._first([*first, *(one for one in rest if _is_small(one))])
+
+    def _at(self, edge: Edge | None, values: Sequence[int], **more: int) -> Point:
+        """Small values count units, so that `K/32` is odd where K is."""
+        counted = zip(self._free, itertools.cycle(values))
+        wanted = {name: n * self._units[name] if n in (*_EVEN, *_ODD) else n for name, n in counted}
+        wanted |= more
+        sizes = {name: self._limits[name].nearest(n) for name, n in wanted.items()}
+        if values is _ODD:
+            sizes |= {name: self._limits[name].odd(wanted[name]) for name in wanted.keys() - more}
+        is_moved = any(sizes[n] - wanted[n] not in range(self._units[n]) for n in more or wanted)
+        if is_moved and edge not in (
+            None,
+            edges.ODD,
+            edges.PAST_THREADS,
+            *edges.HUGE,
+            *edges.WIDTHS,
+        ):
+            edge = edges.LIMIT
+        movable = [name for name in self._free if name not in more or not edge]
+        return self._mended(replace(self._base, edge=edge).at(sizes), movable)
+
+    def _mended(self, point: Point, movable: Sequence[str]) -> Point:
+        """With sizes raised until each division is exact, and distinct integers have room."""
+        for term in itertools.chain(*point.terms):
+            for name in (name for name in extents.names(term) if name in movable):
+                if extents.value_at(term, point.sizes) % 1:
+                    steps = range(point.sizes[name], point.sizes[name] + _MOST_STEPS)
+                    each = (point.at({name: self._limits[name].nearest(n)}) for n in steps)
+                    point = next((one for one in each if extents.at(term, one.sizes) >= 0), point)
+        for position, spec in enumerate(point.inputs):
+            ends = extents.names(*spec.bounds or ()) if spec.is_distinct else ()
+            for name in (n for n in ends if n in movable and not point.has_room(position)):
+                roomy = self._least(
+                    point, name, functools.partial(Point.has_room, position=position)
+                )
+                point = roomy if roomy.has_room(position) else point
+        return point
+
+    def _least(self, point: Point, name: str, is_enough: Callable[[Point], bool]) -> Point:
+        """With the least value of that name that is enough; or else a very large one."""
+
+        def at(size: int) -> Point:
+            return point.at({name: self._limits[name].nearest(size)})
+
+        return at(bisect.bisect_left(range(_LARGEST), True, key=lambda size: is_enough(at(size))))
+
+    def _just_past(self, edge: Edge, limit: int, start: Point, name: str) -> Point:
+        def is_past(point: Point) -> bool:
+            spans = [
+                math.prod(extents.value_at(t, point.sizes) for t in own) for own in point.terms
+            ]
+            widths = [t.itemsize if edge == edges.PAST_BYTES else 1 for t in point.dtypes]
+            return any(span * width > limit for span, width in zip(spans, widths, strict=True))
+
+        found = self._least(replace(self._base, edge=edge).at(start.sizes), name, is_past)
+        if not is_past(found):  # it has a limit, or is in no shape
+            is_limited = self._limits[name].most is not None
+            return replace(found, edge=edges.LIMIT) if is_limited else start
+        found = self._mended(found, self._free)
+        return replace(found, grown=name if edge in edges.HUGE else None)
+
+    def _of_segments(self) -> Iterator[Point]:
+        """Offsets get no empty segment, and none over 1 long, unless their sizes call for it."""
+        for position, spec in enumerate(self._base.inputs):
+            if not ("offsets" in spec.order and spec.bounds):
+                continue
+            count = extents.combined("-", self._base.terms[position][-1], 1)
+            total = extents.combined("-", *reversed(spec.bounds))
+            counts, totals = (
+                [n for n in extents.names(e) if n in self._free] for e in (count, total)
+            )
+            for edge, share in ((edges.UNIT_SEGMENTS, 1), (edges.SPARSE_SEGMENTS, 2)):
+                start = self._at(edge, _ODD, **dict.fromkeys(counts[:1], _SEGMENTS))
+                spare = extents.combined("-", extents.combined("*", share, total), count)
+                for name in (totals or counts)[:1]:
+                    sign = 1 if totals else -1
+                    yield self._least(
+                        start,
+                        name,
+                        lambda one: sign * extents.value_at(spare, one.sizes) >= 0,  # noqa: B023
+                    )
+
+    def _widths(self) -> Iterator[tuple[Edge, str, int]]:
+        """For the name that gives the length of a row: each edge, and the size that it needs."""
+        base, last = self._base, self._free[-1]
+        rows = ((own[-1], dtype) for own, dtype in zip(base.terms, base.dtypes, strict=True) if own)
+        named = ((t, n, d) for t, d in rows for n in extents.names(t)[::-1] if n in self._free)
+        term, name, dtype = next(named, (last, last, base.dtypes[0]))
+
+        def reach(size: int) -> float:
+            return extents.value_at(term, {**base.usual, name: size})
+
+        lengths = [(edges.MODEL_WIDTH, width) for width in _MODEL_WIDTHS]
+        for itemsize in dict.fromkeys((4, dtype.itemsize)):  # a kernel may keep a row as fp32
+            full = _SHARED_BYTES // itemsize
+            lengths += [(edges.FULL_ROW, full), (edges.OVERFULL_ROW, full + 8)]  # vectors divide it
+        for edge, length in lengths:
+            yield edge, name, max(bisect.bisect_left(range(_LARGEST), float(length), key=reach), 1)
+
+
+def unit_of(point: Point, name: str) -> int:
+    """What the name must be a multiple of, for its shapes to be whole."""
+    return extents.divisor_of(name, *itertools.chain(*point.terms))
+
+
+def larger(point: Point, options: Options) -> Iterator[Point]:
+    """With more and longer rows, as far as its names are free."""
+    pinned = {*options.sizes, *options.examples[point.example].sizes}
+    free = [name for name in point.sizes if name not in pinned]
+    for rows, length in ((64, 2), (4, 2), (2, 1)) if free else ():
+        factors = {free[-1]: length, free[0]: rows}
+        sizes = {
+            n: options.limits.get(n, Limits()).nearest(point.sizes[n] * factor)
+            for n, factor in factors.items()
+        }
+        grown = replace(point.at(sizes), edge=edges.LARGER)
+        if grown.is_valid and _is_small(grown):
+            yield grown
+
+
+def _is_small(point: Point) -> bool:
+    return point.nbytes <= _MOST_ADDED_BYTES
+
+
+def _in_rows(point: Point) -> Point:
+    specs = (
+        spec if point.has_room(position) or "distinct" not in spec.order else _by_row(spec)
+        for position, spec in enumerate(point.inputs)
+    )
+    return replace(point, inputs=tuple(specs))
+
+
+@functools.lru_cache
+def _by_row(spec: InputSpec) -> InputSpec:
+    return replace(spec, order=spec.order - {"distinct"} | {"distinct-rows"})
