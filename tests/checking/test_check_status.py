@@ -18,7 +18,7 @@ from doubling import doubled, kinds
     ("inputs", "reference", "said"),
     [
         ("x:fp32:0x8", doubled, "Only empty tensors ran"),
-        ("x:fp32:BxH", lambda x: 2 * x.reshape(4, 256), "The reference failed in 7 of 8 cases"),
+        ("x:fp32:BxH", lambda x: 2 * x.reshape(4, 256), "The reference failed in 8 of 9 cases"),
         ("x:fp32:4x8:-2..-1", np.sqrt, "no finite result"),
         ("x:fp32:4x8", lambda x: x * np.nan, "no finite result"),
     ],

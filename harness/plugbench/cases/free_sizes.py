@@ -4,18 +4,17 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from plugbench.cases import edges
 from plugbench.cases.edges import Edge
+from plugbench.cases.generator import InputGenerator
 from plugbench.cases.point import Point
 from plugbench.core import extents
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import Options
 from plugbench.spec.shapes import Limits
-
-MOST_EDGE_BYTES = 32 << 20
 
 _EVEN = (4, 8, 2, 6)
 _ODD = (3, 5, 7, 11, 13)
@@ -38,20 +37,26 @@ class FreeSizes:
         self,
         base: Point,
         free: Sequence[str],
-        limits: Mapping[str, Limits],
-        is_made: Callable[[Point], bool],
+        options: Options,
+        generator: InputGenerator | None,
     ) -> None:
-        """`base` has the other sizes. `is_made` says whether a generator has inputs for a point."""
-        self._base, self._free, self._is_made = base, free, is_made
-        self._stated = {name: limits.get(name, Limits()) for name in free}
+        """`base` has the other sizes."""
+        self._base, self._free, self._generator = base, free, generator
+        self._most_bytes = options.most_edge_bytes
+        floats = (own for own, t in zip(base.terms, base.dtypes, strict=True) if t.is_float)
+        of_floats = [name for name in extents.names(*itertools.chain(*floats)) if name in free]
+        has_structure = options.generator or any(spec.is_sorted for spec in base.inputs)
+        self._grown = of_floats if has_structure and of_floats else free
+        """The names to make large. Of offsets or a block table, only their data are worth it."""
         self._units = {name: unit_of(base, name) for name in free}
         self._limits = {
             name: own._replace(multiple=math.lcm(own.multiple, self._units[name]))
-            for name, own in self._stated.items()
+            for name in free
+            for own in [options.limits.get(name, Limits())]
         }
 
     def points(self, left_out: Collection[Edge]) -> Iterator[Point]:
-        free = self._free
+        free, grown = self._free, self._grown
         yield (usual := self._usual())
         if not free:
             return
@@ -62,9 +67,13 @@ class FreeSizes:
         for name in free:
             yield self._beside(edges.empty(name), name, 0)
         for (past, size), name in itertools.product(_PAST_CUDAS_LIMITS.items(), free):
-            yield self._beside(past(name), name, size)
+            yield (own := self._beside(past(name), name, size))
+            if own.nbytes <= self._most_bytes and not self._is_made(own):
+                less = (n for k in range(16) if (n := size - 1 >> k) > usual.sizes[name])
+                each = (self._beside(edges.LIMIT, name, n) for n in less)
+                yield from itertools.islice(filter(self._can_run, each), 1)
         yield from self._of_segments()
-        timed = (self._just_past(edges.PAST_THREADS, 2**21, first_odd, n) for n in reversed(free))
+        timed = (self._just_past(edges.PAST_THREADS, 2**21, first_odd, n) for n in reversed(grown))
         yield self._first(timed)
         for edge, name, size in () if edges.MODEL_WIDTH in left_out else self._widths():
             own = self._beside(edge, name, size)
@@ -72,9 +81,9 @@ class FreeSizes:
                 yield own
         # Most kernels bound the length of a row, so the leading size is grown as well as the last.
         ways = (
-            (edges.PAST_BYTES, free[0]),
-            (edges.PAST_ELEMENTS, free[0]),
-            (edges.PAST_ELEMENTS, free[-1]),
+            (edges.PAST_BYTES, grown[0]),
+            (edges.PAST_ELEMENTS, grown[0]),
+            (edges.PAST_ELEMENTS, grown[-1]),
         )
         huge = (self._just_past(edge, 2**31, usual, n) for edge, n in ways if edge not in left_out)
         yield from {own.shapes: own for own in huge if own.grown}.values()
@@ -84,20 +93,31 @@ class FreeSizes:
         free, specs = self._free, self._base.inputs
         totals = (spec.bounds for spec in specs if "offsets" in spec.order and spec.bounds)
         wide = [name for ends in totals for name in extents.names(*ends) if name in free]
-        wide = wide or list(free[:1] if any(spec.is_distinct for spec in specs) else free[-1:])
-        each = [dict.fromkeys(wide, _WIDE[0]), {}]
-        each += ({name: size} for size in _WIDE for name in free)
-        each += (dict.fromkeys(free, size) for size in (*_WIDE[::-1], 1))
+        has_distinct = any(spec.is_distinct for spec in specs)  # whose range then needs room
+        each = [dict.fromkeys(wide or (free[:1] if has_distinct else self._grown[-1:]), _WIDE[0])]
+        if self._generator:
+            each += ({name: size} for size in _WIDE for name in reversed(self._grown))
+            each += (dict.fromkeys(free, size) for size in reversed(_WIDE))
+        each += [{}, dict.fromkeys(free, 1)]
         return self._first(_in_rows(self._at(None, _EVEN, **own)) for own in each)
 
+    def _is_made(self, point: Point) -> bool:
+        return not (self._generator and point.is_valid) or self._generator.works_at(point)
+
+    def _can_run(self, point: Point) -> bool:
+        return point.is_valid and point.nbytes <= self._most_bytes and self._is_made(point)
+
     def _first(self, points: Iterable[Point]) -> Point:
-        """That can run. If none can, the smallest that is valid, so that the report says why."""
+        """That can run. If none can, one for the report to say why."""
         tried = []
         for point in points:
-            if point.is_valid and point.nbytes <= MOST_EDGE_BYTES and self._is_made(point):
+            if self._can_run(point):
                 return point
             tried.append(point)
-        return min(tried, key=lambda one: (not one.is_valid, max(one.nbytes, MOST_EDGE_BYTES)))
+        valid = [point for point in tried if point.is_valid] or tried
+        if valid[0].nbytes <= self._most_bytes:
+            return valid[0]
+        return min(valid, key=lambda point: sum(map(math.prod, point.shapes)))
 
     def _beside(self, edge: Edge, name: str, size: int) -> Point:
         """With the other names odd; or at other values, if that is large or makes no sense."""
@@ -191,9 +211,9 @@ class FreeSizes:
 
     def _widths(self) -> Iterator[tuple[Edge, str, int]]:
         """For the name that gives the length of a row: each edge, and the size that it needs."""
-        base, last = self._base, self._free[-1]
+        base, last = self._base, self._grown[-1]
         rows = ((own[-1], dtype) for own, dtype in zip(base.terms, base.dtypes, strict=True) if own)
-        named = ((t, n, d) for t, d in rows for n in extents.names(t)[::-1] if n in self._free)
+        named = ((t, n, d) for t, d in rows for n in extents.names(t)[::-1] if n in self._grown)
         term, name, dtype = next(named, (last, last, base.dtypes[0]))
 
         def reach(size: int) -> float:

@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from plugbench.cases import edges
-from plugbench.cases.free_sizes import MOST_EDGE_BYTES, FreeSizes
+from plugbench.cases.free_sizes import FreeSizes
 from plugbench.cases.generator import InputGenerator
 from plugbench.cases.point import Point
 from plugbench.core import extents
@@ -32,12 +32,8 @@ def points(options: Options, generator: InputGenerator | None = None) -> list[Po
     found: list[Point] = []
     counted, limit = 0, options.max_tensor_bytes or MOST_TENSOR_BYTES
 
-    def is_made(point: Point) -> bool:
-        is_small = point.nbytes <= (options.max_tensor_bytes or MOST_EDGE_BYTES)
-        return not (generator and is_small) or generator.works_at(point)
-
     for number in range(len(options.examples)):
-        for point in _of_example(options, number, is_made):
+        for point in _of_example(options, number, generator):
             found.append(point)
             counted += is_counted(point)
             require_few(counted)
@@ -77,7 +73,7 @@ def require_light(options: Options, nbytes: int) -> None:
 
 
 def why_left_out(options: Options, point: Point) -> str | None:
-    if not point.edge or point.nbytes <= (options.max_tensor_bytes or MOST_EDGE_BYTES):
+    if not point.edge or point.nbytes <= options.most_edge_bytes:
         return None
     if is_grown_on_gpu(options, point) or may_be_table(options, point):
         return None
@@ -90,7 +86,7 @@ def too_large(point: Point) -> str:
 
 def may_be_table(options: Options, point: Point) -> bool:
     """Whether it has just over 2¹⁶ rows that integers could index, and this machine has room."""
-    if options.max_tensor_bytes or not MOST_EDGE_BYTES < point.nbytes <= _MOST_TABLE_BYTES:
+    if options.max_tensor_bytes or not options.most_edge_bytes < point.nbytes <= _MOST_TABLE_BYTES:
         return False
     name = next((name for name in point.sizes if point.edge == edges.past_a_grid(name)), None)
     pairs = zip(point.terms, point.dtypes, strict=True)
@@ -127,7 +123,7 @@ def is_promised(point: Point, options: Options) -> bool:
     return bool(point.usual) and inside.sizes == point.sizes != point.usual
 
 
-def _of_example(options: Options, number: int, is_made: Callable[[Point], bool]) -> Iterator[Point]:
+def _of_example(options: Options, number: int, generator: InputGenerator | None) -> Iterator[Point]:
     example = options.examples[number]
     specs, stated = example.inputs, [*options.sizes, *options.limits]
     counts = {len(spec.shapes) for spec in specs} - {1}
@@ -166,6 +162,6 @@ def _of_example(options: Options, number: int, is_made: Callable[[Point], bool])
                 unique: dict[object, Point] = {}
                 left_out = {*edges.WIDTHS} if turn_of_sizes or "widths" in options.skip else set()
                 left_out |= {*edges.HUGE} if turn_of_sizes or "large" in options.skip else set()
-                for point in FreeSizes(base, free, options.limits, is_made).points(left_out):
+                for point in FreeSizes(base, free, options, generator).points(left_out):
                     unique.setdefault(point.key, point)
                 yield from unique.values()

@@ -10,7 +10,6 @@ import numpy as np
 
 from plugbench.cases import edges, free_sizes
 from plugbench.cases.case import SweepCase
-from plugbench.cases.free_sizes import MOST_EDGE_BYTES
 from plugbench.cases.generator import NONE_MADE
 from plugbench.cases.point import Point
 from plugbench.checking.attempts import BRIEF, Attempt
@@ -25,6 +24,7 @@ from plugbench.execute import executor, large
 from plugbench.execute.large import Growth
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.properties.case_result import CheckResult, State
+from plugbench.spec.options import MOST_EDGE_BYTES
 from plugbench.spec.shapes import Limits
 from plugbench.subjects.plugin import PluginSubject
 

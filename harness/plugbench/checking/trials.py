@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from plugbench.cases import free_sizes
 from plugbench.cases.case import SweepCase
-from plugbench.cases.free_sizes import MOST_EDGE_BYTES
 from plugbench.cases.point import Point
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.examiner import Examiner
@@ -18,6 +17,7 @@ from plugbench.properties import scheduler, table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.scheduler import Scheduler
 from plugbench.properties.specimen import Specimen
+from plugbench.spec.options import MOST_EDGE_BYTES
 
 
 class SweepTrials:

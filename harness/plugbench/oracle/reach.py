@@ -4,6 +4,7 @@ The reference is a black box, so each answer costs a run on a changed input.
 """
 
 import bisect
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,7 @@ _SAMPLES, _ENOUGH = 12, 4
 _MOST_SECONDS = 2
 """Of the search for what is unread."""
 _MOST_SLICES = 64
+_ALL = np.array(True)
 
 
 def _changed(ordinary: Expectation, position: int, where: Array, value: Array | float) -> float:
@@ -73,30 +75,39 @@ def _is_gathered(ordinary: Expectation, position: int) -> bool:
     return False
 
 
-def _could_count(ordinary: Expectation, position: int) -> bool:
-    """Under other integers. An input that never counts is not their fault."""
-    for change in (np.sort, np.ones_like, np.zeros_like, lambda x: np.argsort(np.sort(x)) + 0 * x):
+def _on_other_integers(ordinary: Expectation) -> Iterator[Expectation]:
+    for change in (np.zeros_like, np.ones_like, np.sort, lambda x: np.argsort(np.sort(x)) + 0 * x):
         inputs = [change(x) if x.dtype.kind in "iu" and x.ndim else x for x in ordinary.inputs]
         if ordinary.evaluate and (results := ordinary.evaluate(inputs)):
-            other = Expectation(inputs=inputs, results=results, evaluate=ordinary.evaluate)
-            if _effect(other, position, np.array(True)):
-                return True
-    return False
+            yield Expectation(inputs=inputs, results=results, evaluate=ordinary.evaluate)
+
+
+def _is_overwritten(ordinary: Expectation, position: int) -> bool:
+    """Whether it is the destination of a scatter, of which less counts the more is done."""
+    array = ordinary.inputs[position]
+    each = itertools.chain([ordinary], _on_other_integers(ordinary))
+    alike = (one for own in each for one in own.results if one.shape == array.shape)
+    return any(((one == array) & (array != 0)).mean() > 1 / _SAMPLES for one in alike)
+
+
+def _is_idle(ordinary: Expectation, position: int) -> bool:
+    share = _effect(ordinary, position, _ALL)
+    if share > 1 / 2:
+        return False  # it may be a table, of which every result takes a little
+    if share:
+        counts = (_effect(ordinary, position, row) for row in _sampled_rows(ordinary.inputs[position]))
+        enough = list(itertools.islice(filter(None, counts), _ENOUGH))
+        if len(enough) == _ENOUGH or _is_gathered(ordinary, position):
+            return False
+    elif not any(_effect(other, position, _ALL) for other in _on_other_integers(ordinary)):
+        return False  # it never counts, so the integers are not to blame
+    return not _is_overwritten(ordinary, position)
 
 
 def idle(ordinary: Expectation) -> int | None:
     """The position of an input that mostly has no effect, and that little of the results needs."""
-    for position in (n for n in ordinary.floats if ordinary.inputs[n].size >= _SAMPLES):
-        if (share := _effect(ordinary, position, np.array(True))) > 1 / 2:
-            continue  # it may be a table, of which every result takes a little
-        counted = 0
-        for row in _sampled_rows(ordinary.inputs[position]) if share else ():
-            if (counted := counted + bool(_effect(ordinary, position, row))) == _ENOUGH:
-                break
-        else:
-            if not _is_gathered(ordinary, position) if share else _could_count(ordinary, position):
-                return position
-    return None
+    large = (n for n in ordinary.floats if ordinary.inputs[n].size >= _SAMPLES)
+    return next((position for position in large if _is_idle(ordinary, position)), None)
 
 
 def unread(ordinary: Expectation, positions: Sequence[int]) -> dict[int, Array]:

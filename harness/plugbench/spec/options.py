@@ -33,6 +33,7 @@ from plugbench.trt.fields import with_files
 from plugbench.trt.release import Release
 
 MOST_CASES = 2000
+MOST_EDGE_BYTES = 32 << 20
 IDENTITY = "identity"
 SELF: Final = "self"
 
@@ -321,6 +322,11 @@ class Options:
     has_yardsticks: bool = True
     """Whether a time is held against `memcpy`, the reference and the roofline."""
     on_gpu: bool = False
+
+    @property
+    def most_edge_bytes(self) -> int:
+        """Of an input, at a shape that the sweep adds."""
+        return self.max_tensor_bytes or MOST_EDGE_BYTES
 
     @property
     def sizes_in_fields(self) -> set[str]:

@@ -109,11 +109,8 @@ SEGMENTS = (
 )
 UNREAD = ValueKind("unread", "NaN in what the reference never reads", role="note", note="unread")
 RESCALED = {
-    ValueKind(name, f"the task's floats, {words}", role="note", note="scale"): factor
-    for name, words, factor in (
-        ("larger", "64 times larger", 64),
-        ("smaller", "64 times smaller", 1 / 64),
-    )
+    ValueKind(name, f"the task's floats times {factor}", role="note", note="scale"): factor
+    for name, factor in (("larger", 100), ("smaller", 0.01), ("negated", -1))
 }
 
 SWEPT = (

@@ -13,7 +13,6 @@ from plugbench.cases import integer_roles, profiles, scales, size_tensors, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
 from plugbench.cases.draws import Draws, key_of
-from plugbench.cases.free_sizes import MOST_EDGE_BYTES
 from plugbench.cases.generator import InputGenerator
 from plugbench.cases.integer_roles import IntegerRoles
 from plugbench.cases.point import Point
@@ -251,7 +250,7 @@ class JobMaker:
 
     def _require_room(self, point: Point, tensors: Sequence[Tensor]) -> None:
         is_small = point.edge and not sweep.may_be_table(self._options, point)
-        usual = 4 * MOST_EDGE_BYTES if is_small else sweep.MOST_TENSOR_BYTES
+        usual = 4 * self._options.most_edge_bytes if is_small else sweep.MOST_TENSOR_BYTES
         limit = self._options.max_tensor_bytes or usual
         if max(tensor.nbytes for tensor in tensors) > limit:
             raise CannotRun(
