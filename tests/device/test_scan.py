@@ -195,4 +195,4 @@ def test_a_job_large_enough_for_several_threads_is_counted_to_the_byte(device, r
                 device.upload(address + at, ~device.download(address + at, 1))
             whole = tasks.task(address, Region(region.nbytes), content)
             for tally in device.scan([tasks.task(address, region, content), whole]):
-                assert tally.wrong == (3, spoilt[0])
+                assert tally.wrong == Count(3, spoilt[0])

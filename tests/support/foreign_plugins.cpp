@@ -248,7 +248,7 @@ struct V3 : IPluginV3, Named<IPluginV3OneCore>, IPluginV3OneBuild, IPluginV3OneR
 
   bool supportsFormatCombination(int at, DynamicPluginTensorDesc const* all, int,
                                  int) noexcept override {
-    return all[at].desc.type == DataType::kFLOAT;
+    return all[at].desc.type == (is_packed() ? DataType::kINT4 : DataType::kFLOAT);
   }
 
   int configurePlugin(DynamicPluginTensorDesc const*, int, DynamicPluginTensorDesc const*,
@@ -268,8 +268,16 @@ struct V3 : IPluginV3, Named<IPluginV3OneCore>, IPluginV3OneBuild, IPluginV3OneR
 
   int enqueue(PluginTensorDesc const*, PluginTensorDesc const*, void const* const* in,
               void* const* out, void* workspace, cudaStream_t) noexcept override {
-    return state.copy(elements, in[0], out[0], workspace);
+    if (!is_packed()) return state.copy(elements, in[0], out[0], workspace);
+    size_t const bytes = (elements + !state.has("int4, rounded down")) / 2;
+    std::memcpy(out[0], in[0], state.has("int4, a byte each") ? elements : bytes);
+    static unsigned launches = 0;
+    char* const last = static_cast<char*>(out[0]) + bytes - 1;
+    if (2 * bytes > elements) *last ^= (++launches % 8) << 4 | state.has("int4, last wrong");
+    return 0;
   }
+
+  bool is_packed() const { return std::strncmp(state.fault, "int4", 4) == 0; }
 
   PluginFieldCollection const* getFieldsToSerialize() noexcept override {
     if (state.has("lost in serialize")) state.element_bytes = 2;

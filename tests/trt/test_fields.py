@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from plugbench.core.dtypes import FP4
 from plugbench.core.errors import UsageError
 from plugbench.spec import combinations
 from plugbench.spec.inputs import spec_of
@@ -24,6 +25,10 @@ def typed(given, **declared):
         ("fp32", "2", np.float32(2), 1),
         ("int32", "[1, -2]", np.int32([1, -2]), 2),
         ("fp16", np.eye(2), np.float16([1, 0, 0, 1]), 4),
+        ("int4", "1,-2,3", b"\xe1\x03", 3),
+        ("int4", np.uint8([0xE1]), b"\xe1", 2),
+        ("fp4", np.array([0.5, -6, 1], FP4.numpy), b"\xf1\x02", 3),
+        ("int32", "kFP4", np.int32(10), 1),
         ("char", "up", b"up", 2),
         ("char", 12, b"12", 2),
         ("unknown", b"\1\0", b"\1\0", 2),

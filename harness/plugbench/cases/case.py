@@ -44,12 +44,15 @@ class SweepCase:
                 on_host=spec.on_host,
             )
             array = spec.array if keeps_strides and not self.is_dense and tensor.elements else None
+            if keeps_strides and own.dtype.is_packed:
+                tensor.in_whole_bytes()  # raises CannotRun
+                array = None
             if array is not None and not array.flags.c_contiguous:
                 strides = tuple(abs(step) // array.itemsize for step in array.strides)
                 flipped = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
                 tensor = replace(tensor, strides=strides, flipped=flipped if may_flip else ())
             if array is not None:
-                tensor = replace(tensor, shift_bytes=spec.offset * own.dtype.itemsize % 256)
+                tensor = replace(tensor, shift_bytes=own.dtype.nbytes(spec.offset) % 256)
             tensors.append(tensor)
         return tensors
 

@@ -53,7 +53,7 @@ class CaseArrays:
             tensors=tuple(tensors.values()),
             steps=(Step(inputs=names[0], outputs=names[1]),),
             writes=tuple(self._writes()),
-            bytes_read=sum(t.elements * t.dtype.itemsize for t in self.inputs if not t.on_host),
+            bytes_read=sum(t.dtype.nbytes(t.elements) for t in self.inputs if not t.on_host),
             redraws=self.values is None or bool(self.expected),
             is_judged=bool(self.expected),
             may_leave_unwritten=self.may_leave_unwritten,
@@ -75,7 +75,7 @@ def _stored(tensor: Tensor, array: Array, _: object) -> Array:
 def _regions(tensor: Tensor) -> Iterator[Region]:
     """All but the padding of its format."""
     size = tensor.dtype.itemsize
-    if tensor.nbytes == tensor.elements * size or tensor.format == formats.LINEAR:
+    if tensor.nbytes == tensor.dtype.nbytes(tensor.elements) or tensor.format == formats.LINEAR:
         yield Region(tensor.nbytes)
         return
     outer, groups, inner, lanes, channels = formats.storage_of(tensor.format, tensor.shape)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +13,12 @@ import numpy as np
 import safetensors
 from safetensors import SafetensorError
 
-from plugbench.core import arrays
-from plugbench.core.dtypes import BF16, FP8
+from plugbench.core import arrays, dtypes
+from plugbench.core.dtypes import BF16, FP4, FP8, DType
 from plugbench.core.errors import UsageError, listing
-from plugbench.core.plan import Array
+from plugbench.core.plan import Array, Tensor
 
 _NAMED = re.compile(r"(.*\.(?:npy|npz|safetensors|onnx))(?::(.+))?", re.IGNORECASE | re.DOTALL)
-_UNNAMED_TYPES = {"|V2": BF16.numpy, "|V1": FP8.numpy}
-"""numpy saves ml_dtypes' arrays as plain bytes."""
 _HOW = {".npz": "numpy.savez", ".safetensors": "safetensors' save_file"}
 
 
@@ -42,10 +40,13 @@ def named_by(text: object, folder: Path = Path()) -> ArrayFile | None:
     return ArrayFile(folder / Path(found[1]).expanduser(), found[2]) if found else None
 
 
-def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
+def load(
+    file: ArrayFile, name: str = "", *, records: bool = False, stated: Sequence[DType] = ()
+) -> Array:
     """With no key, a file of several gives the array called `name`, or its only one.
 
-    With `records`, it may be an array of structures.
+    With `records`, it may be an array of structures. numpy saves ml_dtypes' arrays as plain bytes,
+    which are taken for bf16 or fp8, unless a coded type is `stated`.
     """
     with _opened(file.path) as (keys, read):
         if keys is None and file.key:
@@ -53,10 +54,10 @@ def load(file: ArrayFile, name: str = "", *, records: bool = False) -> Array:
         array = read("" if keys is None else _key(file, name, keys))
     if records and array.dtype.names:
         return array
-    is_unnamed = array.dtype.str in _UNNAMED_TYPES and not array.dtype.names
-    return arrays.to_numpy(
-        array.view(_UNNAMED_TYPES[array.dtype.str]) if is_unnamed else array, str(file)
-    )
+    unnamed = {"|V2": BF16, "|V1": next((one for one in stated if one.is_coded), FP8)}
+    if array.dtype.str in unnamed and not array.dtype.names:
+        array = array.view(unnamed[array.dtype.str].numpy)
+    return arrays.to_numpy(array, str(file))
 
 
 def keys_in(path: Path) -> list[str]:
@@ -109,8 +110,9 @@ def _from_safetensors(path: Path, tensors: Any, key: str) -> Array:
     dtype = tensors.get_slice(key).get_dtype()
     if not dtype.startswith(("F4", "F6", "F8")):
         return np.asarray(tensors.get_tensor(key))
-    if dtype != "F8_E4M3":
+    if not (narrow := FP4 if dtype == "F4" else dtypes.named(dtype)):
         raise UsageError(f"{key!r} in {path} is {dtype}. Convert it.")
-    # The library has no numpy type for fp8.
+    # The library has no numpy type for these.
     own = dict(safetensors.deserialize(path.read_bytes()))[key]  # type: ignore[no-untyped-call]
-    return np.frombuffer(own["data"], FP8.numpy).reshape(own["shape"])
+    tensor = Tensor(name=key, dtype=narrow, shape=tuple(own["shape"]), direction="in")
+    return tensor.elements_in(np.frombuffer(own["data"], narrow.storage))

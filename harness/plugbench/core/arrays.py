@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.core import blocks, dtypes
-from plugbench.core.dtypes import BF16, FP8, INT8, DType
+from plugbench.core import blocks, dtypes, formats
+from plugbench.core.dtypes import BF16, E5M2, FP8, INT8, UINT8, DType
 from plugbench.core.errors import UsageError
-from plugbench.core.plan import Array
-
-_FP8_LARGEST = 448
+from plugbench.core.plan import Array, Tensor
 
 
 def dtype_of(array: Array, what: str = "An array") -> DType:
@@ -29,15 +27,18 @@ def convert(array: Array, dtype: DType) -> Array:
     """
     if array.dtype == dtype.numpy:
         return array
-    is_quantized = dtype == INT8 and dtype_of(array).is_float
+    own = dtype_of(array)
+    saturates = (dtype in (INT8, FP8) or dtype.is_coded) and (
+        own.has_fractions or dtype.has_fractions
+    )
 
     def castable(part: Array) -> Array:
-        if is_quantized:
-            return np.asarray(np.clip(np.rint(part.astype(np.float32)), -128, 127))
-        if dtype == FP8:
-            return np.asarray(np.clip(part.astype(np.float32), -_FP8_LARGEST, _FP8_LARGEST))
-        is_narrow = part.dtype in (BF16.numpy, FP8.numpy)  # ml_dtypes lacks some casts from these
-        return part.astype(np.float32) if is_narrow else part
+        if saturates:
+            within = np.clip(part.astype(np.float32), *dtype.limits)
+            return np.asarray(within if dtype.has_fractions else np.rint(within))
+        # ml_dtypes lacks some casts between its own types.
+        is_narrow = own.is_coded or own in (BF16, FP8, E5M2)
+        return part.astype(np.float32 if own.has_fractions else np.int8) if is_narrow else part
 
     return blocks.mapped(castable, array, dtype.numpy)
 
@@ -52,6 +53,45 @@ def stored_as(array: Array, dtype: DType, scale: float | None) -> Array:
 
 def real_values(stored: Array, scale: float | None) -> Array:
     return np.asarray(stored.astype(np.float32) * np.float32(scale)) if scale else stored
+
+
+def read_as(array: Array, dtype: DType) -> Array:
+    """What a callable's bytes stand for, if that is a coded type. Other arrays stay as they are.
+
+    >>> read_as(np.array([[0xE1]], np.uint8), dtypes.INT4).tolist()
+    [[1, -2]]
+    """
+    if not (dtype.is_coded and dtype_of(array) in (UINT8, INT8)):
+        return array
+    if not dtype.is_packed:
+        return array.view(dtype.numpy)
+    *outer, last = array.shape or (1,)
+    return formats.unpack_nibbles(array, (*outer, dtype.elements_in(last)), dtype.numpy)
+
+
+def each_read_as(results: Sequence[Array], types: Sequence[DType]) -> list[Array]:
+    return [*map(read_as, results, types), *results[len(types) :]]
+
+
+def each_read_like(results: Sequence[Array], expected: Sequence[Array]) -> list[Array]:
+    """In the reference's types, where those are coded. One that has its shape is not packed."""
+    pairs = ((dtype_of(y), x.shape == y.shape) for x, y in zip(results, expected, strict=False))
+    return each_read_as(results, [UINT8 if t.is_packed and fits else t for t, fits in pairs])
+
+
+def in_whole_bytes(result: Any, tensor: Tensor) -> Any:
+    """What a callable returned for an output, as `Tensor.in_whole_bytes` has it. No copy is made
+    of a torch tensor."""
+    if not tensor.dtype.is_coded or getattr(result, "itemsize", None) != 1:
+        return result
+    if is_torch(result):
+        return result.view(getattr(sys.modules["torch"], tensor.dtype.storage.name))
+    if tensor.dtype.is_packed and (result.dtype, result.shape) == (
+        tensor.dtype.numpy,
+        tensor.shape,
+    ):
+        return tensor.stored(result).reshape(tensor.in_whole_bytes().shape)
+    return result.view(tensor.dtype.storage)
 
 
 def bits(array: Array) -> Array:
@@ -126,6 +166,8 @@ def _from_torch(tensor: Any, what: str) -> Array:
     if tensor.layout != torch.strided:
         raise UsageError(f"{what} is {tensor.layout}. Give a dense tensor.")
     tensor = tensor.detach().resolve_neg()
+    if dtype == dtypes.FP4:  # each of torch's elements is a pair
+        return read_as(_from_torch(tensor.view(torch.uint8), what), dtype)
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), dtype.numpy)
     span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -135,12 +177,17 @@ def _from_torch(tensor: Any, what: str) -> Array:
 
 
 def copy_for(array: Array, torch_device: str | None, dtype: DType | None = None) -> Any:
-    """A row-major copy, perhaps in another dtype: torch's on that device, or else numpy's."""
+    """A row-major copy, perhaps in another dtype: torch's on that device, or else numpy's.
+
+    It can be computed with, so a coded type is unpacked.
+    """
     dtype = dtype or dtype_of(array)
+    dtype = dtype.unpacked or dtype
     if torch_device is None:
         converted = convert(array, dtype)
         return blocks.mapped(np.asarray, array, array.dtype) if converted is array else converted
     torch = sys.modules["torch"]
+    array = convert(array, dtype) if dtype_of(array).is_coded else array
     own, wanted = (getattr(torch, one.name) for one in (array.dtype, dtype.numpy))
     if not array.size:
         return torch.empty(array.shape, dtype=wanted, device=torch_device)

@@ -120,6 +120,24 @@ def pack(format_: int, array: NDArray[Any]) -> NDArray[Any]:
     return padded.reshape(outer, groups, lanes, inner).swapaxes(2, 3).ravel()
 
 
+def pack_nibbles(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Flat, two elements to a byte, with the first in the low half. An odd count is padded.
+
+    >>> pack_nibbles(np.array([1, -2, 3], np.int8)).tobytes().hex()
+    'e103'
+    """
+    codes = array.ravel().view(np.uint8)
+    packed = np.asarray(codes[::2] & 15, np.uint8)
+    packed[: codes.size // 2] |= codes[1::2] << 4
+    return packed
+
+
+def unpack_nibbles(stored: NDArray[Any], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    packed = stored.ravel().view(np.uint8)
+    codes = np.stack((packed & 15, packed >> 4), axis=1).ravel()
+    return np.asarray(codes[: math.prod(shape)].view(dtype).reshape(shape))
+
+
 def unpack(format_: int, shape: tuple[int, ...], stored: NDArray[Any]) -> NDArray[Any]:
     if format_ == LINEAR:
         return stored.reshape(shape)

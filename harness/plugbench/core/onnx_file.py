@@ -5,7 +5,6 @@ place in the file, which makes it a tensor with external data like any other.
 """
 
 import functools
-import math
 import mmap
 import os
 import re
@@ -14,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from plugbench.core import engine_files
+from plugbench.core import dtypes, engine_files
 from plugbench.core.errors import UsageError
-from plugbench.core.plan import Array
+from plugbench.core.plan import Array, Tensor
 
 try:
     import onnx
@@ -97,21 +96,22 @@ class OnnxFile:
         try:
             if constant.data_location != TensorProto.EXTERNAL:
                 return np.asarray(onnx.numpy_helper.to_array(constant))
-            file, offset = self._external_place(constant)
-            dtype, shape = _dtype_of(constant), tuple(constant.dims)
-            return np.fromfile(file, dtype, math.prod(shape), offset=offset).reshape(shape)
+            dtype = dtypes.parse(onnx.helper.tensor_dtype_to_np_dtype(constant.data_type))
+            tensor = Tensor(name="", dtype=dtype, shape=tuple(constant.dims), direction="in")
+            file, offset = self._external_place(constant, tensor.nbytes)
+            stored = np.fromfile(file, np.uint8, tensor.nbytes, offset=offset)
+            return tensor.elements_in(stored.view(dtype.storage))
         except UsageError:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(constant, f"cannot be read ({error})") from error
 
-    def _external_place(self, tensor: TensorProto) -> tuple[Path, int]:
+    def _external_place(self, tensor: TensorProto, nbytes: int) -> tuple[Path, int]:
         """The file and the offset. Raises UsageError unless all of its bytes are there."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = Path(os.path.normpath(os.fsdecode(entries.get("location", ""))))
         if location.is_absolute() or ".." in location.parts:
             raise self._damaged(tensor, "has its data outside the model's folder")
-        nbytes = math.prod(tensor.dims) * _dtype_of(tensor).itemsize
         offset, length = entries.get("offset") or "0", entries.get("length") or "0"
         if not offset.isdecimal() or length not in ("0", str(nbytes)):
             raise self._damaged(tensor, f"needs {nbytes:,} bytes, and is not given that many")
@@ -131,10 +131,6 @@ class OnnxFile:
         return UsageError(
             f"{self.path} is damaged: the tensor {escaped(tensor.name)!r} {how}. Export it again."
         )
-
-
-def _dtype_of(tensor: TensorProto) -> np.dtype[np.generic]:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
 
 
 def _constants(

@@ -6,14 +6,15 @@ A plan says nothing about which op runs it, or about what is expected to go wron
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plugbench.core import formats
-from plugbench.core.dtypes import INT64, DType, Noise
+from plugbench.core.dtypes import INT64, UINT8, DType, Noise
+from plugbench.core.errors import CannotRun
 from plugbench.core.extents import Extent
 
 Array = NDArray[Any]
@@ -105,16 +106,26 @@ class Tensor:
         if not self.elements:
             return 0
         if self.format != formats.LINEAR:
-            return formats.stored_elements(self.format, self.shape) * self.dtype.itemsize
+            return self.dtype.nbytes(formats.stored_elements(self.format, self.shape))
         last = sum((n - 1) * s for n, s in zip(self.shape, self.element_strides, strict=True))
-        return (self.offset + last + 1) * self.dtype.itemsize
+        return self.dtype.nbytes(self.offset + last + 1)
 
-    def index_at(self, byte_offset: int) -> list[int]:
+    def in_whole_bytes(self) -> "Tensor":
+        """As a callable gets it: if packed, as uint8 with a shorter last axis. Raises CannotRun."""
+        if not self.dtype.is_packed:
+            return self
+        *outer, last = self.shape or (1,)
+        if last % self.dtype.multiple:
+            raise CannotRun(f"a callable gets {self} two to a byte, so its last axis must be even")
+        return replace(self, dtype=UINT8, shape=(*outer, self.dtype.nbytes(last)))
+
+    def index_at(self, byte_offset: int, in_byte: int = 0) -> list[int]:
         """The index of the element stored at, or last before, this offset."""
+        position = self.dtype.elements_in(byte_offset) + in_byte
         if self.format != formats.LINEAR:
-            return formats.index_at(self.format, self.shape, byte_offset // self.dtype.itemsize)
+            return formats.index_at(self.format, self.shape, position)
         index = [0] * len(self.shape)
-        rest = max(byte_offset // self.dtype.itemsize - self.offset, 0)
+        rest = max(position - self.offset, 0)
         for axis, stride in sorted(enumerate(self.element_strides), key=lambda item: -item[1]):
             if stride:
                 index[axis] = min(rest // stride, self.shape[axis] - 1)
@@ -122,7 +133,9 @@ class Tensor:
         return index
 
     def elements_in(self, storage: Array) -> Array:
-        """The tensor that its flat storage holds; for a linear one, a view."""
+        """The tensor that its flat storage holds; a view, if it is linear and not packed."""
+        if self.dtype.is_packed:
+            return formats.unpack_nibbles(storage, self.shape, self.dtype.numpy)
         if self.format != formats.LINEAR:
             return formats.unpack(self.format, self.shape, storage)
         if not self.elements:
@@ -134,9 +147,11 @@ class Tensor:
 
     def stored(self, elements: Array, gap: int = _GAP) -> Array:
         """The flat storage that holds these."""
+        if self.dtype.is_packed:
+            return formats.pack_nibbles(np.asarray(elements))
         if self.strides is None:
             return formats.pack(self.format, np.asarray(elements))
-        storage = np.full(self.nbytes // self.dtype.itemsize, gap).astype(elements.dtype)
+        storage = np.full(self.dtype.elements_in(self.nbytes), gap).astype(elements.dtype)
         self.elements_in(storage)[...] = elements
         return storage
 

@@ -3,13 +3,13 @@
 import ctypes as c
 from typing import Any
 
-from plugbench.core.dtypes import BF16, FP8
+from plugbench.core.dtypes import BF16, E5M2, E8M0, FP8
 from plugbench.core.plan import Tensor
 
 HOST, CUDA = 1, 2
 """DLPack's numbers for kinds of device."""
 
-_CODES = {"i": 0, "u": 1, "f": 2, "b": 6, BF16.name: 4, FP8.name: 10}
+_CODES = {"i": 0, "u": 1, "f": 2, "b": 6, BF16.name: 4, FP8.name: 10, E5M2.name: 12, E8M0.name: 14}
 _CAPSULE_NAME = b"dltensor"
 
 _new_capsule = c.PYFUNCTYPE(c.py_object, c.c_void_p, c.c_char_p, c.c_void_p)(
@@ -43,10 +43,11 @@ class DeviceArray:
     """It is ready on the stream that the op is given, and is gone once its case is over."""
 
     def __init__(self, tensor: Tensor, address: int, device: tuple[int, int]) -> None:
+        tensor = tensor.in_whole_bytes()
         self.shape, self.dtype, self.size = tensor.shape, tensor.dtype.numpy, tensor.elements
         self.strides = tuple(step * tensor.dtype.itemsize for step in tensor.element_strides)
         """In bytes, as numpy's."""
-        self.ndim, self.nbytes = len(self.shape), self.size * tensor.dtype.itemsize
+        self.ndim, self.nbytes = len(self.shape), tensor.dtype.nbytes(self.size)
         self._tensor, self._address, self._device = tensor, address, device
         self._managed: int | None = None
 
@@ -67,7 +68,7 @@ class DeviceArray:
         managed.data, managed.ndim = self._address if self.size else None, self.ndim
         managed.device_type, managed.device_id = self._device
         managed.code = _CODES.get(dtype.name) or _CODES[dtype.numpy.kind]
-        managed.bits, managed.lanes = 8 * dtype.itemsize, 1
+        managed.bits, managed.lanes = dtype.bits, 1
         managed.extents[: self.ndim] = self.shape
         managed.steps[: self.ndim] = self._tensor.element_strides
         managed.shape = start + _Managed.extents.offset
@@ -77,7 +78,7 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         dtype = self._tensor.dtype
-        if self._device[0] != CUDA or dtype in (BF16, FP8):
+        if self._device[0] != CUDA or dtype.name in _CODES:
             raise AttributeError("This array can be taken through DLPack only.")
         return {
             "shape": self.shape,

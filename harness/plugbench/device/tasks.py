@@ -51,7 +51,7 @@ def task(
     """
     source = source or region.layout
     allowed = abi.Tolerance()
-    if dtype and tolerance:
+    if dtype and tolerance and not dtype.is_coded:
         allowed = abi.Tolerance(dtype.exponent_bits, dtype.has_infinity, *tolerance)
     return abi.Task(
         address,
@@ -75,9 +75,11 @@ class Count(NamedTuple):
 
     bytes: int = 0
     first: int = NOWHERE
+    in_byte: int = 0
+    """Of a packed type: which element of that byte is the first, where that is known."""
 
     def merge(self, other: "Count") -> "Count":
-        return Count(self.bytes + other.bytes, min(self.first, other.first))
+        return Count(self.bytes + other.bytes, *min(self[1:], other[1:]))
 
 
 class Tally(NamedTuple):

@@ -38,7 +38,7 @@ def on_stream_of(device: Device) -> AbstractContextManager[object]:
 
 def view(device: Device, tensor: Tensor, address: int) -> Any:
     """A torch tensor over this memory, which it does not own."""
-    torch, nbytes = load(device), tensor.nbytes
+    torch, nbytes, tensor = load(device), tensor.nbytes, tensor.in_whole_bytes()
     dtype = getattr(torch, tensor.dtype.numpy.name)
     on_gpu = isinstance(device, Gpu) and not tensor.host_values
     where = torch.device("cuda", device.ordinal) if on_gpu else torch.device("cpu")

@@ -178,14 +178,15 @@ class NodeInputs:
             values = supplied.given.values
             is_whole = isinstance(values, ArrayFile) and supplied.given.shape is None
             return Input(name, types, None if is_whole else shape, values), tensor
-        is_setting = not dtype.is_float and math.prod(known.whole_shape or ()) <= MOST_TOLD_APART
+        is_data = dtype.is_float or dtype.is_coded
+        is_setting = not is_data and math.prod(known.whole_shape or ()) <= MOST_TOLD_APART
         told_apart = known.identity(MOST_TOLD_APART) if is_setting else "weights"
         if known.file:
             return Input(name, types, None, known.file), told_apart if known.is_weights else tensor
         values = known.values()
-        if values is None or (dtype.is_float and _differ(self._at_each_probe(tensor))):
+        if values is None or (is_data and _differ(self._at_each_probe(tensor))):
             return Input(name, types, shape), None
-        numbers = told_apart if dtype.is_float else tuple(values.ravel().tolist())
+        numbers = told_apart if is_data else tuple(values.ravel().tolist())
         return Input(name, types, shape, Listed(values)), numbers
 
 

@@ -113,7 +113,7 @@ def _either(then: Known, otherwise: Known, condition: Known | None = None) -> Kn
 
 def _kind(tensor: Known) -> object:
     dtype = parser_rules.dtype_of(tensor.element_type)
-    return dtype and (dtype.is_float or dtype.numpy.kind)
+    return dtype if not dtype or dtype.is_coded else dtype.is_float or dtype.numpy.kind
 
 
 def _measured(node: Node, tensor: Known) -> Sequence[Known]:

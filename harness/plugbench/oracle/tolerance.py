@@ -58,7 +58,7 @@ class Tolerance:
         if not self.options.canonical:
             return list(self.output_types)
         floats = {dtype for dtype in self.output_types if dtype.is_float}
-        wide = dtypes.FP8 if floats == {dtypes.FP8} else dtypes.FP64
+        wide = floats.pop() if floats in ({dtypes.FP8}, {dtypes.E5M2}) else dtypes.FP64
         return [wide if is_float(one) else dtypes.INT64 for one in self.ordinary.results]
 
     @functools.cached_property

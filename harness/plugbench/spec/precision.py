@@ -58,17 +58,17 @@ def parse(given: Any) -> Precision:
 
 
 def implied_by(types: Iterable[DType]) -> Precision:
-    """That of the coarsest float. fp8 only stores numbers, and counts as fp16.
+    """That of the coarsest float. One of 8 bits only stores numbers, and counts as fp16.
 
     >>> implied_by([dtypes.FP8, dtypes.FP32]).name, implied_by([dtypes.INT8]).name
     ('fp16', 'fp32')
     """
-    each = [FP16 if t == dtypes.FP8 else parse(t.name) for t in types if t.is_float]
+    each = [FP16 if t.bits == 8 else parse(t.name) for t in types if t.is_float]
     return max(each, key=ALL.index, default=FP32)
 
 
 def largest(dtype: DType) -> float:
-    return float(_info(dtype).max)
+    return dtype.limits[1]
 
 
 def least_step(dtype: DType) -> float:

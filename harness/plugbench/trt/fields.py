@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.core import array_files, arrays, dtypes
+from plugbench.core import array_files, arrays, dtypes, formats
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError, WrongResult
 from plugbench.trt import interface
@@ -25,7 +25,7 @@ TYPE_NAMES = (
 STRING = "string"
 """Text as TensorRT's ONNX parser passes it: `char`, with its closing zero counted."""
 
-_RAW_BITS = {"char": 8, "unknown": 8, "int4": 4, "fp4": 4}
+_RAW = ("char", "unknown")
 _ALIASES = {"str": STRING, "text": "char", "int": "int32", "bytes": "unknown"}
 _PADDING = bytes(8)
 """Some plugins read text up to a zero, whatever its length."""
@@ -145,20 +145,26 @@ def _encoded(name: str, value: Any, kind: str, creator: Creator) -> tuple[bytes,
         return value.tobytes(), number, value.size
     if kind == "char" and isinstance(value, (str, int, float)):
         value = os.fsencode(str(value))
-    if kind in _RAW_BITS:
+    dtype = dtypes.INT64 if kind == "dims" else dtypes.named(kind) or dtypes.UINT8
+    given = arrays.to_numpy(value, name) if dtype.is_packed and arrays.is_array(value) else None
+    is_packed = isinstance(value, bytes) or (given is not None and given.dtype != dtype.numpy)
+    if kind in _RAW or (dtype.is_packed and is_packed):
         if not isinstance(value, bytes) and not arrays.is_array(value):
             raise UsageError(f"The field {name!r} is of type {kind}. Give bytes or a .npy file.")
         raw = value if isinstance(value, bytes) else arrays.to_numpy(value, name).tobytes()
-        return raw, number, len(raw) * 8 // _RAW_BITS[kind]
+        return raw, number, dtype.elements_in(len(raw))
     if isinstance(value, bytes) and kind == "dims":
         return value, number, 1
-    dtype = dtypes.INT64 if kind == "dims" else dtypes.parse(kind)
     with contextlib.suppress(ValueError):
         is_plain = arrays.is_array(value) or isinstance(value, (list, tuple, int, float))
         numbers = arrays.to_numpy(value if is_plain else _numbers(str(value), kind), name)
         data = arrays.convert(numbers, dtype)
-        if kind != "dims" and (dtype.is_float or (data == numbers).all()):
-            return data.tobytes(), number, data.size
+        if kind != "dims" and (dtype.has_fractions or (data == numbers).all()):
+            return (
+                (formats.pack_nibbles(data) if dtype.is_packed else data).tobytes(),
+                number,
+                data.size,
+            )
         if (data == numbers).all() and data.size <= interface.MAX_RANK:
             dims = interface.layouts(creator.object.major).Dims
             return bytes(dims(data.size, tuple(map(int, data.flat)))), number, 1
@@ -206,6 +212,6 @@ def _copied(field: PluginField) -> Field:
         return Field(name, c.string_at(field.data), field.type, field.length)
     if field.length < 0 or (field.length and not field.data):
         raise WrongResult(f"it serializes the field {name!r} with no data, or a negative length")
-    bits = 8 * c.sizeof(interface.layouts(10).Dims) if kind == "dims" else _RAW_BITS.get(kind)
-    nbytes = -(-field.length * (bits or 8 * dtypes.parse(kind).itemsize) // 8)
+    count = field.length * (c.sizeof(interface.layouts(10).Dims) if kind == "dims" else 1)
+    nbytes = (dtypes.named(kind) or dtypes.UINT8).nbytes(count)
     return Field(name, c.string_at(field.data, nbytes) if nbytes else b"", field.type, field.length)

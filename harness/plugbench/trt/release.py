@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from plugbench.core import dtypes
-from plugbench.core.dtypes import BF16, FP8, FP16, FP32, INT8, INT32, UINT8, DType
+from plugbench.core.dtypes import BF16, E8M0, FP4, FP8, FP16, FP32, INT8, INT32, UINT8, DType
 from plugbench.core.errors import UsageError
 from plugbench.device.base import Device
 from plugbench.trt.interface import MAJORS
@@ -46,7 +46,7 @@ class Release(NamedTuple):
         return self.major < 11
 
     def defines(self, dtype: DType, format_name: str) -> bool:
-        if dtype not in dtypes.in_tensorrt(self.major):
+        if dtype not in dtypes.in_tensorrt(self.major) or self < _SINCE.get(dtype, _FIRST):
             return False
         spans = _DEFINED.get(format_name, {})
         return format_name == "linear" or (
@@ -66,6 +66,7 @@ V3_RELEASES = (Release(10, 3), Release(10), Release(11))
 
 _FIRST, _NONE_YET = Release(0), Release(1000)
 _ALWAYS = _FIRST, _NONE_YET
+_SINCE = {FP4: Release(10, 8), E8M0: Release(10, 12)}
 _DEFINED: dict[str, dict[DType, tuple[Release, Release]]] = {
     "chw2": {FP16: _ALWAYS, BF16: _ALWAYS},
     "hwc8": {FP16: _ALWAYS, BF16: _ALWAYS},

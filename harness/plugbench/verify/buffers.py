@@ -109,7 +109,7 @@ class Buffers:
         }
         for tensor in plan.tensors:
             if tensor.host_values:
-                table = np.asarray(tensor.host_values(self.addresses), tensor.dtype.numpy)
+                table = np.asarray(tensor.host_values(self.addresses), tensor.dtype.storage)
                 self.addresses[tensor.name] = memory.on_host(table)
         self.workspace = memory.guarded("workspace", workspace_bytes)
         self._mask = FIRST_POISON
@@ -142,13 +142,13 @@ class Buffers:
     def _fetch(self, name: str) -> Array:
         tensor = self.plan.tensor(name)
         self.device.fill([self._initial_task(name, Region(tensor.nbytes))])
-        return self.device.download(self.addresses[name], tensor.nbytes).view(tensor.dtype.numpy)
+        return self.device.download(self.addresses[name], tensor.nbytes).view(tensor.dtype.storage)
 
     def read(self, name: str) -> Array:
         """The tensor as it is now."""
         tensor = self.plan.tensor(name)
         stored = self.device.download(self.addresses[name], tensor.nbytes)
-        return tensor.elements_in(stored.view(tensor.dtype.numpy))
+        return tensor.elements_in(stored.view(tensor.dtype.storage))
 
     def redraw(self, name: DrawKey) -> bool:
         """Replaces the decoys with the draw of this name. False if there is none."""
@@ -169,13 +169,13 @@ class Buffers:
         if not tensor.values:
             return tasks.noise(seed, tensor.dtype, tensor.noise)
         values = tensor.decoys if draw == "decoy" and tensor.decoys else tensor.values
-        array = np.asarray(values(np.random.default_rng(seed)), tensor.dtype.numpy)
+        array = np.asarray(values(np.random.default_rng(seed)), tensor.dtype.storage)
         if draw == "real":
             self._drawn[tensor.name] = array
         return self._store(tensor, array)
 
     def _store(self, tensor: Tensor, values: Array) -> abi.Content:
-        array = np.ascontiguousarray(values, tensor.dtype.numpy)
+        array = np.ascontiguousarray(values, tensor.dtype.storage)
         if array.nbytes != tensor.nbytes:
             raise HarnessError(f"{tensor} has {tensor.nbytes} bytes, its values {array.nbytes}.")
         address = self.memory.plain(array.nbytes, on_peer=tensor.on_peer)

@@ -57,7 +57,7 @@ def _of_sibling_type(plan: Plan, output: Tensor, tally: Tally) -> Cause | None:
         return None
     expected, size = plan.bytes_written(output.name), output.dtype.itemsize
     for other in plan.tensors:
-        is_float = other.dtype.exponent_bits and output.dtype.exponent_bits
+        is_float = other.dtype.is_float and output.dtype.is_float
         short = expected // size * (size - other.dtype.itemsize)
         if is_float and 0 < short == tally.unwritten.bytes:
             return Cause(
@@ -72,9 +72,9 @@ def _as_stored(tally: Tally, outer: Tensor, inner: Tensor) -> Tally:
     """Moves a count of unwritten bytes from the network's output to the buffer behind it."""
     if not tally.unwritten.bytes:
         return tally
-    first = np.array([tally.unwritten.first // outer.dtype.itemsize])
-    first_byte = int(formats.offsets(inner.format, inner.shape, first)[0]) * inner.dtype.itemsize
-    nbytes = tally.unwritten.bytes // outer.dtype.itemsize * inner.dtype.itemsize
+    first = np.array([outer.dtype.elements_in(tally.unwritten.first)])
+    first_byte = inner.dtype.nbytes(int(formats.offsets(inner.format, inner.shape, first)[0]))
+    nbytes = inner.dtype.nbytes(outer.dtype.elements_in(tally.unwritten.bytes))
     is_linear = inner.format == formats.LINEAR
     return tally._replace(
         unwritten=Count(nbytes if is_linear else inner.nbytes - first_byte, first_byte)
@@ -135,7 +135,7 @@ def _of_dimensions(output: Tensor, inputs: Sequence[Tensor], written: int) -> It
     rank, rows = len(output.shape), math.prod(output.shape[:-1])
     if rank < 2 or output.format != formats.LINEAR:
         return
-    row_bytes = output.shape[-1] * output.dtype.itemsize
+    row_bytes = output.dtype.nbytes(output.shape[-1])
     for other in inputs:
         if written and len(other.shape) == rank - 1 and written == other.elements * row_bytes:
             taken = f"{other.elements} rows were copied, the count in {other}, and it has {rows}"
@@ -149,17 +149,18 @@ def _of_dimensions(output: Tensor, inputs: Sequence[Tensor], written: int) -> It
 
 
 def _of_type(output: Tensor, written: int) -> Iterator[Cause]:
-    itemsize = output.dtype.itemsize
+    itemsize, bits = output.dtype.itemsize, output.dtype.bits
+    own = f"{bits}-bit" if output.dtype.is_packed else f"{itemsize}-byte"
     for size, names in _TYPES_OF_SIZE.items():
         sized = output.elements * size
         # After a conversion, an element that was written in part counts as unwritten.
         if not written or written not in (sized, sized - sized % itemsize):
             continue
-        if size != itemsize:
+        if 8 * size != bits:
             yield Cause(
                 "formats",
                 f"the copy is sized for {size}-byte elements ({names}), and "
-                f"{output.dtype.name} has {itemsize}-byte elements",
+                f"{output.dtype.name} has {own} elements",
             )
         elif output.format != formats.LINEAR:
             yield Cause(
@@ -190,7 +191,7 @@ def _guesses(plan: Plan, write: Write) -> Iterator[tuple[Write, str]]:
         return replace(write, source=Moved(source.name, replace(layout, offset=offset)))
 
     if source.offset:
-        start = format_bytes(source.offset * source.dtype.itemsize)
+        start = format_bytes(source.dtype.nbytes(source.offset))
         yield (
             from_offset(0),
             f"{source} starts {start} into its storage, and that offset was left out",

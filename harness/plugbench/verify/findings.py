@@ -86,7 +86,7 @@ def describe_change(
 
 
 def at(kind: Kind, tensor: Tensor, count: Count, what: str, cause: Cause | None = None) -> Finding:
-    index = tensor.index_at(count.first) if count.bytes else None
+    index = tensor.index_at(count.first, count.in_byte) if count.bytes else None
     where = f"; first bad index {index}" if index is not None else ""
     return Finding(
         kind=kind,

@@ -40,6 +40,8 @@ class Rulings:
     def on_real_inputs(
         self, outputs: Sequence[JudgedOutput], scan: Callable[[], dict[str, Tally]]
     ) -> dict[str, Tally]:
+        for output in outputs:
+            self._clear_padding(output)
         before = scan()
         if self._has_seen_real and not any(tally.bad.bytes for tally in before.values()):
             return before
@@ -54,14 +56,27 @@ class Rulings:
                 )
         after = scan()
         for output, accepted in zip(outputs, ruling, strict=True):
-            if not after[output.tensor.name].bad.bytes:  # the judge may reject what was expected
-                after[output.tensor.name] = _tally_of(output.tensor, accepted)
+            tensor, tally = output.tensor, after[output.tensor.name]
+            if not tally.bad.bytes:  # the judge may reject what was expected
+                after[tensor.name] = _tally_of(tensor, accepted)
+            elif tensor.dtype.is_packed:  # a scan sees whole bytes
+                ruled = _tally_of(tensor, accepted).wrong
+                if ruled.first == tally.wrong.first:
+                    after[tensor.name] = tally._replace(wrong=Count(tally.wrong.bytes, *ruled[1:]))
         return after
 
-    def _read(self, tensor: Tensor, address: int) -> Array:
-        return tensor.elements_in(
-            self._device.download(address, tensor.nbytes).view(tensor.dtype.numpy)
-        )
+    def _clear_padding(self, output: JudgedOutput) -> None:
+        """After an odd count, half a byte is free. A byte that is all poison stays unwritten."""
+        tensor, address, expected_address, mask = output
+        if tensor.elements % tensor.dtype.multiple:
+            last = tensor.nbytes - 1
+            got, wanted = (self._device.download(a + last, 1) for a in (address, expected_address))
+            if got != wanted ^ mask:
+                self._device.upload(address + last, got & 15)
+
+    def _read(self, tensor: Tensor, address: int, mask: int = 0) -> Array:
+        stored = self._device.download(address, tensor.nbytes)
+        return tensor.elements_in((stored ^ mask if mask else stored).view(tensor.dtype.storage))
 
     def _ask(
         self, draw: DrawKey, outputs: Sequence[JudgedOutput]
@@ -85,7 +100,7 @@ class Rulings:
         elif np.any(accepted):
             found, expected = arrays.bits(got), arrays.bits(self._read(tensor, expected_address))
             if mask:
-                poison = expected ^ np.full(got.itemsize, mask, np.uint8).view(found.dtype)[0]
+                poison = arrays.bits(self._read(tensor, expected_address, mask))
                 accepted = accepted & (found != poison)
             amended = np.where(accepted, found, expected).view(got.dtype)
             self._device.upload(expected_address, np.ascontiguousarray(tensor.stored(amended)))
@@ -94,6 +109,7 @@ class Rulings:
 def _tally_of(tensor: Tensor, accepted: Array | bool) -> Tally:
     if np.all(accepted):
         return Tally()
-    is_wrong = np.broadcast_to(np.logical_not(accepted), tensor.shape)
-    first, size = int(np.argmax(tensor.stored(is_wrong, gap=0))), tensor.dtype.itemsize
-    return Tally(wrong=Count(int(np.count_nonzero(is_wrong)) * size, first * size))
+    is_wrong = tensor.stored(np.broadcast_to(np.logical_not(accepted), tensor.shape), gap=0)
+    first, size = int(np.argmax(is_wrong != 0)), tensor.dtype.itemsize
+    in_byte = 0 if int(is_wrong[first]) & 1 else 1
+    return Tally(wrong=Count(int(np.count_nonzero(is_wrong)) * size, first * size, in_byte))

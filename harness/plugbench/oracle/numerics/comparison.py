@@ -10,7 +10,7 @@ import numpy as np
 from plugbench.core import arrays
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.oracle.numerics import floats, integers, precision_hints, wording
+from plugbench.oracle.numerics import coded, floats, integers, precision_hints, wording
 from plugbench.oracle.numerics.expectation import Expectation, is_float
 from plugbench.oracle.numerics.rule import Rule
 
@@ -69,6 +69,10 @@ def compare(
             found.accepted.append(False)
         elif not own.size:
             found.accepted.append(True)
+        elif dtype.is_coded:
+            _add_integers(
+                found, *coded.as_levels(own, expectation, number, rule), number, dtype, rule
+            )
         elif dtype.is_float or is_float(exact):
             _add_floats(found, own, expectation, number, dtype, rule, input_names)
         else:
@@ -141,7 +145,7 @@ def _add_integers(
     found.unjudged += [] if verdict.judged else [number]
     found.remarks |= {"ties"} if verdict.has_ties else set()
     if not is_right:
-        steps = np.abs(got.astype(np.float64) - exact)[~verdict.is_right]
+        steps = np.abs(got.astype(np.float64) - exact.astype(np.float64))[~verdict.is_right]
         is_near = bool(expectation.floats) and dtype.itemsize == 1 and bool(steps.max() <= 1)
         found.mismatches[number] = Mismatch(
             wording.example(got, exact, verdict.is_right, dtype), is_near

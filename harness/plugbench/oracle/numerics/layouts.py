@@ -15,7 +15,7 @@ _OPTION = "`--canonical file.py:fn` names a function that"
 def advice(got: Sequence[Array], exact: Sequence[Array], wrong: Sequence[int]) -> str:
     """For the results at the positions `wrong`; empty if they look like nothing that is known."""
     pairs = [(got[n], exact[n]) for n in wrong if got[n].ndim and got[n].shape == exact[n].shape]
-    counts = [one for n, one in enumerate(got) if n not in wrong and not is_float(one)]
+    counts = [one for n, one in enumerate(got) if n not in wrong and one.dtype.kind in "iub"]
     if not pairs:
         return ""
     if any(all(_is_right_up_to(count, *pair) for pair in pairs) for count in counts):
@@ -47,7 +47,7 @@ def _are_close(ours: Array, theirs: Array) -> bool:
 def _is_reordered(ours: Array, theirs: Array) -> bool:
     if ours.size > _MOST_SORTED:
         return False
-    ours, theirs = (one.astype(np.float64) if is_float(one) else one for one in (ours, theirs))
+    ours, theirs = (x if x.dtype.kind in "iub" else x.astype(np.float64) for x in (ours, theirs))
     is_wrong = ~_closeness(ours, theirs)
     return (
         bool(is_wrong.any())

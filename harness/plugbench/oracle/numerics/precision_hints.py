@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plugbench.core import arrays, dtypes
+from plugbench.core import arrays
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
 from plugbench.oracle.numerics import floats
@@ -56,7 +56,7 @@ def explanation(
 
     def passes(trial: Rule, amplitude: float) -> bool:
         is_plausible = errors.worst.share * verdict.allowance.relative < 4 * amplitude
-        is_scattered = scatter > _LEAST_SCATTER * amplitude and dtype != dtypes.FP8
+        is_scattered = scatter > _LEAST_SCATTER * amplitude and dtype.bits > 8
         return (
             is_plausible
             and is_scattered

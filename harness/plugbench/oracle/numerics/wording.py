@@ -35,7 +35,7 @@ def times(share: float) -> str:
 
 def example(got: Array, exact: Array, is_right: Array, dtype: DType) -> str:
     at = index_at(int(np.argmin(is_right)), got)
-    kind = float if dtype.is_float or is_float(exact) else int
+    kind = float if dtype.has_fractions or is_float(exact) else int
     ours, theirs = apart(kind(got[tuple(at)]), kind(exact[tuple(at)]))
     return f"At {at} it gave {ours}, and {theirs} is expected."
 
