@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from plugbench.cases.sweep import Point
+from plugbench.cases.point import Point
 from plugbench.core.dtypes import E8M0, FP4, FP8
 from plugbench.core.errors import UsageError
 from plugbench.core.plan import Array

@@ -201,7 +201,7 @@ class _CheckFile:
         @life.callback
         def note_imports() -> None:
             with contextlib.suppress(CannotRun, Fault, UsageError):
-                used.update(functions.imported_files())
+                used.update(functions.imported_files(), examiner.worker.sidecar.imported_files())
                 used.update(examiner.worker.call(functions.imported_files))
 
         self._trials = None if settings.traced else SweepTrials(examiner, [*self.points.values()])

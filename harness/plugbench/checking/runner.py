@@ -51,9 +51,11 @@ def examiner_for(
     """With the op loaded: in a worker process, if that can find it."""
     op, load = options.op, partial(loading.load, options.op, options.host)
     settings = replace(settings, seed=options.seed, timeout_seconds=options.timeout_seconds)
+    beside = options.reference, options.canonical
     if isinstance(op, (Plugin, Function)):
         steps = loading.slow_steps(op, options.host, on_gpu=device.is_gpu)
         with ProcessWorker(device, settings, load, steps) as worker:
+            worker.sidecar.expect(*beside)
             worker.environment = provenance.environment(device, op=op)
             with progress.step("loading the reference"):  # while the op is imported
                 examiner = Examiner(options, worker, stand_in)
@@ -66,10 +68,11 @@ def examiner_for(
             else:
                 yield examiner
                 return
-    local = LocalWorker(device, settings, forks="fences" not in options.skip)
-    local.environment = provenance.environment(device, op=op)
-    local.call(load)
-    yield Examiner(options, local, stand_in)
+    with LocalWorker(device, settings, forks="fences" not in options.skip) as local:
+        local.sidecar.expect(*beside)
+        local.environment = provenance.environment(device, op=op)
+        local.call(load)
+        yield Examiner(options, local, stand_in)
 
 
 def _start(worker: ProcessWorker, op: Plugin | Function) -> None:

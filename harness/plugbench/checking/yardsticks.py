@@ -1,7 +1,7 @@
 """What a timed case is held against: `memcpy`, a reference on the GPU, and the card's roofline."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from plugbench.core.job import Job, Settings
 from plugbench.core.ops import Returning
 from plugbench.core.result import Metric, Outcome, Roofline, Timing
 from plugbench.device.base import Device
+from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import pipeline
 from plugbench.execute.executor import execute
 from plugbench.execute.local_worker import LocalWorker
@@ -51,20 +52,18 @@ class Yardsticks:
         return self._memcpy[traffic]
 
     def _reference_time(self, tried: Attempt) -> Timing | None:
-        """In the op's own types. It runs in this process, where the reference is."""
-        reference, job = tried.judge.answers.reference if tried.judge else None, tried.job
-        function = reference and reference.on_gpu(tried.case.point, tried.case.input_types)
-        if not (function and job and self._worker.device.is_gpu):
+        """In the op's own types. It runs where the reference is."""
+        job, worker = tried.job, self._worker
+        if not (tried.judge and job and worker.device.is_gpu):
             return None
         if any(
             t.scale or t.on_host or t.format != formats.LINEAR for t in job.nominal_plan.tensors
         ):
             return None
-        own = replace(job, op=Returning(function, "torch"), case=replace(job.case, host="callable"))
-        with contextlib.suppress(CannotRun, Fault, UsageError):
-            here = LocalWorker(self._worker.device, self._worker.settings, forks=False)
-            return here.call(partial(_cold_time, own))
-        return None
+        timing = partial(_time_in_place_of_op, job, worker.device, worker.settings)
+        return tried.judge.answers.reference.on_gpu(
+            tried.case.point, tried.case.input_types, timing
+        )
 
     def _roofline(self, tried: Attempt, traffic: int, seconds: float) -> Roofline | None:
         options, case, device = self._options, tried.case, self._worker.device
@@ -107,6 +106,15 @@ def _narrowest(types: Sequence[DType]) -> str:
     """The fastest arithmetic that an op on such inputs could use."""
     numbers = [dtype for dtype in types if dtype.is_float or dtype == INT8]
     return min(numbers, key=lambda dtype: dtype.itemsize).name if numbers else "fp32"
+
+
+def _time_in_place_of_op(
+    job: Job, device: DeviceInfo, settings: Settings, function: Callable[..., object]
+) -> Timing | None:
+    own = replace(job, op=Returning(function, "torch"), case=replace(job.case, host="callable"))
+    with contextlib.suppress(CannotRun, Fault, UsageError):
+        return LocalWorker(device, settings, forks=False).call(partial(_cold_time, own))
+    return None
 
 
 def _cold_time(job: Job, device: Device, settings: Settings) -> Timing | None:

@@ -75,4 +75,12 @@ class DeviceLost(RuntimeError):
 
 
 class ReferenceFailed(UsageError):
-    """A user's reference raised, or returned no array. That says nothing about the op."""
+    """A user's reference raised, crashed, or gave no array. That says nothing about the op."""
+
+
+class SidecarLost(RuntimeError):
+    """Code beside the op crashed, or passed its cap on memory or time. The message follows "it"."""
+
+
+class OverCap(SidecarLost):
+    """It would hardly do better on larger inputs."""

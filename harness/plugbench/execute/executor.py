@@ -12,11 +12,11 @@ from plugbench.core.judge import LENIENT
 from plugbench.core.result import Outcome, Result, Timing
 from plugbench.execute import fences, judging, pipeline
 from plugbench.execute.fences import NotRepeated
+from plugbench.execute.patience import SECONDS_PER_GIB
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import ProcessWorker, Worker
 
 BUILD_SECONDS = 90
-_SECONDS_PER_GIB = 30
 _MOST_HISTORY_BYTES = 512 << 20
 
 
@@ -100,7 +100,7 @@ def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
 
 def seconds_allowed(job: Job, worker: Worker) -> float:
     """Before it counts as hung. Large tensors take long, and so does a build."""
-    seconds = worker.settings.timeout_seconds + round(_SECONDS_PER_GIB * job.nbytes / 2**30)
+    seconds = worker.settings.timeout_seconds + round(SECONDS_PER_GIB * job.nbytes / 2**30)
     return seconds + BUILD_SECONDS if job.setup.host == "engine" else seconds
 
 

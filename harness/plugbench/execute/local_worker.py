@@ -8,7 +8,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from plugbench.core.errors import CannotRun, DeviceLost, HarnessError, OpError, UsageError
+from plugbench.core.errors import (
+    CannotRun,
+    DeviceLost,
+    HarnessError,
+    MachineLimit,
+    OpError,
+    UsageError,
+)
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
 from plugbench.core.judge import Judge, presiding
@@ -44,6 +51,7 @@ class LocalWorker(Worker):
             raise CannotRun(
                 "This process has lost its CUDA context; name the op as file.py:function."
             )
+        self._require_context()
         call = functools.partial(serving.do, work, self._opened, self.settings)
         if risky and self.survives_crashes:
             answer: Answer = self._in_a_copy(call, seconds, judge)
@@ -52,8 +60,16 @@ class LocalWorker(Worker):
             with presiding(judge):
                 return call()
         except Fault as fault:
+            self._require_context()
             self._is_lost = fault.finding.kind == "crash"
             raise
+
+    def _require_context(self) -> None:
+        if self.device.is_gpu and self.sidecar.has_cost_context:
+            raise MachineLimit(
+                "The reference or generator has cost this process its CUDA context; name it as "
+                "file.py:function."
+            )
 
     def _in_a_copy(self, call: Callable[[], Any], seconds: float, judge: Judge) -> Any:
         (ours, theirs), (stacks, shown) = Channel.pair(), patience.stack_pipe()

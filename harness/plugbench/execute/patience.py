@@ -20,6 +20,9 @@ from typing import IO, NamedTuple
 from plugbench.core.errors import MachineLimit
 from plugbench.core.finding import Fault, Finding
 
+LOAD_SECONDS = 60.0
+SECONDS_PER_GIB = 30
+"""These are added to the timeout: for an import, and for large tensors."""
 _MOST_TIMEOUTS = 20
 _SLOW_CLOCK = 0.1
 _BUSY_CORES = 0.1

@@ -93,7 +93,8 @@ def serve(parent: Connection) -> None:
     """Answers each message: first a device to open, and then work. Ends with the connection."""
     try:
         info, settings = parent.recv()
-        ranges.mark(ranges.WORKER_MARK + info.label)
+        if settings.traced:
+            ranges.mark(ranges.WORKER_MARK + info.label)
         try:
             device = info.open()
         except (DeviceLost, HarnessError, MemoryError) as error:

@@ -16,14 +16,13 @@ from plugbench.core.job import Job, Settings
 from plugbench.core.judge import LENIENT, Judge
 from plugbench.core.result import Environment
 from plugbench.device.discovery import DeviceInfo
-from plugbench.execute.patience import Patience, StillCompiling
+from plugbench.execute.patience import LOAD_SECONDS, Patience, StillCompiling
 from plugbench.execute.processes import ForkServer, WorkerProcess
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.sidecar import Sidecar
 from plugbench.storage import provenance
 
 _OPEN_SECONDS = 120.0
-_LOAD_SECONDS = 60.0
 _Self = TypeVar("_Self", bound="Worker")
 
 
@@ -41,7 +40,7 @@ class Worker(ABC):
         """Jobs that have run since it last restarted."""
         self.control: Job | None = None
         """One that has passed, and so can show whether the worker is still sound."""
-        self.sidecar = Sidecar()
+        self.sidecar = Sidecar(settings)
         self._patience = Patience()
 
     @functools.cached_property
@@ -76,8 +75,8 @@ class Worker(ABC):
     def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:  # noqa: B027
-        pass
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.sidecar.close()
 
 
 class ProcessWorker(Worker):
@@ -92,7 +91,7 @@ class ProcessWorker(Worker):
     ) -> None:
         """Each new process does `load` first. The fork server does `slow_steps` for them all."""
         super().__init__(device, settings)
-        self.load, self._load_seconds = load, settings.timeout_seconds + _LOAD_SECONDS
+        self.load, self._load_seconds = load, settings.timeout_seconds + LOAD_SECONDS
         # A profiler does not follow a fork.
         self._new_server = functools.partial(ForkServer, slow_steps, may_fork=not settings.traced)
         self._server = self._new_server()
@@ -217,5 +216,6 @@ class ProcessWorker(Worker):
         try:
             self._end_all(gently=error_type is None)
         finally:
+            self.sidecar.close()
             if self._twin:
                 self._twin.__exit__(error_type)

@@ -1,25 +1,29 @@
 """Calls a user's reference: with the kind of arrays that it takes, in the widest type it can."""
 
-import copy
+import contextlib
+import itertools
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from plugbench.cases.point import Point
-from plugbench.core import array_library, arrays, functions
+from plugbench.core import arrays
 from plugbench.core.dtypes import FP32, FP64, DType
-from plugbench.core.errors import ReferenceFailed
-from plugbench.core.ops import Function, name_of
+from plugbench.core.errors import OverCap, ReferenceFailed, SidecarLost
+from plugbench.core.ops import Function
 from plugbench.core.plan import Array
+from plugbench.core.result import Timing
 from plugbench.execute.workers import Worker
-from plugbench.oracle.reference import Reference, Way, as_arrays
+from plugbench.oracle import user_code
+from plugbench.oracle.reference import Reference, Way
 from plugbench.oracle.reference_arguments import Binding
-from plugbench.spec import flops
 
-_OF_BITS = {"ctypes", "data_ptr", "frombuffer", "itemsize", "nextafter", "spacing", "tobytes"}
-_INTEGER_TYPES = {"int16", "int32", "uint8", "uint16", "uint32"}
+_Shapes = tuple[tuple[int, ...], ...]
+
+_SLOWER_AGAIN = 10
+"""A case that has begun must not lose its probes, which widen the tolerance, to the clock."""
 
 
 class FunctionReference(Reference):
@@ -33,35 +37,32 @@ class FunctionReference(Reference):
         widens_own: bool,
     ) -> None:
         """With `widens_own`, the op's own floats count as fp32."""
-        function = functions.resolved(given)
-        names = array_library.names_in(function)
-        super().__init__(
-            may_read_bits=bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES))
-        )
-        self.name = name_of(function)
-        self._function, self._binding = function, binding
+        self._traits = traits = user_code.traits_of(given, worker.sidecar, "The reference")
+        super().__init__(may_read_bits=traits.may_read_bits)
+        self.name, self.libraries, self.parameters = traits.name, traits.libraries, traits.required
+        self._function, self._binding, self._sidecar = given, binding, worker.sidecar
         self._gpu = worker.device.ordinal if worker.device.is_gpu else None
-        self.libraries = array_library.used_by(function)
-        self.parameters = functions.required_names(function)
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
-        self._copies: dict[object, Any] = {}
+        self._copies = user_code.ModuleCopies()
+        self._seconds: dict[_Shapes, float] = {}
+        """Of its slowest answer for each of these."""
+        self._hopeless: dict[tuple[_Shapes, bool], str] = {}
+        """Why it was stopped, by the shapes and by whether they were added."""
 
     def _failure_to_tell(self, failures: Mapping[bool, ReferenceFailed]) -> ReferenceFailed:
-        is_torch = array_library.used_by(self._function) == {"torch"}
+        is_torch = self.libraries == {"torch"}
         return (
             failures[True] if is_torch and True in failures else super()._failure_to_tell(failures)
         )
 
     def _places(self, point: Point) -> list[str | None]:
-        if "torch" not in sys.modules:
+        if not (self._traits.has_torch or "torch" in sys.modules):
             return [None]
         given = max(filter(None, (spec.torch_device for spec in point.inputs)), default=None)
         device = given or ("cpu" if self._gpu is None else f"cuda:{self._gpu}")
-        used = array_library.used_by(self._function)
+        used = self.libraries
         is_first = (
-            given
-            or array_library.own_library(self._function) == "torch"
-            or (self._op_is_torch() and "numpy" not in used)
+            given or self._traits.is_of_torch or (self._op_is_torch() and "numpy" not in used)
         )
         on_torch = list(dict.fromkeys([device, "cpu"]))
         return [*on_torch, None] if is_first and used != {"numpy"} else [None, *on_torch]
@@ -82,47 +83,56 @@ class FunctionReference(Reference):
         return way(FP64), way(FP32), way(FP32 if self._widens_own else None)
 
     def call(self, point: Point, way: Way, values: Sequence[Array]) -> list[Array]:
-        """It gets copies, so that it may change them."""
+        """Shapes that are too much for it are not tried again, and nor are larger ones."""
+        shapes, is_added = tuple(x.shape for x in values), bool(point.edge)
+        for (own, was_added), why in self._hopeless.items():
+            if _covers(shapes, own) and (is_added or not was_added):
+                raise ReferenceFailed(why)
+        began, slowest = time.monotonic(), self._seconds.get(shapes, 0)
         try:
-            copies = [
-                arrays.copy_for(x, way.torch_device, dtype if dtype.is_float else None)
-                for x, dtype in zip(values, way.types, strict=True)
-            ]
-            with np.errstate(all="ignore"):
-                returned = self._binding(point).call(self._function_for(way), copies)
-        except (Exception, SystemExit) as error:
-            raise ReferenceFailed(
-                f"The reference, not the op, failed at {point}: it raised "
-                f"{functions.describe(error)}."
-            ) from error
-        self.returned_from_gpu = any(
-            getattr(x, "is_cuda", False) for x in arrays.flattened(returned) or ()
-        )
-        return as_arrays(returned, "The reference")
+            results, self.returned_from_gpu = self._sidecar.call(
+                self._function,
+                partial(self._call_at(point, way).results, values),
+                is_added=is_added,
+                input_bytes=sum(
+                    x.size * t.itemsize for x, t in zip(values, way.types, strict=True)
+                ),
+                more_seconds=_SLOWER_AGAIN * slowest,
+            )
+        except SidecarLost as error:
+            why = f"The reference, not the op, failed at {point}: {self.name} {error}."
+            if isinstance(error, OverCap) and not any(_covers(s, shapes) for s in self._seconds):
+                self._hopeless[shapes, is_added] = why
+            raise ReferenceFailed(why) from error
+        self._seconds[shapes] = max(slowest, time.monotonic() - began)
+        return results
 
-    def on_gpu(self, point: Point, types: Sequence[DType]) -> Callable[..., Any] | None:
+    def on_gpu(
+        self, point: Point, types: Sequence[DType], timing: Callable[[Any], Timing | None]
+    ) -> Timing | None:
         ways = self._settled.get((point.example, tuple(types)))
-        if not (ways and self.returned_from_gpu and (place := ways.own.torch_device)):
-            return None
-        function = self._function_for(Way(place, tuple(types)))
-        if not place.startswith("cuda"):
-            return None
-        return lambda *inputs: self._binding(point).call(function, inputs)
+        if ways and self.returned_from_gpu and (ways.own.torch_device or "").startswith("cuda"):
+            call = self._call_at(point, Way(ways.own.torch_device, tuple(types)))
+            with contextlib.suppress(ReferenceFailed, SidecarLost):
+                return self._sidecar.call(self._function, partial(call.given_to, timing))
+        return None
 
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
         ways = self._settled.get((point.example, tuple(map(arrays.dtype_of, values))))
-        if not (ways and (way := ways.widest).torch_device):
-            return None
-        return flops.counted(lambda: self.attempt(point, way, values))
+        if ways and (way := ways.widest).torch_device:
+            with contextlib.suppress(ReferenceFailed, SidecarLost):
+                work = partial(self._call_at(point, way).flops, values)
+                return self._sidecar.call(self._function, work)
+        return None
 
-    def _function_for(self, way: Way) -> Callable[..., Any]:
-        """A torch module's weights are widened and moved with its inputs."""
-        if not (way.torch_device and array_library.is_torch_module(self._function)):
-            return self._function
-        torch, floats = sys.modules["torch"], {one for one in way.types if one.is_float} or {FP64}
-        if (key := (way.torch_device, frozenset(floats))) not in self._copies:
-            module: Any = copy.deepcopy(self._function)
-            if floats in ({FP64}, {FP32}):
-                module = module.to(getattr(torch, floats.pop().numpy.name))
-            self._copies[key] = torch.no_grad()(module.to(way.torch_device))
-        return self._copies[key]  # type: ignore[no-any-return]
+    def _call_at(self, point: Point, way: Way) -> user_code.Call:
+        return user_code.Call(str(point), way, self._binding(point), self._copies)
+
+
+def _covers(large: _Shapes, small: _Shapes) -> bool:
+    """
+    >>> _covers(((4, 9),), ((4, 8),)), _covers(((1, 99),), ((4, 8),))
+    (True, False)
+    """
+    sizes = zip(itertools.chain(*large), itertools.chain(*small), strict=True)
+    return list(map(len, large)) == list(map(len, small)) and all(a >= b for a, b in sizes)

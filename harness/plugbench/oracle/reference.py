@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plugbench.cases.point import Point
-from plugbench.core import arrays
+from plugbench.core import arrays, functions
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.plan import Array
-from plugbench.core.result import Verdict
+from plugbench.core.result import Timing, Verdict
 from plugbench.oracle.numerics.expectation import is_float, sample
 from plugbench.spec import precision
 
@@ -76,8 +76,10 @@ class Reference(ABC):
         """Of the first on torch tensors, under True, and of that on numpy's arrays."""
         return next(iter(failures.values()))
 
-    def on_gpu(self, point: Point, types: Sequence[DType]) -> Callable[..., Any] | None:
-        """A function that takes torch tensors of these types, if it computes on the GPU."""
+    def on_gpu(
+        self, point: Point, types: Sequence[DType], timing: Callable[[Any], Timing | None]
+    ) -> Timing | None:
+        """If it computes on the GPU, gives `timing` a function of torch tensors of these types."""
         return None
 
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
@@ -201,6 +203,9 @@ def as_arrays(returned: object, who: str) -> list[Array]:
         return [np.asarray(arrays.to_numpy(one, f"{who}'s result"), order="C") for one in results]
     except UsageError as error:
         raise ReferenceFailed(str(error)) from error
+    except Exception as error:  # a kernel's fault shows only when its result is fetched
+        told = f"{who}'s result cannot be read: {functions.describe(error)}."
+        raise ReferenceFailed(told) from error
 
 
 def _are_alike(wide: Sequence[Array], narrow: Sequence[Array] | None, within: float) -> bool:
