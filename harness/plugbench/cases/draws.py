@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plugbench.cases import integer_roles, integers, scales
+from plugbench.cases import integer_roles, integers, quantized, scales
 from plugbench.cases.generator import NONE_MADE, InputGenerator, Made
 from plugbench.cases.integer_roles import IntegerRoles
 from plugbench.cases.point import Point
@@ -67,6 +67,8 @@ class Draws:
         """These are drawn as the floats that they stand for."""
         self.types = types = tuple(dtypes.FP32 if t.scale else t.dtype for t in inputs)
         self._seed, self._roles = seed, roles
+        if unsigned := frozenset(n for n in self.free_floats if quantized.is_unsigned(point, n)):
+            self.recipe = OrdinaryRecipe(values.POSITIVE, unsigned)
         self._ranges: dict[int, tuple[int, int]] = {}
         self._maker = generator
         if (made := generator.made(point) if generator else {}) is None:
@@ -95,7 +97,13 @@ class Draws:
         """Those that stand for activations. The others are taken for weights and scales."""
         shapes = self.point.shapes
         first = max(
-            self.free_floats, key=lambda n: (len(shapes[n]), math.prod(shapes[n]) > 1), default=None
+            self.free_floats,
+            key=lambda n: (
+                -quantized.likeness_to_scales(self.point, n),
+                len(shapes[n]),
+                math.prod(shapes[n]) > 1,
+            ),
+            default=None,
         )
         return [n for n in self.free_floats if first is not None and shapes[n] == shapes[first]]
 
@@ -226,6 +234,8 @@ class Draws:
         if 0 in shape:
             return np.empty(shape, dtype.numpy)
         generator = self._generator(position, salt, str(recipe.turn or ""))
+        if dtype.is_coded:
+            return quantized.draw(point, position, generator)
         if not point.dtypes[position].is_float:
             return self._integers(position, generator)
         if position in recipe.positions:

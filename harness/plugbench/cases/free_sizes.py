@@ -48,7 +48,7 @@ class FreeSizes:
         has_structure = options.generator or any(spec.is_sorted for spec in base.inputs)
         self._grown = of_floats if has_structure and of_floats else free
         """The names to make large. Of offsets or a block table, only their data are worth it."""
-        self._units = {name: unit_of(base, name) for name in free}
+        self._units = {name: unit_of(base, name, options) for name in free}
         self._limits = {
             name: own._replace(multiple=math.lcm(own.multiple, self._units[name]))
             for name in free
@@ -178,7 +178,7 @@ class FreeSizes:
             spans = [
                 math.prod(extents.value_at(t, point.sizes) for t in own) for own in point.terms
             ]
-            widths = [t.itemsize if edge == edges.PAST_BYTES else 1 for t in point.dtypes]
+            widths = [t.bits / 8 if edge == edges.PAST_BYTES else 1 for t in point.dtypes]
             return any(span * width > limit for span, width in zip(spans, widths, strict=True))
 
         found = self._least(replace(self._base, edge=edge).at(start.sizes), name, is_past)
@@ -227,9 +227,14 @@ class FreeSizes:
             yield edge, name, max(bisect.bisect_left(range(_LARGEST), float(length), key=reach), 1)
 
 
-def unit_of(point: Point, name: str) -> int:
-    """What the name must be a multiple of, for its shapes to be whole."""
-    return extents.divisor_of(name, *itertools.chain(*point.terms))
+def unit_of(point: Point, name: str, options: Options) -> int:
+    """What the name must be a multiple of, for its shapes and a callable's bytes to be whole."""
+    each = [*zip(point.terms, point.dtypes, strict=True)]
+    each += ((spec.shapes[0], spec.dtypes[0]) for spec in options.outputs)
+    terms = [term for own, _ in each for term in own]
+    if options.host == "callable":
+        terms += (extents.combined("/", own[-1], t.multiple) for own, t in each if own)
+    return extents.divisor_of(name, *terms)
 
 
 def larger(point: Point, options: Options) -> Iterator[Point]:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from plugbench.cases.point import Point
-from plugbench.core import arrays, functions
-from plugbench.core.errors import ReferenceFailed, UsageError, did_you_mean
+from plugbench.core import arrays, dtypes, functions
+from plugbench.core.errors import ReferenceFailed, SidecarLost, UsageError, did_you_mean
 from plugbench.core.ops import Function
 from plugbench.core.plan import Array
-from plugbench.execute.sidecar import Sidecar, SidecarLost
+from plugbench.execute.sidecar import Sidecar
 from plugbench.spec import shapes
 from plugbench.spec.options import Options
 
@@ -90,7 +90,9 @@ class InputGenerator:
         seed = [self._options.seed % 2**64, zlib.crc32(salt.encode())]
         try:
             work = partial(_run, seed, sizes)
-            found = self._sidecar.call(self._function, work, is_added=bool(point.edge))
+            found = self._sidecar.call(
+                self._function, work, is_added=bool(point.edge), input_bytes=point.nbytes
+            )
             return None if found is None else dict(_checked(point, *one) for one in found.items())
         except (ReferenceFailed, SidecarLost) as error:
             raise ReferenceFailed(
@@ -183,9 +185,12 @@ def _checked(point: Point, name: str, array: Array) -> tuple[int, Array]:
         raise ReferenceFailed(f"made {name!r}, whose values are given already")
     if not (array.size or all(shape)):  # as from an empty list, which has no type or rank
         return position, np.empty(shape, dtype.numpy)
-    if array.shape != shape or own.is_float != dtype.is_float:
+    if dtype.is_coded and own == dtypes.UINT8 and array.shape != shape:  # packed already
+        array = arrays.read_as(array, dtype)
+        own = arrays.dtype_of(array)
+    if array.shape != shape or own.has_fractions != dtype.has_fractions:
         raise ReferenceFailed(f"{made}, and that input is {dtype.name} {shapes.text_of(shape)}")
-    if not dtype.is_float and not np.array_equal(arrays.convert(array, dtype), array):
+    if not dtype.has_fractions and not np.array_equal(arrays.convert(array, dtype), array):
         raise ReferenceFailed(f"{made}, with values that {dtype.name} cannot hold")
     if (ends := point.bounds(position)) and not np.all((ends[0] <= array) & (array <= ends[1])):
         raise ReferenceFailed(f"{made}, with values outside its range of {ends[0]}..{ends[1]}")

@@ -51,7 +51,7 @@ class Point:
     def nbytes(self) -> int:
         """Of the largest input."""
         pairs = zip(self.shapes, self.dtypes, strict=True)
-        return max(math.prod((*shape, dtype.itemsize)) for shape, dtype in pairs)
+        return max(dtype.nbytes(math.prod(shape)) for shape, dtype in pairs)
 
     @property
     def is_timed(self) -> bool:
@@ -82,7 +82,9 @@ class Point:
     def is_valid(self) -> bool:
         """Not if a size is negative or no whole number, or a range has too few values."""
         pairs = zip(self.inputs, self.dtypes, strict=True)
-        ends = (end for spec, dtype in pairs if not dtype.is_float for end in spec.bounds or ())
+        ends = (
+            end for spec, dtype in pairs if not dtype.has_fractions for end in spec.bounds or ()
+        )
         return (
             all(size >= 0 for shape in self.shapes for size in shape)
             and not any(

@@ -12,6 +12,7 @@ from plugbench.cases.point import Point
 from plugbench.core import extents
 from plugbench.core.errors import UsageError
 from plugbench.core.units import format_bytes
+from plugbench.execute import host_memory
 from plugbench.spec import flops
 from plugbench.spec.options import Options, require_few
 
@@ -91,11 +92,9 @@ def may_be_table(options: Options, point: Point) -> bool:
     name = next((name for name in point.sizes if point.edge == edges.past_a_grid(name)), None)
     pairs = zip(point.terms, point.dtypes, strict=True)
     has_indices = any(t.numpy.kind in "iu" and name not in extents.names(*own) for own, t in pairs)
-    return bool(name) and has_indices and _ROOM_FOR_A_TABLE * point.nbytes < free_host_bytes()
-
-
-def free_host_bytes() -> int:
-    return 20 << 30
+    return (
+        bool(name) and has_indices and _ROOM_FOR_A_TABLE * point.nbytes < host_memory.free_bytes()
+    )
 
 
 def is_grown_on_gpu(options: Options, point: Point) -> bool:

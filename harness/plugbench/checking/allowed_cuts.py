@@ -46,7 +46,7 @@ def of(examiner: Examiner, case: SweepCase, finding: Finding, *, is_tied: bool) 
     kept |= set(_in_fields(options))
     floors = {}
     for name, size in point.sizes.items():
-        floor = min(size, free_sizes.unit_of(point, name))
+        floor = min(size, free_sizes.unit_of(point, name, options))
         if finding.is_refusal:  # of another size, a refusal may be right
             if name in options.limits and options.limits[name].is_stated:
                 floors[name] = floor

@@ -180,7 +180,9 @@ class Examiner:
         ours = [
             repr(spec.name)
             for n, spec in enumerate(point.inputs)
-            if spec.array is None and not (point.dtypes[n].is_float or n in draws.generated)
+            if spec.array is None
+            and point.dtypes[n].numpy.kind in "iub"
+            and n not in draws.generated
         ]
         told = f"Most of '{point.inputs[position].name}' has no effect on the reference's result"
         if not ours:

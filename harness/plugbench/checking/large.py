@@ -63,7 +63,7 @@ class _Edge:
             if self._options.host == "engine" or all(one.major < 10 for one in releases):
                 raise CannotRun("an engine, and TensorRT before 10, take under 2³¹ elements")
         is_row = any(name in extents.names(*terms[-1:]) for terms in case.point.terms)
-        divisor = free_sizes.unit_of(case.point, name)
+        divisor = free_sizes.unit_of(case.point, name, self._options)
         halves = [
             prime * self._limits.nearest(math.lcm(8 if is_row else 1, divisor)) for prime in _PRIMES
         ]

@@ -51,7 +51,7 @@ def examiner_for(
     """With the op loaded: in a worker process, if that can find it."""
     op, load = options.op, partial(loading.load, options.op, options.host)
     settings = replace(settings, seed=options.seed, timeout_seconds=options.timeout_seconds)
-    beside = options.reference, options.canonical
+    beside = options.reference, options.canonical, options.generator
     if isinstance(op, (Plugin, Function)):
         steps = loading.slow_steps(op, options.host, on_gpu=device.is_gpu)
         with ProcessWorker(device, settings, load, steps) as worker:

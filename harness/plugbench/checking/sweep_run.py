@@ -148,7 +148,8 @@ class SweepRun:
             else:
                 case = self._examiner.examine(swept, skip)
         except ReferenceFailed as error:
-            if not point.edge:
+            has_findings = any(one.findings for own in self._history.values() for one in own)
+            if not (point.edge or swept.after or has_findings):
                 raise
             return replace(self._examiner.skipped(swept, str(error)), left_out_by="reference")
         history.append(case)
@@ -202,8 +203,10 @@ class SweepRun:
         if swept.after or not (is_alike and is_cheap and self._worker.can_restart):
             return swept
         self._worker.restart()
-        again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
-        return swept if again.findings else replace(swept, after=first)
+        with contextlib.suppress(ReferenceFailed):
+            again = self._examiner.examine(swept, {"timing": "", "other-values": ""}, explain=False)
+            return swept if again.findings else replace(swept, after=first)
+        return swept
 
 
 def _swept(case: SweepCase | CheckResult) -> SweepCase:

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from plugbench.core import functions
-from plugbench.core.errors import MachineLimit, OverCap, UsageError
-from plugbench.core.errors import SidecarLost as SidecarLost
+from plugbench.core.errors import MachineLimit, OverCap, SidecarLost, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
 from plugbench.core.ops import Function

@@ -1,15 +1,18 @@
 """The `callable` host: `op(inputs, outputs, stream)`, over the harness's memory."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from plugbench.core import functions
+from plugbench.core.dtypes import E8M0, UINT8
 from plugbench.core.errors import OpError
 from plugbench.core.job import Job
 from plugbench.core.plan import Plan, Tensor
@@ -35,13 +38,14 @@ class CallableHost(OneStepHost):
         self._arrays: dict[str, Any] = {}
 
     def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
-        tensors = self._inputs + self._outputs
+        tensors, self._addresses = self._inputs + self._outputs, addresses
         self._arrays = {t.name: self._array(t, addresses[t.name]) for t in tensors}
 
     def _array(self, tensor: Tensor, address: int) -> Any:
         device = self._device
         if not isinstance(device, Cpu):
             return dlpack.DeviceArray(tensor, address, (dlpack.CUDA, device.ordinal))
+        tensor = tensor.in_whole_bytes()
         return tensor.elements_in(device.view(address, tensor.nbytes).view(tensor.dtype.numpy))
 
     def _call(self) -> None:
@@ -54,7 +58,19 @@ class CallableHost(OneStepHost):
             try:
                 self._call_op(self._call)
             except (Exception, SystemExit) as error:
-                raise OpError(f"it raised {functions.describe(error)}") from error
+                told = functions.describe(error)
+                if not self._turns_to_bytes(told):
+                    raise OpError(f"it raised {told}") from error
+                self.launch()
+
+    def _turns_to_bytes(self, error: str) -> bool:
+        """Many kernels take e8m0 as uint8, and Triton has no other type for it."""
+        own = self._inputs
+        if not (any(t.dtype == E8M0 for t in own) and re.search("(?i)e8m0|uint8", error)):
+            return False
+        self._inputs = [replace(t, dtype=UINT8) if t.dtype == E8M0 else t for t in own]
+        self.bind(self._addresses, 0)
+        return True
 
     def _on_stream(self) -> AbstractContextManager[object]:
         """PyTorch, Triton and CuPy launch on their current stream."""

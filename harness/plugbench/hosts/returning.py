@@ -89,7 +89,7 @@ class ReturningHost(CallableHost):
             else:
                 self._returned = list(map(self._module.ascontiguousarray, results))
         for one, tensor in zip(self._returned, tensors, strict=True):
-            if dtypes.parse(one.dtype) != tensor.dtype:
+            if dtypes.parse(one.dtype) != tensor.in_whole_bytes().dtype:
                 raise WrongResult(f"it returned {one.dtype} for {tensor}")
         return list(map(self._address_of, self._returned))
 
@@ -111,8 +111,9 @@ class ReturningHost(CallableHost):
         results = self._results()
         if len(results) != len(tensors):
             raise WrongResult(f"it returned {len(results)} arrays, and {len(tensors)} are expected")
+        results = list(map(arrays.in_whole_bytes, results, tensors))
         for result, tensor in zip(results, tensors, strict=True):
-            if (shape := tuple(np.shape(result))) != tensor.shape:
+            if (shape := tuple(np.shape(result))) != tensor.in_whole_bytes().shape:
                 raise WrongResult(f"it returned the shape {list(shape)} for {tensor}")
         return results
 

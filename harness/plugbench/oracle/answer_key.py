@@ -50,7 +50,9 @@ class AnswerKey:
     @property
     def _may_skip_inputs(self) -> bool:
         """Whether integers or a mask could have the reference pass over some floats."""
-        return self.reference.takes_any_integers and not all(t.is_float for t in self.draws.types)
+        return self.reference.takes_any_integers and any(
+            t.numpy.kind in "iub" for t in self.draws.types
+        )
 
     @functools.cached_property
     def unread(self) -> dict[int, Array]:

@@ -14,7 +14,6 @@ from plugbench.core.ops import Function
 from plugbench.core.plan import Array
 from plugbench.execute.sidecar import Sidecar
 from plugbench.oracle import user_code
-from plugbench.oracle.numerics.expectation import is_float
 from plugbench.oracle.reference import as_arrays
 from plugbench.oracle.reference_arguments import UserFunction
 
@@ -58,7 +57,10 @@ def _call(
     if place:
         importlib.import_module("torch")
     copies = [
-        [arrays.copy_for(x, place, FP64 if is_float(x) else None) for x in side]
+        [
+            arrays.copy_for(x, place, FP64 if arrays.dtype_of(x).has_fractions else None)
+            for x in side
+        ]
         for side in (outputs, inputs)
     ]
     try:

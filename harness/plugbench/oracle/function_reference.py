@@ -75,7 +75,9 @@ class FunctionReference(Reference):
             return Way(
                 place,
                 tuple(
-                    max(width, own, key=lambda t: t.itemsize) if width and asked.is_float else own
+                    max(width, own, key=lambda t: t.itemsize)
+                    if width and asked.has_fractions
+                    else own
                     for own, asked in pairs
                 ),
             )
@@ -111,7 +113,8 @@ class FunctionReference(Reference):
         self, point: Point, types: Sequence[DType], timing: Callable[[Any], Timing | None]
     ) -> Timing | None:
         ways = self._settled.get((point.example, tuple(types)))
-        if ways and self.returned_from_gpu and (ways.own.torch_device or "").startswith("cuda"):
+        is_timed = self.returned_from_gpu and not any(dtype.is_coded for dtype in types)
+        if ways and is_timed and (ways.own.torch_device or "").startswith("cuda"):
             call = self._call_at(point, Way(ways.own.torch_device, tuple(types)))
             with contextlib.suppress(ReferenceFailed, SidecarLost):
                 return self._sidecar.call(self._function, partial(call.given_to, timing))

@@ -95,7 +95,9 @@ def _is_idle(ordinary: Expectation, position: int) -> bool:
     if share > 1 / 2:
         return False  # it may be a table, of which every result takes a little
     if share:
-        counts = (_effect(ordinary, position, row) for row in _sampled_rows(ordinary.inputs[position]))
+        counts = (
+            _effect(ordinary, position, row) for row in _sampled_rows(ordinary.inputs[position])
+        )
         enough = list(itertools.islice(filter(None, counts), _ENOUGH))
         if len(enough) == _ENOUGH or _is_gathered(ordinary, position):
             return False

@@ -155,7 +155,8 @@ def spec_of(given: object, position: int) -> InputSpec:
             ArrayFile(Path(file).expanduser()) if is_path else None
         )
     if file:
-        return _of_array(given, array_files.load(file, name), file)
+        stated = () if given.dtype is None else dtypes_of(given)
+        return _of_array(given, array_files.load(file, name, stated=stated), file)
     if arrays.is_array(given.values):
         return _of_array(given, arrays.to_numpy(given.values, f"Input '{name}'"), None)
     if isinstance(given.values, Listed):
@@ -189,12 +190,12 @@ def _require_orderly(spec: InputSpec) -> None:
 
 
 def _wide(array: Array) -> Array:
-    return array.astype(np.float64 if arrays.dtype_of(array).is_float else np.int64, order="C")
+    return array.astype(np.float64 if arrays.dtype_of(array).has_fractions else np.int64, order="C")
 
 
 def _from_list(given: Input) -> Array:
     words = [word for word in given.values[1:].split(",") if word.strip()]
-    terms, is_float = _shapes(given.shape or ())[0], dtypes_of(given)[0].is_float
+    terms, is_float = _shapes(given.shape or ())[0], dtypes_of(given)[0].has_fractions
     try:
         numbers = np.array(list(map(float if is_float else int, words)))
         shape = [extents.evaluated(term, lambda _: 0) for term in terms]

@@ -341,7 +341,10 @@ class Options:
         """Whether a case can do without arrays on the host, so that its size costs little."""
         specs = [spec for example in self.examples for spec in example.inputs]
         is_drawn = not any(
-            one.array is not None or one.bounds or one.order or dtypes.BOOL in one.dtypes
+            one.array is not None
+            or one.bounds
+            or one.order
+            or any(dtype == dtypes.BOOL or dtype.is_coded for dtype in one.dtypes)
             for one in specs
         )
         is_exact = not (self.in_place or self.rtol or self.atol or self.canonical or self.values)

@@ -57,13 +57,13 @@ def _scales(x: Array, row: Array, _dtype: DType) -> Array:
 
 
 def _tiny(x: Array, row: Array, dtype: DType) -> Array:
-    scales = {dtypes.FP8: (0.02,), dtypes.FP16: (2e-3, 3e-4, 1e-2)}
+    scales = {dtypes.FP8: (0.02,), dtypes.E5M2: (2e-3,), dtypes.FP16: (2e-3, 3e-4, 1e-2)}
     return np.asarray(x * _in_turn(row, *scales.get(dtype, (2e-3, 1e-4, 1e-2, 1e-6))))
 
 
 def _large_mean(x: Array, _row: Array, dtype: DType) -> Array:
     """A power of two, to which a sum in fp32 adds no bias. The spread stays some roundings wide."""
-    mean = 16 if dtype == dtypes.FP8 else 1024
+    mean = 16 if dtype.bits == 8 else 1024
     return mean + x * max(1, 16 * mean * precision.implied_by([dtype]).rounding)
 
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
+from plugbench.core import arrays
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP32
 from plugbench.core.errors import CannotRun
@@ -84,8 +85,10 @@ class CallableSubject(Subject):
         return tuple(case.input_tensors(keeps_strides=True, may_flip=may_flip))
 
     def declared(self, case: SweepCase) -> Sequence[Tensor]:
-        asked = () if self.returns else self._options.outputs
-        return outputs.asked_for(asked, case.point, self.inputs_of(case)[0])
+        asked = outputs.asked_for(self._options.outputs, case.point, self.inputs_of(case)[0])
+        for tensor in asked:
+            tensor.in_whole_bytes()  # raises CannotRun
+        return () if self.returns else asked
 
     def in_place(self, case: SweepCase) -> Mapping[int, int]:
         return self._options.in_place
@@ -113,6 +116,13 @@ class CallableSubject(Subject):
             else:
                 return found
         raise faults[0]
+
+    def _launch(
+        self, job: Job, draws: Sequence[Draw], *, may_fork: bool = True
+    ) -> list[list[Array]]:
+        stated = [spec.dtypes[0] for spec in self._options.outputs]
+        each = super()._launch(job, draws, may_fork=may_fork)
+        return [arrays.each_read_as(results, stated) for results in each]
 
     def _anywhere(self, job: Job, draws: Sequence[Draw]) -> list[list[Array]]:
         """An error in a fork may be the fork's doing, so it is tried in the caller's process."""

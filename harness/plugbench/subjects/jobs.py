@@ -17,7 +17,7 @@ from plugbench.cases.generator import InputGenerator
 from plugbench.cases.integer_roles import IntegerRoles
 from plugbench.cases.point import Point
 from plugbench.cases.profiles import Profiles
-from plugbench.core import arrays, formats, functions
+from plugbench.core import arrays, formats
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import CannotRun, ReferenceFailed
 from plugbench.core.job import Job
@@ -51,8 +51,10 @@ class JobMaker:
     def __init__(self, options: Options, worker: Worker, stand_in: Reference | None = None) -> None:
         """`stand_in` takes the place of the options' reference."""
         self._options, self._worker = options, worker
-        self._canonical_function = (
-            functions.resolved(options.canonical) if options.canonical else None
+        self._canonical = (
+            Canonical(options.canonical, worker.sidecar, self._prefers_torch)
+            if options.canonical
+            else None
         )
         self.reference = stand_in or self._reference()
         self.generator = (
@@ -82,12 +84,8 @@ class JobMaker:
             widens_own=isinstance(self._options.op, Plugin),
         )
 
-    @functools.cached_property
-    def _canonical(self) -> Canonical | None:
-        if self._canonical_function is None:
-            return None
-        prefers_torch = self.subject.is_torch or self._options.has_torch_examples
-        return Canonical(self._canonical_function, prefers_torch=prefers_torch)
+    def _prefers_torch(self) -> bool:
+        return self.subject.is_torch or self._options.has_torch_examples
 
     @functools.cached_property
     def _roles(self) -> IntegerRoles:
@@ -226,10 +224,12 @@ class JobMaker:
         key, first = (case.point.example, case.input_types), None
         if key not in self._returned_types or self._options.canonical:
             (first,) = self.subject.results(case, bare, ["decoy"])
+            first = arrays.each_read_like(first, results)
             own = outputs.of_arrays(first)
             # Decoys may give other shapes, so those are checked on the real inputs.
             shaped = [replace(t, shape=r.shape) for t, r in zip(own, results, strict=False)]
-            floats = [dtype for dtype in case.input_types if dtype.is_float]
+            stated = [spec.dtypes[0] for spec in self._options.outputs]
+            floats = [dtype for dtype in (*case.input_types, *stated) if dtype.is_float]
             outputs.require_match(shaped + own[len(results) :], results, "returns", floats)
             self._returned_types[key] = [tensor.dtype for tensor in own]
         if first and self._options.canonical:  # it may return whole buffers, and the reference less

@@ -48,7 +48,7 @@ def meant_types(
     A result that is as wide as the inputs in one run, and wider in the other, was widened by
     numpy's rules, and not by its author.
     """
-    floats = [dtype for dtype in inputs if dtype.is_float and dtype != dtypes.FP8]
+    floats = [dtype for dtype in inputs if dtype.is_float and dtype.bits > 8]
     widest = max(floats, key=lambda dtype: dtype.itemsize, default=dtypes.FP32)
     found = []
     for number, dtype in enumerate(map(arrays.dtype_of, wide)):
@@ -98,7 +98,8 @@ def require_match(
             told = f"It {verb} {tensor}, and the reference gives the shape {list(result.shape)}."
             raise mismatch(told, "dimensions", tensor.name)
         is_narrow = coarsest and all(tensor.dtype.itemsize < t.itemsize for t in (dtype, *coarsest))
-        if dtype.is_float and (is_narrow if tensor.dtype.is_float else tensor.dtype != dtypes.INT8):
+        is_quantized = tensor.dtype == dtypes.INT8 or tensor.dtype.is_coded
+        if dtype.is_float and (is_narrow if tensor.dtype.is_float else not is_quantized):
             raise mismatch(told, "formats", tensor.name)
 
 
