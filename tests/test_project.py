@@ -22,7 +22,7 @@ LAYERS = (
     "models",
     "comparing diagnose",
     "checking",
-    "suite",
+    "suite tasks",
     "properties",
     "subjects",
     "oracle",

@@ -36,16 +36,18 @@ _KEYWORDS = [key for key, option in OPTIONS.items() if option.is_keyword and key
 
 def check(
     op: Plugin | Callable[..., object] | str,
-    examples: Iterable[Sequence[Any]],
+    examples: Iterable[Sequence[Any]] | None = None,
     reference: Callable[..., Any] | str | None = None,
     device: str | int | None = None,
     **options: Any,
 ) -> Report:
     """Verifies an op byte by byte, shrinks what fails, and times what passes. It is no sandbox.
 
-    op: a Plugin; a callable `op(inputs, outputs, stream)` that fills the outputs, or one
-        that returns them; or "file.py:function", which runs in a worker as a plugin does.
+    op: a Plugin; a callable or its class, which returns its results, changes its inputs, or fills
+        outputs as `op(x, out)` or `op(inputs, outputs, stream)`;
+        or "file.py:function", which runs in a worker as a plugin does.
     examples: a tuple of inputs each: numpy or torch arrays, Inputs, or text as "x:fp16,fp32:BxH".
+        None or a Python number among them is passed as it is.
     reference: gives the expected array or tuple of them; or "identity"; or "self", which only
         holds other types and formats against the op's own result in linear fp32.
     device: "cpu" or a GPU's number. By default a plugin runs on GPU 0 if there is one, and a
@@ -116,9 +118,9 @@ def check_model(
 
 
 def compare(
-    old: Plugin | Callable[..., object] | str,
+    old: Plugin | Callable[..., object] | str | None,
     new: Plugin | Callable[..., object] | str,
-    examples: Iterable[Sequence[Any]],
+    examples: Iterable[Sequence[Any]] | None = None,
     reference: Callable[..., Any] | str | None = None,
     device: str | int | None = None,
     *,
@@ -127,6 +129,7 @@ def compare(
 ) -> ComparisonReport:
     """Verifies two ops, and times them in turns. Each ratio is NEW's time over OLD's.
 
+    old: None stands for the reference of `task=`.
     reference: as for `check`. With None, NEW must give what OLD gives.
     threshold: the slowdown in percent that fails it; by default 2 on a GPU, and 10 on cpu.
     options: any of `check`'s. Beside a callable, those for a plugin go to the plugin alone.
@@ -141,16 +144,21 @@ def compare(
     _require_known(options, _KEYWORDS)
     if isinstance(examples, Iterator):
         examples = list(examples)
+    if old is None and options.get("task"):
+        old = os.fspath(options["task"])
     shared = {"examples": examples, "reference": reference, "device": device, **options}
     both = sides.each_its_own({"op": old, **shared}, {"op": new, **shared})
-    old_name, new_name = (name_of(arguments.op_of(one)) for one in (old, new))
+    old_name, new_name = (
+        name_of(arguments.op_of(one, {"task": options.get("task")})) for one in (old, new)
+    )
     return comparison_of(lambda: [compare_settings(*both)], old_name, new_name, threshold)
 
 
 def compare_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> CheckedPair:
     """On NEW's device, or on OLD's if only that is a GPU."""
     (first, of_old), (second, device) = map(arguments.options_and_device, (old, new))
-    return comparisons.compare(first, second, device if device.is_gpu else of_old)
+    device = device if device.is_gpu else of_old
+    return comparisons.compare(*sides.with_own_fields(first, second, device), device)
 
 
 def comparison_of(

@@ -55,25 +55,17 @@ def in_place(factor):
     return op
 
 
-@pytest.mark.parametrize("reference", [doubled, "self"])
-def test_an_op_in_place_need_return_nothing(reference):
-    check(in_place(2), "x:fp32:Bx8", reference, in_place=True, max_mib=1).assert_ok()
+@pytest.mark.parametrize("reference", [doubled, in_place(2), "self"])
+@pytest.mark.parametrize("stated", [True, None])
+def test_an_op_in_place_need_return_nothing(reference, stated):
+    check(in_place(2), "x:fp32:Bx8", reference, in_place=stated, max_mib=1).assert_ok()
 
 
 def test_an_op_in_place_is_judged_by_its_input():
     assert kinds(check(in_place(3), "x:fp32:4x8", doubled, in_place=True)) == ["wrong-values"]
-    report = check(in_place(2), "x:fp32:4x8", doubled)
+    assert kinds(check(in_place(3), "x:fp32:4x8", doubled)) == ["wrong-values"]
+    report = check(in_place(1), "x:fp32:4x8", doubled)
     assert (report.status, "--in-place 0=x" in report.incomplete[0]) == ("incomplete", True)
-
-
-@pytest.mark.parametrize("returns", [None, True, False])
-def test_a_class_is_not_called_and_blamed(returns):
-    class Doubler:
-        def __call__(self, x):
-            return x + x
-
-    with pytest.raises(UsageError, match="Doubler is a class"):
-        check(Doubler, "x:fp32:4x8", doubled, returns=returns)
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,13 @@ SAMPLES = {
     "inputs": [
         "x:fp16,bf16:[N,2*K]/[3,K/2]:-1..0.5",
         "ids:int32:N:0..N-1:distinct",
+        "bias:none",
         "n:int8:2:=4,8",
+        "eps:=1e-5",
     ],
     "reference": "ops.py:reference",
+    "task": "task.json",
+    "workloads": "other.jsonl",
     "generator": "ops.py:make",
     "keep_sizes": True,
     "canonical": "ops.py:first",

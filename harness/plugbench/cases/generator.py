@@ -32,7 +32,7 @@ class InputGenerator:
         self, function: Function | Callable[..., Any], options: Options, sidecar: Sidecar
     ) -> None:
         self._function, self._options, self._sidecar = function, options, sidecar
-        self.is_a_tasks = False
+        self.is_a_tasks = bool(options.task)
         """Then nobody has said that its floats are all that the op must take."""
         self._unmade: dict[object, ReferenceFailed | None] = {}
         self._latest: dict[object, Made] = {}

@@ -131,6 +131,7 @@ def _of_example(options: Options, number: int, generator: InputGenerator | None)
     lists = list(dict.fromkeys(spec.dtypes for spec in specs))  # equal lists vary together
     in_ranges = extents.names(*(end for spec in specs for end in spec.bounds or ()))
     in_ranges += sorted(options.sizes_in_fields)
+    in_ranges += sorted({name for spec in options.outputs for name in spec.symbols})
     in_shapes = {name for spec in specs for name in spec.symbols}
     elsewhere = [name for name in stated if name not in in_shapes and options.generator]
     values = {**options.sizes, **{name: (size,) for name, size in example.sizes.items()}}

@@ -43,7 +43,14 @@ def of(examiner: Examiner, case: SweepCase, finding: Finding, *, is_tied: bool) 
         return Cuts(point, {})
     pinned = {*options.sizes, *options.examples[point.example].sizes}
     kept, least = _needed_by_integers(point)
-    kept |= set(_in_fields(options))
+    kept |= {
+        *_in_fields(options),
+        *(
+            one.value
+            for one in options.examples[point.example].scalars.values()
+            if type(one.value) is int
+        ),
+    }
     floors = {}
     for name, size in point.sizes.items():
         floor = min(size, free_sizes.unit_of(point, name, options))
@@ -113,7 +120,7 @@ def _needed_by_integers(point: Point) -> tuple[set[int], int]:
 
 def _in_fields(options: Options) -> Iterator[int]:
     """A field may state a size, or hold weights of one."""
-    given = options.op.fields if isinstance(options.op, Plugin) else None
+    given = options.op.fields if isinstance(options.op, Plugin) else options.fields
     for key, value in (given or {}).items():
         with contextlib.suppress(UsageError, ValueError):
             own = np.asarray(fields.in_python(key, value))
@@ -124,11 +131,16 @@ def _in_fields(options: Options) -> Iterator[int]:
 
 def _may_cut(examiner: Examiner, case: SweepCase, name: str) -> bool:
     options, point = examiner.options, case.point
-    if options.keeps_sizes or (options.outputs and name.startswith(_OURS)):
+    is_number = name.startswith(_OURS)
+    if options.task:
+        return not (is_number or name in point.unshaped)
+    if options.keeps_sizes or (options.outputs and is_number):
         return False
     if generator := examiner.attempts.jobs.generator:
-        return not name.startswith(_OURS) and generator.takes(name)
-    if examiner.reference.is_identity or not name.startswith(_OURS):
+        return not is_number and generator.takes(name)
+    if is_number and examiner.reference.outline.is_class:  # it has weights of that size
+        return point.terms[0][:1] == (name,)
+    if examiner.reference.is_identity or not is_number:
         return True
     if examiner.reference.is_own:  # nothing can say which sizes must agree, but rows seldom must
         return len({*point.shapes}) == 1 or point.terms[0][:1] == (name,)

@@ -1,8 +1,10 @@
 """From a check's settings to its options and its device. Nothing here loads or runs the op."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any, cast
 
 from plugbench.core import array_library, functions
@@ -12,7 +14,7 @@ from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
 from plugbench.properties import table
 from plugbench.spec import examples as example_lists
-from plugbench.spec import inputs, parsers
+from plugbench.spec import inputs, parsers, precision
 from plugbench.spec.declaration import Option, is_given, parsed
 from plugbench.spec.examples import Example
 from plugbench.spec.inputs import InputSpec
@@ -26,7 +28,9 @@ from plugbench.spec.options import (
     require_few,
 )
 from plugbench.spec.shapes import Limits
+from plugbench.tasks import settings as tasks
 from plugbench.trt import libraries
+from plugbench.trt.fields import with_files
 
 _Examples = tuple[Example, ...]
 
@@ -39,6 +43,8 @@ def options_and_device(
     """All that a check needs to run. Raises UsageError."""
     options = options_of(**settings, must_exist=must_exist)
     device = device_named(_place_of(options) if options.device is None else options.device)
+    if options.uses_cudnn and device.is_gpu and not options.precision:
+        options = replace(options, precision=precision.parse("tf32"))
     return replace(options, on_gpu=device.is_gpu), device
 
 
@@ -55,7 +61,10 @@ def options_of(
     The settings' `library` and `plugin` may stand for the op, and their `inputs` for the examples.
     Without `must_exist`, the op need not be built yet.
     """
-    if examples is None and not settings.get("inputs"):
+    task = settings.get("task")
+    if settings.get("workloads") and not task:
+        raise UsageError("--workloads belongs to a definition. Give that with --task.")
+    if examples is None and not (settings.get("inputs") or task):
         raise UsageError(_NO_INPUT)
     op = op_of(op, settings, must_exist=must_exist)
     host = host_of(op, settings.pop("host", None))
@@ -63,10 +72,14 @@ def options_of(
         if not option.suits(is_plugin=isinstance(op, Plugin)):
             name = next(iter(option.flags), option.key)
             raise UsageError(f"{name} is for a {option.only_for}, and the op is not one. Drop it.")
-    values = parsed(OF_A_CHECK, {**settings, "reference": reference})
+    settings["reference"] = reference
+    values = parsed(OF_A_CHECK, {**settings, "sizes": None} if task else settings)
     for value in values.values():
         if must_exist and isinstance(value, Function):
             _require_file(value)
+    if task:
+        values |= tasks.values_of(op, values, {"inputs": examples, **settings})
+        op = values.pop("op")
     specs = values.get("examples") or tuple(islice(example_lists.parse(examples), MOST_CASES + 1))
     require_few(len(specs))
     sizes = values.get("sizes", {})
@@ -79,6 +92,8 @@ def options_of(
         "limits": {name: own for name, own in sizes.items() if isinstance(own, Limits)},
         "skip": table.skipped(values.get("skip", ())),
     }
+    if not isinstance(op, Plugin):
+        values["fields"] = with_files(parsers.fields(settings.get("fields") or {}), Path.cwd())
     options = Options(op=op, host=host, **values)
     _require_agreement(options)
     return options
@@ -90,6 +105,8 @@ def help_of(option: Option) -> str:
 
 def op_of(op: Any, settings: Mapping[str, Any] = {}, *, must_exist: bool = True) -> Op:
     """With its paths made absolute. Settings take the place of what a Plugin says."""
+    if settings.get("task") and isinstance(op, (str, os.PathLike)) and os.path.isfile(op):  # noqa: PTH113
+        op = tasks.entry_in(os.fspath(op))
     if op is None and settings.keys() & {"library", "plugin"}:
         op = Plugin(None, "")
     if not isinstance(op, Plugin):
@@ -101,6 +118,8 @@ def op_of(op: Any, settings: Mapping[str, Any] = {}, *, must_exist: bool = True)
     own = {key: getattr(op, option.name) for key, option in OF_A_PLUGIN.items()}
     own |= {key: setting for key, setting in settings.items() if is_given(setting)}
     plugin: Plugin = replace(op, **parsed(OF_A_PLUGIN, own))
+    if op.fields and plugin.fields:
+        plugin = replace(plugin, fields={**parsers.fields(op.fields), **plugin.fields})
     if plugin.init and not plugin.library:
         raise UsageError(
             f"init names {plugin.init}, a function of a library or file. Give that library or file."
@@ -141,7 +160,7 @@ def _require_agreement(options: Options) -> None:
     def symbols(specs: Sequence[InputSpec]) -> set[str]:
         return {name for spec in specs for name in spec.symbols}
 
-    if options.returns and options.outputs:
+    if options.returns and options.outputs and not options.task:
         raise UsageError("With --returns, the outputs are what the op returns. Name none.")
     if options.host == "engine" and (options.in_place or options.tactic is not None):
         raise UsageError(
@@ -149,7 +168,8 @@ def _require_agreement(options: Options) -> None:
             "Use --host plugin."
         )
     for example in options.examples:
-        if unknown := symbols(options.outputs) - symbols(example.inputs):
+        known = {*symbols(example.inputs), *example.sizes, *options.sizes}
+        if unknown := symbols(options.outputs) - known:
             raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
 
 
@@ -158,7 +178,9 @@ def _place_of(options: Options) -> str | None:
     places = {spec.torch_device or "cpu" for example in options.examples for spec in example.inputs}
     if array_library.is_torch_module(module := cast(Any, options.op)):
         places |= {str(weight.device) for weight in module.parameters()}
-    return max(places - {"cpu"}, default="cpu" if options.host == "callable" else None)
+    return max(
+        places - {"cpu"}, default="cpu" if options.host == "callable" and not options.task else None
+    )
 
 
 def device_named(choice: Any) -> DeviceInfo:

@@ -119,7 +119,8 @@ class Attempts:
             return None
         with contextlib.suppress(UsageError):
             again = self._once(tried.case, tried.skip, name)
-            if again.job and not _was_called_wrongly(again):
+            before, now = ({f.kind for f in one.findings} for one in (tried, again))
+            if again.job and ("error" in before - now or not _was_called_wrongly(again)):
                 return again
         subject.guess = False
         first, *rest = tried.findings

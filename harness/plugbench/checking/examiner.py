@@ -123,7 +123,9 @@ class Examiner:
         result = self.result(case, *states.of(self.options, case, untimed))
         if not (judge := tried.judge):
             return result
-        return replace(result, accuracy=judge.accuracy, ranges=judge.draws.ranges)
+        return replace(
+            result, accuracy=judge.accuracy, by_task=judge.by_task, ranges=judge.draws.ranges
+        )
 
     def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
         """On ordinary values, so far."""
@@ -132,7 +134,7 @@ class Examiner:
             why = _NOTHING_OF_ITS_OWN if self.reference.is_own else _UNJUDGED
             return replace(self.skipped(case, why), is_unjudged=True)
         outcome = replace(outcome, verdict=self.reference.verdict).having_run("round-trip")
-        notes = list(outcome.notes)
+        notes = [*outcome.notes, *self.subject.notes]
         if outcome.remembers:
             notes.append(Note("remembers", str(outcome.reason)))
         if (
@@ -166,6 +168,7 @@ class Examiner:
             outputs=_outputs_of(job),
             accuracy=judge.accuracy if judge else None,
             other_values=judge.kinds_passed if judge else (),
+            by_task=judge.by_task if judge else None,
             idle=self._idle(judge) if judge and explain else None,
         )
 

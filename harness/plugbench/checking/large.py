@@ -58,6 +58,8 @@ class _Edge:
             is_tied = spec.is_sorted and name in spec.names
             if is_tied or (own and (own[1:] or is_offset or spec.is_distinct or spec.on_host)):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
+        if name in self._options.sizes_in_fields and (why := examiner.subject.why_one_shape):
+            raise CannotRun(why)
         if isinstance(examiner.subject, PluginSubject) and case.point.edge == edges.PAST_ELEMENTS:
             releases = examiner.subject.offers.info.releases
             if self._options.host == "engine" or all(one.major < 10 for one in releases):

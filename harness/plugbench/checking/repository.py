@@ -168,7 +168,8 @@ class _CheckFile:
             for one in example.inputs
             if one.file
         )
-        given = getattr(self._options.op, "fields", None) or {}
+        yield from filter(None, (self._options.task, self._options.workloads))
+        given = getattr(self._options.op, "fields", None) or self._options.fields
         yield from (file.path for file in map(fields.file_of, given.values()) if file)
 
     def open(

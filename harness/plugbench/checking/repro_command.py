@@ -37,7 +37,7 @@ def command(
     if not (is_swept or case.after or values.MINUS_ONE in case.values):
         specs = tuple(replace(one, bounds=ranges.get(n, one.bounds)) for n, one in enumerate(specs))
         points = [replace(case.point, inputs=specs)]
-    is_named = bool(options.generator or options.sizes_in_fields)
+    is_named = bool(options.generator or options.sizes_in_fields or options.task)
     is_named |= bool(case.after) and any(spec.order for spec in specs)
     form: _Form = "swept" if is_swept else "named" if is_named else "numbers"
     narrowed = _narrowed(options, case, _inputs(points, form), is_swept)
@@ -45,16 +45,26 @@ def command(
         names = (name for name in case.point.sizes if not name.startswith("#"))
         sizes = {n: tuple(dict.fromkeys(p.sizes[n] for p in points if n in p.sizes)) for n in names}
         narrowed = replace(narrowed, sizes=sizes, limits={})
+    scalars = options.examples[case.point.example].scalars
+    if options.task and scalars != options.examples[-1].scalars:  # they are its workload's own
+        stated = {one.name: one.value for one in scalars.values()}
+        narrowed = replace(narrowed, fields={**stated, **options.fields})
     settings = settings_of(replace(narrowed, device=device))
     with contextlib.suppress(printing.Nameless):
         words = printing.words(settings, partial(_named, folder=options.folder))
         return shlex.join(["plugbench", "check", *words])
     # Each point may be another example's.
-    examples = [", ".join(map(_input_in_python, _inputs([one], form))) for one in points]
+    each = (options.examples[one.example].with_scalars(_inputs([one], form)) for one in points)
+    examples = [", ".join(map(_input_in_python, own)) for own in each]
+    if options.host != "callable":
+        settings.pop("fields", None)  # the op holds them
     reference = options.reference
-    arguments = [
+    positional = [
         f"[{', '.join(f'({example},)' for example in examples)}]",
         repr(reference) if isinstance(reference, str | None) else "reference",
+    ]
+    arguments = [
+        *(() if options.task else positional),
         *(_keyword(key, one) for key, one in settings.items() if OPTIONS[key].is_keyword),
     ]
     return f"plugbench.check(op, {', '.join(arguments)})"
@@ -134,7 +144,9 @@ def _named(file: ArrayFile, folder: Path | None = None) -> str:
     return f"./{text}" if text.startswith("-") else text
 
 
-def _input_in_python(spec: InputSpec) -> str:
+def _input_in_python(spec: InputSpec | str) -> str:
+    if isinstance(spec, str):
+        return repr(spec)
     own = spec.as_input()
     if spec.expression:
         return f"plugbench.Input({own.name!r}, {own.dtype!r}, {own.shape!r}, {spec.expression})"
@@ -142,5 +154,7 @@ def _input_in_python(spec: InputSpec) -> str:
 
 
 def _keyword(key: str, setting: Any) -> str:
-    """The caller's own function is left as a variable of the same name."""
-    return f"{key}={key if callable(setting) else repr(printing.plain(setting, _named))}"
+    """The caller's own function or array is left as a variable of the option's name."""
+    with contextlib.suppress(printing.Nameless):
+        return f"{key}={key if callable(setting) else repr(printing.plain(setting, _named))}"
+    return f"{key}={key}"

@@ -25,7 +25,7 @@ from plugbench.hosts import loading
 from plugbench.oracle.reference import Reference
 from plugbench.spec.options import Options
 from plugbench.storage import provenance
-from plugbench.trt import libraries
+from plugbench.trt import fields, libraries
 from plugbench.trt.creators import Creator, UnknownCreator
 
 _LIST_SECONDS = 90
@@ -49,6 +49,7 @@ def examiner_for(
     options: Options, device: DeviceInfo, settings: Settings, stand_in: Reference | None = None
 ) -> Iterator[Examiner]:
     """With the op loaded: in a worker process, if that can find it."""
+    options = _with_scalars_as_fields(options)
     op, load = options.op, partial(loading.load, options.op, options.host)
     settings = replace(settings, seed=options.seed, timeout_seconds=options.timeout_seconds)
     beside = options.reference, options.canonical, options.generator
@@ -73,6 +74,23 @@ def examiner_for(
         local.environment = provenance.environment(device, op=op)
         local.call(load)
         yield Examiner(options, local, stand_in)
+
+
+def _with_scalars_as_fields(options: Options) -> Options:
+    """A plugin takes a scalar as its field of that name, if it has one."""
+    scalars = [one for example in options.examples for one in example.scalars.values()]
+    if not (isinstance(op := options.op, Plugin) and op.library and scalars):
+        return options
+    declared = {name for one in creators_of(op) if one.name == op.name for name in one.fields}
+    declared -= {fields.split(key)[0] for key in op.fields or ()}
+    found: dict[str, object] = {}
+    for one in (one for one in scalars if one.name in declared and one.value is not None):
+        if found.setdefault(one.name, one.value) != one.value:
+            raise UsageError(
+                f"The scalar {one.name!r} has several values, and a plugin's field has one. Choose "
+                f"it with `--field {one.name}={one.value}`."
+            )
+    return replace(options, op=replace(op, fields={**found, **(op.fields or {})}))
 
 
 def _start(worker: ProcessWorker, op: Plugin | Function) -> None:

@@ -20,6 +20,7 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
     """What was asked for and not done, in sentences."""
     ran = [case for case in cases if case.outcome.verdict != "skipped"]
     found = [NO_REFERENCE] if any(case.outcome.verdict == "unjudged" for case in cases) else []
+    found += options.left_out
     found += dict.fromkeys(_not_run(options, points, cases))
     found += unmet(cases, is_told=found not in ([], [NO_REFERENCE]))
     found += dict.fromkeys(

@@ -45,6 +45,7 @@ def command(
       plugbench check libmine.so --plugin Name --input x:fp16:1x128x4096 --reference ref.py:fn
       plugbench check --plugin ScatterND --input x:fp32:64x8 --input at:rows.npy --input y:fp32:4x8
       plugbench check kernels.py:run --input x:fp16,fp32:BxH --reference identity --device 0
+      plugbench check solution.py --task definition.json
       plugbench check checks/mine.toml --junit report.xml --html report.html
     """
     op_options.require_suited(given, target)
@@ -62,7 +63,9 @@ def command(
             "or --plugin for one of TensorRT's own. `plugbench check --help` has examples."
         )
     settings = op_options.with_flags(op_options.of_target(target), given)
-    if "op" not in settings and not (settings.get("plugin") and settings.get("inputs")):
+    if "op" not in settings and not (
+        settings.get("plugin") and settings.keys() & {"inputs", "task"}
+    ):
         _list(settings, output)
     with outputs.prints_to_stderr(), busy("Checking"):
         return api.check_settings(settings)
@@ -88,7 +91,7 @@ def _list(settings: Mapping[str, Any], output: outputs.Output) -> None:
     names = list(dict.fromkeys(creator.name for creator in found))
     if plugin.name.rpartition("::")[2] in names:
         return
-    if plugin.name or settings.get("inputs"):
+    if plugin.name or settings.keys() & {"inputs", "task"}:
         what = f"There is no creator {plugin.name!r}" if plugin.name else "No plugin is named"
         raise UsageError(f"{what}. Give --plugin, with one of: {', '.join(names)}.")
     objects, rows = [], []

@@ -45,7 +45,8 @@ def command(
     """Verify two ops, and say whether NEW is faster than OLD.
 
     Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. Or give one
-    MODEL.onnx with OLD's and NEW's --library, or two models. The exit status is 1 if NEW is faulty
+    MODEL.onnx with OLD's and NEW's --library, or two models. With --task alone, OLD is its
+    reference. The exit status is 1 if NEW is faulty
     or slower beyond the threshold, 2 if they could not be compared, and else 0.
 
     \b
@@ -54,6 +55,7 @@ def command(
       plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
       plugbench compare ref.py:in_torch libmine.so:Name --input x:fp16:64x4096
       plugbench compare ops.py:plain ops.py:tiled --input x:fp32:BxH --size B=1,64 --size H=4096
+      plugbench compare solution.py --task problem.py
       plugbench compare --revisions main HEAD --markdown
     """
     with outputs.prints_to_stderr(), busy("Comparing"):
@@ -63,6 +65,8 @@ def command(
             if new in (None, old) and given["library"][1:]:
                 old, new = given["library"]
             return api.comparison_of(run, old, new or old, threshold)
+        if new is None and given["task"]:
+            old, new = given["task"], old
         if new is None:
             raise UsageError(
                 "NEW is missing. Give two ops, as in `plugbench compare old.so new.so`."
@@ -85,7 +89,8 @@ def _of_ops(old: str, new: str, given: Mapping[str, Any]) -> sides.Both:
             continue
         # A bare library beside a file is another build of that file's.
         inherited = files[0] if files and "op" not in {**own, **files[0]} else {}
-        both.append(op_options.with_flags({**inherited, **own}, given) | targets[text])
+        flagged = op_options.with_flags({**inherited, **own}, given)
+        both.append(flagged if "op" in flagged else flagged | targets[text])
     asked = sides.each_its_own(*both)
     for own, text in zip(asked, (old, new), strict=True):
         if not ("op" in own or own.get("plugin")):

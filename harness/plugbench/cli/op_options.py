@@ -94,6 +94,9 @@ def with_flags(
             found[key] = option.form.gather(option, given[key], settings.get(key))
         else:
             found[key] = given[key][-1] if option.by_op_type and not for_model else typed
+    is_solution = str(found.get("library")).endswith((".py", ".json")) and not found.get("plugin")
+    if found.get("task") and is_solution:
+        found["op"] = found.pop("library")
     return found
 
 

@@ -142,7 +142,7 @@ class PairTimer:
             raise CannotRun(tenants)
         if _placing(self._examiners[0], old) != _placing(self._examiners[1], new):
             raise CannotRun("they take their tensors in different places or strides")
-        op = tenants[0].op if tenants[0].library else self._examiners[0].subject.op
+        op = tenants[0].op if tenants[0].library else self._examiners[0].subject.op_for(old.swept)
         jobs = replace(job, op=op, case=old.case, tactic=old.swept.tactic), job
         work = partial(pairing.in_turns, tenants, jobs, pace)
         return self._worker.call(work, self._seconds_allowed(job, pace), judge=job.judge)

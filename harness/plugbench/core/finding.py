@@ -37,6 +37,7 @@ NoteKind = Words[
     "unread",
     "scale",
     "idle",
+    "in-place",
     "remembers",
     "graph",
     "contexts",

@@ -9,15 +9,19 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from inspect import Parameter
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import MethodType, ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from plugbench.core import array_library
 from plugbench.core.errors import UsageError, listing
 from plugbench.core.ops import Function
 
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def parse(text: str, what: str, *, must_exist: bool = True) -> Function:
@@ -125,13 +129,87 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + (f": {text}" if text else "") + where
 
 
+def is_class(function: Any) -> bool:
+    """Whose instances are the callables. One of numpy's types converts what it is called with."""
+    return inspect.isclass(function) and not issubclass(function, np.generic)
+
+
+def _is_module(function: Any) -> bool:
+    return array_library.is_torch_module(function) or (
+        is_class(function)
+        and any(one.__module__.startswith("torch.nn") for one in function.__mro__)
+    )
+
+
 def signature_of(function: Any) -> inspect.Signature | None:
+    """Of a call: for a class, of a call of its instance."""
+    if _is_module(own := inspect.unwrap(function)) or is_class(own):
+        own = getattr(own, "_orig_mod", own)  # of `torch.compile`
+        function = own.forward if _is_module(own) else own.__call__
+        function = MethodType(function, own) if is_class(own) else function
+    elif array_library.own_library(own) == "torch" and (schema := _schema_of(own)):
+        return _of_schema(schema)
     try:
         return inspect.signature(function)
     except (TypeError, ValueError):
         return None
 
 
-def required_names(function: Any) -> list[str]:
+def _schema_of(op: Any) -> Any:
+    """Of one of `torch.ops`, if it has no other overloads, or of a `torch.library.custom_op`."""
+    op = getattr(op, "_opoverload", op)
+    names = op.overloads() if hasattr(op, "overloads") else []
+    return getattr(getattr(op, names[0]) if len(names) == 1 else op, "_schema", None)
+
+
+def _of_schema(schema: Any) -> inspect.Signature | None:
+    with contextlib.suppress(ValueError):  # a name may be one of Python's keywords
+        return inspect.Signature(
+            [
+                Parameter(
+                    one.name,
+                    Parameter.KEYWORD_ONLY if one.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD,
+                    default=one.default_value if one.has_default_value() else Parameter.empty,
+                    annotation=str(one.type),
+                )
+                for one in schema.arguments
+            ]
+        )
+    return None
+
+
+def parameters_of(function: Any) -> dict[str, Parameter]:
+    """Without `*args` and `**kwargs`."""
     own = signature.parameters.values() if (signature := signature_of(function)) else ()
+    return {one.name: one for one in own if one.kind in (*_POSITIONAL, Parameter.KEYWORD_ONLY)}
+
+
+def required_names(function: Any) -> list[str]:
+    own = parameters_of(function).values()
     return [one.name for one in own if one.kind in _POSITIONAL and one.default is one.empty]
+
+
+def constructor_names(function: Any) -> list[str]:
+    return list(parameters_of(function.__init__))[1:] if is_class(function) else []
+
+
+class Outline(NamedTuple):
+    """What another process may need to know of a callable."""
+
+    names: Sequence[str] = ()
+    """Of its parameters, and of its constructor's."""
+    takes_any: bool = False
+    is_class: bool = False
+    is_module: bool = False
+    """Whether it is a torch module, or the class of one."""
+
+    def takes(self, name: str) -> bool:
+        return self.takes_any or name in self.names
+
+
+def outline(function: Any) -> Outline:
+    signature = signature_of(function)
+    kinds = [one.kind for one in signature.parameters.values()] if signature else None
+    names = [*constructor_names(function), *parameters_of(function)]
+    takes_any = kinds is None or Parameter.VAR_KEYWORD in kinds
+    return Outline(names, takes_any, is_class(function), _is_module(function))

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from plugbench.core.array_library import Library
+from plugbench.core.dtypes import DType
+from plugbench.core.extents import Extent
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,64 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Returning:
-    """A callable that takes one library's arrays, and returns its results."""
+class Scalar:
+    """An argument that is no tensor, in its place among an example's inputs."""
+
+    name: str
+    value: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.name}:none" if self.value is None else f"{self.name}:={self.value!r}"
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A field that depends on the case: on its named sizes, or in a call on the inputs' axes."""
+
+    extent: Extent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """What an op or a reference is called with, apart from the tensors' contents."""
+
+    inputs: Sequence[str] = ()
+    """Their names, if they have any."""
+    scalars: Mapping[int, Scalar] = field(default_factory=dict)
+    """By position, among them and the inputs."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    """The parameters that take the outputs, of an op that does not return them."""
+    weights: DType | None = None
+    """The type of float of a torch module that plugbench builds."""
+    fits_weights: bool = False
+    """Whether a module that it did not build gets that type too."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.scalars or self.fields or self.outputs)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A user's callable, and how to call it."""
 
     function: Function | Callable[..., object]
-    library: Library
+    library: Library | None
+    """Whose arrays it takes, one for each parameter. None for `op(inputs, outputs, stream)`."""
+    arguments: Arguments = field(default_factory=Arguments)
+    weights_from: Function | Callable[..., object] | None = None
+
+    @property
+    def returns(self) -> bool:
+        return bool(self.library) and not self.arguments.outputs
 
 
-Op = Variant | Plugin | Function | Returning | Callable[..., object]
+Op = Variant | Plugin | Function | Call | Callable[..., object]
 
 
 def name_of(op: Op) -> str:
-    if isinstance(op, Returning):
+    if isinstance(op, Call):
         return name_of(op.function)
     if isinstance(op, (Variant, Plugin, Function)):
         return op.name

@@ -143,7 +143,8 @@ class _Grown:
         taken = time.perf_counter() - began
         if self._returning and poisoned:
             results = self._returning.addresses_of_results(self._outputs)
-            self._addresses |= {t.name: a for t, a in zip(self._outputs, results, strict=True)}
+            each = zip(self._outputs, results, strict=True)
+            self._addresses |= {t.name: address for t, address in each if t.direction == "out"}
         return taken
 
     def verify(self) -> list[Finding]:

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from plugbench.core import functions
 from plugbench.core.dtypes import INT32, INT64
 from plugbench.core.job import Job
-from plugbench.core.ops import Plugin, Returning, Variant
+from plugbench.core.ops import Call, Plugin, Variant
 from plugbench.core.plan import Plan, Terms
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
@@ -28,10 +27,9 @@ def create(job: Job, plan: Plan, memory: Memory) -> Host:
         if setup.host == "direct":
             return DirectHost(op.name, plan, device, memory, peer_is_current=setup.peer_is_current)
         return adapter.AdapterHost(op.name, job, plan, memory)
-    if isinstance(op, Returning):
-        return ReturningHost(functions.resolved(op.function), op.library, job, plan, device)
     if not isinstance(op, Plugin):
-        return CallableHost(functions.resolved(op), job, plan, device)
+        call = op if isinstance(op, Call) else Call(op, None)
+        return (ReturningHost if call.returns else CallableHost)(call, job, plan, device)
     if setup.host == "engine":
         return engine.UsersEngineHost(op, job, plan, memory)
     driver = opening.driver_of(op, device, job.lifecycle)

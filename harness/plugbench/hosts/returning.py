@@ -4,52 +4,19 @@ A launch is the call alone. Its results are copied into the harness's outputs on
 """
 
 import contextlib
-import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from plugbench.core import array_library, arrays, dtypes, functions
-from plugbench.core.array_library import Library
-from plugbench.core.errors import CannotRun, OpError, UsageError, WrongResult
-from plugbench.core.job import Job
-from plugbench.core.plan import Array, Plan, Tensor
-from plugbench.device import torch_bridge
-from plugbench.device.base import Device
-from plugbench.device.cpu import Cpu
+from plugbench.core import arrays, dtypes, functions
+from plugbench.core.errors import CannotRun, OpError, WrongResult
+from plugbench.core.plan import Tensor
 from plugbench.hosts.callables import CallableHost
 
 
 class ReturningHost(CallableHost):
     returns_results = True
-
-    def __init__(
-        self, op: Callable[..., object], library: Library, job: Job, plan: Plan, device: Device
-    ) -> None:
-        super().__init__(op, job, plan, device)
-        self._library = library
-        self._module = (
-            torch_bridge.load(device) if library == "torch" else importlib.import_module(library)
-        )
-        self._returned: Any = None
-        if array_library.is_torch_module(op):
-            self._op = self._module.no_grad()(op)
-
-    def bind(self, addresses: Mapping[str, int], workspace: int) -> None:
-        with self._on_stream():
-            super().bind(addresses, workspace)
-        self._arguments = [self._arrays[tensor.name] for tensor in self._inputs]
-
-    def _array(self, tensor: Tensor, address: int) -> Any:
-        if self._library == "torch":
-            return torch_bridge.view(self._device, tensor, address)
-        array = super()._array(tensor, address)
-        return array if isinstance(self._device, Cpu) else self._module.from_dlpack(array)
-
-    def _call(self) -> None:
-        self._returned = None  # so that its memory is used again, as in a caller's loop
-        self._returned = self._op(*self._arguments)
 
     def before_verified_launch(self) -> None:
         """An allocator gives the op the memory that was freed last. So that gets the poison."""
@@ -109,6 +76,9 @@ class ReturningHost(CallableHost):
 
     def _shaped_results(self, tensors: Sequence[Tensor]) -> list[Any]:
         results = self._results()
+        if len(results) == sum(tensor.direction == "out" for tensor in tensors):
+            own = iter(results)  # it need not return those that are in place
+            results = [next(own) if t.direction == "out" else self._arrays[t.name] for t in tensors]
         if len(results) != len(tensors):
             raise WrongResult(f"it returned {len(results)} arrays, and {len(tensors)} are expected")
         results = list(map(arrays.in_whole_bytes, results, tensors))
@@ -116,28 +86,6 @@ class ReturningHost(CallableHost):
             if (shape := tuple(np.shape(result))) != tensor.in_whole_bytes().shape:
                 raise WrongResult(f"it returned the shape {list(shape)} for {tensor}")
         return results
-
-    def _results(self) -> list[Any]:
-        results = arrays.flattened(self._returned)
-        if results is None:
-            raise WrongResult(
-                f"it returned {self._returned!r:.60}, and not an array or a tuple of them"
-            )
-        return results
-
-    def results(self) -> list[Array] | None:
-        if self._returned is None:
-            if self._outputs and all(tensor.direction == "in-out" for tensor in self._outputs):
-                return None
-            raise CannotRun(
-                "it returned None. Have it return its results; or, if it changes an input in "
-                f"place, say which, as in `--in-place 0={self._inputs[0].name}`"
-            )
-        try:
-            with self._on_stream():
-                return [np.array(arrays.to_numpy(one, "Its result")) for one in self._results()]
-        except UsageError as error:
-            raise WrongResult(str(error)) from error
 
     def deliver(self) -> None:
         if all(tensor.direction == "in-out" for tensor in self._outputs):
@@ -163,7 +111,3 @@ class ReturningHost(CallableHost):
             target.copy_(result.detach())
         else:
             target.copy_(arrays.copy_for(arrays.to_numpy(result, "Its result"), "cpu"))
-
-    def close(self) -> None:
-        self._returned, self._arguments = None, []
-        super().close()

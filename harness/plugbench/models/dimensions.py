@@ -15,7 +15,7 @@ from plugbench.core.onnx_file import escaped
 from plugbench.core.plan import Profile
 from plugbench.models.graph import ModelGraph
 from plugbench.spec import parsers, shapes
-from plugbench.spec.shapes import Limits, SymbolicShape
+from plugbench.spec.shapes import Limits, SymbolicShape, symbol
 
 Assignment = Mapping[str, int]
 Dimension = Extent | None
@@ -27,17 +27,6 @@ _NAMELESS = ("", "?", "-1", "None")
 _MADE_UP = re.compile(r"(s|unk_*|.*(_dim_|_dynamic_axes_|DynamicDimension\.|_o\d+__d))\d+")
 """Exporters give such a name to each dimension that has none, whether or not two are the same."""
 _ARITHMETIC = re.compile(r"[-+*/(]")
-
-
-def symbol(name: str) -> str:
-    """As a check names a size.
-
-    >>> symbol("batch size"), symbol("x.0"), symbol("B")
-    ('Batch_size', 'N_x_0', 'B')
-    """
-    word = re.sub(r"\W+", "_", name.strip(), flags=re.ASCII)
-    capital = word[:1].upper() + word[1:]
-    return capital if re.fullmatch(shapes.SYMBOL, capital) else f"N_{word}"
 
 
 class Dimensions:

@@ -53,6 +53,8 @@ class ModelOptions:
 
     @classmethod
     def of(cls, model: str | os.PathLike[str], settings: Mapping[str, Any]) -> "ModelOptions":
+        if settings.get("task"):
+            raise UsageError("A model and a task each give the inputs. Drop one of them.")
         rest = {key: value for key, value in settings.items() if key not in OF_A_MODEL}
         return cls(model=Path(model).expanduser(), settings=rest, **parsed(OF_A_MODEL, settings))
 

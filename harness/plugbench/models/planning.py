@@ -166,6 +166,7 @@ class _Planner:
         settings = {
             "op": own.plugin,
             **{key: value for key, value in self._settings.items() if OPTIONS[key].is_keyword},
+            "fields": None,
             **{key: values.get(node.op_type) for key, values in each.items()},
         }
         return [replace(one, settings=_those_set({**settings, **one.settings})) for one in made]

@@ -11,7 +11,7 @@ import onnx
 from plugbench.core import array_files, arrays
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.errors import UsageError, listing
-from plugbench.models import dimensions, standard_ops
+from plugbench.models import standard_ops
 from plugbench.models.graph import Node
 from plugbench.models.standard_ops import Known
 from plugbench.spec import inputs, parsers, shapes
@@ -125,5 +125,5 @@ def _terms(shape: Any) -> SymbolicShape:
     if isinstance(shape, str) and "," in shape:
         shape = [part.strip() for part in shape.strip("[](), ").split(",")]
     if isinstance(shape, (list, tuple)):
-        shape = [dimensions.symbol(n) if str(n).isidentifier() else n for n in shape]
+        shape = [shapes.symbol(n) if str(n).isidentifier() else n for n in shape]
     return shapes.parse(shape)

@@ -62,6 +62,8 @@ class CaseJudge(judge.Judge):
         self.real_verdicts: list[bool] = []
         """One for each different result on the real inputs."""
         self.on_decoys = DecoyLaunches([tensor.shape for tensor in self.output_tensors])
+        self.by_task: tuple[str, bool] | None = None
+        """The task's own tolerance, and whether that allows its result on the real inputs."""
         self._ignores_inputs = False
         self._first_draws: dict[tuple[int, ...], DrawKey] = {}
 
@@ -156,6 +158,12 @@ class CaseJudge(judge.Judge):
             if found.mismatches and draw == REAL and not self.is_cut:
                 self.advice = layouts.advice(outputs, self.expected.outputs, list(found.mismatches))
         if draw == REAL:
+            if own := self._options.examples[self.draws.point.example].tolerance:
+                pairs = zip(outputs, self.expected.outputs, strict=False)
+                self.by_task = (
+                    str(own),
+                    all(a.size == b.size and own.allows(a, b) for a, b in pairs),
+                )
             self.real_verdicts.append(not found.mismatches)
             self._ignores_inputs |= self.on_decoys.holds(outputs)
 

@@ -40,6 +40,7 @@ class FunctionReference(Reference):
         self._traits = traits = user_code.traits_of(given, worker.sidecar, "The reference")
         super().__init__(may_read_bits=traits.may_read_bits)
         self.name, self.libraries, self.parameters = traits.name, traits.libraries, traits.required
+        self.outline = traits.outline
         self._function, self._binding, self._sidecar = given, binding, worker.sidecar
         self._gpu = worker.device.ordinal if worker.device.is_gpu else None
         self._op_is_torch, self._widens_own = op_is_torch, widens_own

@@ -11,6 +11,7 @@ from plugbench.core import arrays, functions
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP64, DType
 from plugbench.core.errors import ReferenceFailed, UsageError
+from plugbench.core.functions import Outline
 from plugbench.core.plan import Array
 from plugbench.core.result import Timing, Verdict
 from plugbench.oracle.numerics.expectation import is_float, sample
@@ -47,6 +48,7 @@ class Reference(ABC):
     libraries: Collection[Library] = ()
     """Those that its code uses. With its parameters' names, they hint at how to call the op."""
     parameters: Sequence[str] = ()
+    outline = Outline()
     takes_any_integers = True
     """Whether it may be tried on integers that it was not made for, to see if it fails."""
 
@@ -85,6 +87,10 @@ class Reference(ABC):
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
         """None if they cannot be counted."""
         return None
+
+    def forget(self) -> None:
+        """It is about to give other results than it has."""
+        self._settled.clear()
 
     def settled(self, point: Point, types: Sequence[DType]) -> CallingWays:
         return self._settled[point.example, tuple(types)]

@@ -1,60 +1,134 @@
-"""Gives a plugin's reference the shape inputs and the fields that it has parameters for."""
+"""Gives a reference its arguments, and takes what it leaves in its inputs."""
 
-import contextlib
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plugbench.cases.point import Point
-from plugbench.core import arrays, dtypes
-from plugbench.core.ops import Plugin
+from plugbench.core import arrays, dtypes, extents, functions
+from plugbench.core.errors import UsageError
+from plugbench.core.extents import Extent, OpenAxis
+from plugbench.core.ops import Arguments, Plugin, Sized
+from plugbench.core.plan import Array
+from plugbench.hosts import instances, placing
 from plugbench.spec.options import Options
 from plugbench.trt import fields
 
 UserFunction = Callable[..., Any]
 
 
+def arguments_at(options: Options, point: Point) -> Arguments:
+    """Fields follow the inputs' axes, and so stay right where a case is reshaped, cut or grown."""
+
+    def on_axes(value: Any) -> Any:
+        if isinstance(value, Sized):
+            return Sized(extents.substituted(value.extent, partial(size_from_axis, point)))
+        return tuple(map(on_axes, value)) if type(value) is tuple else value
+
+    return Arguments(
+        inputs=[spec.name for spec in point.inputs],
+        scalars=options.examples[point.example].scalars,
+        fields={name: on_axes(value) for name, value in options.keywords.items()},
+        weights=next((one for one in point.dtypes if one.is_float and one.itemsize > 1), None),
+    )
+
+
+def size_from_axis(point: Point, name: str) -> Extent:
+    """Or its value at the point, if no axis is a multiple of it, give or take a number."""
+    if name not in point.sizes:
+        raise UsageError(f"A field has the size {name}, which no input of {point} has. Add it.")
+    terms = {OpenAxis(n, a): t for n, own in enumerate(point.terms) for a, t in enumerate(own)}
+    for axis, term in sorted(terms.items(), key=lambda pair: pair[1] != name):
+        if extents.names(term) == [name] and "//" not in str(term):
+            unit = extents.divisor_of(name, term)
+            start, once, twice = (extents.at(term, {name: n * unit}) for n in range(3))
+            if twice - once == once - start != 0:
+                scaled = extents.combined("*", extents.combined("-", axis, start), unit)
+                return extents.combined("/", scaled, once - start)
+    return point.sizes[name]
+
+
+class Effects(NamedTuple):
+    """What a reference does to its inputs, by their positions."""
+
+    changed: tuple[int, ...] = ()
+    returned: tuple[int, ...] = ()
+    returns_none: bool = False
+
+    @classmethod
+    def of(cls, results: Sequence[Array]) -> "Effects":
+        """From those of a binding that `is_watched`."""
+        changed, returned = (tuple(np.flatnonzero(one).tolist()) for one in results[-3:-1])
+        return cls(changed, returned, bool(results[-1]))
+
+
 @dataclass(frozen=True)
 class Binding:
     """What a reference gets beside the tensors. It can be sent to another process."""
 
+    arguments: Arguments = field(default_factory=Arguments)
     plugin: Plugin | None = None
+    states: Sequence[int] = ()
+    """The inputs that follow its results, as it leaves them."""
+    in_place: Sequence[int] = ()
+    """The inputs that are its results, if it returns None."""
+    is_watched: bool = False
+    """Whether its `Effects` follow its results."""
 
     @classmethod
     def of(cls, options: Options, point: Point) -> "Binding":
-        return cls(options.op if isinstance(options.op, Plugin) else None)
+        plugin = options.op if isinstance(options.op, Plugin) else None
+        in_place = [position for _, position in sorted(options.in_place.items())]
+        return cls(arguments_at(options, point), plugin, in_place=in_place)
 
     def call(self, reference: UserFunction, inputs: Sequence[Any]) -> Any:
-        """Fields go by name. Shape inputs follow the inputs, in order."""
-        if not (plugin := self.plugin):
-            return reference(*inputs)
-        spare = _spare_parameters(reference, len(inputs))
-        named = {
-            name: fields.in_python(key, value)
-            for key, value in (plugin.fields or {}).items()
-            if (name := fields.split(key)[0]) in spare
-        }
-        rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
-        shapes = plugin.shape_values if len(rest) == len(plugin.shape_values) else ()
-        named |= dict(zip(rest, shapes, strict=False))
-        return reference(*inputs, **{n: _like(inputs, value) for n, value in named.items()})
+        before = list(map(_bytes_of, inputs)) if self.is_watched else []
+        returned = self._called(reference, inputs)
+        if self.is_watched:
+            results = arrays.flattened(returned) or ()
+            changed = np.array([_bytes_of(x) != old for x, old in zip(inputs, before, strict=True)])
+            is_result = np.array([any(x is one for one in results) for x in inputs])
+            return results or inputs, changed, is_result, returned is None
+        states = self.states or (self.in_place if returned is None else ())
+        return (returned, [inputs[position] for position in states]) if states else returned
+
+    def _called(self, reference: UserFunction, inputs: Sequence[Any]) -> Any:
+        arguments, like = self.arguments, partial(_like, inputs)
+        of_plugin = (self.plugin and self.plugin.fields) or {}
+        stated = {fields.split(key)[0]: (key, value) for key, value in of_plugin.items()}
+        named = placing.fields_for(arguments, inputs, like)
+        for name in stated.keys() & {*functions.constructor_names(reference)}:
+            named[name] = like(fields.in_python(*stated.pop(name)))
+        reference, named = instances.ready(reference, arguments, named, inputs)
+        given = placing.given_with(arguments, inputs, {*arguments.fields, *stated})
+        args, named = placing.placed(reference, given, named, is_plain=arguments.is_plain)
+        if self.plugin:  # its fields go by name, and its shape inputs follow the inputs in order
+            spare = _spare_parameters(reference, len(args))
+            named |= {
+                name: like(fields.in_python(*one))
+                for name, one in stated.items()
+                if name in spare and name not in named
+            }
+            rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
+            shapes = self.plugin.shape_values if len(rest) == len(self.plugin.shape_values) else ()
+            named |= dict(zip(rest, shapes, strict=False))
+        return reference(*args, **named)
 
 
-def _spare_parameters(reference: UserFunction, inputs: int) -> dict[str, inspect.Parameter]:
-    """Those that neither the inputs nor a `functools.partial` fill."""
-    with contextlib.suppress(TypeError, ValueError):  # native functions have no signature
-        signature = inspect.signature(reference)
-        taken = {*signature.bind_partial(*range(inputs)).arguments}
-        taken |= {*getattr(reference, "keywords", ())}
-        return {
-            name: one
-            for name, one in signature.parameters.items()
-            if name not in taken and one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)
-        }
-    return {}
+def _bytes_of(array: Any) -> bytes:
+    return arrays.to_numpy(array, "An input").tobytes()
+
+
+def _spare_parameters(reference: UserFunction, count: int) -> dict[str, inspect.Parameter]:
+    """Those that neither so many arguments nor a `functools.partial` fill."""
+    own = functions.parameters_of(reference)
+    taken = [name for name, one in own.items() if one.kind != one.KEYWORD_ONLY][:count]
+    taken += getattr(reference, "keywords", ())
+    return {n: one for n, one in own.items() if n not in taken and one.kind != one.POSITIONAL_ONLY}
 
 
 def _like(inputs: Sequence[Any], value: Any) -> Any:

@@ -30,6 +30,7 @@ class Traits(NamedTuple):
     name: str
     libraries: set[Library]
     required: list[str]
+    outline: functions.Outline
     may_read_bits: bool
     is_of_torch: bool
     has_torch: bool
@@ -50,6 +51,7 @@ def _traits(function: UserFunction) -> Traits:
         name=name_of(function),
         libraries=array_library.used_by(function),
         required=functions.required_names(function),
+        outline=functions.outline(function),
         may_read_bits=bool(names & _OF_BITS or ("view" in names and names & _INTEGER_TYPES)),
         is_of_torch=array_library.own_library(function) == "torch",
         has_torch="torch" in sys.modules,

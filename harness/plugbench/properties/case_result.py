@@ -38,6 +38,8 @@ class CheckResult(Result):
     """Of an edge that was not run, because one of these failed there."""
     is_unjudged: bool = False
     """Whether it ran, and the reference gave nothing to judge it by."""
+    by_task: tuple[str, bool] | None = None
+    """The task's own tolerance, and whether that allows the results."""
     idle: Idle | None = None
     ranges: Mapping[int, tuple[int, int]] = field(default_factory=dict, repr=False)
     """Of a faulty case: those that were chosen for its indices and lengths, by position."""
@@ -87,6 +89,7 @@ class CheckResult(Result):
             "not_run": self.reasons,
             "notes": [note.message for note in self.notes],
             "accuracy": self.accuracy and self.accuracy.to_json(),
+            **({"within_task_tolerance": self.by_task[1]} if self.by_task else {}),
             "other_values": list(self.other_values),
             "bytes_expected": outcome.bytes_expected,
             "bytes_correct": outcome.bytes_correct,

@@ -57,7 +57,7 @@ class OtherValues:
                 self._note(mix[0].note, mix, found[0])
             elif failure := self._of_mix(mix, found) if mix[1:] else self._of_kind(mix, found):
                 return failure
-        if not (self.judge.kinds_passed or self.notes or any(map(mix_of, self.judge.comparisons))):
+        if not (self.judge.kinds_passed or self.notes):
             raise CannotRun("the reference fails on all of them, or changes its results' shapes")
         return None
 

@@ -82,6 +82,19 @@ def failures(report: ReportData) -> Iterator[Block]:
             yield Code([failure.repeat], "python" if is_python else "sh")
 
 
+def by_task(report: ReportData) -> list[Block]:
+    """What the task's own tolerance would say, beside ours."""
+    cases = [case for case in report.cases if case.by_task]
+    stated = dict.fromkeys(case.by_task[0] for case in cases if case.by_task)
+    theirs = sum(case.by_task[1] for case in cases if case.by_task)
+    ours = sum(all(one.kind != "wrong-values" for one in case.findings) for case in cases)
+    told = (
+        f"The task's own tolerance, {first_of(stated, 1)}, allows the values in {theirs} of "
+        f"{count_of(len(cases), 'case')}, and ours in {ours}."
+    )
+    return [Paragraph(told)] if cases else []
+
+
 def notes(report: ReportData) -> list[str]:
     return [f"{note.kind}: {note.message} ({first_of(note.cases, 1)})" for note in report.notes]
 

@@ -40,6 +40,8 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
     checks_first = sorted(report.walk(), key=lambda node: not isinstance(node, ReportData))
     problems = [block for node in checks_first for block in faults(node)]
     problems += section("Incomplete", gaps if verbose else gaps[:_MOST_GAPS])
+    of_tasks = [block for one in checks_in(report)[-1:] for block in check_report.by_task(one)]
+    problems += of_tasks
     if verbose:
         yield from problems
         for node in report.walk():
@@ -51,6 +53,7 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
     if isinstance(report, ComparisonData):
         notes += compare_report.caveats(report)
     room = _MOST_LINES - _FIXED_LINES - math.ceil(len(headline) / _NARROWEST)
+    room -= 2 * len(of_tasks)
     table, hidden = _overview(report, min(room - _NOTE_LINES if notes else room, _MOST_ROWS))
     shown = [table] if table.rows else []
     is_short = len(table.rows) <= _MOST_ROWS_ABOVE_A_FINDING

@@ -5,7 +5,7 @@ from typing import Any
 
 from plugbench.core import array_files
 from plugbench.core.errors import UsageError
-from plugbench.spec import parsers
+from plugbench.spec import examples, parsers
 from plugbench.spec.inputs import Input
 
 
@@ -20,13 +20,13 @@ def library(text: str, folder: Path) -> str:
     return str(folder / Path(text).expanduser()) if is_here else text
 
 
-def inputs(given: str | list[Any], folder: Path) -> list[Input]:
+def inputs(given: str | list[Any], folder: Path) -> list[Input | str]:
     return [_input(one, folder) for one in ([given] if isinstance(given, str) else given)]
 
 
-def _input(given: object, folder: Path) -> Input:
+def _input(given: object, folder: Path) -> Input | str:
     if isinstance(given, str):
-        return Input.parse(given, folder)
+        return given if examples.scalar_of(given) else Input.parse(given, folder)
     if not isinstance(given, dict) or "name" not in given:
         raise UsageError(f'The input {given!r:.60} has no name. Write "x:fp16:8x64", or a table.')
     where = f" in input {given['name']!r}"
@@ -34,3 +34,7 @@ def _input(given: object, folder: Path) -> Input:
     if file := array_files.named_by(given.get("values"), folder):
         given["values"] = file
     return Input(**given)
+
+
+def path(text: str, folder: Path) -> str:
+    return str(folder / Path(text).expanduser())

@@ -5,6 +5,7 @@ Each option is declared once, on its field. The command line, check files, the a
 """
 # ruff: noqa: RUF009, since `Option.field` gives a dataclass's field
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +17,7 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.extents import Extent
 from plugbench.core.ops import Function, Op, Plugin
-from plugbench.spec import anchors, combinations, inputs, parsers
+from plugbench.spec import anchors, combinations, inputs, keywords, parsers, shapes
 from plugbench.spec import declaration as forms
 from plugbench.spec import examples as example_lists
 from plugbench.spec import flops as arithmetic
@@ -99,14 +100,16 @@ class _PluginOptions:
         "A function of the library or Python file to call first, such as initTrtLlmPlugins.",
         WHAT,
     ).field()
-    fields: Mapping[str, Any] | None = _NamesAPlugin(
+    fields: Mapping[str, Any] | None = Option(
         "--field NAME[:TYPE]=VALUE",
         "Set a plugin field to numbers, text or a .npy file, as in scale=2. With a type, as in "
-        "axes:int32=1,2, the plugin need not declare it.",
+        "axes:int32=1,2, the plugin need not declare it. For a callable, a keyword for it, its "
+        "constructor or its reference, which may use named sizes, as in scale=1/sqrt(D).",
         WHAT,
         forms.TABLE,
         parsers.fields,
         anchor=with_files,
+        is_shared=False,
     ).field()
     tensorrt: str | None = _OfAPlugin(
         "--tensorrt VERSION",
@@ -150,7 +153,8 @@ class Options:
     ).field()
     examples: tuple[Example, ...] = Option(
         "--input SPEC",
-        f"One for each input: {inputs.FORMS}. For a model, NAME is a tensor's.",
+        f"One for each input: {inputs.FORMS}. NAME:none leaves an optional one out. "
+        "For a model, NAME is a tensor's.",
         INPUTS,
         forms.LIST,
         lambda given: tuple(example_lists.parse([tuple(given)])),
@@ -159,6 +163,21 @@ class Options:
         is_keyword=False,
         key="inputs",
     ).field(())
+    task: Path | None = Option(
+        "--task FILE",
+        "Take the inputs and the reference from a KernelBench problem, or from a definition of "
+        "SOL-ExecBench or flashinfer-bench.",
+        INPUTS,
+        parse=parsers.path,
+        anchor=anchors.path,
+    ).field()
+    workloads: Path | None = Option(
+        "--workloads FILE",
+        "The definition's workloads, as JSONL. [default: those that are kept beside it]",
+        INPUTS,
+        parse=parsers.path,
+        anchor=anchors.path,
+    ).field()
     generator: Function | Callable[..., Any] | None = Option(
         "--generator FILE.py:FUNCTION",
         "fn(rng, B, T) makes some or all inputs, from a numpy Generator and the sizes that it "
@@ -316,21 +335,40 @@ class Options:
         by_op_type=True,
     ).field()
 
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Of a callable and its reference, as they were given. A plugin holds its own."""
     limits: Mapping[str, Limits] = field(default_factory=dict)
     folder: Path = field(default_factory=Path.cwd)
     """The one that the check was started in."""
     has_yardsticks: bool = True
     """Whether a time is held against `memcpy`, the reference and the roofline."""
     on_gpu: bool = False
+    left_out: tuple[str, ...] = ()
+    """What a task asks for and cannot be run, in sentences."""
+    uses_cudnn: bool = False
+    """Whether a task's reference does, and so computes in tf32 on a GPU."""
 
     @property
     def most_edge_bytes(self) -> int:
-        """Of an input, at a shape that the sweep adds."""
-        return self.max_tensor_bytes or MOST_EDGE_BYTES
+        """Of an input, at a shape that the sweep adds. A task's weights may be larger still."""
+        specs = (spec for one in self.examples[-1:] for spec in one.inputs if self.task)
+        fixed = (
+            s.dtypes[0].nbytes(math.prod(shapes.at(s.shapes[0], {})))
+            for s in specs
+            if not s.symbols
+        )
+        return self.max_tensor_bytes or max(MOST_EDGE_BYTES, *fixed, 0)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The values of the fields."""
+        specs = (spec for example in self.examples for spec in example.inputs)
+        sizes = {name for spec in specs for name in spec.symbols} if self.fields else ()
+        return keywords.values_of(self.fields, {*sizes, *self.sizes, *self.limits})
 
     @property
     def sizes_in_fields(self) -> set[str]:
-        return set()
+        return keywords.sizes_in(tuple(self.keywords.values()))
 
     @property
     def has_torch_examples(self) -> bool:
@@ -353,6 +391,8 @@ class Options:
 
 OF_A_PLUGIN, OF_A_CHECK = declared(_PluginOptions), declared(Options)
 OPTIONS = OF_A_PLUGIN | OF_A_CHECK
+OF_A_TASK = ("inputs", "generator", "reference", "outputs")
+"""The options that a task sets."""
 
 
 def settings_of(options: Options, also: Collection[str] = ()) -> dict[str, Any]:
@@ -361,6 +401,7 @@ def settings_of(options: Options, also: Collection[str] = ()) -> dict[str, Any]:
     One that has its default is left out, unless its key is in `also`.
     """
     values = {**vars(options), "sizes": {**options.sizes, **options.limits}}
+    values["fields"] = keywords.as_text(options.fields)
     if is_plugin := isinstance(options.op, Plugin):
         values |= {**vars(options.op), "op": None}
     found = {}
@@ -368,7 +409,7 @@ def settings_of(options: Options, also: Collection[str] = ()) -> dict[str, Any]:
         value = values[option.name] if option.suits(is_plugin=is_plugin) else None
         if (is_given(value) or value is False) and (value != option.default or key in also):
             found[key] = option.show(value)
-    return found
+    return {key: one for key, one in found.items() if not (options.task and key in OF_A_TASK)}
 
 
 def _size(given: tuple[int, ...] | Limits) -> str:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -148,3 +149,7 @@ def require_known(table: Iterable[str], known: Collection[str], where: str) -> N
         if key not in known:
             hint = did_you_mean(key, known)
             raise UsageError(f"Unknown key {key!r}{where}.{hint} The keys are: {', '.join(known)}.")
+
+
+def path(given: Any) -> Path:
+    return Path(str(given)).expanduser().absolute()

@@ -166,3 +166,14 @@ def text_of(shape: Shape) -> str:
     ('1x128x4096', '[]')
     """
     return "x".join(map(str, shape)) or "[]"
+
+
+def symbol(name: str) -> str:
+    """As a check names a size.
+
+    >>> symbol("batch size"), symbol("x.0"), symbol("B")
+    ('Batch_size', 'N_x_0', 'B')
+    """
+    word = re.sub(r"\W+", "_", name.strip(), flags=re.ASCII)
+    capital = word[:1].upper() + word[1:]
+    return capital if re.fullmatch(SYMBOL, capital) else f"N_{word}"

@@ -31,7 +31,6 @@ from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.function_reference import FunctionReference
 from plugbench.oracle.reference import Identity, OwnResults, Reference
-from plugbench.oracle.reference_arguments import Binding
 from plugbench.spec.options import IDENTITY, SELF, Options
 from plugbench.subjects import outputs, own_results
 from plugbench.subjects.callable import CallableSubject
@@ -79,7 +78,7 @@ class JobMaker:
         return FunctionReference(
             given,
             self._worker,
-            binding=partial(Binding.of, self._options),
+            binding=lambda point: self.subject.binding(point),
             op_is_torch=lambda: self.subject.is_torch,
             widens_own=isinstance(self._options.op, Plugin),
         )
@@ -129,13 +128,14 @@ class JobMaker:
 
     def _alone(self, case: SweepCase, in_fp32: SweepCase | None) -> CaseSetup:
         options, subject, is_own = self._options, self.subject, self.reference.is_own
+        if sweep.may_be_table(options, case.point) and not self._indexes_far(case.point):
+            raise CannotRun(sweep.too_large(case.point))
+        subject.explore(case, partial(self._answers_to_explore, case))
         inputs, declared = subject.inputs_of(case), subject.declared(case)
         moved = declared or [outputs.like(n, t) for n, t in enumerate(inputs)]
         in_place = subject.in_place(case)
         if options.moves_noise and not (subject.returns or in_place) and _are_alike(inputs, moved):
             return CaseSetup(CaseArrays(inputs=inputs, outputs=tuple(moved), values=None))
-        if sweep.may_be_table(options, case.point) and not self._indexes_far(case.point):
-            raise CannotRun(sweep.too_large(case.point))
         self._require_room(case.point, [*inputs, *declared])
         shared, real = self._answers(case, inputs), key_of(case.values)
         _require_applies(case, options, shared.draws)
@@ -160,6 +160,10 @@ class JobMaker:
         elif not own:
             natural = shared.own_result_types
             meant = outputs.meant_types(case.input_types, results, natural)
+            if subject.takes_arrays:
+                meant = [
+                    inputs[in_place[n]].dtype if n in in_place else t for n, t in enumerate(meant)
+                ]
             tensors = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
         self._require_room(case.point, tensors)
         if in_fp32 or not is_own:
@@ -175,7 +179,7 @@ class JobMaker:
             own=own,
             has_plain_decoys=case.has_plain_decoys,
         )
-        if first:
+        if first := first or subject.first_results(case):
             is_from_fork = self._worker.survives_crashes and not self._worker.can_restart
             judge.on_decoys.add(first, is_from_fork=is_from_fork)
         whole = replace(
@@ -190,7 +194,7 @@ class JobMaker:
         """0 if the op takes as many as it is given."""
         subject, example = self.subject, case.point.example
         if not (subject.returns and case.point.inputs[1:]):
-            return len(subject.declared(case))
+            return len(subject.declared(case) or subject.output_parameters)
         if example not in self._returned_counts:
             given = draws.of(DECOY)
             bare = CaseArrays(
@@ -198,6 +202,15 @@ class JobMaker:
             )
             self._returned_counts[example] = len(subject.results(case, bare, ["decoy"])[0])
         return self._returned_counts[example]
+
+    def _answers_to_explore(self, case: SweepCase, is_afresh: bool) -> AnswerKey:
+        if is_afresh:
+            self._latest = None
+            self.reference.forget()
+            vars(self).pop("_roles", None)
+        inputs = self.subject.inputs_of(case)
+        self._require_room(case.point, inputs)
+        return self._answers(case, inputs)
 
     def _answers(self, case: SweepCase, inputs: Sequence[Tensor]) -> AnswerKey:
         """Formats of the same input types share these, and so come one after the other."""

@@ -28,8 +28,11 @@ class StandIn(NamedTuple):
 
 
 def _planned(subject: Subject, case: SweepCase) -> Sequence[Tensor]:
-    first = subject.inputs_of(case)[subject.in_place(case).get(0, 0)]
-    return subject.declared(case) or [outputs.like(0, first)]
+    inputs, in_place = subject.inputs_of(case), subject.in_place(case)
+    count = max(len(subject.output_parameters), 1)
+    count = max(count, *(output + 1 for output in in_place), 0) if subject.takes_arrays else count
+    each = (outputs.like(number, inputs[in_place.get(number, 0)]) for number in range(count))
+    return subject.declared(case) or list(each)
 
 
 def results_of(

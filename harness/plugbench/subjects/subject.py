@@ -1,21 +1,24 @@
 """What is checked: how it is called, the cases and jobs that run it, and what a launch gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from plugbench.cases import size_tensors
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
+from plugbench.cases.point import Point
 from plugbench.core.case import Case
 from plugbench.core.dtypes import DType
-from plugbench.core.finding import Finding
+from plugbench.core.finding import Finding, Note
 from plugbench.core.job import Job
 from plugbench.core.ops import Op, name_of
 from plugbench.core.plan import Array, Tensor
 from plugbench.execute import executor, pipeline
 from plugbench.execute.workers import Worker
+from plugbench.oracle.answer_key import AnswerKey
+from plugbench.oracle.reference_arguments import Binding
 from plugbench.spec.options import Options
 from plugbench.verify.buffers import Draw
 
@@ -29,6 +32,8 @@ class Subject(ABC):
     def __init__(self, options: Options, worker: Worker) -> None:
         self.side_findings: list[tuple[SweepCase, Finding]] = []
         """From launches and builds that only prepare a case. Its own run should show them again."""
+        self.notes: Sequence[Note] = ()
+        """On how it is called."""
         self.not_run: dict[str, str] = {}
         """The forms of it that no case covers, each with the reason."""
         self._options, self._worker = options, worker
@@ -55,10 +60,29 @@ class Subject(ABC):
     def results(self, case: SweepCase, own: CaseArrays, draws: Sequence[Draw]) -> list[list[Array]]:
         """Of a launch on each draw."""
 
-    @property
-    def op(self) -> Op:
+    def op_for(self, case: SweepCase) -> Op:
         """As a job names it."""
         return self._options.op
+
+    def binding(self, point: Point) -> Binding:
+        """How its reference is called."""
+        return Binding.of(self._options, point)
+
+    def explore(self, case: SweepCase, answers: Callable[[bool], AnswerKey]) -> None:  # noqa: B027
+        """Finds out what only a launch shows of how to call it. `answers(True)` starts afresh."""
+
+    def first_results(self, case: SweepCase) -> list[Array] | None:
+        """Of the launch on decoys that explored this case, if nobody has had them."""
+        return None
+
+    @property
+    def takes_arrays(self) -> bool:
+        """Whether it has a parameter for each tensor."""
+        return False
+
+    @property
+    def output_parameters(self) -> Sequence[str]:
+        return ()
 
     @property
     def returns(self) -> bool:
@@ -87,13 +111,11 @@ class Subject(ABC):
         return Case(family="check", host=self._options.host, role="corrected", **names)
 
     def job(self, case: SweepCase, own: CaseArrays) -> Job:
-        job = Job(case=self.name_of(case), op=self.op, plan=own.plan, tactic=case.tactic)
+        job = Job(case=self.name_of(case), op=self.op_for(case), plan=own.plan, tactic=case.tactic)
         if size_tensors.positions(own.outputs):
             job = job.without("graph", reason="TensorRT captures no layer that has a size tensor")
         return job if any(tensor.elements for tensor in own.outputs) else job.without("timing")
 
-    def _launch(
-        self, job: Job, draws: Sequence[Draw], *, may_fork: bool = True
-    ) -> list[list[Array]]:
-        job = replace(job, wide_guards=may_fork)
+    def _launch(self, job: Job, draws: Sequence[Draw]) -> list[list[Array]]:
+        job = replace(job, wide_guards=True)
         return executor.call(partial(pipeline.outputs_of, job, draws), job, self._worker)

@@ -1,0 +1,109 @@
+"""Makes the instance of an op or a reference that was given as a class."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from plugbench.core import array_library, arrays, functions
+from plugbench.core.errors import UsageError
+from plugbench.core.ops import Arguments, Function
+
+_KEPT = 4
+_latest: dict[object, tuple[Any, ...]] = {}
+"""Instances, each with the objects whose ids are in its key."""
+
+
+def seeded(make: Callable[[], Any]) -> Any:
+    """What it makes with torch's random numbers is the same in every process."""
+    if not (torch := sys.modules.get("torch")):
+        return make()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return make()
+
+
+def build(cls: Callable[..., Any], kwargs: Mapping[str, Any] = {}, weights_from: Any = None) -> Any:
+    """Raises UsageError."""
+    name = getattr(cls, "__name__", "The class")
+    try:
+        with contextlib.suppress(ValueError):  # a native class has no signature
+            inspect.signature(cls).bind(**kwargs)
+    except TypeError as error:
+        raise UsageError(f"{name} cannot be made: {error}. Give that with --field.") from error
+    found = seeded(functools.partial(cls, **kwargs))
+    if not callable(found):
+        raise UsageError(f"An instance of {name} cannot be called. Give it a __call__ method.")
+    if array_library.is_torch_module(found):
+        found.eval()
+        if array_library.is_torch_module(weights_from):
+            _copy_weights(found, weights_from)
+    return found
+
+
+def _copy_weights(module: Any, source: Any) -> None:
+    """By name, or else in order."""
+    ours, theirs = module.state_dict(), source.state_dict()
+    for values in ([theirs.get(name) for name in ours], list(theirs.values())):
+        if [getattr(one, "shape", None) for one in values] == [one.shape for one in ours.values()]:
+            module.load_state_dict(dict(zip(ours, values, strict=True)))
+            return
+    own, other = ({name: list(one.shape) for name, one in s.items()} for s in (ours, theirs))
+    raise UsageError(
+        f"The op's weights are {own!s:.200}, and the reference's {other!s:.200}. To be copied, "
+        "they need the same shapes, and the same names or order."
+    )
+
+
+def ready(
+    function: Any,
+    arguments: Arguments,
+    keywords: Mapping[str, Any],
+    inputs: Sequence[Any],
+    weights_from: Function | Callable[..., Any] | None = None,
+) -> tuple[Any, dict[str, Any]]:
+    """What to call on these inputs, and the keywords that no constructor has taken."""
+    own = inspect.unwrap(function)
+    is_ours = array_library.is_torch_module(own) and arguments.fits_weights
+    if not (is_ours or functions.is_class(function)):
+        return function, dict(keywords)
+    own, source = own if is_ours else function, weights_from and functions.resolved(weights_from)
+    used = {**_for_constructor(own, keywords), **_for_constructor(source, keywords)}
+    kinds = [(one.device, one.dtype) for one in inputs if arrays.is_torch(one)]
+    told = {
+        name: hash(arrays.to_numpy(one, name).tobytes()) if arrays.is_array(one) else one
+        for name, one in used.items()
+    }
+    if (key := repr((id(own), id(source), told, arguments.weights, kinds))) not in _latest:
+        if len(_latest) == _KEPT:
+            del _latest[next(iter(_latest))]
+        made = _made(own, keywords, source and _made(source, keywords, None))
+        _latest[key] = _fitted(made, arguments, inputs), own, source
+    taken = _for_constructor(own, keywords)
+    return _latest[key][0], {name: one for name, one in keywords.items() if name not in taken}
+
+
+def _for_constructor(function: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    names = functions.constructor_names(function)
+    return {name: value for name, value in keywords.items() if name in names}
+
+
+def _made(given: Any, keywords: Mapping[str, Any], weights_from: Any) -> Any:
+    maker = given if functions.is_class(given) else functools.partial(copy.deepcopy, given)
+    return build(maker, _for_constructor(given, keywords), weights_from=weights_from)
+
+
+def _fitted(module: Any, arguments: Arguments, inputs: Sequence[Any]) -> Any:
+    """Weights are rounded to the op's type, also where a reference then computes in a wider one."""
+    if not array_library.is_torch_module(module):
+        return module
+    if not arrays.is_torch(inputs[0]):
+        raise TypeError("a torch module takes torch tensors")
+    torch = sys.modules["torch"]
+    if arguments.weights:
+        wide = next(x.dtype for x in inputs if x.is_floating_point() and x.element_size() > 1)
+        module.to(getattr(torch, arguments.weights.numpy.name)).to(wide)
+    return torch.no_grad()(module.to(inputs[0].device))
