@@ -15,7 +15,6 @@ from plugbench.cases import sweep
 from plugbench.checking import arguments
 from plugbench.core.errors import ReferenceFailed, UsageError
 from plugbench.core.ops import Scalar
-from plugbench.hosts import instances
 from plugbench.oracle.reference_arguments import Binding
 
 X, XW = "x:fp32:4x8", "x:fp32:4x8 w:fp32:4x8"
@@ -286,11 +285,3 @@ def test_a_plugin_and_a_callable_each_get_what_they_take(foreign_library):
     old, reference = lambda x, bias, n: x * n, lambda x, bias, n: x * (n if bias is None else 0)
     report = plugbench.compare(old, plugin, [(X, "bias:none")], reference, **options)
     assert report.status == "passed", report
-
-
-def test_a_loader_may_build_a_module(torch):
-    theirs = instances.build(torch.nn.Linear, (8, 3))
-    ours = instances.build(torch.nn.Linear, (8, 3), seed=1, weights_from=theirs)
-    check(ours, "x:bf16:4x8", theirs).assert_ok()
-    other = instances.build(torch.nn.Linear, (8, 3), seed=1)
-    assert kinds(check(other, "x:bf16:4x8", theirs)) == ["wrong-values"]

@@ -67,14 +67,14 @@ class Draws:
         """These are drawn as the floats that they stand for."""
         self.types = types = tuple(dtypes.FP32 if t.scale else t.dtype for t in inputs)
         self._seed, self._roles = seed, roles
-        if unsigned := frozenset(n for n in self.free_floats if quantized.is_unsigned(point, n)):
-            self.recipe = OrdinaryRecipe(values.POSITIVE, unsigned)
         self._ranges: dict[int, tuple[int, int]] = {}
         self._maker = generator
         if (made := generator.made(point) if generator else {}) is None:
             raise CannotRun(NONE_MADE)
         self.generated = made
         """What the generator makes for the ordinary draw."""
+        if unsigned := frozenset(n for n in self.free_floats if quantized.is_unsigned(point, n)):
+            self.recipe = OrdinaryRecipe(values.POSITIVE, unsigned)
         if open_ := [n for n in integer_roles.unstated(point) if n not in made]:
             others = {n: self._ordinary(n, "") for n in range(len(types)) if n not in open_}
             self._ranges = roles.ranges(point, others)

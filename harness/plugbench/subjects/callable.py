@@ -195,10 +195,9 @@ class CallableSubject(Subject):
         launch = self._exploring(case, own, are_expected=bool(results))
         changed = [position for position, t in enumerate(inputs) if t.name in launch.changed]
         if not (self._options.in_place or reference.is_identity):
-            count, effects = (
-                len(buffers or launch.returned or ()),
-                effects or self._effects(answers),
-            )
+            count = len(buffers or launch.returned or ())
+            is_needed = changed or not count or not self._explored
+            effects = effects or (self._effects(answers) if is_needed else Effects())
             found = in_place.meaning(given, results, effects, count, changed)
             if left := [
                 n
