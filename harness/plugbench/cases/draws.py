@@ -27,8 +27,6 @@ _FLOATS = (-1, 1)
 _REDRAWS = 4
 _DATA_SHARE = 8
 """Wide integers that are fewer than one in so many of the largest input's are parameters."""
-_FAR = 1 << 17
-"""A position past what fp16 and 16-bit integers hold, as long contexts have."""
 
 Values = tuple[Array, ...]
 
@@ -268,8 +266,6 @@ class Draws:
             self.types[position],
         )
         low, high = self.point.bounds(position) or self._ranges.get(position, (0, 1))
-        if kind == values.POSITIONS:
-            high, kind = max(_FAR, 4 * max(shape, default=0)), None
         try:
             if low % 1 or high % 1:
                 raise ValueError("its ends are not whole numbers")
@@ -297,7 +293,9 @@ class Draws:
         kind = next((one for one in mix if not one.rows and position in self.takers(one)), None)
         if kind == values.INTEGERS:
             return values.whole_range(shape, dtype, self._generator(position, name))
-        if kind in (values.POSITIONS, *values.SEGMENTS) and all(shape):
+        if kind == values.POSITIONS:
+            return integers.positions(shape, self._generator(position, name)).astype(dtype.numpy)
+        if kind in values.SEGMENTS and all(shape):
             return self._integers(position, self._generator(position, name), kind)
         if kind in values.RESCALED:
             return self._rounded(

@@ -37,6 +37,10 @@ class InputGenerator:
         self._unmade: dict[object, ReferenceFailed | None] = {}
         self._latest: dict[object, Made] = {}
 
+    @classmethod
+    def of(cls, options: Options, sidecar: Sidecar) -> "InputGenerator | None":
+        return cls(options.generator, options, sidecar) if options.generator else None
+
     @functools.cached_property
     def _parameters(self) -> Mapping[str, bool] | None:
         """Those after the first, each with whether it is required. None if it takes any."""

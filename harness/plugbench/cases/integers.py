@@ -11,6 +11,8 @@ from plugbench.spec.values import ValueKind
 
 _ENDS = 3
 """More integers than this include the low end of their range too."""
+_FAR = 1 << 17
+"""A position past what fp16 and 16-bit integers hold, as long contexts have."""
 
 _Random = np.random.Generator
 
@@ -40,6 +42,12 @@ def draw(
     else:
         drawn.flat[random.integers(drawn.size)] = high
     return np.sort(drawn) if spec.is_sorted else drawn
+
+
+def positions(shape: tuple[int, ...], random: _Random) -> Array:
+    """Of every magnitude, up to several times the length of their axis at least."""
+    far, count = max(_FAR, 4 * max(shape, default=0)), math.prod(shape)
+    return (random.integers(far // 2, far, count) >> np.arange(count) % 6 * 2).reshape(shape)
 
 
 def _lengths(count: int, total: int, random: _Random, kind: ValueKind | None) -> Array:

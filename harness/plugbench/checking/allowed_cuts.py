@@ -24,6 +24,7 @@ from plugbench.core.ops import Plugin
 from plugbench.spec.options import Options
 from plugbench.trt import fields
 
+_FEW = 32
 _OURS = "#"
 """Starts the name that stands for a number."""
 
@@ -144,9 +145,9 @@ def _may_cut(examiner: Examiner, case: SweepCase, name: str) -> bool:
         return True
     if examiner.reference.is_own:  # nothing can say which sizes must agree, but rows seldom must
         return len({*point.shapes}) == 1 or point.terms[0][:1] == (name,)
-    # Not down to 1, which a reference would broadcast against a size that it must agree with.
+    # Not near 1, which a reference would broadcast against a size that it must agree with.
     size = point.sizes[name]
-    others = [other for other in (size - 1, size // 2) if other > 1] or [size + 1]
+    others = (size - 1, size // 2) if size > _FEW else (size + 1, 2 * size)
     return any(_is_taken(examiner, replace(case, point=point.at({name: n}))) for n in others)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
+from plugbench.cases.generator import InputGenerator
 from plugbench.cases.point import Point
 from plugbench.checking import arguments, runner, status, stored, suspects
 from plugbench.checking.examiner import Examiner
@@ -24,6 +25,7 @@ from plugbench.core.ops import Function, Op, Plugin, name_of
 from plugbench.core.result import Outcome, Result
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import judging
+from plugbench.execute.sidecar import Sidecar
 from plugbench.execute.suite import Suite
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec import check_file, shapes
@@ -131,7 +133,9 @@ class _CheckFile:
         host, self._stated = given.pop("host", None), set(given)
         # The op need not be built yet for its cases to be listed.
         options = self._options = arguments.options_of(**given, must_exist=False)
-        points = [point for point in sweep.points(options) if point.is_timed]
+        with contextlib.closing(Sidecar(Settings())) as sidecar:
+            generator = InputGenerator.of(options, sidecar)
+            points = [point for point in sweep.points(options, generator) if point.is_timed]
         hosts = (
             [host]
             if host

@@ -196,7 +196,8 @@ def divisor_of(name: str, *each: Extent) -> int:
             extent.operands[0],
             extent.operands[-1],
         )
-        if extent.sign == "/" and isinstance(last, int) and names(first)[-1:] == [name]:
+        is_product = names(first)[-1:] == [name] and not {"+", "-"} & {*str(first)}
+        if extent.sign == "/" and isinstance(last, int) and is_product:
             own *= max(last, 1)
         found = math.lcm(found, own)
     return found

@@ -62,8 +62,8 @@ class CallableSubject(Subject):
         options, example, reference = self._options, self._options.examples[0], self._reference
         used = {*reference.libraries}
         hint: Library | None = used.pop() if len(used) == 1 else None
-        if any(spec.expression for spec in example.inputs):
-            hint = "torch" if options.has_torch_examples else "numpy"
+        if options.task or any(spec.expression for spec in example.inputs):
+            hint = "torch" if options.task or options.has_torch_examples else "numpy"
         fields = list(options.keywords)
         given = placing.given_with(
             Arguments(inputs=[spec.name for spec in example.inputs], scalars=example.scalars),

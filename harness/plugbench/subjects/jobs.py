@@ -56,11 +56,7 @@ class JobMaker:
             else None
         )
         self.reference = stand_in or self._reference()
-        self.generator = (
-            InputGenerator(options.generator, options, worker.sidecar)
-            if options.generator
-            else None
-        )
+        self.generator = InputGenerator.of(options, worker.sidecar)
         self.subject: Subject = (
             PluginSubject(options.op, options, worker)
             if isinstance(options.op, Plugin)

@@ -187,6 +187,7 @@ def _scalars(example: Example) -> list[tuple[str, Any]]:
 
 
 def load(source: str, function: Function) -> Callable[..., Any]:
+    importlib.import_module("torch")  # whose tensors it takes
     module = task.module_from(source, f"the reference in {function.place}")
     if not callable(found := getattr(module, function.name, None)):
         raise UsageError(f"The reference in {function.place} has no function {function.name!r}.")
