@@ -48,6 +48,8 @@ PARTS = (
     "restarts",
     "restarts.liger",
     "models",
+    "public_tasks",
+    "public_tasks.problems",
 )
 _ALSO_ON_CPU = (
     "dashboard",
