@@ -50,6 +50,7 @@ PARTS = (
     "models",
     "public_tasks",
     "public_tasks.problems",
+    "structured_ops",
 )
 _ALSO_ON_CPU = (
     "dashboard",
