@@ -11,7 +11,7 @@ from plugbench.core.dtypes import INT8, DType
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job, Settings
-from plugbench.core.ops import Call
+from plugbench.core.ops import Invocation
 from plugbench.core.result import Metric, Outcome, Roofline, Timing
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
@@ -111,7 +111,7 @@ def _narrowest(types: Sequence[DType]) -> str:
 def _time_in_place_of_op(
     job: Job, device: DeviceInfo, settings: Settings, function: Callable[..., object]
 ) -> Timing | None:
-    own = replace(job, op=Call(function, "torch"), case=replace(job.case, host="callable"))
+    own = replace(job, op=Invocation(function, "torch"), case=replace(job.case, host="callable"))
     with contextlib.suppress(CannotRun, Fault, UsageError):
         return LocalWorker(device, settings, forks=False).call(partial(_cold_time, own))
     return None

@@ -97,7 +97,7 @@ class Arguments:
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """A user's callable, and how to call it."""
 
     function: Function | Callable[..., object]
@@ -111,11 +111,11 @@ class Call:
         return bool(self.library) and not self.arguments.outputs
 
 
-Op = Variant | Plugin | Function | Call | Callable[..., object]
+Op = Variant | Plugin | Function | Invocation | Callable[..., object]
 
 
 def name_of(op: Op) -> str:
-    if isinstance(op, Call):
+    if isinstance(op, Invocation):
         return name_of(op.function)
     if isinstance(op, (Variant, Plugin, Function)):
         return op.name

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from plugbench.core.dtypes import INT32, INT64
 from plugbench.core.job import Job
-from plugbench.core.ops import Call, Plugin, Variant
+from plugbench.core.ops import Invocation, Plugin, Variant
 from plugbench.core.plan import Plan, Terms
 from plugbench.device.base import Device
 from plugbench.device.memory import Memory
@@ -28,7 +28,7 @@ def create(job: Job, plan: Plan, memory: Memory) -> Host:
             return DirectHost(op.name, plan, device, memory, peer_is_current=setup.peer_is_current)
         return adapter.AdapterHost(op.name, job, plan, memory)
     if not isinstance(op, Plugin):
-        call = op if isinstance(op, Call) else Call(op, None)
+        call = op if isinstance(op, Invocation) else Invocation(op, None)
         return (ReturningHost if call.returns else CallableHost)(call, job, plan, device)
     if setup.host == "engine":
         return engine.UsersEngineHost(op, job, plan, memory)

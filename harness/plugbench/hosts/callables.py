@@ -17,7 +17,7 @@ from plugbench.core import array_library, arrays, functions
 from plugbench.core.dtypes import E8M0, UINT8
 from plugbench.core.errors import OpError, UsageError, WrongResult
 from plugbench.core.job import Job
-from plugbench.core.ops import Call
+from plugbench.core.ops import Invocation
 from plugbench.core.plan import Array, Plan, Tensor
 from plugbench.device import dlpack, torch_bridge
 from plugbench.device.base import Device
@@ -40,7 +40,7 @@ def _raise(error: Exception) -> None:
 class CallableHost(OneStepHost):
     is_python = True
 
-    def __init__(self, call: Call, job: Job, plan: Plan, device: Device) -> None:
+    def __init__(self, call: Invocation, job: Job, plan: Plan, device: Device) -> None:
         super().__init__(job, plan, device)
         self._how, self._library = call, call.library
         self._function = functions.resolved(call.function)

@@ -129,8 +129,8 @@ class FunctionReference(Reference):
                 return self._sidecar.call(self._function, work)
         return None
 
-    def _call_at(self, point: Point, way: Way) -> user_code.Call:
-        return user_code.Call(str(point), way, self._binding(point), self._copies)
+    def _call_at(self, point: Point, way: Way) -> user_code.ReferenceCall:
+        return user_code.ReferenceCall(str(point), way, self._binding(point), self._copies)
 
 
 def _covers(large: _Shapes, small: _Shapes) -> bool:

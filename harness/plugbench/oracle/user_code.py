@@ -71,7 +71,7 @@ def _copies_here() -> ModuleCopies:
 
 
 @dataclass(frozen=True)
-class Call:
+class ReferenceCall:
     """Its methods raise ReferenceFailed."""
 
     shapes: str

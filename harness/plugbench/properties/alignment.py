@@ -8,7 +8,7 @@ from functools import partial
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Finding, Note, in_order
 from plugbench.core.job import Job
-from plugbench.core.ops import Call
+from plugbench.core.ops import Invocation
 from plugbench.core.plan import Plan, Terms
 from plugbench.execute import executor
 from plugbench.execute.workers import Worker
@@ -31,7 +31,9 @@ def trial(specimen: Specimen) -> Seen:
     _require_safe(worker, kernels)
     (step,) = plan.steps
     given = (
-        step.inputs if isinstance(job.op, Call) and job.op.returns else step.inputs + step.outputs
+        step.inputs
+        if isinstance(job.op, Invocation) and job.op.returns
+        else step.inputs + step.outputs
     )
     first, *rest = dict.fromkeys(given)
     # An op may look at one pointer, and take the others to be like it.

@@ -44,6 +44,7 @@ _LEAST_PYTHON_BYTES = 256
 _LEAST_INSTANCE_BYTES = 2048
 """Instances are few. NVIDIA's own plugins add some lines to a log that they never flush."""
 _LEAST_RESIDENT_BYTES = 1024
+_SLIGHT_BYTES = 64 << 10
 _RECORD_BYTES, _FEWEST_RECORDS = 1024, 250
 """CUDA keeps over that many bytes for an allocation. It may take so many to fill its pages."""
 
@@ -175,6 +176,9 @@ def _growth(
     if not (steady := _steady(rounds, gauges)):
         return []
     last, times = rounds[-1], sum(one.times for one in rounds)
+    is_slight = (gauges[n].least_bytes > 1 and last.rates[n] < _SLIGHT_BYTES for n in steady)
+    if times < _FEWEST and all(is_slight):
+        raise CannotRun("it is too slow to tell a slight leak from caches that are still filling")
     # Another thread, or on a GPU another process, may be what takes the memory.
     rest = min(last.seconds, 0.5)
     idle = _round(lambda: time.sleep(rest), 1, gauges)

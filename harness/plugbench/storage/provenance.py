@@ -9,7 +9,7 @@ from importlib import metadata, util
 from pathlib import Path
 
 from plugbench.core.errors import UsageError
-from plugbench.core.ops import Call, Function, Op, Plugin
+from plugbench.core.ops import Function, Invocation, Op, Plugin
 from plugbench.core.result import Environment
 from plugbench.device import abi
 from plugbench.device.discovery import DeviceInfo, cuda_version_text
@@ -61,7 +61,7 @@ def _commit_at(folder: Path, name: str | None = None) -> str:
 
 def _own_file(op: Op) -> Path | None:
     """None for an installed one: Python may lie in a repository, as pyenv's does."""
-    if isinstance(op, Call):
+    if isinstance(op, Invocation):
         return _own_file(op.function)
     if isinstance(op, Plugin):
         place = op.library

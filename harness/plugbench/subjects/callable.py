@@ -19,7 +19,7 @@ from plugbench.core.dtypes import FP32
 from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError, listing
 from plugbench.core.finding import Fault, Note
 from plugbench.core.judge import DECOY
-from plugbench.core.ops import Arguments, Call
+from plugbench.core.ops import Arguments, Invocation
 from plugbench.core.plan import Array, Tensor
 from plugbench.execute.workers import Worker
 from plugbench.hosts import placing
@@ -126,10 +126,10 @@ class CallableSubject(Subject):
         both = self.convention.outline, self._reference.outline
         return all(one.is_module for one in both) and any(one.is_class for one in both)
 
-    def op_for(self, case: SweepCase) -> Call:
+    def op_for(self, case: SweepCase) -> Invocation:
         options, point = self._options, case.point
         library = self._library or self.convention.libraries[0]
-        return Call(
+        return Invocation(
             cast(Any, options.op),
             library if self.takes_arrays else None,
             replace(self.binding(point).arguments, outputs=self.output_parameters),

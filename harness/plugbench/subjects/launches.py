@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job, Settings
-from plugbench.core.ops import Call
+from plugbench.core.ops import Invocation
 from plugbench.core.plan import Array, Region
 from plugbench.device import tasks
 from plugbench.device.base import Device
@@ -49,7 +49,9 @@ def _observed(
         for draw in draws:
             watched = (*step.inputs, *step.outputs) if draw == "decoy" else ()
             op.buffers.load(draw)
-            if isinstance(job.op, Call) and job.op.arguments.outputs:  # so that any write shows
+            if (
+                isinstance(job.op, Invocation) and job.op.arguments.outputs
+            ):  # so that any write shows
                 own = (t for t in op.buffers.plan.tensors if t.direction == "out")
                 at, poison = op.buffers.addresses, tasks.constant(_POISON)
                 device.fill([tasks.task(at[t.name], Region(t.nbytes), poison) for t in own])

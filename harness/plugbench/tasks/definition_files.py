@@ -33,14 +33,14 @@ class Definition(msgspec.Struct):
     custom_inputs_entrypoint: str | None = None
 
 
-class Source(msgspec.Struct):
+class InputSource(msgspec.Struct):
     type: Literal["random", "scalar", "safetensors", "custom"]
     value: bool | int | float | None = None
     path: str = ""
     tensor_key: str = ""
 
 
-class Tolerance(msgspec.Struct):
+class WorkloadTolerance(msgspec.Struct):
     max_atol: float = 1e-2
     max_rtol: float = 1e-2
     required_matched_ratio: float = 0.99
@@ -49,8 +49,8 @@ class Tolerance(msgspec.Struct):
 
 class Workload(msgspec.Struct):
     axes: dict[str, _Size]
-    inputs: dict[str, Source] = {}
-    tolerance: Tolerance | None = None
+    inputs: dict[str, InputSource] = {}
+    tolerance: WorkloadTolerance | None = None
 
 
 def definition_at(path: Path) -> Definition:

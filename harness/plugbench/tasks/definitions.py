@@ -28,7 +28,13 @@ from plugbench.spec.inputs import Input, spec_of
 from plugbench.spec.shapes import Limits
 from plugbench.tasks import definition_files, task
 from plugbench.tasks.axes import Axes
-from plugbench.tasks.definition_files import Definition, Source, TensorEntry, Tolerance, Workload
+from plugbench.tasks.definition_files import (
+    Definition,
+    InputSource,
+    TensorEntry,
+    Workload,
+    WorkloadTolerance,
+)
 from plugbench.tasks.task import Task
 
 
@@ -56,7 +62,7 @@ class _Reader:
         definition, axes = self._definition, self._axes
         given = task.sizes_of(sizes, axes.free)
         kind = "custom" if definition.custom_inputs_entrypoint else "random"
-        usual = Workload({}, dict.fromkeys(definition.inputs, Source(kind)))  # type: ignore[arg-type]
+        usual = Workload({}, dict.fromkeys(definition.inputs, InputSource(kind)))  # type: ignore[arg-type]
         each = self._with_custom_scalars(each)
         all_ = list(each.values())
         is_swept = self._can_sweep(all_)
@@ -95,7 +101,7 @@ class _Reader:
         """Not if recorded floats, an integer or a constraint may belong to a workload's sizes."""
         inputs = self._definition.inputs
         for name, entry in inputs.items():
-            sources = [one.inputs.get(name, Source("random")) for one in workloads]
+            sources = [one.inputs.get(name, InputSource("random")) for one in workloads]
             is_float = entry.dtype.startswith(("float", "bfloat"))
             if is_float and any(one.type == "safetensors" for one in sources):
                 return False
@@ -118,7 +124,7 @@ class _Reader:
                         values = sidecar.call(Function("torch", "empty"), work)
                     except SidecarLost as error:
                         raise UsageError(f"Its function for inputs {error}.") from error
-                    made = {name: Source("scalar", value) for name, value in values.items()}
+                    made = {name: InputSource("scalar", value) for name, value in values.items()}
                     found[line] = Workload(workload.axes, sources | made, workload.tolerance)
         return found
 
@@ -136,7 +142,7 @@ class _Reader:
         if unknown := [name for name in workload.inputs if name not in definition.inputs]:
             raise UsageError(f"{unknown[0]!r} is no input. They are: {listing(definition.inputs)}.")
         for name, entry in definition.inputs.items():
-            source = workload.inputs.get(name, Source("random"))
+            source = workload.inputs.get(name, InputSource("random"))
             if entry.shape is None:
                 if source.value is None and name not in self._fields:
                     raise UsageError(f"The scalar {name!r} has no value. Give `--field {name}=N`.")
@@ -152,7 +158,7 @@ class _Reader:
             if one.values is None and source.type != "custom" and name in axes.totals:
                 one = replace(one, values=f"0..{terms[axes.totals[name]]}:offsets")
             made.append(one)
-        (example,), own = examples.parse([made]), workload.tolerance or Tolerance()
+        (example,), own = examples.parse([made]), workload.tolerance or WorkloadTolerance()
         cap = math.inf if own.max_error_cap is None else own.max_error_cap
         tolerance = TaskTolerance(own.max_atol, own.max_rtol, own.required_matched_ratio, cap)
         return replace(example, sizes=sizes or {}, tolerance=tolerance)
@@ -167,7 +173,7 @@ class _Reader:
             )
         return Input(name, dtype.name, [str(terms.get(str(axis), axis)) for axis in axes])
 
-    def _file(self, source: Source, name: str) -> ArrayFile:
+    def _file(self, source: InputSource, name: str) -> ArrayFile:
         """Its path starts from the root of the data set, which is some folder above."""
         each = (folder / source.path for folder in (*self._workloads.parents, Path.cwd()))
         if not (path := next(filter(os.path.isfile, each), None)):
