@@ -25,7 +25,7 @@ from plugbench.device.discovery import DeviceInfo
 
 _SKIPPED = "leaks,large,sanitizer,timing"
 _PROBLEMS = {"level1": 13, "level2": 13, "level3": 4}
-_PROBLEM_MIB = 16
+_PROBLEM_MIB = 32
 """Most problems have tensors of a GiB or more, and so run at smaller sizes."""
 _MOST_SECONDS = 400
 _COMPILED_MODEL = "\n\nclass ModelNew(Model):\n    forward = torch.compile(Model.forward)\n"
@@ -58,10 +58,11 @@ def _definitions() -> Iterator[Check]:
     )
     for path in sorted(found):
         name = "-".join(path.parts[-3:-1]) if path.stem == "definition" else path.stem
-        if name.startswith(("pytorch", "triton")):
-            spec = json.loads(next(path.parent.glob("solution*.json")).read_text())["spec"]
-            file, entry = spec["entry_point"].split("::")
-            yield Check(name, path, (path.parent / file).read_text(), entry)
+        own = [json.loads(one.read_text()) for one in path.parent.glob("solution*.json")]
+        if own and {*own[0]["spec"]["languages"]} <= {"pytorch", "triton"}:
+            file, entry = own[0]["spec"]["entry_point"].split("::")
+            inline = next(one.get("content") for one in own[0]["sources"] if one["path"] == file)
+            yield Check(name, path, inline or (path.parent / file).read_text(), entry)
         else:
             source = json.loads(path.read_text())["reference"] + _COMPILED_RUN
             yield Check(f"{name}, compiled", path, source, "run")
@@ -92,7 +93,7 @@ def _run(device: str, check: Check) -> dict[str, Any]:
             report = {"error": f"It was stopped after {_MOST_SECONDS} s."}
     if out := os.environ.get("OUT"):
         (Path(out) / f"{check.name}.json").write_text(json.dumps(report))
-    return report  # type: ignore[no-any-return]
+    return report
 
 
 def _verdict(report: dict[str, Any]) -> str:

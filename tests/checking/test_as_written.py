@@ -285,3 +285,7 @@ def test_a_plugin_and_a_callable_each_get_what_they_take(foreign_library):
     old, reference = lambda x, bias, n: x * n, lambda x, bias, n: x * (n if bias is None else 0)
     report = plugbench.compare(old, plugin, [(X, "bias:none")], reference, **options)
     assert report.status == "passed", report
+
+
+def test_a_reference_need_not_take_an_input_that_is_left_out():
+    check(lambda x, bias, w: x * w, "x:fp32:4x8 bias:none w:fp32:8", lambda x, w: x * w).assert_ok()

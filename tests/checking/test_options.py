@@ -1,6 +1,7 @@
 """An option's one declaration gives it to the command line, check files, Python and printers."""
 
 import inspect
+import json
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -81,12 +82,19 @@ def file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("ops.py", "libmine.so", "libother.so"):
         (tmp_path / name).touch()
+    tensor = {"x": {"shape": ["N"], "dtype": "float32"}}
+    task = {"axes": {"N": {"type": "var"}}, "inputs": tensor, "outputs": tensor, "reference": ""}
+    for name in ("first.json", "task.json"):
+        (tmp_path / name).write_text(json.dumps(task))
+    (tmp_path / "other.jsonl").write_text('{"axes": {"N": 3}}')
     return tmp_path / "check.toml"
 
 
 def base_for(key):
     is_plugin = OPTIONS[key].only_for == "plugin"
     op = {"library": "libmine.so", "plugin": "Mine"} if is_plugin else {"op": "ops.py:run"}
+    if key in ("task", "workloads"):
+        return {**op, "task": "first.json"}
     return {**op, "inputs": ["x:fp32:N"]}
 
 
@@ -115,7 +123,7 @@ def test_an_option_is_taken_in_python(key, file, monkeypatch):
     of_plugin = {one.name: settings.pop(one.key) for one in naming}
     op = plugbench.Plugin(**of_plugin) if of_plugin else settings.pop("op")
     with pytest.raises(InterruptedError):
-        plugbench.check(op, [settings.pop("inputs")], **settings)
+        plugbench.check(op, [settings.pop("inputs")] if "inputs" in settings else None, **settings)
     assert state(run.call_args.args[0]) == state(wanted)
     if OPTIONS[key].is_keyword:
         assert key in inspect.signature(plugbench.check).parameters

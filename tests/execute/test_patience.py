@@ -121,7 +121,7 @@ def check_op(folder, at_import, at_launch):
 @pytest.mark.parametrize("first", ["", "weights = open(__file__)"], ids=["fork server", "worker"])
 def test_an_import_may_compile(monkeypatch, tmp_path, first):
     """An op that has a file open cannot be forked, so then the worker imports it once more."""
-    monkeypatch.setattr(workers, "_LOAD_SECONDS", 0)
+    monkeypatch.setattr(workers, "LOAD_SECONDS", 0)
     check_op(tmp_path, f"{first}\ntriton.compile(1.5)", "pass").assert_ok()
 
 

@@ -129,6 +129,16 @@ def test_what_nothing_needs_is_still_cut():
     assert smallest("x:fp32:30x64 cu:int32:3:=0,7,30", loose_segment_sums) == "30x31, 3"
 
 
+def test_a_refusal_is_not_shrunk_into_another_one():
+    def op(x):
+        if len(x) % 4:
+            raise ValueError(f"{len(x)} is no multiple of 4")
+        raise RuntimeError("a bug")
+
+    report = plugbench.check(op, [("x:fp32:64",)], np.negative, "cpu", skip=SKIP)
+    assert report.failures[0].smallest.shape == "4"
+
+
 def test_numbers_and_listed_sizes_can_be_kept():
     options = {"keep_sizes": True, "sizes": {"T": 7, "B": "1..9"}}
     assert smallest("x:fp32:BxTx64", np.negative, **options) == "1x7x64"

@@ -92,9 +92,9 @@ def may_be_table(options: Options, point: Point) -> bool:
     name = next((name for name in point.sizes if point.edge == edges.past_a_grid(name)), None)
     pairs = zip(point.terms, point.dtypes, strict=True)
     has_indices = any(t.numpy.kind in "iu" and name not in extents.names(*own) for own, t in pairs)
-    return (
-        bool(name) and has_indices and _ROOM_FOR_A_TABLE * point.nbytes < host_memory.free_bytes()
-    )
+    _, of_largest = max(zip(point.shapes, point.terms, strict=True), key=lambda s: math.prod(s[0]))
+    has_room = _ROOM_FOR_A_TABLE * point.nbytes < host_memory.free_bytes()
+    return of_largest[0] == name and has_indices and has_room
 
 
 def is_grown_on_gpu(options: Options, point: Point) -> bool:

@@ -19,7 +19,7 @@ from plugbench.checking.examiner import Examiner
 from plugbench.core import extents
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.extents import Extent
-from plugbench.core.finding import Fault, Finding
+from plugbench.core.finding import Fault
 from plugbench.core.ops import Plugin
 from plugbench.spec.options import Options
 from plugbench.trt import fields
@@ -36,7 +36,7 @@ class Cuts(NamedTuple):
     """Of the names that may be cut."""
 
 
-def of(examiner: Examiner, case: SweepCase, finding: Finding, *, is_tied: bool) -> Cuts:
+def of(examiner: Examiner, case: SweepCase, *, is_tied: bool) -> Cuts:
     """With `is_tied`, equal numbers are cut together. Only a single input's are also cut alone."""
     options, reference = examiner.options, examiner.reference
     point = _named(case.point, is_tied)
@@ -55,10 +55,7 @@ def of(examiner: Examiner, case: SweepCase, finding: Finding, *, is_tied: bool) 
     floors = {}
     for name, size in point.sizes.items():
         floor = min(size, free_sizes.unit_of(point, name, options))
-        if finding.is_refusal:  # of another size, a refusal may be right
-            if name in options.limits and options.limits[name].is_stated:
-                floors[name] = floor
-        elif not (name.startswith(_OURS) or name in pinned):
+        if not (name.startswith(_OURS) or name in pinned):
             floors[name] = floor
         elif not _lengths_of(point, name) & kept and _may_cut(
             examiner, replace(case, point=point), name

@@ -55,8 +55,11 @@ class _Edge:
         for spec, terms in zip(case.point.inputs, case.point.terms, strict=True):
             own = [term for term in terms if name in extents.names(term)]
             is_offset = own and extents.at(own[0], {**case.point.sizes, name: 0})
-            is_tied = spec.is_sorted and name in spec.names
-            if is_tied or (own and (own[1:] or is_offset or spec.is_distinct or spec.on_host)):
+            along = extents.names(*terms[-1:], *spec.bounds or ())
+            is_ordered = name in along and (spec.is_sorted or (own and spec.is_distinct))
+            if is_ordered or (
+                own and (own[1:] or is_offset or spec.on_host or "distinct" in spec.order)
+            ):
                 raise CannotRun(f"'{spec.name}' cannot be repeated along {name}")
         if name in self._options.sizes_in_fields and (why := examiner.subject.why_one_shape):
             raise CannotRun(why)
@@ -94,7 +97,7 @@ class _Edge:
         axes = _axes(plan, half.job.nominal_plan, self._name)
         steps = self._index_steps(small.case.point)
         unjudged = self._why_unjudged(small, axes, steps)
-        self._require_generated(small, is_apart=not (unjudged or steps))
+        self._require_generated(small, axes, is_apart=not (unjudged or steps))
         growth = Growth(
             times=self._times(plan, axes), axes=axes, index_steps=steps, judges_values=not unjudged
         )
@@ -119,12 +122,18 @@ class _Edge:
             checks["values"] = "not run"
         return replace(examiner.result(case, outcome, checks), needs_sweep=True)
 
-    def _require_generated(self, small: Attempt, *, is_apart: bool) -> None:
-        """Repeats of a generator's inputs are known to be valid only if rows are independent."""
+    def _require_generated(
+        self, small: Attempt, axes: Mapping[str, int], *, is_apart: bool
+    ) -> None:
+        """Repeats of a generator's inputs are known to be valid only if all of them grow, and
+        their rows are independent."""
         generator = self._examiner.attempts.jobs.generator
         if not (generator and generator.takes(self._name)):
             return
-        if not is_apart:
+        point = small.case.point
+        if not (
+            is_apart and all(point.inputs[n].name in axes for n in generator.made(point) or ())
+        ):
             raise CannotRun(f"the generator's inputs cannot be repeated along {self._name}")
         times = max(MOST_EDGE_BYTES // small.case.point.nbytes, 1)
         if generator.made(self._at(self._size * times).point) is None:

@@ -1,5 +1,6 @@
 """Finds the smallest shape at which a fault still shows."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from plugbench.checking.allowed_cuts import Cuts
 from plugbench.checking.examiner import Examiner
 from plugbench.core import progress
 from plugbench.core.errors import UsageError
+from plugbench.core.finding import Finding
 from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
@@ -49,9 +51,7 @@ def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[Che
                 tried = examiner.examine(smaller, skip, explain=kind in experiments.KINDS)
         except UsageError:  # the reference does not take this shape
             return False
-        if is_shown := any(
-            (one.kind, one.is_refusal) == (kind, original.is_refusal) for one in tried.findings
-        ):
+        if is_shown := _fault(original) in map(_fault, tried.findings):
             best = tried
         return is_shown
 
@@ -60,11 +60,16 @@ def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[Che
             for is_tied in (True, False):
                 if point := getattr(best.swept, role):
                     own = replace(best.swept, point=point, after=None)
-                    cuts = allowed_cuts.of(examiner, own, original, is_tied=is_tied)
+                    cuts = allowed_cuts.of(examiner, own, is_tied=is_tied)
                     _descend(cuts, options, partial(shows, role), hints)
     except TimeoutError:
         return best, False
     return best, True
+
+
+def _fault(finding: Finding) -> object:
+    """An op may rightly refuse a smaller shape, and then says something else."""
+    return finding.kind, finding.is_refusal and re.sub(r"(?<!line )\b\d+", "", finding.symptom)
 
 
 def _descend(

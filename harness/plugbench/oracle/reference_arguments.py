@@ -105,6 +105,10 @@ class Binding:
             named[name] = like(fields.in_python(*stated.pop(name)))
         reference, named = instances.ready(reference, arguments, named, inputs)
         given = placing.given_with(arguments, inputs, {*arguments.fields, *stated})
+        own = functions.parameters_of(reference)
+        if len(inputs) <= len(own.keys() - named.keys()) < len(given):  # it lacks some scalars
+            lacked = {one.name for one in arguments.scalars.values()} - own.keys()
+            given = [one for one in given if one[0] not in lacked]
         args, named = placing.placed(reference, given, named, is_plain=arguments.is_plain)
         if self.plugin:  # its fields go by name, and its shape inputs follow the inputs in order
             spare = _spare_parameters(reference, len(args))

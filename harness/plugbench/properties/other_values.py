@@ -22,6 +22,8 @@ from plugbench.spec.values import Mix, ValueKind
 
 _SMALL_ELEMENTS = 1 << 15
 """A larger case gives its rows different kinds, and so needs few draws."""
+_LARGE_WORKLOAD_BYTES = 8 << 20
+"""A task has many workloads, and the smaller ones show as much."""
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
 _NO_EMPTY_SEGMENT = "If no segment may be empty, end the offsets with `:offsets:distinct`."
 
@@ -34,6 +36,11 @@ def apply_to(case: SweepCase, options: Options) -> bool:
         spec.array is None and (spec.is_sorted or not spec.bounds) for spec in case.point.inputs
     )
     is_plain = not (case.point.edge or case.after or case.values or options.values)
+    is_plain &= not (
+        options.task
+        and options.examples[1:]
+        and case.point.nbytes > max(_LARGE_WORKLOAD_BYTES, options.task_weight_bytes)
+    )
     return is_drawn and is_plain and options.reference != IDENTITY
 
 

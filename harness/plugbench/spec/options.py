@@ -349,15 +349,16 @@ class Options:
     """Whether a task's reference does, and so computes in tf32 on a GPU."""
 
     @property
+    def task_weight_bytes(self) -> int:
+        """Of a task's largest input whose shape is the same in every case."""
+        specs = [spec for spec in self.examples[-1].inputs if self.task and not spec.symbols]
+        sizes = (s.dtypes[0].nbytes(math.prod(shapes.at(s.shapes[0], {}))) for s in specs)
+        return max(sizes, default=0)
+
+    @property
     def most_edge_bytes(self) -> int:
-        """Of an input, at a shape that the sweep adds. A task's weights may be larger still."""
-        specs = (spec for one in self.examples[-1:] for spec in one.inputs if self.task)
-        fixed = (
-            s.dtypes[0].nbytes(math.prod(shapes.at(s.shapes[0], {})))
-            for s in specs
-            if not s.symbols
-        )
-        return self.max_tensor_bytes or max(MOST_EDGE_BYTES, *fixed, 0)
+        """Of an input, at a shape that the sweep adds."""
+        return self.max_tensor_bytes or max(MOST_EDGE_BYTES, self.task_weight_bytes)
 
     @property
     def keywords(self) -> dict[str, Any]:
