@@ -4,7 +4,9 @@ An op need not survive an index or a length that is out of range.
 """
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -12,6 +14,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from plugbench.cases.point import Point
+from plugbench.core import extents
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Array
 
@@ -52,6 +55,8 @@ class IntegerRoles:
             reference,
             IntegerRole("data" if all_are_data else "unknown"),
         )
+        self.indexed: set[str] = set()
+        """The names of the leading axes that indices were seen to reach the end of."""
         self._roles: dict[tuple[int, int], IntegerRole] = {}
 
     def role(self, point: Point, position: int) -> IntegerRole:
@@ -65,7 +70,13 @@ class IntegerRoles:
         for position in own:
             if (point.example, position) not in self._roles and probes:
                 self._roles[point.example, position] = probes.role(position)
-        return {n: self._range(point, n, self.role(point, n), probes) for n in own}
+        found = {n: self._range(point, n, self.role(point, n), probes) for n in own}
+        for position, (_, most) in found.items() if not point.edge else ():
+            for terms, shape in zip(point.terms, point.shapes, strict=True):
+                is_index = self.role(point, position).kind == "index"
+                if is_index and most + 1 in itertools.accumulate(shape, operator.mul):
+                    self.indexed |= {*extents.names(*terms[:1])}
+        return found
 
     def _range(
         self, point: Point, position: int, role: IntegerRole, probes: "_Probes | None"

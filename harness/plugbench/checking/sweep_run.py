@@ -131,6 +131,8 @@ class SweepRun:
         skip = {}
         if swept.after or not point.is_timed:
             skip["timing"] = "it is an edge"
+        if sweep.may_be_table(self._options, point):
+            skip |= dict.fromkeys([*BRIEF, "fences"], "it is there only for its indices")
         # Each of these would cost a worker, or a gate's timeout, in every case.
         kinds = {finding.kind for case in history for finding in case.findings}
         if "out-of-bounds" in kinds and self._worker.can_restart:

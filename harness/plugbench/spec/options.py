@@ -63,7 +63,11 @@ def _tolerance(name: str, kind: str) -> Option:
         RIGHT,
         forms.BY_DTYPE,
         partial(parsers.tolerances, name),
-        lambda each: {dtype.name: value for dtype, value in each.items()},
+        lambda each: {
+            dtype.name: value
+            for dtype, value in each.items()
+            if (dtype, value) != (dtypes.E5M2, each.get(dtypes.FP8))  # it follows fp8
+        },
     )
 
 

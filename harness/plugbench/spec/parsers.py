@@ -41,6 +41,8 @@ def tolerances(name: str, given: Any) -> dict[DType, float]:
     if not isinstance(given, Mapping):
         given = dict.fromkeys(dtypes.FLOATS, given)
     found = {dtypes.parse(key): number(name, value, "1e-3") for key, value in given.items()}
+    if dtypes.FP8 in found:
+        found.setdefault(dtypes.E5M2, found[dtypes.FP8])
     if exact := [dtype.name for dtype in found if not dtype.is_float]:
         raise UsageError(f"{name} names {exact[0]}, but integers are compared exactly. Drop it.")
     return found

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plugbench.cases import integer_roles, profiles, scales, size_tensors, sweep
+from plugbench.cases import edges, profiles, scales, size_tensors, sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
 from plugbench.cases.draws import Draws, key_of
@@ -251,10 +251,9 @@ class JobMaker:
     def _indexes_far(self, point: Point) -> bool:
         """Whether any integer is an index that may be too large for 16 bits."""
         made = (self.generator and self.generator.made(point)) or {}
-        unstated = (n for n in integer_roles.unstated(point) if n not in made)
         largest = [x.max(initial=0) for x in made.values() if x.dtype.kind in "iu"]
         largest += [ends[1] for n in range(len(point.inputs)) if (ends := point.bounds(n))]
-        is_index = any(self._roles.role(point, n).kind == "index" for n in unstated)
+        is_index = any(point.edge == edges.past_a_grid(name) for name in self._roles.indexed)
         return is_index or max(largest, default=0) >= 2**15
 
     def _require_room(self, point: Point, tensors: Sequence[Tensor]) -> None:
