@@ -27,7 +27,7 @@ _SKIPPED = "leaks,large,sanitizer,timing"
 _PROBLEMS = {"level1": 13, "level2": 13, "level3": 4}
 _PROBLEM_MIB = 32
 """Most problems have tensors of a GiB or more, and so run at smaller sizes."""
-_MOST_SECONDS = 400
+_MOST_SECONDS = 330
 _COMPILED_MODEL = "\n\nclass ModelNew(Model):\n    forward = torch.compile(Model.forward)\n"
 _COMPILED_RUN = "\n\nimport torch\n\nrun = torch.compile(run)\n"
 
