@@ -1,6 +1,7 @@
 """A busy compiler is no hang, and a hang is still a timeout."""
 
 import ctypes
+import os
 import subprocess
 import time
 from functools import partial
@@ -72,6 +73,17 @@ def ends(worker, work, *arguments):
 )
 def test_a_compiler_may_run_at_any_launch(worker, work):
     assert ends(worker, work, LONG) == "in time"
+
+
+def test_a_stack_is_forced_only_out_of_native_code(worker, monkeypatch):
+    """Python 3.12 can crash if that is done as it enters a function."""
+    sent, kill = [], os.kill
+    monkeypatch.setattr(os, "kill", lambda pid, number: sent.append(number) or kill(pid, number))
+    assert ends(worker, triton, LONG) == "in time"
+    assert sent.count(patience._ASK) > 2 * sent.count(patience._FORCE)
+    native = function("/triton/compiler/compiler.py", "compile", "sum(range(4 * 10**7))")
+    assert ends(worker, native, 0.01) == "in time"
+    assert patience._FORCE in sent
 
 
 def test_so_may_one_in_another_process(worker, tmp_path):

@@ -28,8 +28,9 @@ _SLOW_CLOCK = 0.1
 _BUSY_CORES = 0.1
 _NEW_PAGES_A_SECOND = 100
 """A compiler touches new memory, as an endless loop seldom does."""
-_SIGNAL = signal.SIGURG
-"""A process that has no handler for it ignores it."""
+_ASK, _FORCE = signal.SIGURG, signal.SIGWINCH
+"""A process that has no handler for them ignores them."""
+_HANDLER = re.compile(r".* in _dump_stack\n")
 
 _PROGRAMS = re.compile(r"nvcc|ptxas|nvlink|ninja|c?make|g?cc|[cg]\+\+|cc1.*|clang.*|rustc")
 _PACKAGES = "triton|torch|numba|cupy|cuda|cutlass|jax|tilelang|tvm|helion|flashinfer|warp"
@@ -73,8 +74,14 @@ def stack_pipe() -> tuple[IO[bytes], IO[bytes]]:
 
 def show_stack(descriptor: int) -> None:
     """Lets the parent sample this process and its forks, even while native code holds the GIL."""
+
+    def _dump_stack(*_: object) -> None:
+        faulthandler.dump_traceback(descriptor, all_threads=False)
+
     os.set_inheritable(descriptor, False)
-    faulthandler.register(_SIGNAL, descriptor, all_threads=False)
+    signal.signal(_ASK, _dump_stack)
+    signal.siginterrupt(_ASK, False)
+    faulthandler.register(_FORCE, descriptor, all_threads=False)
 
 
 @dataclass
@@ -100,7 +107,7 @@ class Patience:
         began, counted, step = time.monotonic(), seconds / 4, max(seconds / 20, 0.02)
         if poll(counted):
             return
-        before = _Sample.of(pid, stacks)
+        before, was_asked = _Sample.of(pid, stacks), False
         while not poll(step):
             now = _Sample.of(pid, stacks)
             if now.is_compiling(before):
@@ -121,8 +128,13 @@ class Patience:
                 raise Fault(Finding(kind="timeout", symptom=symptom))
             # A signal would cut short a sleep in native code, and so cure that hang.
             if now.is_busy(before, step) or now.switches != before.switches:
+                # Forcing can crash Python 3.12 as it enters a function. So that is only for a
+                # worker that has not answered, and so is in native code.
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, _SIGNAL)
+                    os.kill(pid, _FORCE if was_asked and not now.has_answered else _ASK)
+                was_asked = True
+            else:
+                was_asked &= not now.has_answered
             before = now
 
 
@@ -133,6 +145,8 @@ class _Sample(NamedTuple):
     """How often its main thread has been scheduled."""
     stack: str
     """At the last signal, if there was one since the sample before. The innermost frame first."""
+    has_answered: bool
+    """Whether it has run any Python since it was asked."""
 
     @classmethod
     def of(cls, pid: int, stacks: IO[bytes]) -> "_Sample":
@@ -143,7 +157,8 @@ class _Sample(NamedTuple):
         with contextlib.suppress(OSError):
             status = Path(f"/proc/{pid}/status").read_text(errors="replace")
             switches = re.findall(r"ctxt_switches.*", status)
-        return cls(family, switches, (stacks.read() or b"").decode())
+        stack, answers = _HANDLER.subn("", (stacks.read() or b"").decode())
+        return cls(family, switches, stack, bool(answers))
 
     def is_busy(self, before: "_Sample", seconds: float) -> bool:
         then, now = (sum(one.cpu_seconds for one in own.family) for own in (before, self))
