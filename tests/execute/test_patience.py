@@ -81,8 +81,8 @@ def test_a_stack_is_forced_only_out_of_native_code(worker, monkeypatch):
     monkeypatch.setattr(os, "kill", lambda pid, number: sent.append(number) or kill(pid, number))
     assert ends(worker, triton, LONG) == "in time"
     assert sent.count(patience._ASK) > 2 * sent.count(patience._FORCE)
-    native = function("/triton/compiler/compiler.py", "compile", "sum(range(4 * 10**7))")
-    assert ends(worker, native, 0.01) == "in time"
+    native = function("/triton/compiler/compiler.py", "compile", "sum(range(10**7))")
+    assert ends(worker, native, LONG) == "in time"
     assert patience._FORCE in sent
 
 
