@@ -75,15 +75,16 @@ def test_a_compiler_may_run_at_any_launch(worker, work):
     assert ends(worker, work, LONG) == "in time"
 
 
-def test_a_stack_is_forced_only_out_of_native_code(worker, monkeypatch):
+def test_a_stack_is_forced_only_out_of_a_worker_that_has_not_answered(monkeypatch):
     """Python 3.12 can crash if that is done as it enters a function."""
-    sent, kill = [], os.kill
-    monkeypatch.setattr(os, "kill", lambda pid, number: sent.append(number) or kill(pid, number))
-    assert ends(worker, triton, LONG) == "in time"
-    assert sent.count(patience._ASK) > 2 * sent.count(patience._FORCE)
-    native = function("/triton/compiler/compiler.py", "compile", "sum(range(10**7))")
-    assert ends(worker, native, LONG) == "in time"
-    assert patience._FORCE in sent
+    sent, busy = [], [patience.Process(1, 0, "python", True, 0, 0)]
+    answers = [False, False, True, True, False, False, True]
+    samples = iter([patience._Sample(busy, [], "", answer) for answer in answers])
+    polls = iter([False] * len(answers) + [True])
+    monkeypatch.setattr(patience._Sample, "of", lambda *_: next(samples))
+    monkeypatch.setattr(os, "kill", lambda _, number: sent.append(number == patience._FORCE))
+    patience.Patience().wait(lambda _: next(polls), 100, 1, None, is_first=False)
+    assert sent == [False, False, False, True, True, False]
 
 
 def test_so_may_one_in_another_process(worker, tmp_path):
