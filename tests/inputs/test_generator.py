@@ -140,3 +140,14 @@ def test_profile_goes_through_it(real_nsys, tmp_path):
     done = run("profile", f"{FILE}:append", *words, "--device", "cpu", "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert f"{structured.PAGES}x4x8" in json.dumps(json.loads(done.stdout))
+
+
+def test_one_that_ignores_its_seed_gets_no_op_accused():
+    generator = lambda rng: {"x": np.random.default_rng().random((9, 4))}  # noqa: E731
+    options = {"generator": generator, "skip": ["timing", "fences"]}
+    assert check(np.negative, "x:fp32:9x4", lambda x: -x, **options).status == "passed"
+
+
+def test_it_is_held_to_a_stated_order():
+    with pytest.raises(ReferenceFailed, match="not sorted"):
+        check(np.copy, "x:int32:2:0..9:sorted", "identity", generator=lambda rng: {"x": [5, 4]})

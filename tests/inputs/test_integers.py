@@ -191,3 +191,76 @@ def copy_blocks(cache, other, ids):
 def test_a_gather_a_scatter_and_an_unused_input_are_not_idle(inputs, op):
     report = check(op, inputs, op, returns=True)
     assert (report.status, "idle" in notes(report)) == ("passed", False), report
+
+
+def test_a_run_of_rows_or_a_padded_lookup_is_a_gather_too():
+    def rotate_some(x, table, start):
+        return np.concatenate([x[:, :4] * table[start[0] :][: len(x)], x[:, 4:]], 1)
+
+    def padded(table, ids, lengths):
+        return table[ids] * (np.arange(30) < lengths[:, None])[..., None]
+
+    for inputs, op in [
+        ("x:fp32:6x16 table:fp32:400x4 start:int32:1:0..390", rotate_some),
+        ("table:fp32:500x8 ids:int32:4x30 lengths:int32:4:1..12", padded),
+    ]:
+        assert check(op, inputs, op).status == "passed"
+
+
+def test_a_length_reaches_the_end_of_its_block_table_and_no_further():
+    def paged(cache, table, lengths):
+        return np.stack(
+            [cache[t].reshape(-1, 2)[:n].sum(0) for t, n in zip(table, lengths, strict=True)]
+        )
+
+    seen = seen_by("cache:fp32:400x16x2 table:int32:3x20 lengths:int32:3", paged)
+    assert max(one.max() for one in seen) == 20 * 16
+
+
+def test_the_end_of_a_sliding_window_is_a_length_and_no_position():
+    def window(x, ends):
+        return np.stack([row[max(n - 8, 0) : n].sum(0) for row, n in zip(x, ends, strict=True)])
+
+    assert max(one.max() for one in seen_by("x:fp32:4x50x8 ends:int32:4", window)) == 50
+
+
+def test_no_length_is_0_if_the_reference_then_gives_only_nan():
+    def mean(x, lengths):
+        return (x * (np.arange(50) < lengths[:, None])).sum(1) / lengths.astype(x.dtype)
+
+    assert min(one.min() for one in seen_by("x:fp32:8x50 lengths:int32:8", mean)) == 1
+
+
+def test_nothing_indexes_an_empty_axis_that_the_reference_only_loops_over():
+    def by_expert(x, w, ids):
+        return sum(((ids == n)[:, None] * (x @ one) for n, one in enumerate(w)), 0 * x)
+
+    op = lambda x, w, ids: np.einsum("td,tde->te", x, w[ids])  # noqa: E731
+    inputs = "x:fp32:16x8 w:fp32:Ex8x8 ids:int32:16"
+    assert check(op, inputs, by_expert, sizes={"E": "0..9"}).status == "passed"
+
+
+def test_positions_beside_narrow_rows_go_far_too():
+    def turn(x, positions, cast=f32):
+        return (x * np.cos(positions.astype(cast).astype(f32))[:, None]).astype(x.dtype)
+
+    op = lambda x, positions: turn(x, positions, np.float16)  # noqa: E731
+    assert check(op, "x:fp16:300x4 positions:int32:300", turn).status == "faulty"
+
+
+def test_a_bias_in_fp32_may_be_rounded_at_far_positions():
+    def alibi(x, positions):
+        scores = x - 0.1 * abs(positions[:, None] - np.arange(64)).astype(x.dtype)
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True)
+
+    report = check(alibi, "x:fp32:16x64 positions:int32:16", alibi)
+    assert (report.status, "positions" in report.cases[0].other_values) == ("passed", True)
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize(("taken", "status"), [(None, "passed"), (-200, "faulty")])
+def test_a_bag_is_as_long_a_sum_as_it_has_indices(rows, taken, status):
+    op = lambda table, ids: np.cumsum(table[ids[:taken]], 0)[-1]  # noqa: E731
+    inputs = f"table:fp32:{rows}x4 ids:int32:16000:0..{rows - 1}"
+    assert check(op, inputs, lambda table, ids: table[ids].sum(0)).status == status

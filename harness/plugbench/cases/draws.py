@@ -131,6 +131,13 @@ class Draws:
         ]
 
     @property
+    def _positions(self) -> list[int]:
+        has_floats = any(dtype.is_float for dtype in self.types)
+        wide = (n for n in self._as_data if self.types[n].itemsize > 2)
+        own = (n for n in wide if has_floats or n not in self.data_integers)
+        return [n for n in own if not self._roles.role(self.point, n).levels_off]
+
+    @property
     def alters_given(self) -> bool:
         """Whether decoys hold other floats in place of given ones, which the op may not accept."""
         return any(spec.array is not None and not spec.is_fixed for spec in self.point.inputs)
@@ -158,7 +165,7 @@ class Draws:
         if not kind.rows:
             return {
                 values.INTEGERS: self.data_integers,
-                values.POSITIONS: [n for n in self._as_data if n not in self.data_integers],
+                values.POSITIONS: self._positions,
                 values.MINUS_ONE: self.indices,
                 values.UNREAD: [n for n in floats if not (specs[n].bounds or specs[n].order)],
             }[kind]

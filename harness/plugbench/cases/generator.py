@@ -15,6 +15,7 @@ import numpy as np
 from plugbench.cases.point import Point
 from plugbench.core import arrays, dtypes, functions
 from plugbench.core.errors import ReferenceFailed, SidecarLost, UsageError, did_you_mean
+from plugbench.core.judge import DECOY
 from plugbench.core.ops import Function
 from plugbench.core.plan import Array
 from plugbench.execute.sidecar import Sidecar
@@ -36,6 +37,7 @@ class InputGenerator:
         """Then nobody has said that its floats are all that the op must take."""
         self._unmade: dict[object, ReferenceFailed | None] = {}
         self._latest: dict[object, Made] = {}
+        """With its point's ordinary ones and decoys, since a generator may not repeat itself."""
 
     @classmethod
     def of(cls, options: Options, sidecar: Sidecar) -> "InputGenerator | None":
@@ -50,11 +52,12 @@ class InputGenerator:
             raise ReferenceFailed(f"The generator could not be loaded: it {error}.") from error
 
     def takes(self, name: str) -> bool:
-        return self._parameters is None or name in self._parameters
+        return self._parameters is None or name in map(shapes.symbol, self._parameters)
 
     def made(self, point: Point, salt: str = "") -> Made | None:
         """None where the sizes make no sense. Raises ReferenceFailed."""
-        key = point.key, point.dtypes, tuple(point.sizes.items()), salt
+        place = point.key, point.dtypes, tuple(point.sizes.items())
+        key, kept = (place, salt), [(place, ""), (place, str(DECOY))]
         if key in self._unmade:
             if failure := self._unmade[key]:
                 raise failure
@@ -68,7 +71,7 @@ class InputGenerator:
             if found is None:
                 self._unmade[key] = None
                 return None
-            self._latest = {key: found}
+            self._latest = {n: one for n, one in self._latest.items() if n in kept} | {key: found}
         return self._latest[key]
 
     def works_at(self, point: Point) -> bool:
@@ -90,7 +93,8 @@ class InputGenerator:
 
     def _call(self, point: Point, salt: str) -> Made | None:
         self._require_known(point)
-        sizes = {name: size for name, size in point.sizes.items() if self.takes(name)}
+        spelt = {shapes.symbol(name): name for name in self._parameters or ()}  # as a model does
+        sizes = {spelt.get(n, n): size for n, size in point.sizes.items() if self.takes(n)}
         seed = [self._options.seed % 2**64, zlib.crc32(salt.encode())]
         try:
             work = partial(_run, seed, sizes)
@@ -105,7 +109,7 @@ class InputGenerator:
 
     def _require_known(self, point: Point) -> None:
         for name, is_required in (self._parameters or {}).items():
-            if is_required and name not in point.sizes:
+            if is_required and shapes.symbol(name) not in point.sizes:
                 raise UsageError(
                     f"The generator takes {name}, and no shape has that size. They have: "
                     f"{', '.join(point.sizes) or 'none'}. Use it in one, or give `--size {name}=N`."
@@ -113,7 +117,8 @@ class InputGenerator:
         used = {
             name for spec in point.inputs for name in spec.names
         } | self._options.sizes_in_fields
-        if unused := [name for name in point.unshaped if not (name in used or self.takes(name))]:
+        unused = [name for name in point.unshaped if not (name in used or self.takes(name))]
+        if unused and not self._options.keeps_sizes:  # a model offers all that it has
             raise UsageError(f"No shape has the size {unused[0]}, nor has the generator. Drop it.")
 
 
@@ -142,8 +147,9 @@ def _global_seeds(seed: int) -> Iterator[None]:
         random.seed(seed)
         np.random.seed(seed)
         if torch := sys.modules.get("torch"):
-            before.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(seed)
+            gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+            before.enter_context(torch.random.fork_rng(gpus))
+            torch.manual_seed(seed)
         yield
 
 
@@ -198,4 +204,6 @@ def _checked(point: Point, name: str, array: Array) -> tuple[int, Array]:
         raise ReferenceFailed(f"{made}, with values that {dtype.name} cannot hold")
     if (ends := point.bounds(position)) and not np.all((ends[0] <= array) & (array <= ends[1])):
         raise ReferenceFailed(f"{made}, with values outside its range of {ends[0]}..{ends[1]}")
+    if point.inputs[position].is_sorted and (array[..., 1:] < array[..., :-1]).any():
+        raise ReferenceFailed(f"{made}, with values that are not sorted")
     return position, array

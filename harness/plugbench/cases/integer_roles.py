@@ -3,12 +3,13 @@
 An op need not survive an index or a length that is out of range.
 """
 
+import bisect
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
@@ -33,11 +34,13 @@ class ProbedReference(Protocol):
 class IntegerRole:
     kind: Literal["data", "size", "index", "length", "unknown"]
     """A size sets the shape of a result. An index is one that the reference limits."""
-    axis: tuple[int, int] | None = None
-    """Of a length: the input and the axis that it measures."""
+    axes: tuple[tuple[int, int], ...] = ()
+    """Of a length: the input and axis of each size in the product that it measures."""
     least: int = 0
     is_count: bool = False
     """Of a length: whether it counts entries, and does not name the last one."""
+    levels_off: bool = False
+    """Of data: whether large values all give the same, so that they are no positions."""
 
 
 def unstated(point: Point) -> list[int]:
@@ -66,11 +69,12 @@ class IntegerRoles:
     def ranges(self, point: Point, others: Mapping[int, Array]) -> dict[int, tuple[int, int]]:
         """`others` has the values of every other input. Raises CannotRun."""
         own = [n for n in unstated(point) if 0 not in point.shapes[n] and n not in others]
-        probes = _Probes(self._reference, point, others) if self._reference and own else None
+        found = {}
         for position in own:
+            probes = _Probes(self._reference, point, others, position) if self._reference else None
             if (point.example, position) not in self._roles and probes:
-                self._roles[point.example, position] = probes.role(position)
-        found = {n: self._range(point, n, self.role(point, n), probes) for n in own}
+                self._roles[point.example, position] = probes.role()
+            found[position] = self._range(point, position, probes)
         for position, (_, most) in found.items() if not point.edge else ():
             for terms, shape in zip(point.terms, point.shapes, strict=True):
                 is_index = self.role(point, position).kind == "index"
@@ -78,38 +82,46 @@ class IntegerRoles:
                     self.indexed |= {*extents.names(*terms[:1])}
         return found
 
-    def _range(
-        self, point: Point, position: int, role: IntegerRole, probes: "_Probes | None"
-    ) -> tuple[int, int]:
-        most = USUAL[1]
-        if role.kind == "length" and role.axis:
-            most = point.shapes[role.axis[0]][role.axis[1]] - (not role.is_count)
+    def _range(self, point: Point, position: int, probes: "_Probes | None") -> tuple[int, int]:
+        role, most = self.role(point, position), USUAL[1]
+        if role.kind == "length":
+            most = math.prod(point.shapes[n][axis] for n, axis in role.axes) - (not role.is_count)
         elif role.kind == "index" and probes:
-            most = probes.largest_index(position, role.least)
+            most = probes.largest_index(role.least)
         elif role.kind == "unknown" and point.dtypes[position].itemsize > 2:
             own = math.prod(point.shapes[position])
             pairs = zip(point.shapes, point.dtypes, strict=True)
             axes = [n for shape, t in pairs if t.is_float or math.prod(shape) > own for n in shape]
             most = min([most + 1, *([n for n in axes if n != 1 or point.edge] or axes)]) - 1
-            if most < 0:
-                raise CannotRun(f"'{point.inputs[position].name}' may index an empty axis")
-        return role.least, min(max(most, role.least), np.iinfo(point.dtypes[position].numpy).max)
+        if most < role.least:
+            raise CannotRun(f"'{point.inputs[position].name}' may index an empty axis")
+        return role.least, min(most, np.iinfo(point.dtypes[position].numpy).max)
 
 
 class _Probes:
     """Runs the reference with one number in every element of an integer input."""
 
     def __init__(
-        self, reference: ProbedReference, point: Point, others: Mapping[int, Array]
+        self, reference: ProbedReference, point: Point, others: Mapping[int, Array], position: int
     ) -> None:
         self._reference, self._point, self._others = reference, point, others
         self._axes = sorted({size for shape in point.shapes for size in shape if size})
-        self._past_all = 2 * max(USUAL[1], point.elements) + 1
+        self._position, self._results = position, dict[int, _Results]()
+        self._tables = [
+            n for n, t in enumerate(point.dtypes) if t.numpy.kind in "iu" and point.shapes[n][1:]
+        ]
+        self._beyond = 2 * max(USUAL[1], *self._axes) + 1
+        self._past_all = 2 * max(self._beyond, point.elements) + 1
 
     @functools.cached_property
     def _rest(self) -> int:
         """What the other such inputs hold."""
         return 1 if self._run({}, 1) else 0
+
+    def _at(self, value: int) -> _Results:
+        if value not in self._results:
+            self._results[value] = self._run({self._position: value}, self._rest)
+        return self._results[value]
 
     def _run(self, changed: Mapping[int, Array | int], rest: int) -> _Results:
         point, given = self._point, {**self._others, **changed}
@@ -122,83 +134,77 @@ class _Probes:
         ]
         return self._reference.on_host(point, values)
 
-    def role(self, position: int) -> IntegerRole:
-        @functools.cache
-        def at(value: int) -> _Results:
-            return self._run({position: value}, self._rest)
-
+    def role(self) -> IntegerRole:
+        at = self._at
         low = at(self._rest)
         if not low or self._reference.returned_from_gpu:
             return IntegerRole("unknown")
-        beyond = 2 * max(USUAL[1], *self._axes) + 1
-        if not (high := at(beyond)):
-            return IntegerRole("index", least=0 if at(0) else 1)
-        if [one.shape for one in low] != [one.shape for one in high]:
-            return IntegerRole("size")
-        if self._point.dtypes[position].itemsize == 1:
-            return IntegerRole("data")
-        if not at(self._past_all):  # such as a slot among the pages of a cache
-            return IntegerRole("index", least=0 if at(0) else 1)
-        if axis := self._measured_axis(position, at, beyond):
-            size = self._point.shapes[axis[0]][axis[1]]
-            is_count = bool(at(size)) and not _are_same(at(size - 1), at(size))
-            return IntegerRole("length", axis, least=0 if at(0) else 1, is_count=is_count)
-        is_index = self._saturation(position, at, beyond, high) is not None
-        return IntegerRole("index" if is_index else "data")
+        if high := at(self._beyond):
+            if [one.shape for one in low] != [one.shape for one in high]:
+                return IntegerRole("size")
+            if self._point.dtypes[self._position].itemsize == 1:
+                return IntegerRole("data")
+        least = 0 if (zero := at(0)) and (_has_numbers(zero) or not _has_numbers(low)) else 1
+        if not (high and (far := at(self._past_all))):  # such as a slot among a cache's pages
+            return IntegerRole("index", least=least)
+        if length := self._as_length(far):
+            return replace(length, least=least)
+        if self._saturation(high) is not None:
+            return IntegerRole("index")
+        return IntegerRole("data", least=least, levels_off=_are_same(high, far))
 
-    def _measured_axis(
-        self, position: int, at: Callable[[int], _Results], beyond: int
-    ) -> tuple[int, int] | None:
-        """One whose last entry counts when the integers are large, and not when they are small."""
-        sizes = {n: array.size for n, array in self._others.items()}
+    def _as_length(self, far: list[Array]) -> IntegerRole | None:
+        """Of an axis whose last entry counts when the integers reach it, and not before."""
+        shapes, sizes = self._point.shapes, {n: array.size for n, array in self._others.items()}
         largest = max(sizes, key=sizes.__getitem__, default=None)
-        if largest is None or sizes[largest] <= math.prod(self._point.shapes[position]):
+        if largest is None or sizes[largest] <= math.prod(shapes[self._position]):
             return None
-        array = self._others[largest]
-        for axis in (axis for axis, size in enumerate(array.shape) if size > 2):
-            changed = np.array(array)
+        for axis, size in (one for one in enumerate(shapes[largest]) if one[1] > 1):
+            changed = np.array(self._others[largest])
             np.moveaxis(changed, axis, 0)[-1] = 4
 
             def counts(value: int, changed: Array = changed) -> bool:
-                return not _are_same(
-                    self._run({position: value, largest: changed}, self._rest), at(value)
-                )
+                found = self._run({self._position: value, largest: changed}, self._rest)
+                return not _are_same(found, self._at(value))
 
-            if not counts(self._rest) and counts(beyond):
-                return largest, axis
+            if not counts(self._rest) and (counts(self._beyond) or counts(size)):
+                axes = [(largest, axis)]
+                if not _are_same(
+                    self._at(size), far
+                ):  # it may be a page, of which a table has more
+                    ends = sorted((size * shapes[n][-1], n) for n in self._tables)
+                    axes += [(n, -1) for end, n in ends if _are_same(self._at(end), far)][:1]
+                return IntegerRole("length", tuple(axes), is_count=not counts(size - 1))
         return None
 
-    def _saturation(
-        self, position: int, at: Callable[[int], _Results], beyond: int, high: list[Array]
-    ) -> int | None:
+    def _saturation(self, high: list[Array]) -> int | None:
         """The size of an axis from which on all values give the same, as with a clamped index."""
-        if not _are_same(at(beyond // 2), high):
+        at, point = self._at, self._point
+        if not _are_same(at(self._beyond // 2), high):
             return None
-        point = self._point
-        is_small = math.prod(point.shapes[position]) < point.elements
+        is_small = math.prod(point.shapes[self._position]) < point.elements
         for size in sorted({*self._axes, *(n for one in high for n in one.shape if n)}):
             if (size > 2 or point.edge) and _are_same(at(size), high):
                 return size if is_small or point.edge or not _are_same(at(size - 2), high) else None
         return None
 
-    def largest_index(self, position: int, least: int) -> int:
-        @functools.cache
-        def at(value: int) -> _Results:
-            return self._run({position: value}, self._rest)
-
-        beyond = 2 * max(USUAL[1], *self._axes) + 1
-        if at(self._past_all) and (high := at(beyond)):
-            return (self._saturation(position, at, beyond, high) or min(self._axes)) - 1
-        shapes = self._point.shapes
+    def largest_index(self, least: int) -> int:
+        at, shapes = self._at, self._point.shapes
+        if at(self._past_all) and (high := at(self._beyond)):
+            if not all(map(all, shapes)) and _are_same(at(least), high):
+                return -1
+            return (self._saturation(high) or min(self._axes)) - 1
         slots = {math.prod(shape[:axis]) for shape in shapes for axis in range(1, len(shape) + 1)}
         for size in sorted({*self._axes, *slots}, reverse=True):
             if size > least and at(size - 1) and not at(size):
                 return size - 1
-        valid, invalid = least, self._past_all
-        while invalid - valid > 1:
-            middle = (valid + invalid) // 2
-            valid, invalid = (middle, invalid) if at(middle) else (valid, middle)
-        return valid
+        return (
+            bisect.bisect_left(range(self._past_all), True, least + 1, key=lambda n: not at(n)) - 1
+        )
+
+
+def _has_numbers(results: Sequence[Array]) -> bool:
+    return all(not one.size or (one == one).any() for one in results)
 
 
 def _are_same(one: Sequence[Array] | None, other: Sequence[Array] | None) -> bool:

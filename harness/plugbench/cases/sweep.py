@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from plugbench.cases import edges
@@ -14,7 +14,9 @@ from plugbench.core.errors import UsageError
 from plugbench.core.units import format_bytes
 from plugbench.execute import host_memory
 from plugbench.spec import flops
+from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import Options, require_few
+from plugbench.spec.shapes import SymbolicShape
 
 MOST_TENSOR_BYTES = 1 << 30
 _TENSORS_IN_A_SWEEP = 64
@@ -122,6 +124,17 @@ def is_promised(point: Point, options: Options) -> bool:
     return bool(point.usual) and inside.sizes == point.sizes != point.usual
 
 
+def _implied(
+    specs: Sequence[InputSpec], terms: Sequence[SymbolicShape]
+) -> Iterator[tuple[str, int]]:
+    """The numbers among these terms that stand where another of an input's shapes has a name."""
+    for spec, own in zip(specs, terms, strict=True):
+        for other in (one for one in spec.shapes if len(one) == len(own)):
+            for name, size in zip(other, own, strict=True):
+                if isinstance(size, int) and isinstance(name, str):
+                    yield name, size
+
+
 def _of_example(options: Options, number: int, generator: InputGenerator | None) -> Iterator[Point]:
     example = options.examples[number]
     specs, stated = example.inputs, [*options.sizes, *options.limits]
@@ -134,11 +147,14 @@ def _of_example(options: Options, number: int, generator: InputGenerator | None)
     in_ranges += sorted({name for spec in options.outputs for name in spec.symbols})
     in_shapes = {name for spec in specs for name in spec.symbols}
     elsewhere = [name for name in stated if name not in in_shapes and options.generator]
-    values = {**options.sizes, **{name: (size,) for name, size in example.sizes.items()}}
+    given = {**options.sizes, **{name: (size,) for name, size in example.sizes.items()}}
     for turn in range(max(counts, default=1)):
         terms = tuple(spec.shapes[turn % len(spec.shapes)] for spec in specs)
         shaped = extents.names(*itertools.chain(*terms))
-        unshaped = [n for n in dict.fromkeys([*in_ranges, *elsewhere]) if n not in shaped]
+        each = _implied(specs, terms)
+        implied = {n: (k,) for n, k in each if generator and generator.takes(n) and n not in shaped}
+        values = {**given, **implied}
+        unshaped = [n for n in dict.fromkeys([*in_ranges, *elsewhere, *implied]) if n not in shaped]
         if lacking := [name for name in unshaped if name not in (*stated, *values)]:
             raise UsageError(
                 f"A range or a field has {lacking[0]}, which is in no shape. Add it, or give "

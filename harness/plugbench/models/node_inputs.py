@@ -25,8 +25,14 @@ _MOST_ADDED_ELEMENTS = 1 << 25
 
 class NodeInputs:
     def __init__(
-        self, own: NodePlugin, probes: Probes, given: Mapping[str, Supplied], on_host: Sequence[str]
+        self,
+        probes: Probes,
+        given: Mapping[str, Supplied],
+        on_host: Sequence[str],
+        own: NodePlugin,
+        has_generator: bool,
     ) -> None:
+        self._has_generator = has_generator
         self._own, self._probes, self._supplied, self._on_host = own, probes, given, on_host
         self._tensors = [own.node.inputs[position] for position in own.tensor_inputs]
         self._given_shapes = {
@@ -155,6 +161,10 @@ class NodeInputs:
             likeness.append((str(one.dtype), tuple(each), values))
         places = tuple(tensor in self._on_host for tensor in self._tensors)
         shape_values = self._own.shape_values(known)
+        if self._has_generator:  # it may take a size that the shapes have only as a number
+            is_fixed = not (turns[1:] or extents.names(*itertools.chain(*turns[0])))
+            still = (n for n in at if is_fixed or all(one[n] == at[n] for one in self._probes.all))
+            sizes = {**{n: (self._pins().get(n, at[n]),) for n in still}, **sizes}
         settings = {
             "inputs": made,
             "sizes": sizes or None,

@@ -128,7 +128,7 @@ class _Planner:
         ranged = supplied.with_ranges_moved(given, graph.in_order())
         probes = Probes(dimensions, inference)
         usual = inference.at(probes.usual)
-        inputs_of = partial(NodeInputs, probes=probes, given=ranged, on_host=on_host)
+        inputs_of = partial(NodeInputs, probes, ranged, on_host)
         checks = [check for node in nodes for check in self._checks(node, inputs_of, each, usual)]
         reaching = {name: usual[name] for name in tensors if name in usual}
         found = (
@@ -143,14 +143,14 @@ class _Planner:
     def _checks(
         self,
         node: Node,
-        inputs_of: Callable[[NodePlugin], NodeInputs],
+        inputs_of: Callable[[NodePlugin, bool], NodeInputs],
         each: Mapping[str, Mapping[str, Any]],
         usual: Mapping[str, Known],
     ) -> list[NodeCheck]:
         try:
             if isinstance(own := self._plugin(node), CannotRun):
                 raise own
-            made = list(inputs_of(own).checks())
+            made = list(inputs_of(own, node.op_type in each["generator"]).checks())
             declared = self._outputs(node, [usual[name] for name in node.inputs])
             if 0 < len(declared) < (count := sum(map(bool, node.outputs))):
                 raise CannotRun(

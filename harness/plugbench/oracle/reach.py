@@ -65,12 +65,14 @@ def _named(ordinary: Expectation, position: int) -> Iterator[Array]:
 
 
 def _is_gathered(ordinary: Expectation, position: int) -> bool:
-    """Whether the slices that count are just those which some integers name."""
+    """Whether the slices that count are just those which some integers name. Small offsets
+    name all that counts too, so if few are named, most of those must count."""
     for named in _named(ordinary, position):
         if not _effect(ordinary, position, ~named):
             each = np.arange(named.size).reshape(named.shape)
             some = np.random.default_rng(0).permutation(each[named])[:_ENOUGH]
-            if np.mean([bool(_effect(ordinary, position, each == n)) for n in some]) >= 0.75:
+            counts = (bool(_effect(ordinary, position, each == n)) for n in some)
+            if named.sum() > _SAMPLES or sum(counts) >= 0.75 * len(some):
                 return True
     return False
 
@@ -94,15 +96,13 @@ def _is_idle(ordinary: Expectation, position: int) -> bool:
     share = _effect(ordinary, position, _ALL)
     if share > 1 / 2:
         return False  # it may be a table, of which every result takes a little
-    if share:
-        counts = (
-            _effect(ordinary, position, row) for row in _sampled_rows(ordinary.inputs[position])
-        )
-        enough = list(itertools.islice(filter(None, counts), _ENOUGH))
-        if len(enough) == _ENOUGH or _is_gathered(ordinary, position):
-            return False
-    elif not any(_effect(other, position, _ALL) for other in _on_other_integers(ordinary)):
-        return False  # it never counts, so the integers are not to blame
+    rows = _sampled_rows(ordinary.inputs[position])
+    counts = itertools.accumulate(int(_effect(ordinary, position, row) > 0) for row in rows)
+    if share and (_ENOUGH in counts or _is_gathered(ordinary, position)):
+        return False
+    others = [_effect(other, position, _ALL) for other in _on_other_integers(ordinary)]
+    if all(other == share for other in others) and (others[1:] or not share):
+        return False  # the integers say where it counts, and not how much
     return not _is_overwritten(ordinary, position)
 
 
