@@ -264,3 +264,11 @@ def test_a_bag_is_as_long_a_sum_as_it_has_indices(rows, taken, status):
     op = lambda table, ids: np.cumsum(table[ids[:taken]], 0)[-1]  # noqa: E731
     inputs = f"table:fp32:{rows}x4 ids:int32:16000:0..{rows - 1}"
     assert check(op, inputs, lambda table, ids: table[ids].sum(0)).status == status
+
+
+def test_what_integers_are_for_is_not_learnt_from_a_tiny_shape():
+    def total(x, lengths):
+        return (x * (np.arange(x.shape[1]) < lengths[:, None])[..., None]).sum(1)
+
+    seen = seen_by("x:fp32:4xTx8 lengths:int32:4", total, sizes={"T": [1, 300]})
+    assert (seen[0].max(), max(one.max() for one in seen)) == (1, 300)

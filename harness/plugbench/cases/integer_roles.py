@@ -60,6 +60,7 @@ class IntegerRoles:
         )
         self.indexed: set[str] = set()
         """The names of the leading axes that indices were seen to reach the end of."""
+        self.examples_met: set[int] = set()
         self._roles: dict[tuple[int, int], IntegerRole] = {}
 
     def role(self, point: Point, position: int) -> IntegerRole:
@@ -184,7 +185,7 @@ class _Probes:
             return None
         is_small = math.prod(point.shapes[self._position]) < point.elements
         for size in sorted({*self._axes, *(n for one in high for n in one.shape if n)}):
-            if (size > 2 or point.edge) and _are_same(at(size), high):
+            if (size > (1 if is_small else 2) or point.edge) and _are_same(at(size), high):
                 return size if is_small or point.edge or not _are_same(at(size - 2), high) else None
         return None
 

@@ -14,7 +14,7 @@ from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
 from plugbench.cases.draws import Draws, key_of
 from plugbench.cases.generator import InputGenerator
-from plugbench.cases.integer_roles import IntegerRoles
+from plugbench.cases.integer_roles import IntegerRoles, unstated
 from plugbench.cases.point import Point
 from plugbench.cases.profiles import Profiles
 from plugbench.core import arrays, formats
@@ -217,6 +217,8 @@ class JobMaker:
         if self._latest and self._latest_key == key:
             return self._latest
         self._latest, self._latest_key = None, key  # it holds large arrays
+        if unstated(case.point) and case.point.example not in self._roles.examples_met:
+            self._learn_roles(case.point, inputs)
         self._latest = AnswerKey(
             draws=Draws(case.point, inputs, options.seed, self._roles, self.generator),
             reference=self.reference,
@@ -225,6 +227,18 @@ class JobMaker:
             keeps_all=isinstance(self.subject, PluginSubject),
         )
         return self._latest
+
+    def _learn_roles(self, first: Point, inputs: Sequence[Tensor]) -> None:
+        """An axis of 1 or 2 hides what integers are for, so another asked shape may show more."""
+        self._roles.examples_met.add(first.example)
+        asked = (
+            p for p in sweep.points(self._options) if p.example == first.example and not p.edge
+        )
+        alike = [first, *(point for point in asked if point.dtypes == first.dtypes)]
+        best = min(alike, key=lambda point: sum(n < 3 for shape in point.shapes for n in shape))
+        with contextlib.suppress(CannotRun, ReferenceFailed):
+            if best is not first:
+                Draws(best, inputs, self._options.seed, self._roles, self.generator)
 
     def _returned(
         self, case: SweepCase, bare: CaseArrays, results: Sequence[Array], shared: AnswerKey
