@@ -21,6 +21,8 @@ from plugbench.spec.values import Mix
 
 _FEW_INPUTS = 32
 _USUAL_INPUT = 0.25
+_OF_POSITIONS = 2**-8
+"""What fp32 loses of an angle or a bias that is as large as the far positions are."""
 
 
 def role_of(kind: values.ValueKind, own: Precision) -> str:
@@ -111,6 +113,7 @@ class Tolerance:
         # What was stated for ordinary values is carried over as a precision.
         pairs = zip(stated, self.ordinary.usual_sizes, strict=True)
         shares = [one[0] + one[1] / (usual or math.inf) for one, usual in pairs if one]
+        shares += [_OF_POSITIONS] if values.POSITIONS in mix else []
         if (rounding := max(shares, default=0) / ROUNDINGS) > own.rounding:
             rule = replace(rule, precision=replace(own, rounding=rounding))
         roles = {role_of(kind, own) for kind in mix}

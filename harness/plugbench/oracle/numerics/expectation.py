@@ -30,6 +30,8 @@ _PERIOD = 262_139
 _ROW_SHARE = 0.4
 _ONE_SIGN = 8
 """Terms of both signs add up to about root n of them, and hardly to this many times that."""
+_ALIKE = 8
+"""Terms that repeat are rounded alike, and so err as this many times more would."""
 
 
 def is_float(array: Array) -> bool:
@@ -303,7 +305,15 @@ class Expectation:
                 abs(2 * is_reached.sum() - n) <= 2 for n in changed.shape if n > 8
             )
             is_running = is_half and np.allclose(moves, moves[0], 1e-2, 0)
+            if (taken := self._taken(changed) / (reach or exact.size or 1)) > 2 * terms:
+                terms, has_one_sign = _ALIKE * taken, True
             yield Sum(float(terms) * (1 + is_running), bool(has_one_sign), bool(is_running))
+
+    def _taken(self, table: Array) -> int:
+        """How many elements indices could take from it, with each repeat counted."""
+        rows = len(table) if table.ndim else 0
+        each = (x for x in self.inputs if x.dtype.kind in "iu" and x.itemsize > 2 and x.size > rows)
+        return max((x.size * table[0].size for x in each if 0 <= x.max() < rows), default=0)
 
 
 def _changed(exact: Array, moved: Array) -> Array:
