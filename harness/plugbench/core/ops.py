@@ -86,6 +86,8 @@ class Arguments:
     fields: Mapping[str, Any] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     """The parameters that take the outputs, of an op that does not return them."""
+    results: Sequence[str] = ()
+    """The names of the outputs, where they are stated."""
     weights: DType | None = None
     """The type of float of a torch module that plugbench builds."""
     fits_weights: bool = False

@@ -115,7 +115,7 @@ class CallableHost(OneStepHost):
             raise WrongResult(str(error)) from error
 
     def _results(self) -> list[Any]:
-        results = arrays.flattened(self._returned)
+        results = arrays.flattened(placing.in_order(self._returned, self._how.arguments.results))
         if results is None and self.returns_results:
             raise WrongResult(
                 f"it returned {self._returned!r:.60}, and not an array or a tuple of them"

@@ -45,17 +45,31 @@ def build(cls: Callable[..., Any], kwargs: Mapping[str, Any] = {}, weights_from:
 
 
 def _copy_weights(module: Any, source: Any) -> None:
-    """By name, or else in order."""
-    ours, theirs = module.state_dict(), source.state_dict()
-    for values in ([theirs.get(name) for name in ours], list(theirs.values())):
+    """A buffer that the reference lacks stays as it is."""
+    ours, theirs = (dict(one.named_parameters()) for one in (module, source))
+    if (weights := _matched(ours, theirs)) is None:
+        own, other = ({name: list(one.shape) for name, one in s.items()} for s in (ours, theirs))
+        raise UsageError(
+            f"The op's weights are {own!s:.200}, and the reference's {other!s:.200}. To be copied, "
+            "they need the same shapes, and the same names or order."
+        )
+    ours = dict(module.named_buffers())
+    theirs = dict(source.named_buffers()) if weights else source.state_dict()
+    named = {name: one for name, one in ours.items() if name in theirs}
+    buffers = _matched(ours, theirs) or _matched(named, theirs) or {}
+    module.load_state_dict(weights | buffers, strict=False)
+
+
+def _matched(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """By name; or else by value, where one seed has given both the same; or else in order."""
+    left, alike = dict(theirs), []
+    for own in ours.values():
+        name = next((name for name, one in left.items() if own.equal(one.to(own))), "")
+        alike.append(left.pop(name, None))
+    for values in ([theirs.get(name) for name in ours], alike, list(theirs.values())):
         if [getattr(one, "shape", None) for one in values] == [one.shape for one in ours.values()]:
-            module.load_state_dict(dict(zip(ours, values, strict=True)))
-            return
-    own, other = ({name: list(one.shape) for name, one in s.items()} for s in (ours, theirs))
-    raise UsageError(
-        f"The op's weights are {own!s:.200}, and the reference's {other!s:.200}. To be copied, "
-        "they need the same shapes, and the same names or order."
-    )
+            return dict(zip(ours, values, strict=True))
+    return None
 
 
 def ready(

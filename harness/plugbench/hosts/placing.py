@@ -45,6 +45,15 @@ def fields_for(
     return {name: value_of(value) for name, value in arguments.fields.items()}
 
 
+def in_order(returned: Any, names: Sequence[str]) -> Any:
+    """
+    >>> in_order({"b": 1, "a": 2}, ["a", "b"])
+    [2, 1]
+    """
+    is_named = isinstance(returned, Mapping) and returned.keys() == {*names}
+    return [returned[name] for name in names] if is_named else returned
+
+
 def placed(
     function: Any, given: Sequence[tuple[str, Any]], keywords: Mapping[str, Any], *, is_plain: bool
 ) -> tuple[list[Any], dict[str, Any]]:

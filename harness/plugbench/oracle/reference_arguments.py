@@ -33,6 +33,7 @@ def arguments_at(options: Options, point: Point) -> Arguments:
         inputs=[spec.name for spec in point.inputs],
         scalars=options.examples[point.example].scalars,
         fields={name: on_axes(value) for name, value in options.keywords.items()},
+        results=[spec.name for spec in options.outputs],
         weights=next((one for one in point.dtypes if one.is_float and one.itemsize > 1), None),
     )
 
@@ -120,7 +121,7 @@ class Binding:
             rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
             shapes = self.plugin.shape_values if len(rest) == len(self.plugin.shape_values) else ()
             named |= dict(zip(rest, shapes, strict=False))
-        return reference(*args, **named)
+        return placing.in_order(reference(*args, **named), arguments.results)
 
 
 def _bytes_of(array: Any) -> bytes:

@@ -29,6 +29,7 @@ class Definition(msgspec.Struct):
     outputs: dict[str, TensorEntry]
     reference: str
     name: str = ""
+    op_type: str | None = None
     constraints: list[str] | None = None
     custom_inputs_entrypoint: str | None = None
 

@@ -37,6 +37,9 @@ from plugbench.tasks.definition_files import (
 )
 from plugbench.tasks.task import Task
 
+_ANY_SCALAR = {"bool": True, "int": 3}
+"""For one that a workload leaves to chance, unless it is a float."""
+
 
 def read(
     path: Path, workloads: Path | None, sizes: Any, most_bytes: int, fields: Collection[str]
@@ -60,9 +63,11 @@ class _Reader:
 
     def task(self, each: Mapping[int, Workload], sizes: Any, most_bytes: int) -> Task:
         definition, axes = self._definition, self._axes
+        if definition.op_type == "sampling":
+            raise UsageError("Its results are random, so they cannot be held against a reference.")
         given = task.sizes_of(sizes, axes.free)
-        kind = "custom" if definition.custom_inputs_entrypoint else "random"
-        usual = Workload({}, dict.fromkeys(definition.inputs, InputSource(kind)))  # type: ignore[arg-type]
+        own_function = definition.inputs if definition.custom_inputs_entrypoint else ()
+        usual = Workload({}, dict.fromkeys(own_function, InputSource("custom")))
         each = self._with_custom_scalars(each)
         all_ = list(each.values())
         is_swept = self._can_sweep(all_)
@@ -85,15 +90,18 @@ class _Reader:
         custom = {n for one in all_ or [usual] for n, s in one.inputs.items() if s.type == "custom"}
         scalars = [(one.sizes, dict(_scalars(one))) for one in found]
         maker = partial(_generator, definition, custom, scalars)
-        outputs = (
-            self._input(name, entry, axes.extents) for name, entry in definition.outputs.items()
+        outputs, inputs = (
+            [spec_of(self._input(name, entry, axes.extents), 0) for name, entry in own.items()]
+            for own in (definition.outputs, definition.inputs)
         )
+        if {n for one in outputs for n in one.symbols} - {n for one in inputs for n in one.symbols}:
+            outputs = []  # the reference's results have their shapes
         return Task(
             examples=found,
             sizes=given,
             reference=Function(str(self._path), "run", partial(load, definition.reference)),
             generator=Function(str(self._path), "", maker) if custom or axes.relations else None,
-            outputs=[spec_of(one, 0) for one in outputs],
+            outputs=outputs,
             left_out=left_out,
         )
 
@@ -143,10 +151,12 @@ class _Reader:
             raise UsageError(f"{unknown[0]!r} is no input. They are: {listing(definition.inputs)}.")
         for name, entry in definition.inputs.items():
             source = workload.inputs.get(name, InputSource("random"))
-            if entry.shape is None:
-                if source.value is None and name not in self._fields:
+            if entry.shape is None or source.type == "scalar":
+                is_free = source.type == "random" and name in workload.inputs
+                value = _ANY_SCALAR.get(entry.dtype.rstrip("0123456789"), 0.75) if is_free else source.value
+                if value is None and name not in self._fields:
                     raise UsageError(f"The scalar {name!r} has no value. Give `--field {name}=N`.")
-                made.append(Scalar(name, source.value))
+                made.append(Scalar(name, value))
                 continue
             one = self._input(name, entry, terms)
             if sizes is not None:

@@ -42,9 +42,15 @@ class _Outline(NamedTuple):
     values: _Values
     inputs: list[Input | Scalar]
     weights: list[Input]
-    largest_bytes: int
-    """Of an input or a result."""
+    nbytes: list[int]
+    """Of each input, result and weight."""
+    runs: bool
+    """On the `meta` device."""
     constructed_with: str
+
+    @property
+    def largest_bytes(self) -> int:
+        return max(self.nbytes, default=0)
 
 
 def read(path: Path, sizes: Any, most_bytes: int, *, for_plugin: bool) -> Task:
@@ -131,23 +137,20 @@ def _init_inputs(problem: ModuleType) -> Sequence[Any]:
 def _survey(
     path: Path, each: Sequence[_Values], most_bytes: int, _: object
 ) -> tuple[list[_Outline], list[str]]:
-    """Where a tensor is over the limit, sizes that leave the weights alone are halved."""
+    """Where a tensor is over the limit, sizes are halved: first those that leave the weights."""
     found, left_out = [], []
     for values in each:
         asked = best = _outline(path, values)
-        for name in _numbers(path) if asked.largest_bytes > most_bytes else ():
-            while best.largest_bytes > min(most_bytes, MOST_EDGE_BYTES):
-                size = getattr(_problem(path, best.values), name)
-                if type(size) is not int or size < 4 or name in dict(values):
-                    break
-                try:
-                    less = _outline(path, (*{**dict(best.values), name: size // 2}.items(),))
-                except UsageError:
-                    break
-                if less.constructed_with != asked.constructed_with or less.inputs == best.inputs:
+        names = [name for name in _numbers(path) if name not in dict(values)]
+        for keeps_weights in (True, False):
+            goal = min(most_bytes, MOST_EDGE_BYTES) if best.largest_bytes > most_bytes else math.inf
+            while best.largest_bytes > goal:
+                if not (less := _halved(path, best, names, keeps_weights=keeps_weights)):
                     break
                 best = less
-        if best.values != asked.values:
+        if best.largest_bytes > most_bytes:
+            best = asked
+        elif best is not asked:
             told = " ".join(f"--size {name}={size}" for name, size in best.values)
             left_out.append(
                 f"The task's own sizes give a tensor of {format_bytes(asked.largest_bytes)}, which "
@@ -157,21 +160,40 @@ def _survey(
     return found, left_out
 
 
+def _halved(
+    path: Path, outline: _Outline, names: Sequence[str], *, keeps_weights: bool
+) -> _Outline | None:
+    """In the largest size that saves an eighth of its bytes, and with which it still runs."""
+    own = vars(_problem(path, outline.values))
+    sizes = {name: own[name] for name in names if type(own.get(name)) is int and own[name] > 3}
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        with contextlib.suppress(UsageError):
+            less = _outline(path, (*{**dict(outline.values), name: sizes[name] // 2}.items(),))
+            is_allowed = less.constructed_with == outline.constructed_with or not keeps_weights
+            is_smaller = 8 * sum(less.nbytes) < 7 * sum(outline.nbytes)
+            if is_allowed and is_smaller and less.runs >= outline.runs:
+                return less
+    return None
+
+
+def _without_memory(make: Callable[[], Any]) -> Any:
+    """On PyTorch's `meta` device, unless it needs its tensors' values."""
+    with contextlib.suppress(RuntimeError, TypeError), importlib.import_module("torch").device("meta"):
+        return make()
+    return make()
+
+
 def _outline(path: Path, values: _Values) -> _Outline:
-    """On PyTorch's `meta` device, where tensors take no memory, if the problem runs there."""
-    problem, torch = _problem(path, values), importlib.import_module("torch")
+    problem, torch, results = _problem(path, values), importlib.import_module("torch"), []
     try:
-        try:
-            with torch.device("meta"):
-                given = list(problem.get_inputs())
-        except (RuntimeError, TypeError):
-            given = list(problem.get_inputs())
-        init = _init_inputs(problem)
-        module, results = problem.Model(*init), []
+        given, init = list(_without_memory(problem.get_inputs)), _init_inputs(problem)
+        module = _without_memory(partial(problem.Model, *init))
     except Exception as error:
         raise UsageError(f"The task {path} raised {functions.describe(error)}.") from error
     with contextlib.suppress(Exception), torch.device("meta"), torch.no_grad():
-        results = arrays.flattened(module.to("meta")(*given)) or []
+        # Recurrent layers go step by step there, which takes many seconds.
+        if not any(isinstance(one, torch.nn.RNNBase) for one in module.modules()):
+            results = arrays.flattened(module.to("meta")(*given)) or []
 
     def described(name: str, value: Any) -> Any:
         if not arrays.is_torch(value):
@@ -183,7 +205,8 @@ def _outline(path: Path, values: _Values) -> _Outline:
         values,
         list(map(described, names, given)),
         list(itertools.starmap(described, module.named_parameters())),
-        max((one.nbytes for one in (*given, *results) if arrays.is_torch(one)), default=0),
+        [one.nbytes for one in (*given, *results, *module.parameters()) if arrays.is_torch(one)],
+        bool(results),
         repr(init),
     )
 
