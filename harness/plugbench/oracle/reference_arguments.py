@@ -1,6 +1,7 @@
 """Gives a reference its arguments, and takes what it leaves in its inputs."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -59,12 +60,14 @@ class Effects(NamedTuple):
     changed: tuple[int, ...] = ()
     returned: tuple[int, ...] = ()
     returns_none: bool = False
+    draws: bool = False
+    """Whether it uses torch's random numbers."""
 
     @classmethod
     def of(cls, results: Sequence[Array]) -> "Effects":
         """From those of a binding that `is_watched`."""
-        changed, returned = (tuple(np.flatnonzero(one).tolist()) for one in results[-3:-1])
-        return cls(changed, returned, bool(results[-1]))
+        changed, returned = (tuple(np.flatnonzero(one).tolist()) for one in results[-4:-2])
+        return cls(changed, returned, *map(bool, results[-2:]))
 
 
 @dataclass(frozen=True)
@@ -87,13 +90,14 @@ class Binding:
         return cls(arguments_at(options, point), plugin, in_place=in_place)
 
     def call(self, reference: UserFunction, inputs: Sequence[Any]) -> Any:
-        before = list(map(_bytes_of, inputs)) if self.is_watched else []
-        returned = self._called(reference, inputs)
         if self.is_watched:
-            results = arrays.flattened(returned) or ()
+            before, chance = list(map(_bytes_of, inputs)), _random_state()
+            results = arrays.flattened(returned := self._called(reference, inputs)) or ()
             changed = np.array([_bytes_of(x) != old for x, old in zip(inputs, before, strict=True)])
             is_result = np.array([any(x is one for one in results) for x in inputs])
-            return results or inputs, changed, is_result, returned is None
+            flags = returned is None, _random_state() != chance
+            return results or inputs, changed, is_result, flags
+        returned = self._called(reference, inputs)
         states = self.states or (self.in_place if returned is None else ())
         return (returned, [inputs[position] for position in states]) if states else returned
 
@@ -126,6 +130,13 @@ class Binding:
 
 def _bytes_of(array: Any) -> bytes:
     return arrays.to_numpy(array, "An input").tobytes()
+
+
+def _random_state() -> list[bytes]:
+    if not (torch := sys.modules.get("torch")):
+        return []
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ()
+    return list(map(_bytes_of, (torch.get_rng_state(), *on_gpus)))
 
 
 def _spare_parameters(reference: UserFunction, count: int) -> dict[str, inspect.Parameter]:

@@ -138,9 +138,10 @@ class CallableSubject(Subject):
 
     def binding(self, point: Point) -> Binding:
         plain = super().binding(point)
+        names = self.output_parameters or plain.arguments.results
         return replace(
             plain,
-            arguments=replace(plain.arguments, fits_weights=self._shares_weights),
+            arguments=replace(plain.arguments, results=names, fits_weights=self._shares_weights),
             states=self._meaning(point).states,
             is_watched=self._is_watching,
         )
@@ -264,10 +265,18 @@ class CallableSubject(Subject):
         self._is_watching = True
         try:
             shared = answers(True)
-            values = shared.draws.of(ORDINARY)
-            return Effects.of(
-                self._reference.results(shared.draws.point, values, needs_types=False)
-            )
+            point, values = shared.draws.point, shared.draws.of(ORDINARY)
+            run = partial(self._reference.results, point, values, needs_types=False)
+            effects = Effects.of(first := run())
+            second = run() if effects.draws else first  # a class draws its weights only once
+            if Effects.of(second).draws and any(
+                one.tobytes() != other.tobytes() for one, other in zip(first, second, strict=True)
+            ):
+                raise UsageError(
+                    "The reference's results are random, so it cannot judge an op. Make the random "
+                    "numbers an input of both."
+                )
+            return effects
         finally:
             self._is_watching = False
             answers(True)

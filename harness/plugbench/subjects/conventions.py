@@ -86,9 +86,8 @@ def _outputs(function: Any, clues: Clues) -> tuple[list[str], bool]:
 def _takes_arrays(function: Any, clues: Clues, outputs: Sequence[str]) -> bool | None:
     names = [name for name in functions.required_names(function) if name not in clues.fields]
     is_library = array_library.own_library(function) or functions.outline(function).is_module
-    has_two_inputs = len(clues.inputs) == 2 and names[:2] == list(clues.inputs)
-    has_tensors = has_two_inputs or any(map(_OUTPUT.fullmatch, names[:1]))
-    can_fill = not (is_library or has_tensors) and _takes(function, [""] * 3, clues.fields)
+    starts_with_output = any(map(_OUTPUT.fullmatch, names[:1]))
+    can_fill = not (is_library or starts_with_output) and _takes(function, [""] * 3, clues.fields)
     can_take = _takes(function, clues.inputs, [*clues.fields, *outputs])
     if not (can_fill or can_take):
         raise UsageError(
@@ -101,12 +100,11 @@ def _takes_arrays(function: Any, clues: Clues, outputs: Sequence[str]) -> bool |
     if _FILLING.match(" ".join(names)):
         return False
     known = [[*clues.inputs], [name for name in clues.of_reference if name not in clues.fields]]
-    if len(names) == 1 or (names and [name for name in names if name not in outputs] in known):
-        return True if len(outputs) < 2 or all(map(_OUTPUT.fullmatch, outputs)) else None
-    if outputs and names[2:] in (["s"], ["_"]):
+    is_known = len(names) == 1 or (names and [n for n in names if n not in outputs] in known)
+    if not is_known and outputs and names[2:] in (["s"], ["_"]):
         return False
-    is_clear = outputs and all(map(_OUTPUT.fullmatch, outputs)) and list(outputs) != names[1:2]
-    return True if is_clear else None
+    are_outputs = all(_OUTPUT.fullmatch(name) or name in clues.outputs for name in outputs)
+    return True if are_outputs and (is_known or [*outputs] not in ([], names[1:2])) else None
 
 
 def _imported_beside(function: Any) -> Library | None:
