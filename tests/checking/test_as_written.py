@@ -259,6 +259,53 @@ def test_a_module_gets_the_weights_of_the_reference(torch):
         check(Mine, x, torch.nn.Linear, fields=fields | {"rows": 2}, sizes={"H": [8]})
 
 
+def test_weights_are_matched_by_their_seeded_values_and_buffers_may_differ(torch):
+    class Theirs(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.bias = torch.nn.Linear(8, 8), torch.nn.Parameter(torch.randn(8))
+            self.register_buffer("unused", torch.ones(3))
+
+        def forward(self, x):
+            return self.linear(x).relu() + self.bias
+
+    class Mine(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.bias = torch.nn.Linear(8, 8).parameters()
+            self.last = torch.nn.Parameter(torch.randn(8))
+            self.register_buffer("zero", torch.zeros(1))
+
+        def forward(self, x):
+            return (x @ self.weight.T + self.bias).maximum(self.zero) + self.last
+
+    check(Mine, X, Theirs).assert_ok()
+
+
+def test_a_random_reference_judges_nothing(torch):
+    def sample(x):
+        return torch.multinomial(x.softmax(-1), 1)
+
+    with pytest.raises(UsageError, match="results are random"):
+        check(sample, "x:fp32:64x8", sample)
+
+
+def test_a_dict_is_matched_with_named_outputs_by_its_keys():
+    def filling(x, a, b):
+        a[:], b[:] = x + 1, x * 2
+
+    def keyed(x):
+        return {"b": x * 2, "a": x + 1}
+
+    check(filling, X, keyed).assert_ok()
+    outputs = ["a:fp32:4x8", "b:fp32:4x8"]
+    check(keyed, X, lambda x: (x + 1, x * 2), outputs=outputs).assert_ok()
+
+
+def test_lists_may_have_the_names_of_the_inputs():
+    check(lambda x, w, s: np.copyto(w[0], x[0] - x[1]), XW, lambda x, w: x - w).assert_ok()
+
+
 def test_torch_ops_are_read_from_their_schemas(torch):
     @torch.library.custom_op("plugbench_tests::scale_into", mutates_args=("result",))
     def scale_into(result: torch.Tensor, scale: float, a: torch.Tensor) -> None:

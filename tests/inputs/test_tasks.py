@@ -11,6 +11,10 @@ from arithmetic import QUICK, notes
 from commands import plugbench as run
 from plugbench.cases import sweep
 from plugbench.checking import arguments
+from plugbench.core.ops import Arguments, Function
+from plugbench.hosts import instances
+from plugbench.spec import check_file
+from plugbench.tasks import kernelbench
 
 pytestmark = pytest.mark.usefixtures("torch")
 
@@ -122,6 +126,57 @@ def test_a_problem_over_the_limit_runs_smaller_and_its_failure_repeats(problem, 
     assert again.returncode == 0, again.stdout + again.stderr
 
 
+@pytest.mark.parametrize(
+    ("sizes", "halved"),
+    [
+        ("rows, width = 2**20, 8", {"rows": 2**15}),
+        ("rows, width = 2, 2**32", {"width": 2**15}),
+        ("rows, width = 2**20, 2**30", {"rows": 2, "width": 2**15}),
+    ],
+)
+def test_a_large_problem_is_read_without_memory_and_its_weights_shrink_last(sizes, halved, problem):
+    problem.write_text(PROBLEM.replace("rows = 64\nwidth = 8", sizes))
+    (found,), _ = kernelbench._survey(problem, [()], 2**20, None)
+    assert dict(found.values) == halved
+
+
+def test_no_size_is_halved_to_where_the_problem_fails(problem):
+    text = PROBLEM.replace("rows = 64", "rows = 2**20").replace("(x)))", "(x)))[2**20 - 1]")
+    problem.write_text(text)
+    (found,), _ = kernelbench._survey(problem, [()], 2**20, None)
+    assert "rows" not in dict(found.values)
+
+
+def test_an_instance_runs_in_the_problems_mode_and_may_hold_an_extension(problem, torch):
+    op, x = kernelbench._problem(problem, ()).Model(8, 1), torch.rand(64, 8)
+    op.extension = json
+    model = kernelbench._load_class(problem, (), Function(str(problem), "Model"))
+    ours, _ = instances.ready(op, Arguments(fits_weights=True), {}, [x], model)
+    assert ours(x, 2).equal(instances.build(model)(x, 2))
+
+
+def test_a_check_file_finds_a_bare_solution_beside_it(define, tmp_path):
+    define(workload(7))
+    path = solution(tmp_path, RUN)
+    (tmp_path / "c.toml").write_text('op = "solution.py"\ntask = "definition.json"')
+    op = arguments.options_of(**check_file.read(tmp_path / "c.toml")).op
+    assert (op.place, op.name) == (path, "run")
+
+
+def test_sorted_keys_random_scalars_and_an_axis_of_an_output_alone_are_read(define):
+    inputs = DEFINITION["inputs"] | {"w": {"shape": [], "dtype": "float32"}}
+    own = workload(7, eps={"type": "random"}, w={"type": "scalar", "value": 2})
+    task = define(
+        own | {"axes": {"rows": 7, "kept": 3}},
+        axes=DEFINITION["axes"] | {"kept": {"type": "var"}},
+        inputs=dict(sorted(inputs.items())),
+        outputs={"y": {"shape": ["kept"], "dtype": "float32"}},
+    )
+    options, shapes = asked(task)
+    scalars = {n: (one.name, one.value) for n, one in options.examples[0].scalars.items()}
+    assert (shapes[0], scalars) == ((7, 16), {1: ("w", 2), 2: ("eps", 0.75)})
+
+
 def test_a_plugin_gets_a_problems_weights_as_further_inputs(problem):
     plugin = plugbench.Plugin("libnone.so", "Name")
     options = arguments.options_of(plugin, task=problem, sizes={"rows": 5}, must_exist=False)
@@ -221,7 +276,8 @@ def test_a_trace_is_found_beside_its_definition_and_recorded_floats_fix_the_size
         ({"axes": {"rows": "many"}}, {}, r"Line 1 of .* is no workload: Expected `int`.*axes"),
         ({"axes": {"rows": 3, "half": 9}}, {}, "rows=3, half=9 do not fit"),
         (workload(3, z={"type": "random"}), {}, "'z' is no input. They are: x, w, eps"),
-        (workload(3, eps={"type": "random"}), {}, "scalar 'eps' has no value"),
+        ({"axes": {"rows": 3}}, {}, "scalar 'eps' has no value"),
+        (workload(3), {"op_type": "sampling"}, "Its results are random"),
         (workload(3), {"axes": {"rows": {"type": "var"}}}, "'x' has the axis 'width'"),
         (workload(3), {"axes": {"rows": {"type": "expr", "expression": "rows+1"}}}, "by itself"),
         (workload(3), {"inputs": {"x": {"shape": [], "dtype": "complex64"}}}, "'eps' is no input"),

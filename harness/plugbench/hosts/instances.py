@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from plugbench.core import array_library, arrays, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Arguments, Function
 
+_Tensors = Mapping[str, Any]
 _KEPT = 4
 _latest: dict[object, tuple[Any, ...]] = {}
 """Instances, each with the objects whose ids are in its key."""
@@ -40,33 +42,35 @@ def build(cls: Callable[..., Any], kwargs: Mapping[str, Any] = {}, weights_from:
     if array_library.is_torch_module(found):
         found.eval()
         if array_library.is_torch_module(weights_from):
+            found.train(weights_from.training)
             _copy_weights(found, weights_from)
+        for part in found.modules():  # with dropout, no result would repeat
+            part.training &= not re.search("Dropout|Attention|RNN|LSTM|GRU", type(part).__name__)
     return found
 
 
 def _copy_weights(module: Any, source: Any) -> None:
     """A buffer that the reference lacks stays as it is."""
+    state, buffers = source.state_dict(), dict(module.named_buffers())
     ours, theirs = (dict(one.named_parameters()) for one in (module, source))
-    if (weights := _matched(ours, theirs)) is None:
+    if (weights := _matched(ours, theirs, state)) is None:
         own, other = ({name: list(one.shape) for name, one in s.items()} for s in (ours, theirs))
         raise UsageError(
             f"The op's weights are {own!s:.200}, and the reference's {other!s:.200}. To be copied, "
             "they need the same shapes, and the same names or order."
         )
-    ours = dict(module.named_buffers())
-    theirs = dict(source.named_buffers()) if weights else source.state_dict()
-    named = {name: one for name, one in ours.items() if name in theirs}
-    buffers = _matched(ours, theirs) or _matched(named, theirs) or {}
-    module.load_state_dict(weights | buffers, strict=False)
+    found = _matched(buffers, dict(source.named_buffers()) if weights else state, state)
+    found = found or _matched({n: buffers[n] for n in buffers if n in state}, {}, state)
+    module.load_state_dict(weights | (found or {}), strict=False)
 
 
-def _matched(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any] | None:
+def _matched(ours: _Tensors, theirs: _Tensors, named: _Tensors) -> dict[str, Any] | None:
     """By name; or else by value, where one seed has given both the same; or else in order."""
     left, alike = dict(theirs), []
     for own in ours.values():
         name = next((name for name, one in left.items() if own.equal(one.to(own))), "")
         alike.append(left.pop(name, None))
-    for values in ([theirs.get(name) for name in ours], alike, list(theirs.values())):
+    for values in ([named.get(name) for name in ours], alike, list(theirs.values())):
         if [getattr(one, "shape", None) for one in values] == [one.shape for one in ours.values()]:
             return dict(zip(ours, values, strict=True))
     return None
@@ -106,8 +110,17 @@ def _for_constructor(function: Any, keywords: Mapping[str, Any]) -> dict[str, An
 
 
 def _made(given: Any, keywords: Mapping[str, Any], weights_from: Any) -> Any:
-    maker = given if functions.is_class(given) else functools.partial(copy.deepcopy, given)
+    maker = given if functions.is_class(given) else functools.partial(_copied, given)
     return build(maker, _for_constructor(given, keywords), weights_from=weights_from)
+
+
+def _copied(module: Any) -> Any:
+    """It shares the Python modules that it holds, such as a compiled extension."""
+    held = (one for part in module.modules() for one in vars(part).values())
+    try:
+        return copy.deepcopy(module, {id(one): one for one in held if inspect.ismodule(one)})
+    except Exception as error:
+        raise UsageError(f"A torch module cannot be copied ({error}). Give its class.") from error
 
 
 def _fitted(module: Any, arguments: Arguments, inputs: Sequence[Any]) -> Any:

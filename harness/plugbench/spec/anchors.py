@@ -10,7 +10,7 @@ from plugbench.spec.inputs import Input
 
 
 def function(text: str, folder: Path) -> str:
-    is_in_a_file = text.rpartition(":")[0].endswith(".py")
+    is_in_a_file = any(part.endswith(".py") for part in text.rsplit(":", 1))
     return str(folder / Path(text).expanduser()) if is_in_a_file else text
 
 

@@ -1,5 +1,6 @@
 """The files of SOL-ExecBench and flashinfer-bench: a definition in JSON, and workloads as JSONL."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -57,9 +58,14 @@ class Workload(msgspec.Struct):
 def definition_at(path: Path) -> Definition:
     """Raises UsageError."""
     try:
-        return msgspec.json.decode(task.text_of(path), type=Definition)
+        found = msgspec.json.decode(task.text_of(path), type=Definition)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise UsageError(f"The task {path} is not a definition in JSON: {error}.") from error
+    listed = re.search(r"^def run\(([^)]*)", found.reference, re.MULTILINE)
+    names = re.findall(r"(?:^|,)\s*(\w+)", listed[1] if listed else "")
+    if sorted(names) == sorted(found.inputs):  # a program may have sorted the keys
+        found.inputs = {name: found.inputs[name] for name in names}
+    return found
 
 
 def workloads_beside(path: Path, name: str) -> Path | None:

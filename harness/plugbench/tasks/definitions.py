@@ -153,7 +153,11 @@ class _Reader:
             source = workload.inputs.get(name, InputSource("random"))
             if entry.shape is None or source.type == "scalar":
                 is_free = source.type == "random" and name in workload.inputs
-                value = _ANY_SCALAR.get(entry.dtype.rstrip("0123456789"), 0.75) if is_free else source.value
+                value = (
+                    _ANY_SCALAR.get(entry.dtype.rstrip("0123456789"), 0.75)
+                    if is_free
+                    else source.value
+                )
                 if value is None and name not in self._fields:
                     raise UsageError(f"The scalar {name!r} has no value. Give `--field {name}=N`.")
                 made.append(Scalar(name, value))

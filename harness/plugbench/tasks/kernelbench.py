@@ -178,7 +178,10 @@ def _halved(
 
 def _without_memory(make: Callable[[], Any]) -> Any:
     """On PyTorch's `meta` device, unless it needs its tensors' values."""
-    with contextlib.suppress(RuntimeError, TypeError), importlib.import_module("torch").device("meta"):
+    with (
+        contextlib.suppress(RuntimeError, TypeError),
+        importlib.import_module("torch").device("meta"),
+    ):
         return make()
     return make()
 
@@ -233,14 +236,8 @@ def _bound(cls: type[Any], problem: ModuleType) -> type[Any]:
     def initialize(self: Any) -> None:
         cls.__init__(self, *_init_inputs(problem))
 
-    def train(self: Any, _mode: bool = True) -> Any:
-        """KernelBench runs batch norms as in training. With dropout, no result would repeat."""
-        cls.train(self, True)
-        for part in self.modules():
-            part.training = not re.search("Dropout|Attention|RNN|LSTM|GRU", type(part).__name__)
-        return self
-
-    return type(cls.__name__, (cls,), {"__init__": initialize, "train": train})
+    # KernelBench runs batch norms as in training.
+    return type(cls.__name__, (cls,), {"__init__": initialize, "eval": lambda self: self})
 
 
 @functools.cache
