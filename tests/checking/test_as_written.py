@@ -336,3 +336,21 @@ def test_a_plugin_and_a_callable_each_get_what_they_take(foreign_library):
 
 def test_a_reference_need_not_take_an_input_that_is_left_out():
     check(lambda x, bias, w: x * w, "x:fp32:4x8 bias:none w:fp32:8", lambda x, w: x * w).assert_ok()
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (1.02, "faulty")])
+def test_the_rounding_of_a_modules_own_weights_is_allowed_for(factor, status, torch):
+    """Unlike that of its inputs, it does not average out over the rows."""
+
+    class Pooled(torch.nn.Linear):
+        def __init__(self):
+            super().__init__(64, 256, bias=False)
+
+        def forward(self, x):
+            return (x @ self.weight.T).mean(0)
+
+    class InTf32(Pooled):
+        def forward(self, x):
+            return factor * (x @ self.weight.half().float().T).mean(0)
+
+    assert check(InTf32, "x:fp32:20000x64:0..1", Pooled, precision="tf32").status == status

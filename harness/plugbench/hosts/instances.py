@@ -134,3 +134,16 @@ def _fitted(module: Any, arguments: Arguments, inputs: Sequence[Any]) -> Any:
         wide = next(x.dtype for x in inputs if x.is_floating_point() and x.element_size() > 1)
         module.to(getattr(torch, arguments.weights.numpy.name)).to(wide)
     return torch.no_grad()(module.to(inputs[0].device))
+
+
+def shaken(module: Any, step: float, seed: int) -> Callable[..., Any]:
+    """A torch module with each weight moved up or down by about that share, as rounding would."""
+    torch, weights = sys.modules["torch"], {}
+    for name, own in module.named_parameters():
+        random = torch.Generator(own.device).manual_seed(seed + len(weights))
+        shares = torch.rand(own.shape, generator=random, device=own.device) - 0.5
+        weights[name] = own.detach() + (own.detach() * (shares + 0.75 * shares.sign()) * step).to(
+            own
+        )
+    call = torch.no_grad()(torch.func.functional_call)
+    return lambda *args, **kwargs: call(module, weights, args, kwargs)

@@ -82,6 +82,8 @@ class Binding:
     """The inputs that are its results, if it returns None."""
     is_watched: bool = False
     """Whether its `Effects` follow its results."""
+    shake: tuple[float, int] | None = None
+    """As in `Way`."""
 
     @classmethod
     def of(cls, options: Options, point: Point) -> "Binding":
@@ -125,6 +127,8 @@ class Binding:
             rest = [n for n, one in spare.items() if one.default is one.empty and n not in named]
             shapes = self.plugin.shape_values if len(rest) == len(self.plugin.shape_values) else ()
             named |= dict(zip(rest, shapes, strict=False))
+        if self.shake:
+            reference = instances.shaken(inspect.unwrap(reference), *self.shake)
         return placing.in_order(reference(*args, **named), arguments.results)
 
 

@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,4 +120,4 @@ class ReferenceCall:
                     module = module.to(getattr(torch, floats.pop().numpy.name))
                 self.modules[key] = torch.no_grad()(module.to(place))
             function = self.modules[key]
-        return self.binding.call(function, inputs)
+        return replace(self.binding, shake=self.way.shake).call(function, inputs)

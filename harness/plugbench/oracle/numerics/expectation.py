@@ -106,6 +106,8 @@ class Expectation:
     in_own_types: Evaluate | None = None
     """The reference as it runs on the op's own types, where `evaluate` widens them."""
     in_fp32: Evaluate | None = None
+    with_shaken_weights: Callable[[float, int], Evaluate] | None = None
+    """From a step and a seed, for a reference that has weights of its own."""
     bounds: Sequence[tuple[float, float] | None] = ()
     """The inputs' stated ranges, which no probe leaves."""
     is_swept: bool = False
@@ -174,9 +176,9 @@ class Expectation:
         is_alike = number // 2 == 1 and not all(map(is_float, self.results))
         # Among many values, the largest would always grow, and so would a scale taken from it.
         keeps_peak = number // 2 % 2 == 1
-        return self._with(
-            {n: self._shaken(n, step, generator, is_alike, keeps_peak) for n in self.floats}
-        )
+        shaken = {n: self._shaken(n, step, generator, is_alike, keeps_peak) for n in self.floats}
+        own = self.with_shaken_weights and self.with_shaken_weights(step, number // 2 << 16)
+        return self._with(shaken, own)
 
     def _shaken(
         self,
@@ -224,9 +226,9 @@ class Expectation:
     def _bounds_of(self, position: int) -> tuple[float, float] | None:
         return self.bounds[position] if self.bounds else None
 
-    def _with(self, changed: dict[int, Array]) -> list[Array] | None:
+    def _with(self, changed: dict[int, Array], own: Evaluate | None = None) -> list[Array] | None:
         inputs = [changed.get(n, array) for n, array in enumerate(self.inputs)]
-        found = self.evaluate(inputs) if self.evaluate else None
+        found = (own or self.evaluate)(inputs) if self.evaluate else None
         return found if found and len(found) == len(self.results) else None
 
     def _alike(self, found: list[Array] | None) -> list[Array] | None:
