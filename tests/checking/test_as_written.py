@@ -342,15 +342,17 @@ def test_a_reference_need_not_take_an_input_that_is_left_out():
 def test_the_rounding_of_a_modules_own_weights_is_allowed_for(factor, status, torch):
     """Unlike that of its inputs, it does not average out over the rows."""
 
-    class Pooled(torch.nn.Linear):
+    class Pooled(torch.nn.Conv2d):
         def __init__(self):
-            super().__init__(64, 256, bias=False)
+            super().__init__(64, 128, 1)
 
         def forward(self, x):
-            return (x @ self.weight.T).mean(0)
+            return super().forward(x).mean((2, 3))
 
     class InTf32(Pooled):
         def forward(self, x):
-            return factor * (x @ self.weight.half().float().T).mean(0)
+            rounded = self.weight.half().float()
+            return factor * torch.nn.functional.conv2d(x, rounded, self.bias).mean((2, 3))
 
-    assert check(InTf32, "x:fp32:20000x64:0..1", Pooled, precision="tf32").status == status
+    report = check(InTf32, "x:fp32:1x64x32x32:0..1", Pooled, precision="tf32")
+    assert (report.status, report.cases[0].accuracy.share < 0.3) == (status, status == "passed")

@@ -138,7 +138,7 @@ def _fitted(module: Any, arguments: Arguments, inputs: Sequence[Any]) -> Any:
 
 def shaken(module: Any, step: float, seed: int) -> Callable[..., Any]:
     """A torch module with each weight moved up or down by about that share, as rounding would."""
-    torch, weights = sys.modules["torch"], {}
+    torch, weights = sys.modules["torch"], dict[str, Any]()
     for name, own in module.named_parameters():
         random = torch.Generator(own.device).manual_seed(seed + len(weights))
         shares = torch.rand(own.shape, generator=random, device=own.device) - 0.5

@@ -5,39 +5,32 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
 from typing import Any, cast
 
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.case_arrays import CaseArrays
-from plugbench.cases.draws import ORDINARY, key_of
 from plugbench.cases.point import Point
 from plugbench.core import arrays
 from plugbench.core.array_library import Library
 from plugbench.core.dtypes import FP32
-from plugbench.core.errors import CannotRun, ReferenceFailed, UsageError, listing
-from plugbench.core.finding import Fault, Note
-from plugbench.core.judge import DECOY
+from plugbench.core.errors import CannotRun, UsageError, listing
+from plugbench.core.finding import Fault
 from plugbench.core.ops import Arguments, Invocation
 from plugbench.core.plan import Array, Tensor
 from plugbench.execute.workers import Worker
 from plugbench.hosts import placing
 from plugbench.oracle.answer_key import AnswerKey
 from plugbench.oracle.reference import Reference
-from plugbench.oracle.reference_arguments import Binding, Effects, size_from_axis
+from plugbench.oracle.reference_arguments import Binding, size_from_axis
 from plugbench.spec.options import Options
-from plugbench.subjects import conventions, in_place, launches, outputs
+from plugbench.subjects import conventions, launches, outputs
 from plugbench.subjects.conventions import Clues, Convention
+from plugbench.subjects.exploring import Explorer
 from plugbench.subjects.in_place import Meaning
 from plugbench.subjects.launches import Observed
 from plugbench.subjects.subject import Subject
 from plugbench.verify.buffers import Draw
-
-_LEFT_ALONE = (
-    "The reference changes {0!r}, and the op does not. That was taken for scratch space. If it is "
-    "a state, have the reference return it too."
-)
 
 
 class CallableSubject(Subject):
@@ -51,11 +44,7 @@ class CallableSubject(Subject):
         self._is_ambiguous = False
         self._reference = reference
         self._library: Library | None = None
-        self._meanings: dict[int, Meaning] = {}
-        """Of each example, once it is known."""
-        self._explored: set[int] = set()
-        self._is_watching = False
-        self._first: dict[SweepCase, Observed] = {}
+        self._explorer = Explorer(self, options, reference, self._launches)
 
     @functools.cached_property
     def convention(self) -> Convention:
@@ -143,7 +132,7 @@ class CallableSubject(Subject):
             plain,
             arguments=replace(plain.arguments, results=names, fits_weights=self._shares_weights),
             states=self._meaning(point).states,
-            is_watched=self._is_watching,
+            is_watched=self._explorer.is_watching,
         )
 
     def cases_like(self, plain: SweepCase) -> Sequence[SweepCase]:
@@ -170,126 +159,28 @@ class CallableSubject(Subject):
         return found + [outputs.like(number, inputs[position]) for number, position in aliases]
 
     def _meaning(self, point: Point) -> Meaning:
-        return self._meanings.get(point.example, Meaning()) if self.takes_arrays else Meaning()
+        return (
+            self._explorer.meanings.get(point.example, Meaning())
+            if self.takes_arrays
+            else Meaning()
+        )
 
     def in_place(self, case: SweepCase) -> Mapping[int, int]:
         return self._options.in_place or self._meaning(case.point).aliases
 
     def explore(self, case: SweepCase, answers: Callable[[bool], AnswerKey]) -> None:
-        """Whose arrays it takes, and which inputs it is meant to change."""
-        example, inputs, reference = case.point.example, self.inputs_of(case), self._reference
-        if not self.takes_arrays or example in self._explored:
-            return
-        self._meanings.pop(example, None)
-        shared, real, effects = answers(False), key_of(case.values), None
-        try:
-            results = [] if reference.is_own or reference.is_identity else shared.of(real).outputs
-        except ReferenceFailed:
-            if not ((effects := self._effects(answers)).returns_none and effects.changed):
-                raise
-            self._meanings[example] = Meaning(effects.changed)
-            results = (shared := answers(True)).of(real).outputs
-        given = shared.draws.of(real)
-        decoys = given if case.has_plain_decoys else shared.draws.of(DECOY)
-        buffers = self._buffers(case, shared, results)
-        own = CaseArrays(inputs=inputs, outputs=buffers, values=given, decoys=decoys)
-        launch = self._exploring(case, own, are_expected=bool(results))
-        changed = [position for position, t in enumerate(inputs) if t.name in launch.changed]
-        if not (self._options.in_place or reference.is_identity):
-            count = len(buffers or launch.returned or ())
-            is_needed = changed or not count or not self._explored
-            effects = effects or (self._effects(answers) if is_needed else Effects())
-            found = in_place.meaning(given, results, effects, count, changed)
-            if left := [
-                n
-                for n in effects.changed
-                if n not in (*found.states, *effects.returned) and not changed
-            ]:
-                self.notes = [Note("in-place", _LEFT_ALONE.format(inputs[left[0]].name))]
-            if reference.is_own and not count:
-                found = Meaning((), dict(enumerate(changed)))
-            self._meanings[example] = found
-            answers(bool(found.states))
-        known = len(buffers) + len(self.in_place(case))
-        if buffers and len(results) > known:
-            raise self._unfilled(f"the reference gives {len(results)}")
-        self._first = {case: launch}
-        if all(tensor.elements for tensor in inputs) or self.in_place(case):
-            self._explored.add(example)
-
-    def _buffers(
-        self, case: SweepCase, shared: AnswerKey, results: Sequence[Array]
-    ) -> tuple[Tensor, ...]:
-        """One for each of its parameters for outputs."""
-        count, inputs = len(self.output_parameters), self.inputs_of(case)
-        models = inputs if self._reference.is_identity else inputs[:1] * count
-        found = self.declared(case) or list(starmap(outputs.like, enumerate(models)))
-        if count and results and not self.declared(case):
-            natural = shared.own_result_types
-            meant = outputs.meant_types(case.input_types, results, natural)
-            found = outputs.of_arrays(results, natural if case.has_wide_outputs else meant)
-        if len(found) < count:
-            raise self._unfilled(f"{len(found)} are expected")
-        return tuple(found[:count])
-
-    def _exploring(self, case: SweepCase, own: CaseArrays, *, are_expected: bool) -> Observed:
-        """A parameter that was only guessed to take an output may be a scalar's. Raises UsageError
-        if the launch suggests that. `are_expected` says that a reference gives so many results."""
-        is_guessed = own.outputs and self.convention.is_guessed
-        try:
-            (launch,) = self._launches(case, own, ["decoy"])
-        except Fault as fault:
-            if is_guessed and fault.finding.is_refusal:
-                raise self._unfilled(fault.finding.symptom) from fault
-            raise
-        if is_guessed and launch.returned:
-            filled = {one.tobytes() for one in launch.outputs}
-            if any(one.tobytes() not in filled for one in launch.returned):
-                raise self._unfilled("it returns other arrays")
-        may_need_none = not are_expected or any(t.name in launch.changed for t in own.inputs)
-        is_unwritten = any(t.elements and t.name not in launch.changed for t in own.outputs)
-        if is_guessed and may_need_none and is_unwritten:
-            raise self._unfilled("it does not write them all")
-        return launch
-
-    def _unfilled(self, why: str) -> UsageError:
-        return UsageError(
-            f"Nothing fills the op's parameters {listing(self.output_parameters)}, so they were "
-            f"taken for its outputs; but {why[0].lower()}{why[1:].rstrip('.')}. Give each an "
-            "--input, a --field or an --output."
-        )
-
-    def _effects(self, answers: Callable[[bool], AnswerKey]) -> Effects:
-        if isinstance(self._options.reference, str | None):
-            return Effects()
-        self._is_watching = True
-        try:
-            shared = answers(True)
-            point, values = shared.draws.point, shared.draws.of(ORDINARY)
-            run = partial(self._reference.results, point, values, needs_types=False)
-            effects = Effects.of(first := run())
-            second = run() if effects.draws else first  # a class draws its weights only once
-            if Effects.of(second).draws and any(
-                one.tobytes() != other.tobytes() for one, other in zip(first, second, strict=True)
-            ):
-                raise UsageError(
-                    "The reference's results are random, so it cannot judge an op. Make the random "
-                    "numbers an input of both."
-                )
-            return effects
-        finally:
-            self._is_watching = False
-            answers(True)
+        if self.takes_arrays:
+            self._explorer.explore(case, answers, is_guessed=self.convention.is_guessed)
 
     def first_results(self, case: SweepCase) -> list[Array] | None:
-        launch = self._first.pop(case, None)
+        launch = self._explorer.first.pop(case, None)
         return launch.outputs if launch and not (self.returns or self.in_place(case)) else None
 
     def results(self, case: SweepCase, own: CaseArrays, draws: Sequence[Draw]) -> list[list[Array]]:
         places = sorted(self.in_place(case).items())
         if self.returns:
             own = replace(own, outputs=tuple(own.inputs[position] for _, position in places))
-        first = self._first.pop(case, None) if draws[0] == "decoy" and not places else None
+        first = self._explorer.first.pop(case, None) if draws[0] == "decoy" and not places else None
         rest = draws[1:] if first else draws
         each = [*filter(None, [first]), *(self._launches(case, own, rest) if rest else ())]
         return [self._returned(one, own, places) if self.returns else one.outputs for one in each]
