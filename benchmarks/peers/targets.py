@@ -48,6 +48,7 @@ PARTS = (
     "restarts",
     "restarts.liger",
     "models",
+    "input_sources",
     "public_tasks",
     "public_tasks.problems",
     "structured_ops",
@@ -60,6 +61,7 @@ _ALSO_ON_CPU = (
     "arithmetic_ops.unseen",
     "restarts",
     "models",
+    "input_sources",
 )
 
 

@@ -127,10 +127,11 @@ class Explorer:
         return launch
 
     def _unfilled(self, why: str) -> UsageError:
+        names = listing(self._subject.output_parameters)
         return UsageError(
-            f"Nothing fills the op's parameters {listing(self._subject.output_parameters)}, so they were "
-            f"taken for its outputs; but {why[0].lower()}{why[1:].rstrip('.')}. Give each an "
-            "--input, a --field or an --output."
+            f"Nothing fills the op's parameters {names}, so they were taken for its outputs; but "
+            f"{why[0].lower()}{why[1:].rstrip('.')}. Give each an --input, a --field or an "
+            "--output."
         )
 
     def _effects(self, answers: Callable[[bool], AnswerKey]) -> Effects:
