@@ -124,7 +124,7 @@ def check_op(folder, at_import, at_launch):
         SPIN.format(name="compile", body="time.sleep(0.005)")
     )
     (folder / "op.py").write_text(
-        f"import triton\n{at_import}\n"
+        f"import sys\nsys.path.insert(0, {str(folder)!r})\nimport triton\n{at_import}\n"
         f"def op(inputs, outputs, stream): {at_launch}; outputs[0][...] = inputs[0]"
     )
     examples = [("x:fp32:4",)]

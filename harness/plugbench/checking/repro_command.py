@@ -100,7 +100,6 @@ def _narrowed(
         max_tensor_bytes=most,
         build=None,
         strict=False,
-        keeps_sizes=options.keeps_sizes and is_swept,
         flops=None,
     )
 
