@@ -93,7 +93,8 @@ def test_it_moves_bf16_and_int64_and_raises_a_refusal(create, describe):
 
 def test_version_differences_are_read_from_the_real_bindings(python_plugin, bindings):
     versions, is_11 = python_plugin.versions, int(bindings.__version__.split(".")[0]) >= 11
-    assert set(versions.TYPES) == {*dtypes.NATIVE, dtypes.BOOL, dtypes.UINT8}
+    narrow = {dtypes.INT4, *([dtypes.FP4, dtypes.E8M0] if hasattr(bindings, "fp4") else [])}
+    assert set(versions.TYPES) == {*dtypes.NATIVE, dtypes.BOOL, dtypes.UINT8, *narrow}
     assert versions.has_strong_typing()
     assert versions.has_weak_typing() != is_11
     assert versions.network_flags(strong=True) == (1 if is_11 else 2)
