@@ -1,5 +1,7 @@
 """Offsets, sorted and distinct integers; how far integers reach; and what they leave unused."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -136,6 +138,16 @@ def test_positions_go_far_past_their_axis(dtype, tokens, cast):
 
     report = check(op, f"x:{dtype}:2x{tokens}x16 positions:int64:2x{tokens}", rope)
     assert [one.values for one in report.findings[:1]] == ([] if cast is f32 else ["positions"])
+
+
+def test_a_crash_at_a_far_position_is_a_finding():
+    def op(x, positions):
+        if positions.max() > 4096:
+            os.abort()
+        return rope(x, positions)
+
+    found = check(op, "x:fp32:2x30x16 positions:int64:2x30", rope).findings[0]
+    assert (found.kind, found.values) == ("crash", "positions")
 
 
 def test_an_op_that_is_spoiled_by_nan_past_a_length_gets_a_note_of_its_own():

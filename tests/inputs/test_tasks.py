@@ -10,9 +10,11 @@ import plugbench
 from arithmetic import QUICK, notes
 from commands import plugbench as run
 from plugbench.cases import sweep
+from plugbench.cases.case import SweepCase
 from plugbench.checking import arguments
 from plugbench.core.ops import Arguments, Function
 from plugbench.hosts import instances
+from plugbench.properties import other_values
 from plugbench.spec import check_file
 from plugbench.tasks import kernelbench
 
@@ -200,6 +202,16 @@ def test_workloads_run_and_variable_axes_are_swept_with_our_tolerance(define, tm
     report = plugbench.check(op, task=task, device="cpu", sizes={"rows": 9}, **options)
     (case,) = report.to_json()["cases"]
     assert (report.status, case["within_task_tolerance"]) == ("faulty", True)
+
+
+def test_a_large_workload_gets_other_values_unless_a_sweep_stands_in(define):
+    def tried(**options):
+        found = arguments.options_of(print, task=task, **options)
+        asked = (point for point in sweep.points(found) if not point.edge)
+        return [other_values.apply_to(SweepCase(point=point), found) for point in asked]
+
+    task = define(workload(2**18), workload(2**18, eps={"type": "scalar", "value": 0.5}))
+    assert (tried(), tried(sizes={"rows": 2**18})) == ([False, False, True], [True, True])
 
 
 def test_the_tasks_reference_is_old_in_a_comparison(define, tmp_path):

@@ -23,7 +23,7 @@ from plugbench.spec.values import Mix, ValueKind
 _SMALL_ELEMENTS = 1 << 15
 """A larger case gives its rows different kinds, and so needs few draws."""
 _LARGE_WORKLOAD_BYTES = 8 << 20
-"""A task has many workloads, and the smaller ones show as much."""
+"""Where a task is swept, its small ordinary shape shows as much as such a workload."""
 _STATE_A_RANGE = "If it is not meant for those, state the input's range, as in `x:fp16:BxH:-8..8`."
 _NO_EMPTY_SEGMENT = "If no segment may be empty, end the offsets with `:offsets:distinct`."
 
@@ -36,11 +36,9 @@ def apply_to(case: SweepCase, options: Options) -> bool:
         spec.array is None and (spec.is_sorted or not spec.bounds) for spec in case.point.inputs
     )
     is_plain = not (case.point.edge or case.after or case.values or options.values)
-    is_plain &= not (
-        options.task
-        and options.examples[1:]
-        and case.point.nbytes > max(_LARGE_WORKLOAD_BYTES, options.task_weight_bytes)
-    )
+    is_swept_task = options.task and options.examples[1:] and not options.examples[-1].sizes
+    is_large = case.point.nbytes > max(_LARGE_WORKLOAD_BYTES, options.task_weight_bytes)
+    is_plain &= not (is_swept_task and is_large)
     return is_drawn and is_plain and options.reference != IDENTITY
 
 
@@ -84,10 +82,7 @@ class OtherValues:
         if first.is_refusal:
             advice = _NO_EMPTY_SEGMENT if kind[0] in values.SEGMENTS else _STATE_A_RANGE
             self._note("declined", kind, first, advice)
-        elif kind in ((values.INTEGERS,), (values.POSITIONS,)) and first.kind not in (
-            "wrong-values",
-            "unwritten",
-        ):
+        elif kind == (values.INTEGERS,) and first.kind not in ("wrong-values", "unwritten"):
             self._note(
                 "declined", kind, first, "If they are indices or lengths, state their range."
             )
