@@ -9,10 +9,16 @@
 
 namespace plugbench {
 
+struct DimsExprs {
+  int32_t rank;
+  void const* dims[8];
+};
+
 struct Provided {
   void const* table;
   void* link;
   char const* kind;
+  void (*fill_dims)(Provided const*, DimsExprs*, int32_t, void const*, int32_t, void*);
 };
 
 struct InterfaceInfo {
@@ -33,6 +39,14 @@ PLUGBENCH_EXPORT void* pb_provided_link(Provided const* self) { return self->lin
 
 PLUGBENCH_EXPORT plugbench::InterfaceInfo pb_provided_info(Provided const* self) {
   return {self->kind, 1, 0};
+}
+
+PLUGBENCH_EXPORT plugbench::DimsExprs pb_provided_dims(Provided const* self, int32_t output,
+                                                       void const* inputs, int32_t input_count,
+                                                       void* builder) {
+  plugbench::DimsExprs dims{};
+  self->fill_dims(self, &dims, output, inputs, input_count, builder);
+  return dims;
 }
 
 PLUGBENCH_EXPORT void pb_provided_log(Provided const*, int32_t severity, char const* message) {

@@ -11,7 +11,7 @@ from plugbench.trt import interface
 from plugbench.trt.interface import Method
 
 _WORD = c.sizeof(c.c_void_p)
-_SLOTS = 24
+_SLOTS = 32
 """More than any table of ours has."""
 
 
@@ -27,13 +27,16 @@ class CppObject:
     def __init__(self, address: int, interface_name: str, major: int) -> None:
         self.address, self.interface, self.major = address, interface_name, major
 
+    def prototype(self, name: str) -> Any:
+        return _prototype(interface.methods(self.interface, self.major)[name], self.major)
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_") or name not in interface.methods(self.interface, self.major):
             raise AttributeError(name)
         method = interface.methods(self.interface, self.major)[name]
         table = c.c_size_t.from_address(self.address).value
         target = c.c_size_t.from_address(table + _WORD * method.slot).value
-        bound = functools.partial(_prototype(method, self.major)(target), self.address)
+        bound = functools.partial(self.prototype(name)(target), self.address)
         setattr(self, name, bound)
         return bound
 
@@ -45,15 +48,12 @@ class Provided:
     _all: ClassVar["weakref.WeakValueDictionary[int, Provided]"] = weakref.WeakValueDictionary()
 
     def __init__(self, major: int) -> None:
-        self._words = (c.c_void_p * 3)()
+        self._words = (c.c_void_p * 4)()
         self.address = c.addressof(self._words)
         # Some of TensorRT's classes forward to a second object. Here that is the same one.
         own: Any = type(self)
-        self._words[:] = [
-            _table_of(own, major),
-            self.address,
-            lasting_text(self.INTERFACE.encode()),
-        ]
+        kind = interface.KINDS.get(self.INTERFACE, self.INTERFACE.encode())
+        self._words[:] = [_table_of(own, major), self.address, lasting_text(kind), _dims_callback()]
         self._all[self.address] = self
 
     @classmethod
@@ -71,9 +71,24 @@ def _table_of(own: type[Provided], major: int) -> int:
     for name, method in interface.methods(own.INTERFACE, major).items():
         if name == "getInterfaceInfo":
             slots[method.slot] = native.pb_provided_info
+        elif method.result == "E":
+            slots[method.slot] = native.pb_provided_dims
         elif hasattr(own, name):
             slots[method.slot] = _prototype(method, major)(functools.partial(forward, name))
     return _table(slots)
+
+
+@functools.cache
+def _dims_callback() -> int | None:
+    """ctypes cannot return a structure, so native code returns the one that this fills."""
+
+    def fill(address: int, result: int, *arguments: int) -> None:
+        dims = Provided.at(address).getOutputDimensions(*arguments)
+        c.memmove(result, c.addressof(dims), c.sizeof(dims))
+
+    words = c.c_void_p, c.c_void_p, c.c_int32, c.c_void_p, c.c_int32, c.c_void_p
+    _CALLBACKS.append(callback := c.CFUNCTYPE(None, *words)(fill))
+    return c.cast(callback, c.c_void_p).value
 
 
 def _table(functions: dict[int, Any]) -> int:

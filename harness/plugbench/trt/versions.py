@@ -18,6 +18,7 @@ TYPES: dict[DType, trt.DataType] = {
     if int(type_) in dtypes.BY_TENSORRT_NUMBER
 }
 
+QUANTIZING = {trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE}
 ALLOCATOR: Any = getattr(trt, "IGpuAsyncAllocator", trt.IGpuAllocator)
 
 
@@ -58,7 +59,11 @@ def allow_precisions(
         inputs = map(network.get_input, range(network.num_inputs))
         ends = (*inputs, *map(network.get_output, range(network.num_outputs)))
         for tensor, scale in zip(ends, scales, strict=True):
-            _loose(tensor).dynamic_range = (-127 * scale, 127 * scale)
+            set_range(tensor, 127 * scale)
+
+
+def set_range(tensor: trt.ITensor, largest: float) -> None:
+    _loose(tensor).dynamic_range = (-largest, largest)
 
 
 def allow_only(config: trt.IBuilderConfig, libraries: Sequence[str]) -> None:
@@ -67,6 +72,14 @@ def allow_only(config: trt.IBuilderConfig, libraries: Sequence[str]) -> None:
     config.set_tactic_sources(
         sum(1 << int(sources[n.upper()]) for n in libraries if n.upper() in sources)
     )
+
+
+def add_tactic_sources(config: trt.IBuilderConfig, libraries: Sequence[str]) -> None:
+    """To TensorRT's own kernels. From 10 that is the default, and 8.5 needs it on Hopper."""
+    bits = {name: 1 << int(one) for name, one in trt.TacticSource.__members__.items()}
+    foreign = sum(bit for name, bit in bits.items() if name.startswith("CU"))
+    wanted = sum(bits.get(name.upper(), 0) for name in libraries)
+    config.set_tactic_sources(config.get_tactic_sources() & ~foreign | wanted)
 
 
 def allow_aliases(config: trt.IBuilderConfig) -> None:

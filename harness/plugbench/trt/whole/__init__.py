@@ -1,0 +1,1 @@
+"""Engines of whole ONNX models: built by TensorRT's own parser, run, and inspected."""

@@ -1,0 +1,41 @@
+"""All that the engine of a whole model is built from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from plugbench.core.dtypes import DType
+from plugbench.core.extents import Extent
+from plugbench.core.plan import Profile
+from plugbench.trt.network import Pin
+
+
+@dataclass(frozen=True, kw_only=True)
+class StandIn:
+    """A plugin that launches nothing, in the place of some nodes."""
+
+    name: str
+    replaces: frozenset[str]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    types: Sequence[DType]
+    """Of the outputs, in the model."""
+    extents: Sequence[Sequence[Extent]]
+    pins: Sequence[Pin] = ()
+    """For its inputs and then its outputs. Without them, the builder chooses."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecipe:
+    path: Path
+    node_names: Sequence[str]
+    """For the nodes of its top graph, in order. No two are alike, so layers can be traced."""
+    profiles: Mapping[str, Profile]
+    values: Mapping[str, Profile] = field(default_factory=dict)
+    """Of the inputs that may be shape tensors."""
+    precisions: frozenset[DType] = frozenset()
+    is_strong: bool = False
+    has_tf32: bool = True
+    stand_ins: Sequence[StandIn] = ()
+    marked: frozenset[str] = frozenset()
+    """Tensors that are to be outputs too."""
