@@ -9,7 +9,7 @@ namespace plugbench {
 enum class DType : int32_t { fp16, bf16, fp32, fp8, int8, int32, int64 };
 
 // TensorRT's numbering; every value but `linear` is a vectorised or channel-last layout.
-enum class Format : int32_t { linear = 0 };
+enum class Format : int32_t { linear = 0, hwc8 = 2 };
 
 constexpr size_t element_bytes(DType dtype) {
   switch (dtype) {

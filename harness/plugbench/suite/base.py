@@ -49,6 +49,8 @@ class Family:
     """What the dashboard says of it under the headline."""
     fix: str | None = None
     """What its corrected variant does that the faulty ones do not, in a sentence."""
+    without_plugin: str | None = None
+    """The variant whose engine has no plugin. The dashboard holds the others against it."""
     in_python: Callable[[Case], HostMaker | None] = lambda case: None
     """For a variant that is written in Python, what makes its host. Pickle must take that."""
 

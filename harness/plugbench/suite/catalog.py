@@ -98,7 +98,8 @@ def baseline_of(case: Case) -> Case | None:
 def direct_twin_of(case: Case) -> Case | None:
     """The case that shows what an engine adds to the time of a variant that is right."""
     in_engine = setups.of(case.host).host == "engine" and len(plan(case).steps) == 1
-    return replace(case, host="direct") if in_engine and case.role != "faulty" else None
+    has_twin = in_engine and "direct" in all_families()[case.family].hosts
+    return replace(case, host="direct") if has_twin and case.role != "faulty" else None
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:

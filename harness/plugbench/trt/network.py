@@ -10,6 +10,7 @@ from plugbench.core.setups import Setup
 
 PLUGIN_LAYER = "plugbench plugin"
 ABS_LAYER = "plugbench abs"
+BLOCK_LAYER = "plugbench block"
 
 _MOVE_NO_DATA = {
     *("noop", "constant", "trainstation", "shape_call", "devicetoshapehost", "shapehosttodevice"),
@@ -20,7 +21,7 @@ _MOVE_NO_DATA = {
 
 def is_reformat(layer: Mapping[str, Any]) -> bool:
     """Whether the builder added this layer, as an engine's inspector describes it, to move data."""
-    is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER))
+    is_ours = layer["Name"].startswith((PLUGIN_LAYER, ABS_LAYER, BLOCK_LAYER))
     return not is_ours and layer.get("LayerType", "").lower() not in _MOVE_NO_DATA
 
 
@@ -58,7 +59,8 @@ class Port:
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    plugin: PluginRecipe
+    plugin: PluginRecipe | None
+    """None only in a dense block, which then has TensorRT's own ReLU."""
     inputs: Sequence[Port]
     outputs: Sequence[Port] = ()
     typing: str
@@ -66,6 +68,8 @@ class Network:
     fp16_flag: bool = False
     layers: int = 1
     """How many of the plugin follow one another, each on the outputs of the last."""
+    in_dense_block: bool = False
+    """Whether the plugin is the activation of plugbench.trt.dense_block."""
     shape_inputs: tuple[tuple[int, ...], ...] = ()
     """The values of each, which are constants of the network."""
     has_aliases: bool = False
@@ -73,7 +77,7 @@ class Network:
     """Which of cuDNN and cuBLAS the plugin is to get."""
 
     @classmethod
-    def around(cls, plugin: PluginRecipe, plan: Plan, setup: Setup) -> "Network":
+    def around(cls, plugin: PluginRecipe | None, plan: Plan, setup: Setup) -> "Network":
         (step,) = plan.steps
         moved = {write.source.tensor for write in plan.writes if isinstance(write.source, Moved)}
         inputs = tuple(
