@@ -9,9 +9,11 @@ import pytest
 
 from commands import ROOT, plugbench
 from pages import HOSTILE, NO_VALUE, PHONE, chart, downloaded, on
-from plugbench.core.result import Result
+from plugbench.core.dtypes import FP16
+from plugbench.core.result import Hosting, Result
 from plugbench.storage import store
-from stored import VERSION_1, WITH_TRACES, at, page_data, publish, put, real, timed
+from plugbench.suite import between_layers
+from stored import VERSION_1, WITH_TRACES, at, named, page_data, publish, put, real, timed
 
 SHORT = "update_inputs/any_format/direct/fp32/1x128x4096"
 
@@ -59,6 +61,45 @@ def test_the_headline_of_gpu_pair_shows_the_output_that_is_damaged(visit, tmp_pa
     tab = visit(tmp_path)
     assert tab.get_attribute(".card.wrong .bytes", "aria-label") == "100% unwritten"
     assert "at_once is" in tab.inner_text(".card.speed")
+
+
+def engine_of(variant, seconds, reformats, shape="8x64x128x128", **changes):
+    hosting = Hosting(interface="", headers=None, given=(), summary="", reformats=reformats)
+    case = between_layers.FAMILY.case(variant, "engine.pinned", FP16, shape)
+    return named(timed(real("tuned"), seconds, hosting=hosting, **changes), **vars(case))
+
+
+ENGINES = [
+    engine_of("native", 5e-6, [], "1x64x56x56", bytes_expected=1, bytes_correct=1),
+    engine_of("native", 40e-6, []),
+    engine_of("linear_only", 100e-6, ["to linear", "to hwc8", "activation copy"]),
+    engine_of("hwc8", 60e-6, ["activation copy"]),
+]
+
+
+def test_engines_with_and_without_a_plugin_stand_side_by_side(visit, tmp_path):
+    put(tmp_path, "a", "new", ENGINES)
+    publish(tmp_path)
+    tab = visit(tmp_path)
+    assert "2.50× with linear_only and 1.50× with hwc8" in tab.inner_text("#headline h1")
+    native, linear, hwc8 = tab.locator("#headline .card").all_inner_texts()
+    assert all(words in native for words in ("40 µs", "0 layers"))
+    assert all(words in linear for words in ("100 µs", "3 layers", "to linear"))
+    assert all(words in hwc8 for words in ("60 µs", "1 layer ", "activation copy"))
+    assert "fault" not in tab.inner_text("#headline")
+    tab.locator(".card >> text=Show this case").nth(1).click()
+    assert re.search(r"Reformats\s+3", tab.inner_text("#detail"), re.I)
+
+
+def test_a_wrong_engine_takes_the_place_of_that_comparison(tmp_path):
+    wrong = engine_of("hwc8", 60e-6, [], verdict="faulty", as_predicted=False)
+    put(tmp_path, "a", "new", [*ENGINES[:-1], wrong])
+    publish(tmp_path)
+    (family,) = page_data(tmp_path)["sources"][0]["families"]
+    assert (family["title"], family["engines"]) == (
+        "Not as predicted: 1 of the 4 cases that ran.",
+        [],
+    )
 
 
 def test_the_keyboard_reaches_every_verdict_and_each_kind_has_its_own_sign(visit, site):

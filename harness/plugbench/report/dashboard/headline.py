@@ -28,11 +28,13 @@ class Card:
 class Headline:
     title: str
     background: str | None
-    wrong: Card | None
-    fix: Card | None
-    speed: Card | None
+    wrong: Card | None = None
+    fix: Card | None = None
+    speed: Card | None = None
     memory: Card | None = None
     """In place of `speed`, where the fix is one of memory."""
+    engines: Sequence[Card] = ()
+    """In place of all those, where a family holds engines against one with no plugin."""
 
 
 def is_a_check(results: Sequence[Result]) -> bool:
@@ -45,6 +47,8 @@ def headline(results: Sequence[Result]) -> Headline:
     """The family need not be one that this release knows."""
     family, is_users = catalog.all_families().get(results[0].case.family), is_a_check(results)
     ran = [result for result in results if result.outcome.verdict != "skipped"]
+    if family and (engines := _engines(ran, family)):
+        return _of_engines(engines, family)
     fixes = [result for result in ran if result.case.role in _FIXES]
     fast = [r for r in fixes if r.outcome.is_clean and _cold(r)]
     faulty = [result for result in ran if result.outcome.verdict == "faulty"]
@@ -210,6 +214,38 @@ def _saving(fast: Sequence[Result], ran: Sequence[Result]) -> Card | None:
             f"and takes {format_seconds(_cold(fix))} against {format_seconds(_cold(rival))}."
         ],
         case=fix.case.id,
+    )
+
+
+def _engines(ran: Sequence[Result], family: Family) -> list[Result]:
+    """The largest engine with no plugin, and then those with one. Empty if a case has a finding."""
+    timed = [r for r in ran if _cold(r)] if all(r.outcome.is_clean for r in ran) else []
+    plain = [r for r in timed if r.case.variant == family.without_plugin]
+    if not plain:
+        return []
+    largest = max(plain, key=lambda r: r.outcome.bytes_expected)
+    others = [r for r in timed if r is not largest and _setting(r) == _setting(largest)]
+    return [largest, *others] if others else []
+
+
+def _of_engines(engines: Sequence[Result], family: Family) -> Headline:
+    plain, *others = engines
+    ratios = [f"{_cold(r) / _cold(plain):.2f}× with {r.case.variant}" for r in others]
+    return Headline(
+        title=f"Against {plain.case.variant}, the engine's time is {' and '.join(ratios)}.",
+        background=family.background,
+        engines=[_engine(result) for result in engines],
+    )
+
+
+def _engine(result: Result) -> Card:
+    hosting = result.outcome.hosting
+    added = (hosting.reformats if hosting else None) or []
+    return Card(
+        figure=format_seconds(_cold(result)),
+        label=f"cold, for {_named(result)}",
+        lines=[f"The builder added {count_of(len(added), 'layer')} to move data.", *added],
+        case=result.case.id,
     )
 
 

@@ -52,6 +52,7 @@ def of_case(result: Result, *, is_users: bool) -> Json:
             if timing.throttled_mhz is not None
         ),
         "given": outcome.hosting and outcome.hosting.given and outcome.hosting.summary,
+        "reformats": outcome.hosting and len(outcome.hosting.reformats or ()),
         **times,
     }
     return {

@@ -15,6 +15,7 @@ function figuresOf(one) {
     [bytesLabel, hasCountedBytes(one) && share(one.right, one.expected)],
     ["Worst error", one.accuracy && errorInWords(one.accuracy)],
     ["The plugin was given", one.given],
+    ["Reformats", one.reformats && whole(one.reformats)],
     ["Cold", one.cold && duration(one.cold)],
     ["In a graph", one.graph && duration(one.graph)],
     ["Apparent speed", isFaulty && speed(apparentSpeed(one, "cold"))],

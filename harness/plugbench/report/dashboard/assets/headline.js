@@ -2,8 +2,8 @@
 
 function showHeadline({ source, headline, inFamily }) {
   const link = (words, one) => linkButton(words, () => showCase(one, source));
-  const card = (key, heading) => {
-    const { figure: value, label, lines: texts, case: id, elsewhere } = headline[key] ?? {};
+  const card = (key, heading, content = headline[key]) => {
+    const { figure: value, label, lines: texts, case: id, elsewhere } = content ?? {};
     const [one, twin] = [source.byId.get(id), source.byId.get(elsewhere)];
     return (
       value &&
@@ -25,7 +25,7 @@ function showHeadline({ source, headline, inFamily }) {
       )
     );
   };
-  const shown = [headline.wrong, headline.speed, headline.memory]
+  const shown = [headline.wrong, headline.speed, headline.memory, ...headline.engines]
     .map((one) => source.byId.get(one?.case))
     .filter(Boolean);
   const commits = distinct(inFamily.filter(hasRun).map(commitOf));
@@ -41,6 +41,7 @@ function showHeadline({ source, headline, inFamily }) {
       card("fix", hasFix ? "What fixes it" : "What has no finding"),
       card("speed", hasFix ? "How fast the fix is" : "How fast it is"),
       card("memory", "What the fix saves"),
+      headline.engines.map((one) => card("engine", source.byId.get(one.case).variant, one)),
     ),
     distinct(origins).map((origin) => make("p.small", origin)),
     commits.length > 1 &&
