@@ -217,7 +217,7 @@ def throttling(outcomes: Iterable[Outcome]) -> str | None:
 
 def _row(result: Result) -> Row:
     case, outcome, hosting = result.case, result.outcome, result.outcome.hosting
-    built = hosting if hosting and hosting.given and hosting.reformats is not None else None
+    built = hosting if hosting and hosting.reformats is not None else None
     is_counted = outcome.verdict in ("correct", "faulty") and outcome.bytes_expected
     right = format_percent(outcome.bytes_correct, outcome.bytes_expected) if is_counted else None
     first, warm = outcome.metric("allocations_first"), outcome.metric("allocations_warm")
@@ -235,7 +235,7 @@ def _row(result: Result) -> Row:
         "variant": case.variant,
         "dtype": case.dtype,
         "shape": case.shape,
-        "given": built.summary if built else None,
+        "given": built.summary if built and built.given else None,
         "verdict": verdict_text(outcome),
         "right": right,
         "cold": if_known(outcome.timings.get("cold"), time) or "-",
