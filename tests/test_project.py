@@ -19,6 +19,7 @@ PACKAGE = ROOT / "harness" / "plugbench"
 LAYERS = (
     "__main__ api cli asv_glue pytest_plugin",
     "report profile",
+    "whole",
     "models",
     "comparing diagnose",
     "checking",

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
         ModelReport,
         Plugin,
         Report,
+        WholeReport,
         check,
         check_model,
         compare,
+        compare_whole,
     )
 
 __all__ = [
@@ -26,9 +28,11 @@ __all__ = [
     "ReferenceFailed",
     "Report",
     "UsageError",
+    "WholeReport",
     "check",
     "check_model",
     "compare",
+    "compare_whole",
     "include_dir",
 ]
 

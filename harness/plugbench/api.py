@@ -1,4 +1,4 @@
-"""`plugbench.check`, `check_model` and `compare`."""
+"""`plugbench.check`, `check_model`, `compare` and `compare_whole`."""
 
 import inspect
 import os
@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from inspect import Parameter
+from pathlib import Path
 from typing import Any
 
 from plugbench.checking import arguments, runner
@@ -16,9 +17,10 @@ from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.ops import Plugin, name_of
 from plugbench.models import runner as models
 from plugbench.models.options import OF_A_MODEL, ModelOptions
-from plugbench.report.reports import ComparisonReport, ModelReport, Report
+from plugbench.report.reports import ComparisonReport, ModelReport, Report, WholeReport
 from plugbench.spec.inputs import Input
 from plugbench.spec.options import OPTIONS
+from plugbench.whole.options import OF_ENGINES, EngineOptions, WholeRun
 
 __all__ = [
     "ComparisonReport",
@@ -26,9 +28,11 @@ __all__ = [
     "ModelReport",
     "Plugin",
     "Report",
+    "WholeReport",
     "check",
     "check_model",
     "compare",
+    "compare_whole",
 ]
 
 _KEYWORDS = [key for key, option in OPTIONS.items() if option.is_keyword and key != "device"]
@@ -161,6 +165,49 @@ def compare(
         name_of(arguments.op_of(one, {"task": options.get("task")})) for one in (old, new)
     )
     return comparison_of(lambda: [compare_settings(*both)], old_name, new_name, threshold)
+
+
+def compare_whole(
+    old: str | os.PathLike[str] | None,
+    new: str | os.PathLike[str],
+    library: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    *,
+    threshold: float | None = None,
+    **options: Any,
+) -> WholeReport:
+    """Builds two ONNX models' engines, verifies NEW's, times them in turns, and explains the ratio.
+
+    old: None, if there are two builds of a library, OLD's first; or with `node="FIRST..LAST"`.
+    options: any of `check_model`'s; and trtexec's as `fp16`, `bf16`, `int8`, `no_tf32` and
+        `timing_cache_file`; and `no_stand_ins`.
+    """
+    known = OPTIONS | OF_A_MODEL | OF_ENGINES
+    _require_known(options, [key for key, one in known.items() if one.flags])
+    settings = {key: one for key, one in options.items() if key not in OF_ENGINES}
+    model = ModelOptions.of(new, {"library": library, **settings})
+    return compare_engines(None if old is None else Path(old), model, options, threshold)
+
+
+def compare_engines(
+    old: Path | None, new: ModelOptions, settings: Mapping[str, Any], threshold: object
+) -> WholeReport:
+    asked = WholeRun(
+        old=old and old.expanduser(),
+        new=new,
+        engines=EngineOptions.of(settings),
+        threshold=verdicts.percent_of(threshold),
+    )
+    return whole_report(asked)
+
+
+def whole_report(asked: WholeRun, trace: Callable[..., None] | None = None) -> WholeReport:
+    from plugbench.core import onnx_file  # first, since it says what to do if onnx is missing
+
+    for path in filter(None, (asked.old, asked.new.model)):
+        onnx_file.opened(path)
+    from plugbench.whole import runner as engines
+
+    return WholeReport(**vars(engines.run(asked, trace)))
 
 
 def compare_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> CheckedPair:

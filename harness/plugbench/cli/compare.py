@@ -18,7 +18,10 @@ from plugbench.spec.declaration import RIGHT, WHAT
 
 
 @click.command(
-    "compare", cls=op_options.OpCommand, groups={"are_revisions": WHAT, "threshold": RIGHT}
+    "compare",
+    cls=op_options.OpCommand,
+    builds=True,
+    groups={"are_revisions": WHAT, "threshold": RIGHT},
 )
 @click.argument("old")
 @click.argument("new", required=False)
@@ -41,17 +44,19 @@ def command(
     are_revisions: bool,
     threshold: str | None,
     **given: Any,
-) -> api.ComparisonReport:
+) -> api.ComparisonReport | api.WholeReport:
     """Verify two ops, and say whether NEW is faster than OLD.
 
     Each is a LIBRARY, LIBRARY:PLUGIN[:VERSION], FILE.py:FUNCTION or FILE.toml. Or give one
     MODEL.onnx with OLD's and NEW's --library, or two models; their functions, or
-    `--reference original.onnx`, judge both. With --task alone, OLD is its reference. The exit
-    status is 1 if NEW is faulty or slower beyond the threshold, 2 if they could not be compared,
-    and else 0.
+    `--reference original.onnx`, judge both. --whole compares their whole engines. With --task
+    alone, OLD is its reference. The exit status is 1 if NEW is faulty or slower beyond the
+    threshold, 2 if they could not be compared, and else 0.
 
     \b
     Examples:
+      plugbench compare original.onnx with_plugin.onnx --library libmine.so --whole --fp16
+      plugbench compare original.onnx --whole --node FIRST..LAST
       plugbench compare model.onnx --library old/libmine.so --library new/libmine.so
       plugbench compare old.onnx new.onnx --library libmine.so --reference original.onnx
       plugbench compare old/libmine.so new/libmine.so --plugin Name --input x:fp16:1x128x4096
@@ -62,6 +67,11 @@ def command(
     """
     with outputs.prints_to_stderr(), busy("Comparing"):
         op_options.require_suited(given, old, new)
+        if given["whole"]:
+            if are_revisions or not all(map(op_options.is_model, filter(None, (old, new)))):
+                raise UsageError("--whole compares the engines of .onnx files. Give one or two.")
+            model = op_options.of_model(new or old, given)
+            return api.compare_engines(Path(old) if new else None, model, given, threshold)
         if any(map(op_options.is_model, (old, new))) and not are_revisions:
             run = partial(models.compare, *_of_models(old, new, given))
             if new in (None, old) and given["library"][1:]:

@@ -19,6 +19,7 @@ from plugbench.report.progress import busy
 from plugbench.spec import check_file
 from plugbench.spec.declaration import GROUPS, OUTPUT, SWITCH, Option, is_given
 from plugbench.spec.options import OPTIONS
+from plugbench.whole.options import OF_ENGINES
 
 _IN_ORDER = {"inputs": OPTIONS["inputs"], **OPTIONS, **OF_A_MODEL}
 _FLAGGED = {key: option for key, option in _IN_ORDER.items() if option.flags}
@@ -27,19 +28,22 @@ _FLAGGED = {key: option for key, option in _IN_ORDER.items() if option.flags}
 class OpCommand(outputs.WithFiles):
     """It has each declared option that it does not define itself, and its help is in groups."""
 
-    def __init__(self, *, groups: Mapping[str, str] = {}, **details: Any) -> None:
+    def __init__(
+        self, *, groups: Mapping[str, str] = {}, builds: bool = False, **details: Any
+    ) -> None:
         """`groups` has the heading of each option of its own that is not about output."""
         super().__init__(**details)
         own = {param.name for param in self.params}
-        self.params[:0] = [_flag(option) for key, option in _FLAGGED.items() if key not in own]
-        self._groups = {**{key: option.group for key, option in _FLAGGED.items()}, **groups}
+        flagged = _FLAGGED | OF_ENGINES if builds else _FLAGGED
+        self.params[:0] = [_flag(option) for key, option in flagged.items() if key not in own]
+        self._groups = {**{key: option.group for key, option in flagged.items()}, **groups}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows: dict[str, list[tuple[str, str]]] = {group: [] for group in GROUPS}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
                 rows[self._groups.get(param.name or "", OUTPUT)].append(row)
-        for group, own in rows.items():
+        for group, own in (one for one in rows.items() if one[1]):
             with formatter.section(group):
                 formatter.write_dl(own)
 
@@ -60,7 +64,10 @@ def require_suited(given: Mapping[str, Any], *targets: str | None) -> None:
     """Raises UsageError for a built engine, or for a model's options with no model."""
     for target in filter(None, targets):
         engine_files.refuse(Path(target))
-    flags = [option.flags[0] for key, option in OF_A_MODEL.items() if given[key]]
+    of_engines = [option.flags[0] for key, option in OF_ENGINES.items() if given.get(key)]
+    if of_engines and not given["whole"]:
+        raise UsageError(f"{of_engines[0]} is for whole engines. Add --whole, or drop it.")
+    flags = [*of_engines, *(option.flags[0] for key, option in OF_A_MODEL.items() if given[key])]
     if flags and not any(map(is_model, targets)):
         raise UsageError(
             f"{flags[0]} is for a model. Give its .onnx file too, as in "

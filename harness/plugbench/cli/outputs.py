@@ -14,14 +14,14 @@ from xml.etree import ElementTree
 
 import click
 
-from plugbench.api import ComparisonReport, ModelReport, Report
+from plugbench.api import ComparisonReport, ModelReport, Report, WholeReport
 from plugbench.cli import ending, options
 from plugbench.core.errors import UsageError
 from plugbench.report import junit, outline
 from plugbench.report.dashboard import page, run_page
 
-_AnyReport = Report | ModelReport | ComparisonReport
-_EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
+_AnyReport = Report | ModelReport | ComparisonReport | WholeReport
+EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
 _TO_A_FILE = "Also write {} to FILE. With -, print only that."
 
 
@@ -206,6 +206,6 @@ def reporting(work: Callable[..., _AnyReport]) -> Callable[..., None]:
             raise
         if report.status == "incomplete" and not sys.stdout.isatty():  # so that a log has it
             click.echo(f"Incomplete: {report.incomplete[0]}", err=True)
-        sys.exit(_EXIT_STATUS[report.status])
+        sys.exit(EXIT_STATUS[report.status])
 
     return command

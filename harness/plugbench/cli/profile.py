@@ -1,26 +1,26 @@
 """`plugbench profile`."""
 
 import itertools
-import os
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
 from plugbench.checking import arguments
 from plugbench.checking.repository import suite_of
-from plugbench.cli import op_options, options
+from plugbench.cli import op_options, options, whole_profile
+from plugbench.cli import profile_files as files
 from plugbench.core.errors import UsageError
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.suite import Suite
 from plugbench.models import check_files
 from plugbench.models.options import ModelOptions
-from plugbench.profile import counters, events, ncu, nsys, perfetto, privacy, recording, target
+from plugbench.profile import counters, events, ncu, nsys, perfetto, recording, target
 from plugbench.report import across_devices, tables, traces
 from plugbench.report.progress import busy
 from plugbench.spec.declaration import NARROW, is_given
@@ -28,11 +28,8 @@ from plugbench.storage import provenance, store
 from plugbench.storage.checkout import Checkout
 from plugbench.suite import catalog
 
-_ENDINGS = (".nsys-rep", ".perfetto.json", ".csv", "-operations.csv")
-_REPORT, _PERFETTO, _CASES, _OPERATIONS = _ENDINGS
 
-
-@click.command("profile", cls=op_options.OpCommand, groups={"only_dtypes": NARROW})
+@click.command("profile", cls=op_options.OpCommand, builds=True, groups={"only_dtypes": NARROW})
 @click.argument(
     "pattern", metavar="[PATTERN | MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", default=""
 )
@@ -88,10 +85,11 @@ def command(
     """Trace cases with Nsight Systems, and show what they copy.
 
     It takes your own op or model as `check` does, or a PATTERN of the suite's cases. With neither,
-    it traces the reported fault and its fixes.
+    it traces the reported fault and its fixes. --whole gives the layers of a model's engine.
 
     \b
     Examples:
+      plugbench profile model.onnx --library libmine.so --whole --fp16
       plugbench profile model.onnx --library libmine.so --optShapes x:8x128x4096
       plugbench profile model.onnx --library libmine.so --reference original.onnx
       plugbench profile libmine.so --plugin Name --input x:fp16:1x128x4096 --counters
@@ -103,6 +101,13 @@ def command(
         raise UsageError("--machine names the folder for --save. Give both, or neither.")
     settings = options.settings(seed, timeout, max_mib)
     op_options.require_suited(given, pattern)
+    if given["whole"]:
+        if save or with_counters or only_dtypes:
+            raise UsageError("--save, --counters and --dtype do not go with --whole. Drop them.")
+        own = {**given, "device": device, "seed": seed, "timeout": timeout, "max_mib": max_mib}
+        whole_profile.run(
+            op_options.of_model(pattern, own), given, out, named_nsys, as_json=as_json
+        )
     gaps: list[str] = []
     is_refused = False
     program = nsys.find(named_nsys)
@@ -127,22 +132,20 @@ def command(
     nsys.native_ranges()
     stored = _places_to_save(suite, devices, machine) if save else {}
     try:
-        _prepare(out)
+        files.prepare(out)
         with tempfile.TemporaryDirectory(prefix="plugbench-") as name:
             scratch = Path(name)
             results = recording.record(program, scratch, suite, order)
             with busy("Reading the trace"):
-                database, stem = program.export(scratch), _free_stem(out)
-                _keep(program.report_in(scratch), stem, is_safe=not privacy.has_leaked(database))
-                recorded = events.read(database)
+                stem = files.free_stem(out)
+                recorded = files.read_and_keep(program, scratch, stem)
                 profiled = recording.join(results, recorded, program.version)
             if counter:
                 profiled, refusals = _counted(counter, order, profiled)
                 gaps += refusals
             _write_beside(stem, recorded, profiled)
-        click.echo(
-            f"Wrote in {out}: {', '.join(stem.name + end for end in _ENDINGS[1:])}", err=True
-        )
+        written = (stem.name + end for end in (files.PERFETTO, files.CASES, files.OPERATIONS))
+        click.echo(f"Wrote in {out}: {', '.join(written)}", err=True)
         if save:
             _require_committed(suite)
             _save(stored, profiled)
@@ -207,36 +210,14 @@ def _counted(
     return profiled, []
 
 
-def _prepare(out: Path) -> None:
-    """Finds a folder that cannot be written before anything has run."""
-    if not out.exists():
-        out.mkdir(parents=True)
-        (out / ".gitignore").write_text("*.nsys-rep\n*.sqlite\n.gitignore\n", encoding="utf-8")
-    tempfile.TemporaryFile(dir=out).close()
-
-
-def _free_stem(out: Path) -> Path:
-    """The first numbered name that no file has, with no ending."""
-    stems = (out / f"profile{number}" for number in itertools.count(1))
-    return next(s for s in stems if not any(os.path.lexists(f"{s}{end}") for end in _ENDINGS))
-
-
-def _keep(report: Path, stem: Path, *, is_safe: bool) -> None:
-    if not is_safe:
-        told = "This nsys put environment variables in its report, so the report was not kept."
-        click.echo(told, err=True)
-        return
-    with report.open("rb") as source, Path(f"{stem}{_REPORT}").open("xb") as copy:
-        shutil.copyfileobj(source, copy)
-    click.echo(f"Nsight Systems report: {stem}{_REPORT}", err=True)
-
-
 def _write_beside(stem: Path, recorded: events.Events, profiled: Sequence[Profiled]) -> None:
-    def new(ending: str) -> TextIO:
-        return Path(f"{stem}{ending}").open("x", encoding="utf-8", newline="")
-
+    new = partial(files.new, stem)
     faulty = {one.result.case.id for one in profiled if one.result.outcome.verdict == "faulty"}
-    with new(_PERFETTO) as timeline, new(_CASES) as cases, new(_OPERATIONS) as operations:
+    with (
+        new(files.PERFETTO) as timeline,
+        new(files.CASES) as cases,
+        new(files.OPERATIONS) as operations,
+    ):
         perfetto.write(timeline, recorded, faulty)
         traces.write_cases(cases, profiled)
         traces.write_operations(operations, profiled)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 from plugbench.graphs.cutting import Draft
 from plugbench.graphs.evaluation import Unevaluable
@@ -13,8 +14,17 @@ ShapesOf = Callable[[str], Shapes]
 _Axis = tuple[str, int]
 
 
-def shape_from(draft: Draft, inputs: Mapping[str, Shapes], wanted: Shapes) -> str:
-    """Adds the nodes for it. A dimension that no axis explains is -1."""
+class Formula(NamedTuple):
+    """A dimension: the product of some axes, times `factor`, plus `offset`, over `divisor`."""
+
+    axes: Sequence[_Axis]
+    factor: int
+    offset: int = 0
+    divisor: int = 1
+
+
+def formulas(inputs: Mapping[str, Shapes], wanted: Shapes) -> list[Formula | None]:
+    """For each dimension; None if no axis explains it. Raises Unevaluable."""
     known = [n for n, own in enumerate(wanted) if own is not None]
     known = [n for n in known if all(own[n] is not None for own in inputs.values())]
     if not known:
@@ -24,21 +34,36 @@ def shape_from(draft: Draft, inputs: Mapping[str, Shapes], wanted: Shapes) -> st
         return list(zip(*(shapes[n] or () for n in known), strict=False))
 
     axes = {(name, n): own for name in inputs for n, own in enumerate(along(inputs[name]))}
-    each = [_dimension(draft, axes, sizes) for sizes in along(wanted)]
+    return [_formula(axes, sizes) for sizes in along(wanted)]
+
+
+def _formula(axes: Mapping[_Axis, Sequence[int]], sizes: Sequence[int]) -> Formula | None:
+    if len({*sizes}) == 1:
+        return Formula((), sizes[0])
+    for factors, lengths in _products(axes):
+        if line := _line(lengths, sizes):
+            slope, offset = line
+            return Formula(
+                factors, slope.numerator, int(offset * slope.denominator), slope.denominator
+            )
+    return None
+
+
+def shape_from(draft: Draft, inputs: Mapping[str, Shapes], wanted: Shapes) -> str:
+    """Adds the nodes for it. A dimension that no axis explains is -1."""
+    each = [_dimension(draft, one or Formula((), -1)) for one in formulas(inputs, wanted)]
     return draft.add("Concat", *each, axis=0) if each else draft.constant([])
 
 
-def _dimension(draft: Draft, axes: Mapping[_Axis, Sequence[int]], sizes: Sequence[int]) -> str:
-    if len({*sizes}) == 1:
-        return draft.constant(sizes[:1])
-    fits = ((own, line) for own, x in _products(axes) if (line := _line(x, sizes)))
-    factors, (slope, offset) = next(fits, ((), (Fraction(0), Fraction(-1))))
-    found = draft.constant([slope.numerator])
-    for name, axis in factors:
+def _dimension(draft: Draft, formula: Formula) -> str:
+    found = draft.constant([formula.factor])
+    if not formula.axes:
+        return found
+    for name, axis in formula.axes:
         length = draft.add("Gather", draft.add("Shape", name), draft.constant([axis]))
         found = draft.add("Mul", found, length)
-    found = draft.add("Add", found, draft.constant([int(offset * slope.denominator)]))
-    return draft.add("Div", found, draft.constant([slope.denominator]))
+    found = draft.add("Add", found, draft.constant([formula.offset]))
+    return draft.add("Div", found, draft.constant([formula.divisor]))
 
 
 def _products(

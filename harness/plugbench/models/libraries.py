@@ -51,6 +51,7 @@ class Libraries(contextlib.ExitStack):
         """Raises UsageError if one is no library of plugins."""
         super().__init__()
         self.offers: dict[CreatorName, FoundCreator] = {}
+        self.loaded: list[Plugin] = []
         self.objections: list[Finding] = []
         self.gaps: list[str] = []
         """These two tell of the libraries that did not load."""
@@ -62,18 +63,19 @@ class Libraries(contextlib.ExitStack):
         """Of the workers that are yet to start."""
         for library in libraries:
             try:
-                self._list(library)
+                self.loaded.append(self._list(library))
             except Fault as fault:
                 self.objections.append(fault.finding)
             except CannotRun as error:
                 self.gaps.append(f"{str(error).rstrip('.')}.")
 
-    def _list(self, library: Plugin) -> None:
+    def _list(self, library: Plugin) -> Plugin:
         located = arguments.op_of(library)
         assert isinstance(located, Plugin)
         for creator in runner.creators_of(located):
             name = CreatorName(creator.name, creator.version, creator.namespace)
             self.offers.setdefault(name, FoundCreator(creator, replace(located, **name._asdict())))
+        return located
 
     def routes(self, node: Node, name: CreatorName) -> Mapping[Parser, Route]:
         """By each parser that may be the user's, oldest first."""

@@ -49,7 +49,8 @@ class ModelOptions:
     ).field(())
     nodes: Sequence[str] = Option(
         "--node NAME",
-        "Only this node of a model. [default: every distinct plugin node]",
+        "Only this node of a model. With --whole, also FIRST..LAST: what could a plugin gain in "
+        "place of those nodes? [default: every distinct plugin node]",
         NARROW,
         LIST,
         _several,
@@ -119,8 +120,9 @@ def pairs_of(given: Any, names: Collection[str] = ()) -> list[tuple[str, Any]]:
     """Each value, after its op type or one of these names. That is empty if it has none."""
     if isinstance(given, Mapping):
         return list(given.items())
-    each = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
-    return [_key_and_value(one, names) for one in each]
+    if isinstance(given, (list, tuple)):
+        return [pair for one in given for pair in pairs_of(one, names)]
+    return [] if given is None else [_key_and_value(given, names)]
 
 
 def _key_and_value(given: Any, names: Collection[str]) -> tuple[str, Any]:

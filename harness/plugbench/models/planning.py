@@ -279,6 +279,7 @@ def _named(option: str, name: str, nodes: Mapping[Node, Sequence[str]]) -> list[
     raise UsageError(
         f"{option} names {name!r}, and the model has no such plugin node. It has: "
         f"{', '.join(shown) or 'none'}{', ...' if len(known) > len(shown) else ''}."
+        + (" A range of nodes needs --whole." if ".." in name else "")
     )
 
 

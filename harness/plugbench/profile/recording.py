@@ -1,12 +1,11 @@
 """Runs cases under nsys, and joins their results with what the trace shows."""
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from plugbench.core.case import Case
-from plugbench.core.errors import HarnessError, UsageError
+from plugbench.core.errors import UsageError
 from plugbench.core.result import Result
 from plugbench.core.trace import Profiled
 from plugbench.device.discovery import DeviceInfo
@@ -35,13 +34,7 @@ def record(nsys: Nsys, folder: Path, suite: Suite, order: target.Order) -> list[
                 if target.CASE_DONE in line:
                     break
                 said.append(line)
-    if not (folder / target.ANSWER).exists():
-        log = folder / target.LOG
-        said += log.read_text(errors="replace").splitlines(keepends=True) if log.exists() else []
-        raise HarnessError(f"The run under nsys ended early. It said:\n{''.join(said[-40:])}")
-    answer: target.Answer | Exception = pickle.loads((folder / target.ANSWER).read_bytes())
-    if isinstance(answer, Exception):
-        raise answer
+    answer: target.Answer = target.answer_in(folder, said)
     results, suite.files_used = answer
     return results
 

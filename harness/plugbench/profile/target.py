@@ -4,7 +4,8 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -38,9 +39,26 @@ class Order(NamedTuple):
     settings: Settings
 
     def place_in(self, folder: Path) -> list[str]:
-        """Gives the command that carries it out, from that folder."""
-        (folder / ORDER).write_bytes(pickle.dumps((Path.cwd(), dict(os.environ), tuple(self))))
-        return [sys.executable, "-m", "plugbench.profile.target", "."]
+        return place(partial(_run, self), folder)
+
+
+def place(work: Callable[[TextIO], object], folder: Path) -> list[str]:
+    """Gives the command that does it, from that folder. It gets a stream for its progress."""
+    (folder / ORDER).write_bytes(pickle.dumps((Path.cwd(), dict(os.environ), work)))
+    return [sys.executable, "-m", "plugbench.profile.target", "."]
+
+
+def answer_in(folder: Path, said: Sequence[str]) -> Any:
+    """What the work returned or raised. `said` are the lines that the profiler printed."""
+    if not (folder / ANSWER).exists():
+        log = folder / LOG
+        own = log.read_text(errors="replace").splitlines(keepends=True) if log.exists() else []
+        raise HarnessError(
+            f"The run under nsys ended early. It said:\n{''.join([*said, *own][-40:])}"
+        )
+    if isinstance(answer := pickle.loads((folder / ANSWER).read_bytes()), Exception):
+        raise answer
+    return answer
 
 
 def _run(order: Order, progress: TextIO) -> Answer:
@@ -56,7 +74,7 @@ def _run(order: Order, progress: TextIO) -> Answer:
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_input, daemon=True).start()
     folder = folder.absolute()
-    started_in, environment, order = pickle.loads((folder / ORDER).read_bytes())
+    started_in, environment, work = pickle.loads((folder / ORDER).read_bytes())
     (folder / ORDER).unlink()
     privacy.restore(environment)
     os.chdir(started_in)
@@ -65,9 +83,9 @@ def main(folder: Path) -> None:
     with (folder / LOG).open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    answer: Answer | Exception
+    answer: object
     try:
-        answer = _run(Order(*order), progress)
+        answer = work(progress)
     except (HarnessError, UsageError) as error:
         answer = error
     (folder / ANSWER).write_bytes(pickle.dumps(answer))

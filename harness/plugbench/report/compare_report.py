@@ -40,6 +40,12 @@ def _row(report: ComparisonData, case: str, name: str, time: TimeRatio) -> dict[
     return {
         "case": case,
         "time": (f"{name}*" if is_ungated else name) + tables.clock_mark(time.throttled_mhz),
+        **ratio_cells(time),
+    }
+
+
+def ratio_cells(time: TimeRatio) -> dict[str, str]:
+    return {
         "OLD": tables.if_known(time.old_seconds, format_seconds) or "",
         "NEW": tables.if_known(time.new_seconds, format_seconds) or "",
         "NEW/OLD": f"{time.ratio:.3f}",

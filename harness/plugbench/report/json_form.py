@@ -13,6 +13,9 @@ from plugbench.core.result import Environment
 from plugbench.models.results import ModelData, NodeCheck, NodeRun, OutputError
 from plugbench.properties.case_result import State
 from plugbench.properties.table import PROPERTIES
+from plugbench.report import engine_report
+from plugbench.whole.attribution import PARTS, Change
+from plugbench.whole.results import Ceiling, EngineProfile, PluginCost, WholeData
 
 _ATTRIBUTES = {
     ReportTree: "ok status incomplete notes",
@@ -27,6 +30,12 @@ _ATTRIBUTES = {
     CheckedPair: "name old_is_reference old new objections",
     ComparedCase: "id check verdict fails reason times apart",
     TimeRatio: "ratio interval",
+    WholeData: "old new shapes judged_by outputs times threshold_percent builder_noise costs "
+    "other_changes difference_seconds rest_seconds ceilings seconds build_seconds environment",
+    EngineProfile: "name seconds memory_bytes",
+    PluginCost: "op_type changes",
+    Change: "node was_fused",
+    Ceiling: "place time gain_seconds formats conversions_saved format_seconds",
 }
 """Those that are keys under their own names."""
 _STATES: tuple[State, ...] = ("passed", "failed", "not run")
@@ -77,6 +86,13 @@ def _derived(value: object) -> dict[str, Any]:
                 "host_seconds": dict(zip(("old", "new"), value.host_seconds, strict=False)) or None,
                 "busy": value.was_busy,
             }
+        case WholeData():
+            return {"findings": _findings(value), "checks": value.children}
+        case EngineProfile():
+            return {"layers": engine_report.layer_records(value)}
+        case PluginCost() | Change():
+            parts = {"seconds": {part: value.seconds(part) for part in PARTS}, "total": value.total}
+            return parts | ({"cause": value.cause} if isinstance(value, PluginCost) else {})
         case TimeRatio():
             return {name: one for name, one in set_fields(value).items() if name != "estimate"}
     return {}

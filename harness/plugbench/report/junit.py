@@ -13,6 +13,7 @@ from plugbench.models.results import ModelData, NodeCheck, NodeRun
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
 from plugbench.report import document, outline
+from plugbench.whole.results import WholeData
 
 _WHOLE = "the whole model"
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -54,8 +55,9 @@ def _objections(node: ReportTree, owner: str) -> Iterator[Element]:
         name = _WHOLE if found.kind == "wrong-values" else f"{found.kind} {number}"
         yield _test(owner, name, "failure", found.message, type=found.kind)
     if (
-        isinstance(node, ModelData)
+        isinstance(node, (ModelData, WholeData))
         and node.outputs
+        and not any(one.kind == "wrong-values" for one in node.objections)
         and all(one.error <= one.allowed for one in node.outputs)
     ):
         yield _test(owner, _WHOLE)
@@ -87,6 +89,8 @@ def _tests(node: ReportTree, owner: str) -> Iterator[Element]:
             yield from (_of_run(run, owner) for run in node.runs)
             gaps = []  # the model has them
         case _:
+            if isinstance(node, WholeData) and node.times:
+                yield _of_times(owner, "the engine's time", node.times)
             yield from (test for child in node.children for test in _tests(child, child.label))
             gaps = node.unchecked if isinstance(node, ModelData) else node.gaps
     for number, gap in enumerate(gaps, 1):

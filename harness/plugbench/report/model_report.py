@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from plugbench.checking.phrases import count_of
 from plugbench.checking.results import ReportData, checks_in
 from plugbench.checking.tree import ReportTree
-from plugbench.models.results import ModelData, NodeCheck, node_count
+from plugbench.models.results import ModelData, NodeCheck, OutputError, node_count
 from plugbench.properties.case_result import CheckResult
 from plugbench.report import check_report, tables
 from plugbench.report.document import Block, Heading, Paragraph, Table, filled_table, section
@@ -116,8 +116,12 @@ def errors(report: ModelData) -> Iterator[Block]:
         for run in report.runs
     ]
     yield from (filled_table(rows), Paragraph(_ERRORS)) if rows else ()
-    if outputs := [[one.name, _figure(one.error), _figure(one.allowed)] for one in report.outputs]:
-        yield Table(("output", "error", "rounding"), outputs)
+    yield from of_outputs(report.outputs)
+
+
+def of_outputs(each: Sequence[OutputError]) -> Iterator[Block]:
+    if rows := [[one.name, _figure(one.error), _figure(one.allowed)] for one in each]:
+        yield Table(("output", "error", "rounding"), rows)
 
 
 def _figure(error: float | None) -> str:

@@ -9,8 +9,9 @@ from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import CheckedPair, ComparisonData
 from plugbench.core.finding import OBJECTIONS
 from plugbench.models.results import ModelData, node_count
-from plugbench.report import check_report, compare_report, model_report, tables
+from plugbench.report import check_report, compare_report, engine_report, model_report, tables
 from plugbench.report.document import Block, Bullets, Heading, Paragraph, Table, section
+from plugbench.whole.results import WholeData
 
 _MOST_LINES, _NARROWEST = 12, 80
 """Of a passing op, and the terminal on which that holds."""
@@ -51,6 +52,13 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
 
     is_strict = any(node.fails_on_notes for node in report.walk())
     notes = [] if is_strict else [*report.all_notes]  # those that fail are among the problems
+    if isinstance(report, WholeData):
+        yield from (*problems, *engine_report.in_brief(report))
+        yield from (
+            Paragraph(f"Note: {note}", most_lines=_NOTE_LINES) for note in notes[:_MOST_ROWS]
+        )
+        yield Paragraph("`--verbose` has the details.", most_lines=1)
+        return
     if isinstance(report, ComparisonData):
         notes += compare_report.caveats(report)
     room = _MOST_LINES - _FIXED_LINES - math.ceil(len(headline) / _NARROWEST)
@@ -101,6 +109,8 @@ def _answer(report: ReportTree) -> str:
             return check_report.answer(report)
         case ComparisonData():
             return compare_report.answer(report)
+        case WholeData():
+            return engine_report.answer(report)
     return model_report.answer(report)
 
 
@@ -111,6 +121,7 @@ def _facts(report: ReportTree) -> str:
         each = [own.report for own in report.checks] + [run.report for run in report.runs]
         facts.append(count_of(sum(len(check.ran) for check in each if check), "case"))
     facts.append(f"{report.seconds:.1f} s")
+    facts += [report.environment.device] if isinstance(report, WholeData) else []
     facts += [check.environment.device for check in checks]
     facts += [f"commit {tables.commit_text(c.environment)}" for c in checks if c.environment.commit]
     return ", ".join(dict.fromkeys(facts))
@@ -157,6 +168,8 @@ def _details(node: ReportTree, *, is_root: bool) -> Iterator[Block]:
             yield from model_report.details(node)
         case ComparisonData():
             yield from compare_report.details(node)
+        case WholeData():
+            yield from engine_report.details(node)
         case CheckedPair():
             for old in compare_report.old_check(node):
                 yield from write_up(old, verbose=True)

@@ -8,6 +8,7 @@ from plugbench.comparing.results import ComparisonData
 from plugbench.models.results import ModelData
 from plugbench.report import document, json_form, junit, outline
 from plugbench.report.dashboard import run_page
+from plugbench.whole.results import WholeData
 
 
 class WithFormats(ReportTree):
@@ -47,6 +48,10 @@ class Report(ReportData, WithFormats):
 
 class ModelReport(ModelData, WithFormats):
     """`status`, `ok`, `findings`, `incomplete`, `notes` and `checks`. It prints itself."""
+
+
+class WholeReport(WholeData, WithFormats):
+    """`status`, `ok`, `findings`, `times`, `costs`, `ceilings`, `old`, `new`. It prints itself."""
 
 
 class ComparisonReport(ComparisonData, WithFormats):

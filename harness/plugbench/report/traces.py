@@ -110,11 +110,11 @@ def _in_brief(launch: Launch) -> str:
 
 
 def write_cases(file: TextIO, profiled: Iterable[Profiled]) -> None:
-    _write_csv(file, _CASE_COLUMNS, map(_case_record, profiled))
+    write_csv(file, _CASE_COLUMNS, map(_case_record, profiled))
 
 
 def write_operations(file: TextIO, profiled: Iterable[Profiled]) -> None:
-    _write_csv(file, _OPERATION_COLUMNS, (r for one in profiled for r in _operation_records(one)))
+    write_csv(file, _OPERATION_COLUMNS, (r for one in profiled for r in _operation_records(one)))
 
 
 _WHICH = ("id", "device", "worker", "verdict")
@@ -151,7 +151,7 @@ def _operation_records(one: Profiled) -> Iterator[dict[str, object]]:
             yield {**record, "launch": name, **vars(operation), "gb_per_s": speed, "gap": gap}
 
 
-def _write_csv(
+def write_csv(
     file: TextIO, columns: Sequence[str], records: Iterable[Mapping[str, object]]
 ) -> None:
     writer = csv.writer(file)

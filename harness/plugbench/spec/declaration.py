@@ -12,11 +12,12 @@ from typing import Any, Literal, NamedTuple
 from plugbench.core import dtypes
 from plugbench.core.errors import UsageError
 
-WHAT, INPUTS, RIGHT, NARROW, OUTPUT = GROUPS = (
+WHAT, INPUTS, RIGHT, NARROW, ENGINES, OUTPUT = GROUPS = (
     "Say what to check",
     "Give inputs",
     "Say what is right",
     "Narrow the run",
+    "Build whole engines",
     "Output",
 )
 """The headings of `--help`."""

@@ -71,14 +71,14 @@ class Builder:
     def __init__(self, native: ctypes.CDLL, log: Log) -> None:
         self._native, self._log = native, log
         try:
-            self._builder = trt.Builder(log)
+            self.tensorrt = trt.Builder(log)
         except TypeError as error:  # pybind11's way to say that TensorRT returned null
             raise CannotRun(
                 f"TensorRT {trt.__version__} cannot start a builder. Its libraries must all be of "
                 f"that version, and for a CUDA that the driver runs. It says: {log.take()}"
             ) from error
         # Shared, so that every op gets the same reformat kernels and their times compare.
-        self._timings = self._builder.create_builder_config().create_timing_cache(b"")
+        self._timings = self.tensorrt.create_builder_config().create_timing_cache(b"")
 
     def build(self, wanted: Network) -> bytes:
         """Raises BuildError."""
@@ -93,7 +93,7 @@ class Builder:
             )
             output.name, output.allowed_formats = port.name, 1 << port.format
 
-        config = self._builder.create_builder_config()
+        config = self.tensorrt.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # for the layers' types
         versions.allow_only(config, wanted.handles)  # on Hopper, 8.5 fails with all its sources
         if wanted.has_aliases:
@@ -107,7 +107,7 @@ class Builder:
             versions.allow_precisions(config, draft.network, wanted.precisions, scales)
         self._native.pb_set_building(True)
         try:
-            return bytes(self._made(self._builder.build_serialized_network(draft.network, config)))
+            return bytes(self._made(self.tensorrt.build_serialized_network(draft.network, config)))
         finally:
             self._native.pb_set_building(False)
 
@@ -115,7 +115,7 @@ class Builder:
         self._log.take()
         prefers_strong = wanted.typing in ("strong", "pinned") and versions.has_strong_typing()
         strong = prefers_strong or not versions.has_weak_typing()
-        network = self._made(self._builder.create_network(versions.network_flags(strong=strong)))
+        network = self._made(self.tensorrt.create_network(versions.network_flags(strong=strong)))
         ends, plugins = [self._add_input(network, port) for port in wanted.inputs], []
         values = [np.array(one, np.int64) for one in wanted.shape_inputs]
         shapes = [
@@ -156,7 +156,7 @@ class Builder:
         }
         if not open_:
             return
-        profile = self._builder.create_optimization_profile()
+        profile = self.tensorrt.create_optimization_profile()
         for name, shapes in open_.items():
             try:
                 profile.set_shape(name, *(trt.Dims(list(shape)) for shape in shapes))

@@ -80,12 +80,16 @@ class Engines:
     def __init__(self, native: ctypes.CDLL) -> None:
         self.version: str = trt.__version__
         self.sizes_each_shape = versions.has_sizes_for_shapes()
-        self._log = Log(native)
-        self.builder = Builder(native, self._log)
-        self._runtime = trt.Runtime(self._log)
+        self.log = Log(native)
+        self.builder = Builder(native, self.log)
+        self.runtime = trt.Runtime(self.log)
         self._built = functools.lru_cache(KEPT_ENGINES)(self._build)
         self.loaded = functools.lru_cache(KEPT_ENGINES)(self._build_and_load)
         """The engine of a network, ready to run, and built if it is not at hand."""
+
+    def add_nvidias_plugins(self) -> None:
+        """To the registry, as trtexec does."""
+        trt.init_libnvinfer_plugins(self.log, "")
 
     def _build(self, network: Network) -> bytes | str:
         try:
@@ -109,12 +113,12 @@ class Engines:
         return self.load(self.builder.build(network))
 
     def load(self, serialized: bytes, allocator: trt.IGpuAllocator | None = None) -> Engine:
-        self._log.take()
-        runtime = self._runtime
+        self.log.take()
+        runtime = self.runtime
         if allocator:
-            runtime = trt.Runtime(self._log)
+            runtime = trt.Runtime(self.log)
             versions.give_allocator(runtime, allocator)
         engine: trt.ICudaEngine | None = runtime.deserialize_cuda_engine(serialized)
         if engine is None:
-            raise OpError(f"TensorRT could not load the engine: {self._log.take()}")
-        return Engine(engine, runtime, self._log)
+            raise OpError(f"TensorRT could not load the engine: {self.log.take()}")
+        return Engine(engine, runtime, self.log)

@@ -29,7 +29,7 @@ _MARGIN = 4
 _OF_FP32 = 2**-20
 """Two exports may sum in another order, or fold other constants."""
 _UNSTEADY = 0.5
-_CHOOSING = "ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual NonMaxSuppression TopK"
+CHOOSING = "ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual NonMaxSuppression TopK"
 
 
 def error(got: Value, expected: Value) -> float:
@@ -115,7 +115,7 @@ class Divergence:
         if self._step < precision.FP16.rounding or output in self._doubted:
             return False
         if node := self._first_diverging(output):
-            return node.kind == "standard" and node.op_type in _CHOOSING.split()
+            return node.kind == "standard" and node.op_type in CHOOSING.split()
         return not evaluation.is_float(self._true[output])
 
     def finding(self, worst: OutputError) -> Finding:

@@ -46,13 +46,11 @@ def with_runs(plan: ModelPlan) -> ModelData:
                 node=node.name, op_type=node.op_type, inputs="drawn inputs", report=report
             )
             walked.runs[node] = run
-    walked.runs = {
-        n: replace(run, report=_as_one_run(run.report)) for n, run in walked.runs.items()
-    }
+    walked.runs = {n: replace(run, report=as_one_run(run.report)) for n, run in walked.runs.items()}
     return report_of(plan, walked)
 
 
-def _as_one_run(report: ReportData) -> ReportData:
+def as_one_run(report: ReportData) -> ReportData:
     """The user has not asked to skip what it leaves out."""
 
     def reworded(reasons: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -63,12 +63,12 @@ class Rig:
             "host_inputs": [n for n, t in zip(names, tensors, strict=True) if t in plan.on_host],
         }
 
-    def check(self, settings: Settings) -> ReportData:
-        """At its first shape, in the model's types, and with none of the slower checks.
+    def check(self, settings: Settings, skip: Collection[str] = table.SKIPPABLE) -> ReportData:
+        """At its first shape, and in the model's types unless the settings name others.
 
         Raises CannotRun or UsageError.
         """
-        examiner = self._examiner(settings).at_sizes_taken()
+        examiner = self._examiner(settings, skip).at_sizes_taken()
         report = runner.examine(examiner, examiner.points()[:1])
         self._losses[report.op] += any(one.kind in _LOSSES for one in report.findings)
         return report
@@ -99,14 +99,14 @@ class Rig:
                 return _by_name(node, examiner.reference.results(point, given, needs_types=False))
         return {}
 
-    def _examiner(self, settings: Settings) -> Examiner:
-        options, _ = arguments.options_and_device({**settings, "skip": table.SKIPPABLE})
+    def _examiner(self, settings: Settings, skip: Collection[str] = table.SKIPPABLE) -> Examiner:
+        options, _ = arguments.options_and_device({**settings, "skip": [*skip]})
         plugin: Any = options.op
         if self._losses[plugin.name] >= _MOST_LOSSES:
             raise CannotRun("its plugin kept crashing or hanging in earlier nodes")
         worker = self._plan.libraries.worker_for(plugin)
         point = (examiner := Examiner(options, worker)).points()[0]
-        key = plugin.name, plugin.version, plugin.namespace, point.dtypes
+        key = plugin.name, plugin.version, plugin.namespace, point.dtypes, options.only
         if key not in self._combinations:
             with contextlib.suppress(Fault):  # which its case will then report
                 worker.call(partial(loading.load, plugin, options.host))

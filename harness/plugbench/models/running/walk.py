@@ -18,6 +18,7 @@ from plugbench.graphs.graph import Node
 from plugbench.graphs.piece import Piece
 from plugbench.graphs.tracks import Tracks
 from plugbench.models import parser_rules
+from plugbench.models.dimensions import Assignment
 from plugbench.models.original.matching import Matcher, NoPiece
 from plugbench.models.original.recorded import Original
 from plugbench.models.planning import ModelPlan
@@ -47,11 +48,17 @@ class Walked:
 
 
 class Walk:
-    def __init__(self, plan: ModelPlan, rig: Rig, kept: Sequence[Node] | None = None) -> None:
+    def __init__(
+        self,
+        plan: ModelPlan,
+        rig: Rig,
+        kept: Sequence[Node] | None = None,
+        sizes: Assignment | None = None,
+    ) -> None:
         """With some nodes whose inputs are to be `kept`, it checks none."""
         self._plan, self._flow, self._rig, self._kept = plan, plan.flow, rig, kept
         self._nodes = [node for node in plan.chosen if not node.may_be_skipped]
-        self._found, self._is_sample = Walked(), False
+        self._found, self._is_sample, self._sizes = Walked(), False, sizes or {}
         self._matcher: Matcher | None = None
         self._divergence: Divergence | None = None
 
@@ -91,7 +98,7 @@ class Walk:
             if self._plan.asked.skips_activations:
                 raise Unevaluable("`--skip activations` was given")
             fixed = original.fixed_sizes(self._plan.probes.dimensions) if original else {}
-            inputs = model_inputs.of(self._plan, fixed)
+            inputs = model_inputs.of(self._plan, {**self._sizes, **fixed})
             self._is_sample = inputs.is_sample
             self._require_room(wanted, inputs, count)
             if original:

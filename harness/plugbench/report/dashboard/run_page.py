@@ -14,11 +14,19 @@ from plugbench.checking.tree import ReportTree
 from plugbench.comparing.old_as_reference import naming_old
 from plugbench.comparing.results import CheckedPair, ComparisonData
 from plugbench.models.results import ModelData, NodeRun
-from plugbench.report import check_report, compare_report, json_form, model_report, outline
+from plugbench.report import (
+    check_report,
+    compare_report,
+    engine_report,
+    json_form,
+    model_report,
+    outline,
+)
 from plugbench.report.dashboard import page, parts
 from plugbench.report.dashboard.parts import Json
 from plugbench.report.document import Block, Paragraph, section
 from plugbench.storage import paths
+from plugbench.whole.results import WholeData
 
 _ROOTED = re.compile(r"""(?<![\w./~…)\]])(/[^\s/'"():]+)/[^\s'"():]*""")
 
@@ -48,6 +56,8 @@ def of_report(report: ReportTree) -> str:
         runs = [_run(run) for run in report.runs if run.error_so_far is not None]
         more["nodes"] = {"runs": runs, "blocks": parts.of_blocks(model_report.errors(report))}
         more["names"] = {name for check in report.checks for name in check.nodes}
+    if isinstance(report, WholeData):
+        more |= _of_engines(report)
     summary = outline.summary(report)
     return _page(report.label, report.status, summary, problems, checks=checks + olds, **more)
 
@@ -61,6 +71,28 @@ def _page(title: str, status: str, summary: str, problems: Iterable[Block], **mo
     data = {"title": title, "status": status, "summary": summary, **more}
     data["problems"] = parts.of_blocks(problems)
     return page.html("run", _reworded(data, reword), has_charts=bool(more["checks"]))
+
+
+def _of_engines(report: WholeData) -> Json:
+    engines = engine_report.engines(report)
+    times = report.times.items()
+    told = (*engine_report.differences(report), *engine_report.stand_ins(report))
+    return {
+        "lead": parts.of_blocks([engine_report.origin(report), *engine_report.judges(report)]),
+        "comparison": {
+            "ratios": [{"name": "engine", "figure": n, **json_form.of(t)} for n, t in times],
+            "thresholds": [] if report.threshold_percent is None else [report.threshold_percent],
+            "blocks": parts.of_blocks(engine_report.ratios(report)),
+        },
+        "whole": {
+            "blocks": parts.of_blocks(told),
+            "engines": [
+                {"summary": engine_report.summary(one), "layers": engine_report.layer_records(one)}
+                for one in engines
+            ],
+        },
+        "names": {node for engine in engines for one in engine.layers for node in one.nodes},
+    }
 
 
 def _run(run: NodeRun) -> Json:

@@ -52,6 +52,10 @@ class V2(Instance):
         self._is_extended = self.interface != "IPluginV2"
         self._is_initialized = self._is_attached = False
 
+    @property
+    def launching(self) -> CppObject:
+        return self._plugin
+
     def stored_name(self) -> Sequence[bytes | None]:
         """TensorRT never calls setPluginNamespace, so that is left to the creator and to clone."""
         own = self._plugin

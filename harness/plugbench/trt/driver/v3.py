@@ -57,6 +57,10 @@ class V3(Instance):
     def _runtime(self) -> CppObject:
         return self._capability(interface.RUNTIME_CAPABILITY, self._RUNTIME)
 
+    @property
+    def launching(self) -> CppObject:
+        return self._runtime
+
     def stored_name(self) -> Sequence[bytes | None]:
         core = self._core
         return core.getPluginName(), core.getPluginVersion(), core.getPluginNamespace()

@@ -11,20 +11,17 @@ from plugbench.core.errors import BuildError, UsageError
 from plugbench.trt import versions
 from plugbench.trt.log import Log
 from plugbench.trt.whole import stand_in
-from plugbench.trt.whole.recipe import ModelRecipe
+from plugbench.trt.whole.recipe import ForeignCache, ModelRecipe
 
 _INT8_RANGE = 4.0
 """Without a calibration, as in trtexec."""
-
-
-class ForeignCache(UsageError):
-    """The message is TensorRT's."""
 
 
 def build(
     recipe: ModelRecipe, timings: bytes, handles: Sequence[str], builder: trt.Builder, log: Log
 ) -> tuple[bytes, bytes]:
     """Gives the engine and the timing cache. Raises BuildError and ForeignCache."""
+    _require_flags(recipe)
     log.take()
     config = builder.create_builder_config()
     cache = config.create_timing_cache(timings)
@@ -48,6 +45,15 @@ def build(
     if (engine := builder.build_serialized_network(network, config)) is None:
         raise BuildError(f"TensorRT's builder says: {log.take()}")
     return bytes(engine), bytes(cache.serialize())
+
+
+def _require_flags(recipe: ModelRecipe) -> None:
+    flags = {f"--{one.name}": one.name.upper() for one in recipe.precisions}
+    lacked = [flag for flag, name in flags.items() if name not in trt.BuilderFlag.__members__]
+    lacked += ["--stronglyTyped"] if recipe.is_strong and not versions.has_strong_typing() else []
+    if lacked:
+        why = "" if versions.has_weak_typing() else " It takes each type from the model."
+        raise UsageError(f"TensorRT {trt.__version__} has no {min(lacked)}.{why} Drop the option.")
 
 
 def _edited(recipe: ModelRecipe) -> bytes:
@@ -93,7 +99,7 @@ def _profile(
             if tensor.is_shape_tensor:
                 each = recipe.values[name]
                 profile.set_shape_input(name, *map(list, each))
-            else:
+            elif any(tensor.shape[axis] < 0 for axis in range(len(own.opt))):
                 profile.set_shape(name, *(trt.Dims(list(shape)) for shape in own))
         except (RuntimeError, ValueError) as error:
             raise UsageError(f"TensorRT refuses the shapes of {name!r}: {error}") from error

@@ -5,9 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from plugbench.core.dtypes import DType
+from plugbench.core.errors import UsageError
 from plugbench.core.extents import Extent
 from plugbench.core.plan import Profile
 from plugbench.trt.network import Pin
+
+
+class ForeignCache(UsageError):
+    """The builder refuses a timing cache. The message is TensorRT's."""
 
 
 @dataclass(frozen=True, kw_only=True)

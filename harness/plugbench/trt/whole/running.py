@@ -10,7 +10,8 @@ import tensorrt as trt
 
 from plugbench.core import arrays, dtypes
 from plugbench.core.errors import CannotRun, OpError
-from plugbench.core.plan import Array, Tensor
+from plugbench.core.plan import Array, Region, Tensor
+from plugbench.device import tasks
 from plugbench.device.memory import Memory
 from plugbench.trt import versions
 from plugbench.trt.engines import Context
@@ -30,6 +31,9 @@ class Places:
         if key not in self._each or self._each[key][1] < nbytes:
             self._each[key] = self.memory.plain(nbytes), nbytes
         return self._each[key][0]
+
+    def poison(self, address: int, nbytes: int) -> None:
+        self.memory.device.fill([tasks.task(address, Region(nbytes), tasks.constant(_UNWRITTEN))])
 
 
 class _Growing(trt.IOutputAllocator):
@@ -67,9 +71,10 @@ class RunningEngine:
         """Raises OpError."""
         log.take()
         engine: trt.ICudaEngine | None = runtime.deserialize_cuda_engine(serialized)
-        own = engine and versions.context_without_memory(engine)
-        if engine is None or not own:
+        own = None if engine is None else versions.context_without_memory(engine)
+        if engine is None or own is None:
             raise OpError(f"TensorRT could not load the engine: {log.take()}")
+        own.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         self.memory_bytes = versions.context_memory_bytes(engine)
         self._context, self._own = Context(own, self.memory_bytes, log), own
         self._engine, self._times = engine, _Times()  # freed after its context
@@ -92,7 +97,7 @@ class RunningEngine:
         return bool(self._engine.get_tensor_location(name) == trt.TensorLocation.HOST)
 
     def bind(self, inputs: Mapping[str, Array], places: Places) -> None:
-        """Outputs are then unwritten."""
+        """It leaves nothing of an earlier launch in the outputs or the context's memory."""
         self._device = device = places.memory.device
         for number, name in enumerate(self._inputs):
             tensor = self._tensor(name, inputs[name].shape)
@@ -104,6 +109,7 @@ class RunningEngine:
                 self._addresses[name] = places.of(("input", number, tensor.dtype), array.nbytes)
                 device.upload(self._addresses[name], array)
         scratch = places.of("context", self.memory_bytes)
+        places.poison(scratch, self.memory_bytes)
         self._context.bind(self._addresses, scratch)
         for number, name in enumerate(self._outputs):
             shape = _sizes(self._own.get_tensor_shape(name))
@@ -115,7 +121,7 @@ class RunningEngine:
                 continue
             nbytes = self._tensor(name, shape).nbytes
             self._addresses[name] = places.of(("output", number), nbytes)
-            device.upload(self._addresses[name], np.full(nbytes, _UNWRITTEN, np.uint8))
+            places.poison(self._addresses[name], nbytes)
         self._context.bind(self._addresses, scratch)
 
     def enqueue(self) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from plugbench.core import dtypes, extents, formats
 from plugbench.core.extents import Combined, Extent, OpenAxis
-from plugbench.trt import creators, fields, interface
+from plugbench.trt import fields, interface
 from plugbench.trt.interface import DimsExprs
 from plugbench.trt.objects import CppObject, Provided, lasting_text
+from plugbench.trt.release import Release
 from plugbench.trt.whole.recipe import StandIn
 
 NAME, FIELD = "PlugbenchStandIn", "number"
@@ -42,6 +43,8 @@ class EmptyPlugin(_Named):
     def __init__(self, own: StandIn, number: int, version: int, major: int) -> None:
         super().__init__(major)
         self._own, self._number, self._version, self._major = own, number, version, major
+        narrowed = {dtypes.FP64: dtypes.FP32} | ({dtypes.INT64: dtypes.INT32} if major < 10 else {})
+        self._types = [narrowed.get(dtype, dtype) for dtype in own.types]  # as the parser does
 
     def getTensorRTVersion(self) -> int:
         return _DYNAMIC_EXT | self._version
@@ -59,7 +62,7 @@ class EmptyPlugin(_Named):
         return len(self._own.outputs)
 
     def getOutputDataType(self, output: int, *_: int) -> int | None:
-        return self._own.types[output].tensorrt
+        return self._types[output].tensorrt
 
     def getOutputDimensions(self, output: int, inputs: int, count: int, builder: int) -> DimsExprs:
         given = (DimsExprs * count).from_address(inputs)
@@ -85,7 +88,7 @@ class EmptyPlugin(_Named):
         dtype = dtypes.BY_TENSORRT_NUMBER.get(last.type)
         if self._own.pins:
             return self._own.pins[position] == (dtype, last.format)
-        declared = self._own.types[position - inputs] if position >= inputs else dtype
+        declared = self._types[position - inputs] if position >= inputs else dtype
         if dtype not in _CONVERTED or declared not in _CONVERTED:
             return dtype == declared and last.format == formats.LINEAR
         side = earlier[inputs:] if position >= inputs else earlier
@@ -99,17 +102,17 @@ class EmptyPlugin(_Named):
 class StandInCreator(_Named):
     INTERFACE = "IPluginCreator"
 
-    def __init__(self, tensorrt: c.CDLL) -> None:
-        registry = creators.registry_of(tensorrt)
-        super().__init__(registry.major)
+    def __init__(self, registry: int, version: int) -> None:
+        """It registers itself. `version` is the number of that registry's TensorRT."""
+        self._version, self._major = version, Release.of_number(version, "TensorRT").major
+        super().__init__(self._major)
         self.current: Sequence[StandIn] = ()
         """Those of the engine that is being built or loaded. A node's field is its place here."""
-        self._version, self._major = int(tensorrt.getInferLibVersion()), registry.major
         self._made: list[EmptyPlugin] = []
         self._fields = fields.packed(
             [fields.Field(FIELD, b"", fields.TYPE_NAMES.index("int32"), 1)]
         )
-        registry.registerCreator(self.address, b"")
+        CppObject(registry, "IPluginRegistry", self._major).registerCreator(self.address, b"")
 
     def getTensorRTVersion(self) -> int:
         return self._version
@@ -126,7 +129,10 @@ class StandInCreator(_Named):
         self._made.append(EmptyPlugin(self.current[number], number, self._version, self._major))
         return self._made[-1].address
 
+    @property
+    def launching(self) -> CppObject:
+        """One of its plugins, once it has made any."""
+        return CppObject(self._made[-1].address, EmptyPlugin.INTERFACE, self._major)
 
-@functools.cache
-def creator_in(tensorrt: c.CDLL) -> StandInCreator:
-    return StandInCreator(tensorrt)
+
+creator_in = functools.cache(StandInCreator)

@@ -28,6 +28,28 @@ function showRatios({ ratios = [], thresholds, blocks = [] } = {}) {
   fill(byId("ratios-table"), blocksOf(blocks));
 }
 
+function showEngines({ blocks = [], engines = [] } = {}) {
+  byId("engines").hidden = !engines.length;
+  fill(byId("engines-text"), blocksOf(blocks)).hidden = !blocks.length;
+  const longest = Math.max(...engines.flatMap(({ layers }) => layers.map((one) => one.seconds)));
+  const row = (layer) => {
+    const bar = make(`span.bar.${layer.role}`);
+    bar.style.width = `${(100 * layer.seconds) / longest}%`;
+    const role = layer.role !== "other" && layer.role;
+    const owner = layer.role !== "plugin" && layer.plugin_node && ` for ${layer.plugin_node}`;
+    return make(
+      "li",
+      make("span.long", role && make("b", role, owner, ": "), layer.layer),
+      make("span.time", duration(layer.seconds)),
+      bar,
+      make("span.small.long", [layer.formats, layer.tactic].filter(Boolean).join(" · ")),
+    );
+  };
+  const column = ({ summary, layers }) =>
+    make("div.panel", make("p", summary), make("ol.layers", layers.map(row)));
+  fill(byId("engines-layers"), engines.map(column));
+}
+
 function showNodes({ runs = [], blocks = [] } = {}) {
   byId("nodes").hidden = !blocks.length;
   fill(byId("nodes-table"), blocksOf(blocks));
@@ -95,7 +117,8 @@ function render() {
     data.checks.find(({ status, isOld }) => status === data.status && !isOld) ??
     data.checks[0];
   if (!check) {
-    for (const section of document.querySelectorAll("section")) section.hidden = true;
+    const ofChecks = "section:not(#ratios, #engines)";
+    for (const section of document.querySelectorAll(ofChecks)) section.hidden = true;
     return {};
   }
   if (check !== drawnCheck) showCheck((drawnCheck = check));
@@ -121,6 +144,7 @@ offerCsv(
 onNewColours(() => drawnCheck && showRoofline(drawnCheck.cases, drawnCheck.rooflineRemarks));
 showOutcome();
 showRatios(data.comparison);
+showEngines(data.whole);
 showNodes(data.nodes);
 onNewColours(() => showNodes(data.nodes));
 showChecks();

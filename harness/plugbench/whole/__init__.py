@@ -1,0 +1,1 @@
+"""`--whole`: what a model's plugins cost inside its engine."""

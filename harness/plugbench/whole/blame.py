@@ -1,0 +1,145 @@
+"""Finds out why an engine does not build, or gives other outputs than it should."""
+
+import bisect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plugbench.core import progress
+from plugbench.core.errors import BuildError, CannotRun
+from plugbench.core.finding import Fault, Finding
+from plugbench.graphs.flow import Flow
+from plugbench.graphs.graph import Node
+from plugbench.models.planning import ModelPlan
+from plugbench.models.results import OutputError
+from plugbench.models.running.divergence import CHOOSING
+from plugbench.whole import stand_ins
+from plugbench.whole.in_worker import Arrays, EngineFile
+from plugbench.whole.outputs import ExpectedTensors
+from plugbench.whole.recipes import Setting
+from plugbench.whole.workshop import Workshop
+
+
+def of_failure(
+    error: BuildError | Fault,
+    plan: ModelPlan,
+    setting: Setting,
+    attempt: Callable[[Setting], object],
+) -> list[Finding]:
+    """`attempt` failed so on the setting. Raises CannotRun unless the plugins are to blame."""
+    told = f"{str(error).rstrip('.')}."
+    refused = [*plan.report().findings]
+    if refused:
+        distinct = list({one.symptom: one for one in refused}.values())
+        return [replace(distinct[0], symptom=f"{distinct[0].symptom} {told}"), *distinct[1:]]
+    name = plan.asked.model.name
+    if not (nodes := plan.rulings.nodes):
+        raise CannotRun(f"{name} has no plugin, and TensorRT fails on it. {told}")
+    if lacked := [one for one in map(plan.rulings.plugin, nodes) if isinstance(one, CannotRun)]:
+        raise CannotRun(f"TensorRT fails on {name}, and {lacked[0]}. {told}")
+    try:
+        empty = [stand_ins.in_place_of([node], plan, setting) for node in nodes]
+        with progress.step("trying it without its plugins"):
+            attempt(setting._replace(recipe=replace(setting.recipe, stand_ins=empty)))
+    except CannotRun as why:
+        raise CannotRun(
+            f"TensorRT fails on {name}. {told} Its plugins may be innocent: no stand-in could be "
+            f"tried, since {why}."
+        ) from why
+    except (BuildError, Fault) as again:
+        raise CannotRun(
+            f"TensorRT fails on {name}, and also with empty stand-ins in place of its plugins. "
+            f"{told}"
+        ) from again
+    found = error.finding if isinstance(error, Fault) else Finding(kind="unbuildable", symptom=told)
+    kinds = ", ".join(plan.rulings.op_types)
+    return [
+        replace(
+            found,
+            symptom=(
+                f"{found.symptom} With empty stand-ins in place of {kinds}, that does not happen."
+            ),
+        )
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongOutputs:
+    """Two engines that disagree."""
+
+    workshop: Workshop
+    files: tuple[EngineFile, EngineFile]
+    flows: tuple[Flow, Flow]
+    """The expected one's, and then the other's."""
+    outputs: Mapping[str, str]
+    inputs: list[Arrays]
+    """The true ones, and then the shaken ones."""
+    rounding: float
+
+    def located(self) -> tuple[str, Node | None]:
+        """Sentences on the first tensor that differs, and its node if that was found."""
+        names = _activations(self.flows[1])
+        try:
+            theirs = self._with_marked(0, _activations(self.flows[0]), self.inputs[:2])
+            expected, seen = ExpectedTensors(theirs, self.rounding), dict[int, Arrays]()
+
+            def is_hidden(count: int) -> bool:
+                (got,) = self._with_marked(1, names[:count], self.inputs[:1])
+                if is_right := all(
+                    e.error <= e.allowed for e in expected.errors(got, self.outputs)
+                ):
+                    return is_right
+                seen.clear()
+                seen[count] = got
+                return False
+
+            hiding = None
+            if is_hidden(len(names)):
+                hiding = names[bisect.bisect_left(range(1, len(names)), True, key=is_hidden)]
+        except (BuildError, CannotRun, Fault) as error:
+            return f"Its inner tensors could not be read: {str(error).rstrip('.')}.", None
+        each = (expected.first_differing(got, self.flows[1]) for got in seen.values())
+        first = next((one for one in each if one and not (hiding and one[1] in self.outputs)), None)
+        told = (
+            [
+                f"The first tensor that differs is {first[1]!r}, from the {first[0].op_type} node "
+                f"{first[0].name}."
+            ]
+            if first
+            else []
+        )
+        if hiding:
+            told.append(
+                f"Marking the tensors up to {hiding!r} as outputs hides the fault, and marking "
+                "only those before it does not. That changes fusions, formats and memory there."
+            )
+        return " ".join(told), first and first[0]
+
+    def _with_marked(self, side: int, names: list[str], inputs: list[Arrays]) -> list[Arrays]:
+        file = self.files[side]
+        with progress.step(f"marking {len(names)} tensors as outputs"):
+            recipe = replace(file.recipe, marked=frozenset(names))
+            return self.workshop.results(self.workshop.build(replace(file, recipe=recipe)), inputs)
+
+
+def _activations(flow: Flow) -> list[str]:
+    made = (name for node in flow.needed_for(flow.graph.outputs) for name in node.outputs)
+    return [name for name in made if not flow.are_free([name])]
+
+
+def is_a_tie(node: Node | None) -> bool:
+    """Whether the first difference is a choice, which rounding may have tipped."""
+    return bool(node and node.kind == "standard" and node.op_type in CHOOSING.split())
+
+
+def difference(worst: OutputError, expected: str) -> str:
+    how = (
+        f"by {worst.error:.2g} of its size"
+        if np.isfinite(worst.error)
+        else "in its shape, or in where it is finite"
+    )
+    return (
+        f"The engine's output {worst.name!r} differs from that of {expected} {how}. Rounding "
+        f"explains {worst.allowed:.2g}."
+    )

@@ -1,0 +1,119 @@
+"""A run of `--whole`, from what was asked to its report."""
+
+import contextlib
+import importlib.util
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from plugbench.checking import arguments
+from plugbench.core import progress
+from plugbench.core.errors import HOW_TO_GET_EXTRA, BuildError, CannotRun, UsageError
+from plugbench.core.finding import Fault
+from plugbench.core.ops import Plugin
+from plugbench.device.discovery import DeviceInfo
+from plugbench.models.options import ModelOptions
+from plugbench.storage import provenance
+from plugbench.whole import ceilings, recipes
+from plugbench.whole.options import WholeRun
+from plugbench.whole.results import WholeData
+from plugbench.whole.sides import Sides
+from plugbench.whole.study import Study
+from plugbench.whole.workshop import Workshop
+
+Tracer = Callable[[Study], None]
+
+
+def run(asked: WholeRun, trace: Tracer | None = None) -> WholeData:
+    """Raises UsageError."""
+    began, device = time.monotonic(), _device(asked.new)
+    with contextlib.ExitStack() as life:
+        with progress.step("reading the models"):
+            sides = Sides(asked, life)
+        report = WholeData(
+            label=sides.label,
+            environment=provenance.environment(device, op=Plugin(None, "")),
+            strict=bool(asked.new.settings.get("strict")),
+            objections=sides.plan.libraries.objections,
+            gaps=sides.plan.libraries.gaps,
+        )
+        if report.ok:
+            report = _in_a_workshop(asked, sides, device, report, trace)
+    return replace(report, seconds=round(time.monotonic() - began, 3))
+
+
+def _device(asked: ModelOptions) -> DeviceInfo:
+    device = arguments.device_named(asked.settings.get("device"))
+    lacked = [] if device.is_gpu else ["a GPU"]
+    lacked += [] if importlib.util.find_spec("tensorrt") else ["TensorRT's builder"]
+    if lacked:
+        cure = (
+            HOW_TO_GET_EXTRA
+            if "TensorRT's builder" in lacked
+            else "`plugbench doctor` says what is missing."
+        )
+        raise UsageError(f"--whole builds engines, so it needs {' and '.join(lacked)}. {cure}")
+    return device
+
+
+def _in_a_workshop(
+    asked: WholeRun, sides: Sides, device: DeviceInfo, report: WholeData, trace: Tracer | None
+) -> WholeData:
+    plan = sides.plan
+    setting = recipes.setting_of(plan, asked.engines, sides.fixed_sizes)
+    cache = asked.engines.timing_cache_file
+    with Workshop(sides.libraries, device, plan.libraries.settings, cache) as workshop:
+        try:
+            workshop.start(sides.shared)
+        except (CannotRun, Fault) as error:
+            raise UsageError(str(error)) from error
+        study = Study(plan, setting, workshop, report)
+        study.add(shapes={name: array.shape for name, array in setting.inputs.items()})
+        try:
+            if _steps(asked, sides, study) and trace:
+                trace(study)
+        except (BuildError, CannotRun) as error:
+            study.add(gaps=[str(error)])
+        except Fault as fault:
+            study.add(
+                gaps=[
+                    f"The engines had run once, and then failed, so either may be to blame. {fault}"
+                ]
+            )
+        return replace(study.report, build_seconds=round(workshop.build_seconds, 3))
+
+
+def _steps(asked: WholeRun, sides: Sides, study: Study) -> bool:
+    """Gives whether the engine was timed. One that has a finding is not."""
+    old = (sides.old, study.build_other(sides.old)) if sides.old else None
+    if not study.build_new(sides.new_name):
+        return False
+    try:
+        study.check_plugins()
+        if judge := sides.judge:
+            study.verify(judge, old[1] if old and old[0] is judge else study.build_other(judge))
+        elif study.nodes:
+            study.add(
+                notes=["No other engine judged its outputs. `--reference original.onnx` does that."]
+            )
+        if old and not study.report.findings:
+            study.time_against(old[1], asked.threshold, can_fail=not asked.is_a_profile)
+        if study.report.findings:
+            return False
+        study.profile(old)
+        _try_stand_ins(asked, sides, study)
+        return True
+    finally:
+        study.workshop.save_timings()
+
+
+def _try_stand_ins(asked: WholeRun, sides: Sides, study: Study) -> None:
+    places = {text: [nodes] for text, nodes in sides.ranges.items()}
+    for node in () if sides.ranges or asked.engines.no_stand_ins else study.plan.chosen:
+        places.setdefault(node.op_type, []).append([node])
+    for place in progress.counted("stand-in", places):
+        try:
+            study.add(ceilings=[*study.report.ceilings, ceilings.of(place, places[place], study)])
+        except (BuildError, CannotRun, Fault) as error:
+            told = f"No stand-in could be timed in place of {place}: {str(error).rstrip('.')}."
+            study.add(**{"gaps" if sides.ranges else "notes": [told]})
