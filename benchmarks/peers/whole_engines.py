@@ -1,6 +1,7 @@
 """Does `--whole` find what a plugin costs an engine, and nothing where there is nothing?
 
-It needs TensorRT's builder, nvcc, and the headers in TENSORRT_ROOT. OUT gets each report.
+It needs TensorRT's builder, nvcc, and the headers in TENSORRT_ROOT. OUT gets each report, and
+TIMINGS is a folder that keeps the timing caches.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ from plugbench.whole.workshop import Workshop
 from whole import library, networks
 
 _REPEATS = 20
-_AT_8 = {
+_AT_8: dict[networks.Network, str] = {
     networks.between_convolutions: "x:8x32x96x96",
     networks.resnet_50: "x:8x3x224x224",
     networks.unet: "x:8x3x256x256",
@@ -44,9 +45,9 @@ def _compared(
         *library.models(network, op_type, folder),
         folder / "lib.so",
         device=info.ordinal,
-        fp16=True,
+        fp16=network is not networks.before_a_concatenation,
         opt_shapes=_AT_8.get(network),
-        timing_cache_file=folder / "timings",
+        timing_cache_file=Path(os.environ.get("TIMINGS", folder), network.__name__),
     )
     if out := os.environ.get("OUT"):
         Path(out, f"{name}.txt").write_text(f"{report}\n\n{report.to_text(verbose=True)}\n")
@@ -88,8 +89,10 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             yield from _parts(name, report)
         yield from _parts("U-Net", _compared("unet", networks.unet, "MySwish", folder, info))
         resnet = networks.resnet_50, "MyAddRelu", folder, info
-        yield from _parts("ResNet-50", _compared("resnet", *resnet))
-        yield at_most(60, "ResNet-50, with a warm cache", _compared("warm", *resnet).seconds, "s")
+        if not Path(os.environ.get("TIMINGS", folder), networks.resnet_50.__name__).exists():
+            _compared("resnet", *resnet)
+        yield from _parts("ResNet-50", report := _compared("resnet", *resnet))
+        yield at_most(60, "ResNet-50, with a warm cache", report.seconds, "s")
         report = _compared("transformer", networks.transformer, "MySwish", folder, info)
         yield from _parts("transformer", report)
 

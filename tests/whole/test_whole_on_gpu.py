@@ -115,7 +115,5 @@ def test_a_profile_has_a_table_a_csv_a_page_and_a_trace(built, real_nsys, tmp_pa
 
 def test_a_range_of_nodes_in_a_model_with_no_plugin(default_engines, tmp_path):
     model, _ = library.models(networks.between_convolutions, "MyScale", tmp_path)
-    report = plugbench.compare_whole(
-        None, model, node="Conv_7..Relu_10", fp16=True, opt_shapes=SMALL
-    )
-    assert [one.place for one in report.ceilings] == ["Conv_7..Relu_10"], report
+    report = plugbench.compare_whole(None, model, node="Conv_7..Mul_9", fp16=True, opt_shapes=SMALL)
+    assert [one.place for one in report.ceilings] == ["Conv_7..Mul_9"], report

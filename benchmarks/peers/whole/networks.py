@@ -97,7 +97,7 @@ def between_convolutions(net: Net) -> str:
     """As in NVIDIA/TensorRT issue 4029: a small op in the middle of a network."""
     x = net.conv_relu(net.input("batch", 32, 96, 96), (32, 64), 3)
     for factor in (0.5, 2.0):
-        x = net.op("Relu", net.scale(net.conv(x, (64, 64), 3), factor))
+        x = net.scale(net.conv(x, (64, 64), 3, gain=1), factor)
     return net.conv(x, (64, 32), 3)
 
 

@@ -131,7 +131,8 @@ def inspect(
         names = list(dict.fromkeys([*recipe.node_names, *counts]))
         found = layers.read(own.engine.layers(), names, counts)
         order = [n for one in found if one.role == "plugin" for n in one.nodes if n in counts]
-        classes = [plugin_sets.launching_object(one.plugin) for one in kept.values()]
+        kinds = {(p.name, p.version, p.namespace): p for p, _counts in kept.values()}
+        classes = list(map(plugin_sets.launching_object, kinds.values()))
         classes += [plugin_sets.stand_in_creator().launching] if recipe.stand_ins else []
         with watching.launches(classes, map(counts.__getitem__, order)) as seen:
             own.engine.enqueue()

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from plugbench.core.errors import CannotRun
 from plugbench.core.job import Settings
@@ -47,7 +48,9 @@ class PluginSets:
             assert isinstance(loaded, Plugin)
             known = {one.address for own in _OFFERED.values() for one in own}
             listed, _ = creators.listed(loaded, device.native)
-            _OFFERED[library.library] = own = [one for one in listed if one.address not in known]
+            _OFFERED[library.library] = own = [
+                one for one in brought_by(loaded, listed) if one.address not in known
+            ]
             for creator in own:
                 if (creator.major >= 10) != (release.major >= 10):
                     raise CannotRun(
@@ -56,6 +59,15 @@ class PluginSets:
                     )
                 creators.require_device(creator, device)
         loading.engines(device).add_nvidias_plugins()
+
+
+def brought_by(library: Plugin, listed: Sequence[Creator]) -> list[Creator]:
+    """Without those of NVIDIA's own library, if that only came with it or with the bindings."""
+
+    def is_nvidias(file: object) -> bool:
+        return Path(str(file)).name.startswith("libnvinfer")
+
+    return [one for one in listed if is_nvidias(library.library) or not is_nvidias(one.library)]
 
 
 def _tensorrt() -> ctypes.CDLL:

@@ -21,7 +21,7 @@ from plugbench.spec.options import SELF, piece_named_by
 from plugbench.storage import provenance
 from plugbench.trt import libraries
 from plugbench.trt.creators import Creator
-from plugbench.whole import stand_ins
+from plugbench.whole import plugin_sets, stand_ins
 from plugbench.whole.options import WholeRun
 from plugbench.whole.study import OtherModel
 
@@ -93,7 +93,8 @@ def _shared_creator(given: Sequence[str], model: ModelOptions) -> Creator | None
     each = []
     for library in given:
         try:
-            each.append(runner.creators_of(Plugin(library, "", **named)))
+            own = Plugin(library, "", **named)
+            each.append(plugin_sets.brought_by(own, runner.creators_of(own)))
         except (CannotRun, Fault) as error:
             if library == given[0]:
                 raise UsageError(str(error)) from error

@@ -103,7 +103,11 @@ class Study:
             with progress.step(f"building {name}"):
                 self.new, self.inspected = attempt(self.setting)
         except (BuildError, Fault) as error:
-            self.add(objections=blame.of_failure(error, self.plan, self.setting, attempt))
+            try:
+                self.add(objections=blame.of_failure(error, self.plan, self.setting, attempt))
+            except CannotRun as doubt:
+                alone = ChosenChecks(self.plan, self.setting.sizes, {}).reports
+                self.add(children=[one for one in alone if one.findings], gaps=[str(doubt)])
             return False
         self.name = name
         return True

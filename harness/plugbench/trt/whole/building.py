@@ -13,8 +13,8 @@ from plugbench.trt.log import Log
 from plugbench.trt.whole import stand_in
 from plugbench.trt.whole.recipe import ForeignCache, ModelRecipe
 
-_INT8_RANGE = 4.0
-"""Without a calibration, as in trtexec."""
+_INT8_RANGE, _TIMINGS_A_TACTIC = 4.0, 8
+"""Both as in trtexec."""
 
 
 def build(
@@ -24,9 +24,8 @@ def build(
     _require_flags(recipe)
     log.take()
     config = builder.create_builder_config()
-    cache = config.create_timing_cache(timings)
-    if cache is None or not config.set_timing_cache(cache, False):
-        raise ForeignCache(log.take())
+    cache = _timing_cache(config, timings, log)
+    config.avg_timing_iterations = _TIMINGS_A_TACTIC
     is_strong = recipe.is_strong or not versions.has_weak_typing()
     network = builder.create_network(versions.network_flags(strong=is_strong))
     parser = trt.OnnxParser(network, log)  # it owns the weights until the build is over
@@ -45,6 +44,16 @@ def build(
     if (engine := builder.build_serialized_network(network, config)) is None:
         raise BuildError(f"TensorRT's builder says: {log.take()}")
     return bytes(engine), bytes(cache.serialize())
+
+
+def _timing_cache(config: trt.IBuilderConfig, timings: bytes, log: Log) -> trt.ITimingCache:
+    """TensorRT may also give an empty one for bytes that it cannot read."""
+    empty = bytes(config.create_timing_cache(b"").serialize())
+    cache: trt.ITimingCache | None = config.create_timing_cache(timings)
+    is_lost = cache is None or (timings not in (b"", empty) and bytes(cache.serialize()) == empty)
+    if cache is None or is_lost or not config.set_timing_cache(cache, False):
+        raise ForeignCache(log.take())
+    return cache
 
 
 def _require_flags(recipe: ModelRecipe) -> None:
