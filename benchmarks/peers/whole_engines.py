@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.models.options import ModelOptions
 from plugbench.storage import provenance
 from plugbench.whole import recipes
+from plugbench.whole.node_checks import ChosenChecks
 from plugbench.whole.options import EngineOptions, WholeRun
 from plugbench.whole.results import WholeData
 from plugbench.whole.sides import Sides
@@ -114,12 +116,13 @@ def _repeated(
             Workshop(sides.libraries, info, sides.plan.libraries.settings, None)
         )
         workshop.start(sides.shared)
+        checks = Future[ChosenChecks]()
+        checks.set_result(ChosenChecks(sides.plan, setting.sizes))
         while True:
             if is_fresh:
                 workshop.timings.write_bytes(b"")
-            study = Study(
-                sides.plan, setting, workshop, WholeData(environment=provenance.environment(info))
-            )
+            report = WholeData(environment=provenance.environment(info))
+            study = Study(sides.plan, setting, workshop, report, checks)
             old = study.build_other(sides.old)
             study.build_new(sides.new_name)
             study.time_against(old, None, can_fail=True)

@@ -132,7 +132,9 @@ class SimulatedWorkshop(contextlib.ExitStack):
         return Race([{"cold": Pairs(own, gated=True)} for own in samples], results, self.is_busy)
 
     def layer_times(self, files, inputs):
-        return [
-            LayerTimes([(n, s + EVENT) for n, s in self._times(file)], self._seconds(file))
-            for file in files
-        ]
+        found = []
+        for file in files:
+            each = [(name, seconds + EVENT) for name, seconds in self._times(file)]
+            plain = self._seconds(file)
+            found.append(LayerTimes(each, plain + EVENT * len(each), plain))
+        return found

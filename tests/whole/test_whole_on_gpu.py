@@ -106,7 +106,7 @@ def test_a_profile_has_a_table_a_csv_a_page_and_a_trace(built, real_nsys, tmp_pa
     stem = tmp_path / "profiles" / "profile1"
     with stem.with_suffix(".csv").open() as file:
         roles = [row["role"] for row in csv.DictReader(file) if row["engine"] == model.name]
-    assert sorted(roles) == ["copy", "copy", "plugin", "plugin"]
+    assert (roles.count("copy"), roles.count("plugin")) == (2, 2)
     events = json.loads(stem.with_suffix(".perfetto.json").read_text())["traceEvents"]
     assert {model.name, original.name, "MyAdd_1"} <= {event["name"] for event in events}
     assert stem.with_suffix(".nsys-rep").exists()

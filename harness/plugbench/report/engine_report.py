@@ -42,11 +42,10 @@ def answer(report: WholeData) -> str:
             )
         return f"The engine has a finding: {report.findings[0].kind}"
     if not report.times:
-        return (
-            f"The engine takes {format_seconds(report.new.seconds)}"
-            if report.new
-            else "Nothing was timed"
-        )
+        if not report.new:
+            return "Nothing was timed"
+        doubt = ", and no reference judged its outputs" if report.children else ""
+        return f"The engine takes {format_seconds(report.new.seconds)}{doubt}"
     each = report.times.values()
     time = next((one for one in each if one.fails), report.times["cold"])
     if time.verdict in ("same", "unsure"):
@@ -136,23 +135,17 @@ def _advice(ceiling: Ceiling, report: WholeData) -> Iterator[str]:
             f"{ceiling.place}: accepting `{ceiling.formats}` would {what} "
             f"{format_seconds(ceiling.format_seconds)}."
         )
-    time = ceiling.time
-    told = (
-        f"With an empty stand-in for {ceiling.place}, the engine takes "
-        f"{format_seconds((time.old_seconds or 0) * time.ratio)}."
-    )
-    if time.verdict == "unsure":
-        told += " It is unsure whether any plugin there could gain."
-    elif time.verdict == "faster":
-        told += (
-            f" No plugin there could gain more than {format_seconds(ceiling.gain_seconds)}, or "
-            f"{1 - time.ratio:.1%}."
-        )
+    time, cold = ceiling.time, report.times.get("cold")
+    seconds = format_seconds((time.old_seconds or 0) * time.ratio)
+    of_old = f", which is {time.ratio * cold.ratio:.3f} of OLD's time" if cold else ""
+    told = f"With an empty stand-in for {ceiling.place}, the engine takes {seconds}{of_old}."
+    if time.verdict == "faster":
+        gain = f"{format_seconds(ceiling.gain_seconds)}, or {1 - time.ratio:.1%}"
+        yield f"{told} So no plugin there could save more than {gain}."
+    elif time.verdict == "unsure":
+        yield f"{told} It is unsure whether any plugin there could save time."
     else:
-        told += " No plugin there could make it faster."
-    if cold := report.times.get("cold"):
-        told += f" That is {time.ratio * cold.ratio:.3f} of OLD's time."
-    yield told
+        yield f"{told} So no plugin there could save time."
 
 
 def in_brief(report: WholeData) -> Iterator[Block]:

@@ -52,10 +52,10 @@ def with_times(
     engines: Sequence[Sequence[EngineLayer]], times: Sequence[LayerTimes]
 ) -> list[list[EngineLayer]]:
     """Each layer's time includes that of the profiler's event, which is taken to be the same for
-    all: what the first engine's layers add up to beyond its time without them, shared out."""
+    all: what profiling adds to the first engine, shared out among its layers."""
     each = [list(_timed(layers, own)) for layers, own in zip(engines, times, strict=True)]
     launching = [one for one in each[0] if one.seconds and one.type not in _LAUNCH_NOTHING]
-    excess = sum(one.seconds for one in launching) - times[0].unprofiled_seconds
+    excess = times[0].profiled_seconds - times[0].unprofiled_seconds
     event = max(excess, 0) / max(len(launching), 1)
     return [
         [

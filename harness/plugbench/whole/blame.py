@@ -4,16 +4,12 @@ import bisect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from plugbench.core import progress
 from plugbench.core.errors import BuildError, CannotRun
 from plugbench.core.finding import Fault, Finding
 from plugbench.graphs.flow import Flow
 from plugbench.graphs.graph import Node
 from plugbench.models.planning import ModelPlan
-from plugbench.models.results import OutputError
-from plugbench.models.running.divergence import CHOOSING
 from plugbench.whole import stand_ins
 from plugbench.whole.in_worker import Arrays, EngineFile
 from plugbench.whole.outputs import ExpectedTensors
@@ -29,8 +25,7 @@ def of_failure(
 ) -> list[Finding]:
     """`attempt` failed so on the setting. Raises CannotRun unless the plugins are to blame."""
     told = f"{str(error).rstrip('.')}."
-    refused = [*plan.report().findings]
-    if refused:
+    if refused := plan.report().findings:
         distinct = list({one.symptom: one for one in refused}.values())
         return [replace(distinct[0], symptom=f"{distinct[0].symptom} {told}"), *distinct[1:]]
     name = plan.asked.model.name
@@ -77,7 +72,7 @@ class WrongOutputs:
     """The true ones, and then the shaken ones."""
     rounding: float
 
-    def located(self) -> tuple[str, Node | None]:
+    def located(self) -> tuple[list[str], Node | None]:
         """Sentences on the first tensor that differs, and its node if that was found."""
         names = _activations(self.flows[1])
         try:
@@ -98,7 +93,7 @@ class WrongOutputs:
             if is_hidden(len(names)):
                 hiding = names[bisect.bisect_left(range(1, len(names)), True, key=is_hidden)]
         except (BuildError, CannotRun, Fault) as error:
-            return f"Its inner tensors could not be read: {str(error).rstrip('.')}.", None
+            return [f"Its inner tensors could not be read: {str(error).rstrip('.')}."], None
         each = (expected.first_differing(got, self.flows[1]) for got in seen.values())
         first = next((one for one in each if one and not (hiding and one[1] in self.outputs)), None)
         told = (
@@ -114,7 +109,7 @@ class WrongOutputs:
                 f"Marking the tensors up to {hiding!r} as outputs hides the fault, and marking "
                 "only those before it does not. That changes fusions, formats and memory there."
             )
-        return " ".join(told), first and first[0]
+        return told, first[0] if first else None
 
     def _with_marked(self, side: int, names: list[str], inputs: list[Arrays]) -> list[Arrays]:
         file = self.files[side]
@@ -126,20 +121,3 @@ class WrongOutputs:
 def _activations(flow: Flow) -> list[str]:
     made = (name for node in flow.needed_for(flow.graph.outputs) for name in node.outputs)
     return [name for name in made if not flow.are_free([name])]
-
-
-def is_a_tie(node: Node | None) -> bool:
-    """Whether the first difference is a choice, which rounding may have tipped."""
-    return bool(node and node.kind == "standard" and node.op_type in CHOOSING.split())
-
-
-def difference(worst: OutputError, expected: str) -> str:
-    how = (
-        f"by {worst.error:.2g} of its size"
-        if np.isfinite(worst.error)
-        else "in its shape, or in where it is finite"
-    )
-    return (
-        f"The engine's output {worst.name!r} differs from that of {expected} {how}. Rounding "
-        f"explains {worst.allowed:.2g}."
-    )

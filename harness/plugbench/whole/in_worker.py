@@ -192,22 +192,22 @@ def layer_times(
         for own in each:
             own.results(inputs)
         engines = [own.engine for own in each]
-        plain, profiled = engines[: len(files)], engines[len(files) :]
+        profiled = engines[len(files) :]
         for engine in profiled:
             engine.start_profiling()
         is_gated = all(_can_be_gated(one, gpu) for one in engines)
-        totals: list[list[float]] = [[] for _ in files]
+        totals: list[list[float]] = [[] for _ in engines]
         samples: list[list[list[tuple[str, float]]]] = [[] for _ in files]
         for _launch in range(_PROFILED_LAUNCHES):
-            for number in range(len(files)):
+            for engine, total in zip(engines, totals, strict=True):
                 gpu.flush_cache()
-                totals[number] += filter(None, [gpu.time(plain[number].enqueue, gated=is_gated)])
-                gpu.flush_cache()
-                gpu.time(profiled[number].enqueue, gated=is_gated)
-                samples[number].append(profiled[number].layer_seconds())
+                total += filter(None, [gpu.time(engine.enqueue, gated=is_gated)])
+            for engine, launches in zip(profiled, samples, strict=True):
+                launches.append(engine.layer_seconds())
+        medians = list(map(statistics.median, totals))
         return [
-            LayerTimes(_medians(own), statistics.median(total))
-            for own, total in zip(samples, totals, strict=True)
+            LayerTimes(_medians(own), medians[len(files) + number], medians[number])
+            for number, own in enumerate(samples)
         ]
 
 

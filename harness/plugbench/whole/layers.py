@@ -48,6 +48,7 @@ class EngineLayer:
 class LayerTimes(NamedTuple):
     each: Sequence[tuple[str, float]]
     """With the event that TensorRT records for each."""
+    profiled_seconds: float
     unprofiled_seconds: float
 
 

@@ -4,6 +4,7 @@ The expected engine also runs on inputs that are moved by one rounding. From the
 otherwise in every layer, so what that does to a tensor is what rounding explains.
 """
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -55,11 +56,15 @@ class ExpectedTensors:
     def __init__(self, results: Sequence[Arrays], rounding: float) -> None:
         """The results on the inputs, and then on the shaken ones."""
         self.tensors, *self._shaken = results
+        self._noise = functools.cache(self._noise_of)
         self._least = _LEAST_ROUNDINGS * rounding
+
+    def _noise_of(self, name: str) -> float:
+        return max(divergence.error(own[name], self.tensors[name]) for own in self._shaken)
 
     def error(self, name: str, got: Array, theirs: str) -> OutputError:
         expected = self.tensors[theirs]
-        noise = max(divergence.error(own[theirs], expected) for own in self._shaken)
+        noise = self._noise(theirs)
         allowed = _MARGIN * max(noise, self._least if evaluation.is_float(expected) else 0)
         got = (
             got.reshape(expected.shape)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from plugbench.checking import arguments
@@ -15,11 +16,15 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.models.options import ModelOptions
 from plugbench.storage import provenance
 from plugbench.whole import ceilings, recipes
+from plugbench.whole.node_checks import ChosenChecks
 from plugbench.whole.options import WholeRun
 from plugbench.whole.results import WholeData
 from plugbench.whole.sides import Sides
 from plugbench.whole.study import Study
+from plugbench.whole.verifying import OutputJudge
 from plugbench.whole.workshop import Workshop
+
+_UNJUDGED = "`--reference original.onnx` judges the outputs, and times that engine too."
 
 Tracer = Callable[[Study], None]
 
@@ -62,12 +67,16 @@ def _in_a_workshop(
     plan = sides.plan
     setting = recipes.setting_of(plan, asked.engines, sides.fixed_sizes)
     cache = asked.engines.timing_cache_file
-    with Workshop(sides.libraries, device, plan.libraries.settings, cache) as workshop:
+    with (
+        Workshop(sides.libraries, device, plan.libraries.settings, cache) as workshop,
+        ThreadPoolExecutor(1) as meanwhile,
+    ):
+        checks = meanwhile.submit(ChosenChecks, plan, setting.sizes)
         try:
             workshop.start(sides.shared)
         except (CannotRun, Fault) as error:
             raise UsageError(str(error)) from error
-        study = Study(plan, setting, workshop, report)
+        study = Study(plan, setting, workshop, report, checks)
         study.add(shapes={name: array.shape for name, array in setting.inputs.items()})
         try:
             if _steps(asked, sides, study) and trace:
@@ -90,14 +99,15 @@ def _steps(asked: WholeRun, sides: Sides, study: Study) -> bool:
         return False
     try:
         study.check_plugins()
-        if judge := sides.judge:
-            study.verify(judge, old[1] if old and old[0] is judge else study.build_other(judge))
+        judge = None
+        if other := sides.judge:
+            theirs = old[1] if old and old[0] is other else study.build_other(other)
+            (judge := OutputJudge(study, other, theirs)).before_timing()
         elif study.nodes:
-            study.add(
-                notes=["No other engine judged its outputs. `--reference original.onnx` does that."]
-            )
-        if old and not study.report.findings:
-            study.time_against(old[1], asked.threshold, can_fail=not asked.is_a_profile)
+            study.add(notes=[_UNJUDGED])
+        if old and judge and not study.report.findings:
+            can_fail = not asked.is_a_profile
+            judge.after_timing(study.time_against(old[1], asked.threshold, can_fail=can_fail))
         if study.report.findings:
             return False
         study.profile(old)

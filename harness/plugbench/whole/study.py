@@ -1,14 +1,16 @@
 """Builds a model's engine and OLD's, verifies and times it, and explains the difference."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
+from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import TimeRatio
 from plugbench.comparing.verdicts import Criteria
-from plugbench.core import dtypes, progress
+from plugbench.core import progress
 from plugbench.core.errors import BuildError, CannotRun
-from plugbench.core.finding import Fault, Finding
+from plugbench.core.finding import Fault
 from plugbench.core.ops import Plugin
 from plugbench.graphs.graph import Node
 from plugbench.measure.ratio import Ratio
@@ -16,11 +18,9 @@ from plugbench.measure.turns import Pairs
 from plugbench.models.node_plugin import NodePlugin
 from plugbench.models.original.recorded import Original
 from plugbench.models.planning import ModelPlan
-from plugbench.models.running import divergence
-from plugbench.whole import attribution, blame, outputs, pairing, recipes
+from plugbench.whole import attribution, blame, pairing, recipes
 from plugbench.whole.in_worker import Arrays, EngineFile, Inspected, PluginNode
 from plugbench.whole.node_checks import ChosenChecks
-from plugbench.whole.outputs import ExpectedTensors
 from plugbench.whole.recipes import Setting
 from plugbench.whole.results import EngineProfile, PluginCost, WholeData
 from plugbench.whole.workshop import Workshop
@@ -29,10 +29,7 @@ _BUSY = (
     "Another process had work on the GPU, so the times are unsure. Run it again when the GPU is "
     "free, or choose another with --device."
 )
-_UNCALIBRATED = (
-    "With --int8 and no Q/DQ nodes, the scales are made up, as in trtexec. So the outputs were "
-    "verified in engines without int8."
-)
+_UNSEEN = "{} was checked in the model's types, since its formats in the engine were not seen."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +45,14 @@ class Study:
     """Each step adds to `report`. Any raises CannotRun where the run cannot go on."""
 
     def __init__(
-        self, plan: ModelPlan, setting: Setting, workshop: Workshop, report: WholeData
+        self,
+        plan: ModelPlan,
+        setting: Setting,
+        workshop: Workshop,
+        report: WholeData,
+        checks: Future[ChosenChecks],
     ) -> None:
+        self.checks = checks
         self.plan, self.setting, self.workshop, self.report = plan, setting, workshop, report
         self.files: dict[str, EngineFile] = {}
         """By the name that the report gives to each."""
@@ -61,7 +64,6 @@ class Study:
             for own in each
             if isinstance(own, NodePlugin)
         }
-        self._expected: tuple[OtherModel, ExpectedTensors] | None = None
 
     def add(self, **parts: Any) -> None:
         """Findings, gaps and notes join those that it has."""
@@ -103,104 +105,36 @@ class Study:
             with progress.step(f"building {name}"):
                 self.new, self.inspected = attempt(self.setting)
         except (BuildError, Fault) as error:
+            checks = self.checks.result()  # the plan is not for two threads
             try:
                 self.add(objections=blame.of_failure(error, self.plan, self.setting, attempt))
             except CannotRun as doubt:
-                alone = ChosenChecks(self.plan, self.setting.sizes, {}).reports
+                alone = checks.of_the_first({}).children
                 self.add(children=[one for one in alone if one.findings], gaps=[str(doubt)])
             return False
         self.name = name
         return True
 
+    def add_checks(self, checks: ReportTree) -> None:
+        self.add(children=[*self.report.children, *checks.children], gaps=checks.gaps)
+
     def check_plugins(self) -> None:
-        self._checks = own = ChosenChecks(self.plan, self.setting.sizes, self.inspected.given)
-        self.add(children=own.reports, gaps=own.gaps, notes=dict.fromkeys(own.notes))
+        given = self.inspected.given
+        self.add_checks(self.checks.result().of_the_first(given))
+        unseen = (node.op_type for node in self.plan.chosen if node.name not in given)
+        self.add(notes=[_UNSEEN.format(op_type) for op_type in dict.fromkeys(unseen)])
 
-    def verify(self, other: OtherModel, theirs: EngineFile) -> None:
-        files, flows, model = (theirs, self.new), (other.model.flow, self.plan.flow), other.model
-        has_scales = any(node.op_type.endswith("uantizeLinear") for node in flows[1].graph.nodes)
-        if is_rebuilt := dtypes.INT8 in self.setting.recipe.precisions and not has_scales:
-            kept = self.setting.recipe.precisions - {dtypes.INT8}
-            old, new = (
-                self.workshop.build(replace(f, recipe=replace(f.recipe, precisions=kept)))
-                for f in files
-            )
-            files = old, new
-            self.add(notes=[_UNCALIBRATED])
-        rounding = outputs.rounding_of(files[1].recipe, flows)
-        inputs = [self.setting.inputs, *outputs.shaken(self.setting.inputs, rounding)]
-        expected = ExpectedTensors(self.workshop.results(files[0], inputs), rounding)
-        errors = expected.errors(self.workshop.results(files[1], inputs[:1])[0], model.outputs)
-        self._expected = None if is_rebuilt else (other, expected)
-        self.add(judged_by=other.name, outputs=errors)
-        if lacked := [
-            name for name in model.flow.graph.outputs if name not in model.outputs.values()
-        ]:
-            self.add(
-                gaps=[
-                    f"{other.name} has the output {lacked[0]!r}, and {self.name} has none like it."
-                ]
-            )
-        if unsteady := [one.name for one in errors if divergence.is_unsteady(one)]:
-            doubt = (
-                f"Rounding alone changes the output {unsteady[0]!r}, so it says little about the "
-                "plugins."
-            )
-            self.add(
-                **{
-                    "notes" if len(unsteady) < len(errors) or self._are_judged() else "gaps": [
-                        doubt
-                    ]
-                }
-            )
-        if not (wrong := [one for one in errors if one.error > one.allowed]):
-            return
-        told, node = [blame.difference(wrong[0], other.name)], None
-        if not self.report.findings:
-            self._checks.check_the_rest()
-        if not self.report.findings:
-            search = blame.WrongOutputs(
-                workshop=self.workshop,
-                files=files,
-                flows=flows,
-                outputs=model.outputs,
-                inputs=inputs,
-                rounding=rounding,
-            )
-            where, node = search.located()
-            told += ["Each plugin passes alone."] if self._are_judged() else []
-            told.append(where)
-        if blame.is_a_tie(node):
-            self._expected = None
-            self.add(notes=[" ".join([*told, "Rounding can tip such a choice."])])
-            return
-        symptom = " ".join(filter(None, told))
-        finding = Finding(
-            kind="wrong-values",
-            symptom=symptom,
-            tensor=wrong[0].name,
-            node=node.name if node else None,
-        )
-        self.add(objections=[finding])
+    def time_against(
+        self, old: EngineFile, percent: float | None, *, can_fail: bool
+    ) -> Sequence[Arrays]:
+        """Both are built again, and the interval also covers what that changes.
 
-    def _are_judged(self) -> bool:
-        reports = self._checks.reports
-        return (
-            bool(reports)
-            and not self._checks.gaps
-            and all(one.has_reference and one.ok for one in reports)
-        )
-
-    def time_against(self, old: EngineFile, percent: float | None, *, can_fail: bool) -> None:
-        """Both are built again, and the interval also covers what that changes."""
+        Gives the results of both of NEW's engines afterwards.
+        """
         with progress.step("building both again"):
             again = self.workshop.build(old), self.workshop.build(self.new)
         with progress.step("timing"):
             race = self.workshop.race([(old, self.new), again], self.setting.inputs)
-        for results in race.results[1::2]:
-            self._require_still_right(results)
-        if self.report.findings:
-            return
         criteria = Criteria.of(percent, on_gpu=True, ratios=len(race.figures[0]))
         times = {name: _of_builds([own[name] for own in race.figures]) for name in race.figures[0]}
         for name, time in times.items() if not race.was_busy else ():
@@ -212,17 +146,7 @@ class Study:
             threshold_percent=round(100 * criteria.threshold, 9) if can_fail else None,
             gaps=[_BUSY] if race.was_busy else [],
         )
-
-    def _require_still_right(self, results: Arrays) -> None:
-        if self._expected and not self.report.findings:
-            other, expected = self._expected
-            errors = expected.errors(results, other.model.outputs)
-            if wrong := next((one for one in errors if one.error > one.allowed), None):
-                told = (
-                    f"{blame.difference(wrong, other.name)} It was right at first, and is wrong "
-                    "after many launches."
-                )
-                self.add(objections=[Finding(kind="wrong-values", symptom=told, tensor=wrong.name)])
+        return race.results[1::2]
 
     def profile(self, old: tuple[OtherModel, EngineFile] | None) -> None:
         inputs, workshop = self.setting.inputs, self.workshop
@@ -246,7 +170,7 @@ class Study:
             original = self.plan.references.original
             is_original = original and original.samefile(old[1].recipe.path)
             pairs = pairing.of(
-                old[0].model, self.plan.flow, self._checks.pieces if is_original else {}
+                old[0].model, self.plan.flow, self.checks.result().pieces if is_original else {}
             )
             *changes, others = attribution.changes(layers[0], layers[1], pairs)
             self.add(costs=_by_op_type(changes, self.plan.rulings.nodes), other_changes=others)

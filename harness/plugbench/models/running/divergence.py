@@ -29,6 +29,7 @@ _MARGIN = 4
 _OF_FP32 = 2**-20
 """Two exports may sum in another order, or fold other constants."""
 _UNSTEADY = 0.5
+_LEAST_SIZE = 1e-6
 CHOOSING = "ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual NonMaxSuppression TopK"
 
 
@@ -37,6 +38,10 @@ def error(got: Value, expected: Value) -> float:
     if not isinstance(got, np.ndarray) or np.shape(expected) != got.shape:
         return np.inf
     with np.errstate(all="ignore"):
+        if got.dtype == expected.dtype == np.float32:  # ten times as quick, where that holds them
+            apart, size = np.linalg.norm(got - expected), np.linalg.norm(expected)
+            if np.isfinite(apart) and _LEAST_SIZE < size < np.inf:
+                return float(apart / size)
         got, expected = got.astype(np.float64), expected.astype(np.float64)
         is_same = (got == expected) | (np.isnan(got) & np.isnan(expected))
         apart = np.linalg.norm(np.where(is_same, 0, got - expected))
@@ -119,12 +124,7 @@ class Divergence:
         return not evaluation.is_float(self._true[output])
 
     def finding(self, worst: OutputError) -> Finding:
-        told = f"With its plugins, the model's output {worst.name!r} differs from that of "
-        if np.isfinite(worst.error):
-            told += f"{self._original.name} by {worst.error:.2g} of its size"
-        else:
-            told += f"{self._original.name} in its shape, or in where it is finite"
-        told += f". Rounding explains {worst.allowed:.2g}."
+        told = in_words(worst, "With its plugins, the model's output", self._original.name)
         if node := self._first_diverging(worst.name):
             told += f" The first node that diverges is the {node.op_type} node {node.name}."
         return Finding(
@@ -149,3 +149,10 @@ class Divergence:
 def is_unsteady(own: OutputError) -> bool:
     """Whether rounding alone changes it, so that its difference says nothing."""
     return own.allowed >= _UNSTEADY and own.error > _OF_FP32
+
+
+def in_words(worst: OutputError, whose: str, original: str) -> str:
+    how = f"by {worst.error:.2g} of its size"
+    how = how if np.isfinite(worst.error) else "in its shape, or in where it is finite"
+    told = f"{whose} {worst.name!r} differs from that of {original} {how}."
+    return f"{told} Rounding explains {worst.allowed:.2g}."
