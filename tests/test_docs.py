@@ -26,8 +26,8 @@ def commands_in(page):
             yield Shown(tuple(shlex.split(line, comments=True)), output)
 
 
-OF_MODELS = ("tutorial.md", "models.md", "references.md")
-"""The tutorial runs as a whole, and tests/models has the other pages' commands."""
+OF_MODELS = ("tutorial.md", "models.md", "references.md", "engines.md")
+"""The tutorial runs as a whole. tests/models and tests/whole have the other pages' commands."""
 ALL = [shown for page in PAGES if page.name not in OF_MODELS for shown in commands_in(page)]
 OF_A_USER = [
     shown

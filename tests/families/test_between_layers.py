@@ -62,7 +62,7 @@ def test_the_expected_output_has_passed_through_every_layer():
     """At one pixel, where the storage is just the channels."""
     (write,) = between_layers.plan(FP16, "1x8x1x1").writes
     y = write.source.reference({"x": np.array([1, -2, 3, 4, 5, 6, 7, 8], np.float16)})
-    assert y.tolist() == [6, 8, 1, 0, 3, 4, 5, 6, 7, 7, 8, 1, 0, 3, 4, 5]
+    assert y.tolist() == [7, 8, 1, 0, 3, 4, 5, 6, 7, 8, 1, -2, 3, 4, 5, 6]
 
 
 def test_without_a_builder_every_case_is_skipped_and_none_passes():

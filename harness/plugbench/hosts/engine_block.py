@@ -1,6 +1,6 @@
 """Runs an engine in which a variant is the activation of a block of convolutions.
 
-All of the engine is verified and timed. plugbench.trt.dense_block has its layers.
+All of the engine is verified and timed. plugbench.trt.convolutions has its layers.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ class EngineBlockHost(EngineHost):
         """With no variant, the activation is TensorRT's own ReLU."""
         self._adapter = loading.engine_adapter(device)
         recipe = self._adapter.recipe(variant) if variant else None
-        network = replace(Network.around(recipe, plan, job.setup), in_dense_block=True)
+        network = replace(Network.around(recipe, plan, job.setup), in_block=True)
         super().__init__(loading.engines(device).loaded(network), job, plan, device)
 
     def hosting(self) -> Hosting:
@@ -28,6 +28,6 @@ class EngineBlockHost(EngineHost):
             interface=self._adapter.interface,
             headers=self._adapter.headers,
             given=(),
-            summary=f"a dense block, {' -> '.join(ends)}",
+            summary=f"a block of convolutions, {' -> '.join(ends)}",
             reformats=list(self.engine.reformats),
         )

@@ -1,6 +1,6 @@
 """What a plugin costs the engine around it: a lost fusion, conversions, and a copy.
 
-The variants are three ways to put a ReLU into the network of plugbench.trt.dense_block. The two
+The variants are three ways to put a ReLU into the network of plugbench.trt.convolutions. The two
 that are plugins are in plugin_src/between_layers.
 """
 
@@ -28,8 +28,8 @@ _HWC8 = formats.NAMES.index("hwc8")
 
 def _reference(x: Tensor, y: Tensor, inputs: Mapping[str, Array]) -> Array:
     convolve = partial(np.roll, shift=1, axis=1)
-    activated = np.maximum(convolve(x.elements_in(inputs[x.name])), 0)
-    return y.stored(convolve(np.concatenate((activated, convolve(activated)), axis=1)))
+    convolved = convolve(x.elements_in(inputs[x.name]))
+    return y.stored(convolve(np.concatenate((np.maximum(convolved, 0), convolved), axis=1)))
 
 
 def plan(dtype: DType, shape: str) -> Plan:

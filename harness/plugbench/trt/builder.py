@@ -8,7 +8,7 @@ import numpy as np
 import tensorrt as trt
 
 from plugbench.core.errors import BuildError, CannotRun, OpError
-from plugbench.trt import bindings, creators, dense_block, versions
+from plugbench.trt import bindings, convolutions, creators, versions
 from plugbench.trt.creators import Creator
 from plugbench.trt.fields import Field
 from plugbench.trt.log import Log
@@ -121,11 +121,11 @@ class Builder:
         shapes = [
             network.add_constant(trt.Dims([v.size]), trt.Weights(v)).get_output(0) for v in values
         ]
-        if wanted.in_dense_block:
-            ends = [dense_block.add_start(network, *ends)]
+        if wanted.in_block:
+            ends = [convolutions.add_start(network, *ends)]
         for number in range(wanted.layers):
             if wanted.plugin is None:
-                ends = [dense_block.add_relu(network, *ends)]
+                ends = [convolutions.add_relu(network, *ends)]
                 continue
             if (plugin := wanted.plugin.create()) is None:
                 raise OpError(f"createPlugin returned null. TensorRT says: {self._log.take()}")
@@ -133,8 +133,8 @@ class Builder:
             layer.name = f"{PLUGIN_LAYER} {number + 1}" if wanted.layers > 1 else PLUGIN_LAYER
             plugins.append(plugin)
             ends = [self._made(layer.get_output(i)) for i in range(layer.num_outputs)]
-        if wanted.in_dense_block:
-            ends = [dense_block.add_end(network, *ends)]
+        if wanted.in_block:
+            ends = [convolutions.add_end(network, *ends)]
         return _Draft([plugins, values], network, ends, strong)
 
     def _add_input(self, network: trt.INetworkDefinition, port: Port) -> trt.ITensor:

@@ -60,7 +60,7 @@ class Port:
 @dataclass(frozen=True, kw_only=True)
 class Network:
     plugin: PluginRecipe | None
-    """None only in a dense block, which then has TensorRT's own ReLU."""
+    """None only in a block of convolutions, which then has TensorRT's own ReLU."""
     inputs: Sequence[Port]
     outputs: Sequence[Port] = ()
     typing: str
@@ -68,8 +68,8 @@ class Network:
     fp16_flag: bool = False
     layers: int = 1
     """How many of the plugin follow one another, each on the outputs of the last."""
-    in_dense_block: bool = False
-    """Whether the plugin is the activation of plugbench.trt.dense_block."""
+    in_block: bool = False
+    """Whether the plugin is the activation of plugbench.trt.convolutions."""
     shape_inputs: tuple[tuple[int, ...], ...] = ()
     """The values of each, which are constants of the network."""
     has_aliases: bool = False

@@ -1,8 +1,9 @@
-"""Three convolutions and a concatenation around an activation, as in a block of a DenseNet.
+"""Three convolutions and a concatenation around an activation.
 
-    x ─▶ convolution ─▶ activation ─┬─▶ convolution ─┬─▶ concatenation ─▶ convolution ─▶ y
-                                    └────────────────┘
+    x ─┬─▶ convolution ─▶ activation ─┬─▶ concatenation ─▶ convolution ─▶ y
+       └─▶ convolution ───────────────┘
 
+Only the concatenation reads the activation, or TensorRT would copy its own layer's output too.
 Each convolution is 1x1, in fp16, and moves every channel up by one. So no tactic rounds.
 """
 
@@ -48,6 +49,6 @@ def add_relu(network: trt.INetworkDefinition, tensor: trt.ITensor) -> trt.ITenso
 def add_end(network: trt.INetworkDefinition, activated: trt.ITensor) -> trt.ITensor:
     """All that comes after it."""
     activated.name, channels = "activation", network.get_input(0).shape[1]
-    second = _convolve(network, activated, channels, "convolution 2")
+    second = _convolve(network, network.get_input(0), channels, "convolution 2")
     joined = _output(network.add_concatenation([activated, second]), "concatenation")
     return _convolve(network, joined, 2 * channels, "convolution 3")
