@@ -17,6 +17,8 @@ from plugbench.core.result import Roofline
 from plugbench.models.results import NodeCheck, NodeRun, OutputError
 from plugbench.report.dashboard import run_page
 from plugbench.storage import store
+from plugbench.whole.layers import EngineLayer
+from plugbench.whole.results import EngineProfile, WholeData
 from stored import at, data_in, publish, put, real, timed
 
 OPS = SUPPORT / "page_ops.py"
@@ -260,3 +262,26 @@ def test_a_model_s_errors_are_drawn_in_order_even_if_one_is_infinite(show):
     assert re.match("<b>3 Op the sample FAULTY .* 1e-05 ∞ 0.01", rows_of(tab, "#nodes-table")[3])
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     assert not show(checked("right").to_html()).is_visible("#nodes")
+
+
+def test_two_engines_stand_side_by_side_and_their_names_stay_text(show):
+    def engine(name, *layers):
+        each = [EngineLayer(name=n, type="", role=role, seconds=s) for n, role, s in layers]
+        owners = {one: "Gate_1" for one in each if one.role != "other"}
+        return EngineProfile(name=name, seconds=4e-5, memory_bytes=64, layers=each, owners=owners)
+
+    report = WholeData(
+        label="b.onnx against a.onnx",
+        environment=checked("half").environment,
+        old=engine("a.onnx", (HOSTILE, "other", 4e-5)),
+        new=engine("b.onnx", ("Gate_1", "plugin", 1e-5), ("x copy", "copy", 2e-5)),
+    )
+    tab = show(run_page.of_report(report))
+    old, new = tab.locator("#engines-layers > .panel").all()
+    assert old.bounding_box()["y"] == new.bounding_box()["y"]
+    assert HOSTILE in old.text_content()
+    assert "copy for Gate_1: x copy" in new.inner_text()
+    longest, plugin, copy = (one.bounding_box()["width"] for one in tab.locator(".bar").all())
+    assert (plugin / longest, copy / longest) == pytest.approx((0.25, 0.5), abs=0.01)
+    tab = show(run_page.of_report(report), **PHONE)
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
