@@ -89,7 +89,7 @@ class Engines:
 
     def add_nvidias_plugins(self) -> None:
         """To the registry, as trtexec does."""
-        trt.init_libnvinfer_plugins(self.log, "")
+        trt.init_libnvinfer_plugins(versions.as_pointer(self.log), "")
 
     def _build(self, network: Network) -> bytes | str:
         try:

@@ -26,6 +26,15 @@ def _loose(value: object) -> Any:
     return value
 
 
+def bytes_of(memory: trt.IHostMemory) -> bytes:
+    return bytes(_loose(memory))  # no stub shows that it is a buffer
+
+
+def as_pointer(logger: trt.ILogger) -> Any:
+    """For a `void*`, which takes any of the bindings' objects. Newer stubs want a capsule."""
+    return logger
+
+
 def has_python_plugins() -> bool:
     return hasattr(trt, "IPluginV3")
 

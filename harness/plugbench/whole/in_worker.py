@@ -18,6 +18,7 @@ from plugbench.device.ranges import nvtx_range
 from plugbench.measure import turns
 from plugbench.measure.turns import Pairs, Turn
 from plugbench.trt import loading
+from plugbench.trt.objects import CppObject
 from plugbench.trt.whole import watching
 from plugbench.trt.whole.recipe import ModelRecipe
 from plugbench.whole import layers, plugin_sets
@@ -70,7 +71,7 @@ def build(file: EngineFile, timings: Path, device: Device, _: Settings) -> str |
     engines = loading.engines(device)
     from plugbench.trt.whole import building
 
-    plugin_sets.activate(file.libraries, file.recipe.stand_ins)
+    plugin_sets.activate(file.libraries, file.recipe)
     handles = plugin_sets.needed_handles(file.libraries)
     try:
         made = building.build(
@@ -87,7 +88,7 @@ class _Loaded:
     def __init__(self, file: EngineFile, places: "Places", device: Device) -> None:
         from plugbench.trt.whole.running import RunningEngine
 
-        plugin_sets.activate(file.libraries, file.recipe.stand_ins)
+        plugin_sets.activate(file.libraries, file.recipe)
         engines, self._file, self._places = loading.engines(device), file, places
         self.engine: RunningEngine = RunningEngine(
             file.path.read_bytes(), engines.runtime, engines.log
@@ -130,16 +131,26 @@ def inspect(
         own.results(inputs)
         names = list(dict.fromkeys([*recipe.node_names, *counts]))
         found = layers.read(own.engine.layers(), names, counts)
-        order = [n for one in found if one.role == "plugin" for n in one.nodes if n in counts]
-        kinds = {(p.name, p.version, p.namespace): p for p, _counts in kept.values()}
-        classes = list(map(plugin_sets.launching_object, kinds.values()))
-        classes += [plugin_sets.stand_in_creator().launching] if recipe.stand_ins else []
-        with watching.launches(classes, map(counts.__getitem__, order)) as seen:
+        classes = _launching_objects(kept)
+        classes |= {one.name: plugin_sets.stand_in_creator().launching for one in recipe.stand_ins}
+        order = [n for one in found if one.role == "plugin" for n in one.nodes if n in classes]
+        with watching.launches(classes.values(), map(counts.__getitem__, order)) as seen:
             own.engine.enqueue()
         pairs = zip(order, seen, strict=True) if len(order) == len(seen) else ()
         given = {name: tensors for name, tensors in pairs if tensors}
         layered = [_with_formats(one, given, counts) for one in found]
         return Inspected(layered, own.engine.memory_bytes, given)
+
+
+def _launching_objects(nodes: Mapping[str, PluginNode]) -> dict[str, CppObject]:
+    """By node, where there is one. The nodes of one creator share theirs."""
+
+    def creator_of(node: PluginNode) -> object:
+        return node.plugin.name, node.plugin.version, node.plugin.namespace
+
+    plugins = {creator_of(node): node.plugin for node in nodes.values()}
+    made = {creator: plugin_sets.launching_object(own) for creator, own in plugins.items()}
+    return {name: own for name, node in nodes.items() if (own := made[creator_of(node)])}
 
 
 def _with_formats(

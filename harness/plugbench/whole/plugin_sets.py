@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from plugbench.core.errors import CannotRun
+from plugbench.core.errors import CannotRun, OpError, UsageError
 from plugbench.core.job import Settings
 from plugbench.core.ops import Plugin
 from plugbench.device.base import Device
@@ -14,10 +14,10 @@ from plugbench.execute.sharing import Tenant
 from plugbench.trt import bindings, creators, fields, handles, interface, libraries, loading
 from plugbench.trt.creators import Creator
 from plugbench.trt.driver import v2, v3
-from plugbench.trt.driver.instance import LAYER_NAME, require_object
+from plugbench.trt.driver.instance import LAYER_NAME
 from plugbench.trt.objects import CppObject
 from plugbench.trt.whole import stand_in
-from plugbench.trt.whole.recipe import StandIn
+from plugbench.trt.whole.recipe import ModelRecipe
 
 _OFFERED: dict[object, list[Creator]] = {}
 """By library."""
@@ -52,7 +52,8 @@ class PluginSets:
                 one for one in brought_by(loaded, listed) if one.address not in known
             ]
             for creator in own:
-                if (creator.major >= 10) != (release.major >= 10):
+                linked = creator.runtime or release
+                if (creator.major >= 10) != (release.major >= 10) or linked.major != release.major:
                     raise CannotRun(
                         f"{library.library} was not built for TensorRT {release}, which is the one "
                         "that is installed. Install the one that it was built for."
@@ -87,7 +88,7 @@ def stand_in_creator() -> stand_in.StandInCreator:
     return stand_in.creator_in(_registry().address, _tensorrt().getInferLibVersion())
 
 
-def activate(own: Sequence[Plugin], stand_ins: Sequence[StandIn]) -> None:
+def activate(own: Sequence[Plugin], recipe: ModelRecipe) -> None:
     """For the next build or load of an engine."""
     registry = _registry()
     wanted = [creator for library in own for creator in _OFFERED[library.library]]
@@ -97,7 +98,8 @@ def activate(own: Sequence[Plugin], stand_ins: Sequence[StandIn]) -> None:
             if held:
                 registry.deregisterCreator(held)
             registry.registerCreator(creator.address, creator.namespace.encode())
-    stand_in_creator().current = stand_ins
+    empty = stand_in_creator()
+    empty.current, empty.is_strong = recipe.stand_ins, recipe.is_strong
 
 
 def needed_handles(own: Sequence[Plugin]) -> list[str]:
@@ -105,19 +107,24 @@ def needed_handles(own: Sequence[Plugin]) -> list[str]:
     return sorted({name for file in files for name in handles.working(file)})
 
 
-def launching_object(plugin: Plugin) -> CppObject:
-    """One of the class whose enqueue an engine calls for this plugin, which is activated."""
-    names = plugin.name, str(plugin.version), plugin.namespace or ""
-    creator = creators.at(require_object(_held(_registry(), *names), "getCreator"))
-    assert creator
+def launching_object(plugin: Plugin) -> CppObject | None:
+    """One of the class whose enqueue an engine calls for this plugin, which is activated.
+
+    None if we cannot make one. That is no fault of a plugin that TensorRT's parser has made.
+    """
+    try:
+        return bindings.inside_a_call(lambda: _launching_object(plugin))
+    except (CannotRun, OpError, UsageError):
+        return None
+
+
+def _launching_object(plugin: Plugin) -> CppObject | None:
+    address = _held(_registry(), plugin.name, str(plugin.version), plugin.namespace or "")
+    if not (creator := creators.at(address) if address else None):
+        return None
     packed = fields.packed(fields.typed(plugin.fields, creators.with_fields(creator)))
-
-    def create() -> CppObject:
-        if creator.interface == "V2":
-            made = creator.object.createPlugin(LAYER_NAME, ctypes.byref(packed))
-            return v2.instance_at(require_object(made, "createPlugin")).launching
-        if not (own := v3.create(creator.object, ctypes.byref(packed), interface.BUILD_PHASE)):
-            raise CannotRun("createPlugin returned null")
-        return own.launching
-
-    return bindings.inside_a_call(create)
+    if creator.interface == "V2":
+        made = creator.object.createPlugin(LAYER_NAME, ctypes.byref(packed))
+        return v2.instance_at(made).launching if made else None
+    own = v3.create(creator.object, ctypes.byref(packed), interface.BUILD_PHASE)
+    return own.launching if own else None

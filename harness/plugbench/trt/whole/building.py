@@ -43,14 +43,15 @@ def build(
     config.add_optimization_profile(_profile(builder, network, recipe))
     if (engine := builder.build_serialized_network(network, config)) is None:
         raise BuildError(f"TensorRT's builder says: {log.take()}")
-    return bytes(engine), bytes(cache.serialize())
+    return versions.bytes_of(engine), versions.bytes_of(cache.serialize())
 
 
 def _timing_cache(config: trt.IBuilderConfig, timings: bytes, log: Log) -> trt.ITimingCache:
     """TensorRT may also give an empty one for bytes that it cannot read."""
-    empty = bytes(config.create_timing_cache(b"").serialize())
+    empty = versions.bytes_of(config.create_timing_cache(b"").serialize())
     cache: trt.ITimingCache | None = config.create_timing_cache(timings)
-    is_lost = cache is None or (timings not in (b"", empty) and bytes(cache.serialize()) == empty)
+    kept = empty if cache is None else versions.bytes_of(cache.serialize())
+    is_lost = kept == empty and timings not in (b"", empty)
     if cache is None or is_lost or not config.set_timing_cache(cache, False):
         raise ForeignCache(log.take())
     return cache
@@ -104,10 +105,14 @@ def _profile(
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         name, own = tensor.name, recipe.profiles[tensor.name]
+        if tensor.is_shape_tensor and name not in recipe.values:
+            raise UsageError(
+                f"TensorRT takes the input {name!r} for a shape tensor, and its values are not "
+                "known. Make it a constant of the model."
+            )
         try:
             if tensor.is_shape_tensor:
-                each = recipe.values[name]
-                profile.set_shape_input(name, *map(list, each))
+                profile.set_shape_input(name, *map(list, recipe.values[name]))
             elif any(tensor.shape[axis] < 0 for axis in range(len(own.opt))):
                 profile.set_shape(name, *(trt.Dims(list(shape)) for shape in own))
         except (RuntimeError, ValueError) as error:

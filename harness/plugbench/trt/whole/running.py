@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import tensorrt as trt
@@ -58,8 +58,8 @@ class _Times(trt.IProfiler):
         trt.IProfiler.__init__(self)
         self.each: list[tuple[str, float]] = []
 
-    def report_layer_time(self, layer_name: str, ms: float) -> None:
-        self.each.append((layer_name, ms / 1000))
+    def report_layer_time(self, layer_name: str, ms: SupportsFloat) -> None:
+        self.each.append((layer_name, float(ms) / 1000))
 
 
 def _sizes(dims: trt.Dims) -> tuple[int, ...]:
@@ -85,9 +85,11 @@ class RunningEngine:
         self._growing: dict[str, _Growing] = {}
 
     def layers(self) -> list[dict[str, Any]]:
+        """Once it is bound. Without a context, open shapes would hide the formats."""
         inspector = self._engine.create_engine_inspector()
-        each = json.loads(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
-        return list(each["Layers"])
+        inspector.execution_context = self._own
+        text = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
+        return list(json.loads(text, strict=False)["Layers"])
 
     def _tensor(self, name: str, shape: tuple[int, ...]) -> Tensor:
         dtype = dtypes.BY_TENSORRT_NUMBER[int(self._engine.get_tensor_dtype(name))]

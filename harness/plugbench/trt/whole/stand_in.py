@@ -40,9 +40,11 @@ class EmptyPlugin(_Named):
 
     INTERFACE = "IPluginV2DynamicExt"
 
-    def __init__(self, own: StandIn, number: int, version: int, major: int) -> None:
-        super().__init__(major)
-        self._own, self._number, self._version, self._major = own, number, version, major
+    def __init__(self, creator: "StandInCreator", number: int) -> None:
+        super().__init__(major := creator.major)
+        self._own = own = creator.current[number]
+        self._number, self._version, self._major = number, creator.version, major
+        self._is_strong = creator.is_strong or major >= 11
         narrowed = {dtypes.FP64: dtypes.FP32} | ({dtypes.INT64: dtypes.INT32} if major < 10 else {})
         self._types = [narrowed.get(dtype, dtype) for dtype in own.types]  # as the parser does
 
@@ -82,7 +84,8 @@ class EmptyPlugin(_Named):
         return DimsExprs(len(own), tuple(map(expression, own)))
 
     def supportsFormatCombination(self, position: int, descs: int, inputs: int, _: int) -> bool:
-        """Its floats share a type and a format among the inputs, and again among the outputs."""
+        """Its floats share a format among the inputs, and again among the outputs. They share a
+        type too, unless the model has chosen each."""
         layout = interface.layouts(self._major).PluginTensorDesc
         *earlier, last = (layout * (position + 1)).from_address(descs)
         dtype = dtypes.BY_TENSORRT_NUMBER.get(last.type)
@@ -92,11 +95,11 @@ class EmptyPlugin(_Named):
         if dtype not in _CONVERTED or declared not in _CONVERTED:
             return dtype == declared and last.format == formats.LINEAR
         side = earlier[inputs:] if position >= inputs else earlier
-        peers = [one for one in side if dtypes.BY_TENSORRT_NUMBER[one.type] in _CONVERTED]
+        peers = [one for one in side if dtypes.BY_TENSORRT_NUMBER.get(one.type) in _CONVERTED]
         images = [one for one in (*peers, last) if one.dims.nbDims >= _IMAGE_RANK]
         wanted = images[0].format if last.dims.nbDims >= _IMAGE_RANK else formats.LINEAR
-        is_alike = last.type == (*peers, last)[0].type and last.format == wanted
-        return is_alike and formats.NAMES[last.format] in _OFFERED
+        has_their_type = self._is_strong or last.type == (*peers, last)[0].type
+        return has_their_type and last.format == wanted and formats.NAMES[wanted] in _OFFERED
 
 
 class StandInCreator(_Named):
@@ -104,18 +107,20 @@ class StandInCreator(_Named):
 
     def __init__(self, registry: int, version: int) -> None:
         """It registers itself. `version` is the number of that registry's TensorRT."""
-        self._version, self._major = version, Release.of_number(version, "TensorRT").major
-        super().__init__(self._major)
+        self.version, self.major = version, Release.of_number(version, "TensorRT").major
+        super().__init__(self.major)
         self.current: Sequence[StandIn] = ()
         """Those of the engine that is being built or loaded. A node's field is its place here."""
+        self.is_strong = False
+        """Whether that engine was asked to be strongly typed."""
         self._made: list[EmptyPlugin] = []
         self._fields = fields.packed(
             [fields.Field(FIELD, b"", fields.TYPE_NAMES.index("int32"), 1)]
         )
-        CppObject(registry, "IPluginRegistry", self._major).registerCreator(self.address, b"")
+        CppObject(registry, "IPluginRegistry", self.major).registerCreator(self.address, b"")
 
     def getTensorRTVersion(self) -> int:
-        return self._version
+        return self.version
 
     def getFieldNames(self) -> int:
         return c.addressof(self._fields)
@@ -125,14 +130,13 @@ class StandInCreator(_Named):
         return self.deserializePlugin(name, field.data)
 
     def deserializePlugin(self, _name: int, data: int, *_: int) -> int:
-        number = _NUMBER.from_address(data).value
-        self._made.append(EmptyPlugin(self.current[number], number, self._version, self._major))
+        self._made.append(EmptyPlugin(self, _NUMBER.from_address(data).value))
         return self._made[-1].address
 
     @property
     def launching(self) -> CppObject:
         """One of its plugins, once it has made any."""
-        return CppObject(self._made[-1].address, EmptyPlugin.INTERFACE, self._major)
+        return CppObject(self._made[-1].address, EmptyPlugin.INTERFACE, self.major)
 
 
 creator_in = functools.cache(StandInCreator)

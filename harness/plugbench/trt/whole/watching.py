@@ -64,9 +64,11 @@ def _restore(slot: c.c_size_t, usual: int, _kept_until_now: object) -> None:
     slot.value = usual
 
 
-def _tensors(sides: Iterable[int], counts: Iterable[int], major: int) -> list[Tensor]:
+def _tensors(sides: Iterable[int], counts: Iterable[int], major: int) -> Seen:
     layout = interface.layouts(major).PluginTensorDesc
-    each = (d for at, n in zip(sides, counts, strict=False) for d in (layout * n).from_address(at))
+    each = [d for at, n in zip(sides, counts, strict=False) for d in (layout * n).from_address(at)]
+    if any(desc.type not in dtypes.BY_TENSORRT_NUMBER for desc in each):
+        return None
     return [
         Tensor(
             name="",
