@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from onnx import AttributeProto, TensorProto
+from onnx import AttributeProto, TensorProto, defs
 
 from plugbench.core.array_files import ArrayFile
 from plugbench.graphs.evaluation import FLOATS
@@ -98,6 +98,11 @@ class Flow:
         for node in nodes:
             own = dict.fromkeys((*node.inputs, *node.outputs))
             yield node, [name for name in own if last[name] is node and name not in kept]
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether ONNX defines all of its ops."""
+        return all(defs.has(node.op_type) for node in self.graph.nodes)
 
     @functools.cached_property
     def float_types(self) -> set[int]:

@@ -74,6 +74,8 @@ class ModelOptions:
         partial(parsers.switch, "strongly_typed"),
     ).field(False)
     skips_activations: bool = False
+    takes_ranges: bool = False
+    """Whether `nodes` may also name others than plugins."""
     holds_sample: bool = False
     """Whether a sample sets the sizes of each node's check, as when that is only to be timed."""
 

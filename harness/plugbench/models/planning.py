@@ -204,8 +204,11 @@ class ModelPlan:
         if op_type := self.asked.settings.get("plugin"):
             nodes = _named("--plugin", op_type, {n: [n.op_type] for n in nodes})
         names = {node: [node.name, *node.outputs, node.op_type] for node in nodes}
-        picked = {node for name in self.asked.nodes for node in _named("--node", name, names)}
-        return [node for node in nodes if node in picked or not self.asked.nodes]
+        known = {name for own in names.values() for name in own}
+        self.ranges = [n for n in self.asked.nodes if self.asked.takes_ranges and n not in known]
+        wanted = [name for name in self.asked.nodes if name not in self.ranges]
+        picked = {node for name in wanted for node in _named("--node", name, names)}
+        return [node for node in nodes if node in picked or not wanted]
 
     def report(self) -> ModelData:
         """With one check or more for every node."""

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from plugbench.core import progress
-from plugbench.core.errors import BuildError, CannotRun
+from plugbench.core.errors import BuildError, CannotRun, listing
 from plugbench.core.finding import Fault, Finding
 from plugbench.graphs.flow import Flow
 from plugbench.graphs.graph import Node
 from plugbench.models.planning import ModelPlan
 from plugbench.whole import stand_ins
 from plugbench.whole.in_worker import Arrays, EngineFile
-from plugbench.whole.outputs import ExpectedTensors
+from plugbench.whole.outputs import ExpectedTensors, Tolerance
 from plugbench.whole.recipes import Setting
 from plugbench.whole.workshop import Workshop
 
@@ -48,15 +48,8 @@ def of_failure(
             f"{told}"
         ) from again
     found = error.finding if isinstance(error, Fault) else Finding(kind="unbuildable", symptom=told)
-    kinds = ", ".join(plan.rulings.op_types)
-    return [
-        replace(
-            found,
-            symptom=(
-                f"{found.symptom} With empty stand-ins in place of {kinds}, that does not happen."
-            ),
-        )
-    ]
+    told = f"With empty stand-ins in place of {listing(plan.rulings.op_types)}, it builds and runs."
+    return [replace(found, symptom=f"{found.symptom} {told}")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,46 +63,46 @@ class WrongOutputs:
     outputs: Mapping[str, str]
     inputs: list[Arrays]
     """The true ones, and then the shaken ones."""
-    rounding: float
+    tolerance: Tolerance
 
     def located(self) -> tuple[list[str], Node | None]:
         """Sentences on the first tensor that differs, and its node if that was found."""
-        names = _activations(self.flows[1])
         try:
             theirs = self._with_marked(0, _activations(self.flows[0]), self.inputs[:2])
-            expected, seen = ExpectedTensors(theirs, self.rounding), dict[int, Arrays]()
-
-            def is_hidden(count: int) -> bool:
-                (got,) = self._with_marked(1, names[:count], self.inputs[:1])
-                if is_right := all(
-                    e.error <= e.allowed for e in expected.errors(got, self.outputs)
-                ):
-                    return is_right
-                seen.clear()
-                seen[count] = got
-                return False
-
-            hiding = None
-            if is_hidden(len(names)):
-                hiding = names[bisect.bisect_left(range(1, len(names)), True, key=is_hidden)]
+            expected = ExpectedTensors(theirs, self.tolerance)
+            got, hiding = self._most_that_show_it(expected)
         except (BuildError, CannotRun, Fault) as error:
             return [f"Its inner tensors could not be read: {str(error).rstrip('.')}."], None
-        each = (expected.first_differing(got, self.flows[1]) for got in seen.values())
-        first = next((one for one in each if one and not (hiding and one[1] in self.outputs)), None)
-        told = (
-            [
-                f"The first tensor that differs is {first[1]!r}, from the {first[0].op_type} node "
-                f"{first[0].name}."
-            ]
-            if first
-            else []
-        )
+        told, node = [], None
+        first = expected.first_differing(got, self.flows[1])
+        if first and not (hiding and first[1] in self.outputs):
+            node, name = first
+            told.append(
+                f"The first tensor that differs is {name!r}, from the {node.op_type} node "
+                f"{node.name}."
+            )
         if hiding:
             told.append(
                 f"Marking the tensors up to {hiding!r} as outputs hides the fault, and marking "
                 "only those before it does not. That changes fusions, formats and memory there."
             )
-        return told, first[0] if first else None
+        return told, node
+
+    def _most_that_show_it(self, expected: ExpectedTensors) -> tuple[Arrays, str | None]:
+        """NEW's tensors, from its first on; and the next one, if marking that hides the fault."""
+        names, shown = _activations(self.flows[1]), list[Arrays]([{}])
+
+        def is_hidden(count: int) -> bool:
+            (got,) = self._with_marked(1, names[:count], self.inputs[:1])
+            if all(one.error <= one.allowed for one in expected.errors(got, self.outputs)):
+                return True
+            shown[0] = got  # the search only goes up from here
+            return False
+
+        if not (names and is_hidden(len(names))):
+            return shown[0], None
+        place = bisect.bisect_left(range(1, len(names)), True, key=is_hidden)
+        return shown[0], names[place]
 
     def _with_marked(self, side: int, names: list[str], inputs: list[Arrays]) -> list[Arrays]:
         file = self.files[side]

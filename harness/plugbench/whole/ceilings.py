@@ -29,22 +29,23 @@ def of(place: str, groups: Sequence[Sequence[Node]], study: Study) -> Ceiling:
     free, inspected = built(empty)
     pairs, saved = [(study.new, free)], 0
     are_plugins = all(one.replaces == {one.name} and one.name in given for one in empty)
-    others = [one for one in empty if _pins(inspected.given, one) != _pins(given, one)]
+    seen = (one for one in empty if one.name in inspected.given)
+    others = [one for one in seen if _pins(inspected.given, one) != _pins(given, one)]
     if are_plugins and others:
         pinned, as_now = built([replace(one, pins=_pins(given, one)) for one in empty])
         pairs.append((pinned, free))
         saved = _conversions(as_now) - _conversions(inspected)
-    race, criteria = workshop.race(pairs, setting.inputs), Criteria.of(None, on_gpu=True)
+    race, criteria = study.race(pairs), Criteria.of(None, on_gpu=True)
     whole, *of_formats = (
         replace(time, verdict="unsure" if race.was_busy else criteria.verdict(time.estimate))
         for time in (TimeRatio.of(own["cold"]) for own in race.figures)
     )
     gains = ((t.old_seconds or 0) * (1 - t.ratio) for t in of_formats if t.verdict == "faster")
-    chosen = Counter(_formats(inspected.given.get(one.name, ()), one) for one in others)
+    chosen = Counter(_formats(inspected.given[one.name], one) for one in others)
     return Ceiling(
         place=place,
         time=whole,
-        formats=" and ".join(text for text, _ in chosen.most_common() if text),
+        formats=" and ".join(text for text, _ in chosen.most_common()),
         conversions_saved=saved,
         format_seconds=next(gains, None),
     )

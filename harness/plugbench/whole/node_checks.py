@@ -45,6 +45,7 @@ class ChosenChecks:
         self._walked = self._walk([*firsts.values()])
         self.pieces = self._walked.pieces
         """Of the original, for all nodes."""
+        self.notes = [*plan.report().notes, *self._walked.notes, *self._walked.gaps]
 
     def _walk(self, kept: Sequence[Node]) -> Walked:
         return Walk(self._plan, self._rig, kept, self._sizes).run() if kept else Walked()

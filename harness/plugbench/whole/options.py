@@ -9,9 +9,20 @@ from typing import Any
 
 from plugbench.core import dtypes
 from plugbench.core.dtypes import DType
+from plugbench.core.errors import UsageError
 from plugbench.models.options import ModelOptions
+from plugbench.properties import table
 from plugbench.spec import parsers
-from plugbench.spec.declaration import ENGINES, SWITCH, Option, declared, parsed
+from plugbench.spec.declaration import ENGINES, SWITCH, Option, declared, is_given, parsed
+from plugbench.spec.options import OPTIONS
+from plugbench.spec.shapes import Limits, symbol
+
+_OF_A_SWEEP = {
+    "only": "the builder chooses each plugin's formats",
+    "tactic": "the builder chooses each plugin's tactic",
+    "values": "each plugin gets the values that the model gives it",
+    "flops": "no plugin is timed alone",
+}
 
 
 def _switch(flags: str, key: str, help_: str) -> Any:
@@ -61,3 +72,23 @@ class WholeRun:
     threshold: float | None = None
     is_a_profile: bool = False
     """Then the reference is OLD, and to be slower fails nothing."""
+
+    def __post_init__(self) -> None:
+        """Raises UsageError for what would be ignored, or be found only after the builds."""
+        settings = self.new.settings
+        for key, why in _OF_A_SWEEP.items():
+            if is_given(settings.get(key)):
+                raise UsageError(f"With --whole, {why}. Drop --{key}.")
+        for name, given in parsers.table("sizes", settings.get("sizes") or {}, "B = 8").items():
+            values = parsers.size(symbol(str(name)), given)
+            if isinstance(values, Limits) or values[1:]:
+                raise UsageError(
+                    f"--whole runs one shape, and --size gives {name} several values. Give one. "
+                    "--minShapes and --maxShapes build the engine for a range."
+                )
+        table.skipped(parsers.names(settings.get("skip")))
+        self.tolerances()
+
+    def tolerances(self) -> dict[str, Any]:
+        keys = "precision", "rtol", "atol"
+        return parsed({key: OPTIONS[key] for key in keys}, self.new.settings)

@@ -40,15 +40,11 @@ def setting_of(plan: ModelPlan, asked: EngineOptions, fixed: Assignment) -> Sett
             "which takes each type from the model. Drop one of them."
         )
     graph, model = plan.flow.graph, plan.asked
-    stated = plan.probes.dimensions.profile
-    for name in (name for name in stated if fixed.get(name, stated[name][1]) != stated[name][1]):
-        raise UsageError(
-            f"The other model's size {name} is {fixed[name]}. Give that in --optShapes."
-        )
     try:
         drawn = model_inputs.of(plan, fixed)
     except CannotRun as error:
         raise UsageError(f"{model.model.name} cannot be run: {error}. Give --optShapes.") from error
+    _require_fixed(plan, fixed, drawn.sizes)
     inputs = {
         name: drawn.arrays.get(name, _unread(plan, name, drawn.sizes)) for name in graph.inputs
     }
@@ -73,6 +69,18 @@ def setting_of(plan: ModelPlan, asked: EngineOptions, fixed: Assignment) -> Sett
         has_tf32=not asked.no_tf32,
     )
     return Setting(inputs, drawn.sizes, recipe)
+
+
+def _require_fixed(plan: ModelPlan, fixed: Assignment, sizes: Assignment) -> None:
+    of_model = plan.probes.dimensions
+    for name, size in fixed.items():
+        is_stated = name in of_model.profile or name in of_model.lists
+        own = plan.probes.usual[name] if is_stated else sizes[name]
+        if own != size:
+            raise UsageError(
+                f"The other model takes only {size} for the size {name}, and here it is {own}. "
+                f"Give shapes or a sample with {size}."
+            )
 
 
 def _unread(plan: ModelPlan, name: str, sizes: Assignment) -> Array:
@@ -113,8 +121,9 @@ def node_names(flow: Flow) -> list[str]:
     for number, proto in enumerate(flow.graph.file.model.graph.node):
         maker = flow.makers.get(escaped(next(filter(None, proto.output), "")))
         is_itself = maker and maker.op_type == escaped(proto.op_type)
-        name = maker.name if maker and is_itself else escaped(proto.name)
-        found[name if name and name not in found else f"{escaped(proto.op_type)}#{number}"] = None
+        own = escaped(proto.name) or f"{escaped(proto.op_type)}_{number}"
+        name = maker.name if maker and is_itself else own
+        found[name if name not in found else f"{escaped(proto.op_type)}#{number}"] = None
     return list(found)
 
 

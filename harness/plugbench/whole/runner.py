@@ -49,14 +49,10 @@ def run(asked: WholeRun, trace: Tracer | None = None) -> WholeData:
 
 def _device(asked: ModelOptions) -> DeviceInfo:
     device = arguments.device_named(asked.settings.get("device"))
-    lacked = [] if device.is_gpu else ["a GPU"]
-    lacked += [] if importlib.util.find_spec("tensorrt") else ["TensorRT's builder"]
+    lacked, cure = [] if device.is_gpu else ["a GPU"], "`plugbench doctor` says what is missing."
+    if not importlib.util.find_spec("tensorrt"):
+        lacked, cure = [*lacked, "TensorRT's builder"], HOW_TO_GET_EXTRA
     if lacked:
-        cure = (
-            HOW_TO_GET_EXTRA
-            if "TensorRT's builder" in lacked
-            else "`plugbench doctor` says what is missing."
-        )
         raise UsageError(f"--whole builds engines, so it needs {' and '.join(lacked)}. {cure}")
     return device
 
@@ -68,8 +64,8 @@ def _in_a_workshop(
     setting = recipes.setting_of(plan, asked.engines, sides.fixed_sizes)
     cache = asked.engines.timing_cache_file
     with (
+        ThreadPoolExecutor(1) as meanwhile,  # at Ctrl-C, the builder is ended before it is awaited
         Workshop(sides.libraries, device, plan.libraries.settings, cache) as workshop,
-        ThreadPoolExecutor(1) as meanwhile,
     ):
         checks = meanwhile.submit(ChosenChecks, plan, setting.sizes)
         try:
@@ -78,17 +74,16 @@ def _in_a_workshop(
             raise UsageError(str(error)) from error
         study = Study(plan, setting, workshop, report, checks)
         study.add(shapes={name: array.shape for name, array in setting.inputs.items()})
+        if sides.unused:
+            study.add(**{"gaps" if sides.shared else "notes": [sides.unused]})
         try:
             if _steps(asked, sides, study) and trace:
                 trace(study)
         except (BuildError, CannotRun) as error:
             study.add(gaps=[str(error)])
         except Fault as fault:
-            study.add(
-                gaps=[
-                    f"The engines had run once, and then failed, so either may be to blame. {fault}"
-                ]
-            )
+            told = "An engine failed after its first run, and it is not known which, or why."
+            study.add(gaps=[f"{told} {fault}"])
         return replace(study.report, build_seconds=round(workshop.build_seconds, 3))
 
 
@@ -102,7 +97,8 @@ def _steps(asked: WholeRun, sides: Sides, study: Study) -> bool:
         judge = None
         if other := sides.judge:
             theirs = old[1] if old and old[0] is other else study.build_other(other)
-            (judge := OutputJudge(study, other, theirs)).before_timing()
+            judge = OutputJudge(study, other, theirs, asked.tolerances())
+            judge.before_timing()
         elif study.nodes:
             study.add(notes=[_UNJUDGED])
         if old and judge and not study.report.findings:
@@ -119,11 +115,13 @@ def _steps(asked: WholeRun, sides: Sides, study: Study) -> bool:
 
 def _try_stand_ins(asked: WholeRun, sides: Sides, study: Study) -> None:
     places = {text: [nodes] for text, nodes in sides.ranges.items()}
-    for node in () if sides.ranges or asked.engines.no_stand_ins else study.plan.chosen:
+    names_plugins = len(asked.new.nodes) > len(study.plan.ranges)
+    has_plugins = (names_plugins or not places) and not asked.engines.no_stand_ins
+    for node in study.plan.chosen if has_plugins else ():
         places.setdefault(node.op_type, []).append([node])
     for place in progress.counted("stand-in", places):
         try:
             study.add(ceilings=[*study.report.ceilings, ceilings.of(place, places[place], study)])
         except (BuildError, CannotRun, Fault) as error:
             told = f"No stand-in could be timed in place of {place}: {str(error).rstrip('.')}."
-            study.add(**{"gaps" if sides.ranges else "notes": [told]})
+            study.add(**{"gaps" if asked.new.nodes else "notes": [told]})

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from plugbench.checking import runner
 from plugbench.core import onnx_file
 from plugbench.core.errors import CannotRun, UsageError
@@ -36,40 +34,36 @@ class Sides:
     """Raises UsageError."""
 
     def __init__(self, asked: WholeRun, life: contextlib.ExitStack) -> None:
-        model, given = asked.new, list(dict.fromkeys(map(libraries.locate, asked.new.libraries)))
+        model, typed = asked.new, list(map(libraries.locate, asked.new.libraries))
+        given = list(dict.fromkeys(typed))
         self.shared = None if asked.is_a_profile else _shared_creator(given, model)
         """One that both of two libraries have."""
         stated = _stated_original(model)
-        old = stated if asked.is_a_profile else asked.old or (model.model if self.shared else None)
-        if not (old or asked.is_a_profile or model.nodes):
-            raise UsageError(_HOW)
-        nodes = piece_files.flow_of(model.model).graph.nodes
-        of_plugins = {
-            n
-            for node in nodes
-            if not onnx.defs.has(node.op_type)
-            for n in (node.name, node.op_type)
-        }
-        references = [*_references(model, old if old and not stated else None), SELF]
+        is_given_twice = len(typed) == 2 and len(given) == 1
+        old = stated if asked.is_a_profile else _old(asked, bool(self.shared) or is_given_twice)
+        references = [*_references(model, None if stated else old), SELF]
         installed = provenance.installed_version(*provenance.TENSORRT_PACKAGES)
         release = model.settings.get("tensorrt") or installed
         model = replace(
             model,
             libraries=given[1:] if self.shared else given,
-            nodes=[name for name in model.nodes if name in of_plugins],
+            takes_ranges=True,
             settings={**model.settings, "tensorrt": release, "reference": references},
         )
         self.plan = plan = life.enter_context(planning.opened(model, onnx_file.opened(model.model)))
-        texts = (text for text in asked.new.nodes if text not in of_plugins)
-        self.ranges = {text: stand_ins.nodes_named(text, plan.flow) for text in texts}
+        self.ranges = {text: stand_ins.nodes_named(text, plan.flow) for text in plan.ranges}
         own = plan.libraries.loaded
         of_old = [replace(one, library=given[0]) for one in own] if self.shared else own
         self.libraries = [*of_old, *own] if self.shared else own
         old_name, self.new_name = _names(old, model.model, given if self.shared else ())
         self.label = f"{self.new_name} against {old_name}" if old else self.new_name
-        self.old = self._other(old_name, old, of_old) if old else None
-        is_third = stated and not (old and stated.samefile(old))
-        self.judge = self._other(stated.name, stated, of_old) if stated and is_third else self.old
+        self.old = self.judge = self._other(old_name, old, of_old) if old else None
+        if stated and not (old and stated.samefile(old)):
+            self.judge = self._other(stated.name, stated, of_old)
+        self.unused = None
+        """A sentence, if the libraries play no part."""
+        if own and not plan.rulings.nodes and not (self.old and self.old.has_plugins):
+            self.unused = f"{model.model.name} has no plugin node, so the library is not used."
         self.fixed_sizes = {
             name: size
             for other in filter(None, (self.old, self.judge))
@@ -82,6 +76,17 @@ class Sides:
         except CannotRun as error:
             raise UsageError(f"{error}. Give two models of the same inputs.") from error
         return OtherModel(name=name, model=model, libraries=own)
+
+
+def _old(asked: WholeRun, has_two_builds: bool) -> Path | None:
+    if asked.old or has_two_builds:
+        return asked.old or asked.new.model
+    if not asked.new.nodes:
+        raise UsageError(_HOW)
+    if asked.threshold is not None or asked.engines.no_stand_ins:
+        flag = "--no-stand-ins" if asked.engines.no_stand_ins else "--threshold"
+        raise UsageError(f"With one model, --node only times a stand-in. Drop {flag}.")
+    return None
 
 
 def _shared_creator(given: Sequence[str], model: ModelOptions) -> Creator | None:
@@ -98,7 +103,7 @@ def _shared_creator(given: Sequence[str], model: ModelOptions) -> Creator | None
         except (CannotRun, Fault) as error:
             if library == given[0]:
                 raise UsageError(str(error)) from error
-            return each[0][0]  # the plan will say what is wrong with NEW's
+            return next(iter(each[0]), None)  # the plan will say what is wrong with NEW's
     return next((one for one in each[0] if str(one) in map(str, each[1])), None)
 
 
@@ -112,7 +117,7 @@ def _stated_original(model: ModelOptions) -> Path | None:
 def _references(model: ModelOptions, old: Path | None) -> list[object]:
     """For the nodes: those that were given, and OLD if that has no plugins."""
     found = [model.settings.get("reference")]
-    if old and all(onnx.defs.has(node.op_type) for node in piece_files.flow_of(old).graph.nodes):
+    if old and piece_files.flow_of(old).is_standard:
         found.append(old.absolute())
     return found
 

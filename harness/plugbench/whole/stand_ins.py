@@ -35,10 +35,25 @@ def nodes_named(text: str, flow: Flow) -> list[Node]:
             f"Give a node's name, or FIRST{_RANGE}LAST."
         )
     first, last = (nodes[name] for name in both)
-    needed, order = set(flow.needed_for(last.outputs)), list(nodes.values())
+    needed, order = flow.needed_for(last.outputs), list(nodes.values())
     if first not in needed:
         raise UsageError(f"In --node {text}, {last.name} does not depend on {first.name}.")
-    return [node for node in order[order.index(first) : order.index(last) + 1] if node in needed]
+    inside, follows = {first, *order[order.index(first) : order.index(last) + 1]}, {*first.outputs}
+    for node in needed:  # a file may have them in another order
+        if any(name in follows for name in node.inputs if name):
+            inside.add(node)
+            follows.update(node.outputs)
+    found = [node for node in needed if node in inside]
+    # A stand-in computes no shape, so the nodes stay that give one to the rest of the model.
+    free = (name for name in _ends(found, flow)[1] if flow.are_free([name]))
+    kept = {*flow.needed_for(free, for_shapes=False)}
+    found = [node for node in found if node not in kept]
+    if not (found and all(_ends(found, flow))):
+        raise UsageError(
+            f"The nodes of --node {text} compute nothing from the values of the model's inputs, "
+            "or nothing that it uses. Name others."
+        )
+    return found
 
 
 def in_place_of(nodes: Sequence[Node], plan: ModelPlan, setting: Setting) -> StandIn:
@@ -46,27 +61,22 @@ def in_place_of(nodes: Sequence[Node], plan: ModelPlan, setting: Setting) -> Sta
     flow, last = plan.flow, nodes[-1]
     if any(node.name not in setting.recipe.node_names for node in nodes):
         raise CannotRun(f"the node {last.name} is inside a function or a subgraph")
-    if (
-        not nodes[1:]
-        and last.kind == "plugin"
-        and isinstance(own := plan.rulings.plugin(last), NodePlugin)
-    ):
+    own = plan.rulings.plugin(last) if last.kind == "plugin" and not nodes[1:] else None
+    if isinstance(own, NodePlugin):
         inputs, outputs = [last.inputs[n] for n in own.tensor_inputs], [*filter(None, last.outputs)]
     else:
         inputs, outputs = _ends(nodes, flow)
     if not (inputs and outputs):
-        raise CannotRun("those nodes compute nothing from the values of the model's inputs")
-    known = [plan.probes.inference.at(own) for own in _assignments(plan, setting)]
+        raise CannotRun("a stand-in needs an input and an output")
+    known = [plan.probes.inference.at(sizes) for sizes in _assignments(plan, setting)]
 
     def shapes(name: str) -> list[tuple[int, ...] | None]:
         return [own[name].whole_shape if name in own else None for own in known]
 
     given, found = {name: shapes(name) for name in inputs}, []
     for name in outputs:
-        formulas = (
-            measuring.formulas(given, shapes(name)) if shapes(name)[0] is not None else [None]
-        )
-        if None in formulas:
+        each = shapes(name)
+        if each[0] is None or None in (formulas := measuring.formulas(given, each)):
             raise CannotRun(f"the shape of {name!r} does not follow from those of its inputs")
         found.append([_extent(one, inputs) for one in filter(None, formulas)])
     types = [parser_rules.dtype_of(known[0][name].element_type) or dtypes.FP32 for name in outputs]

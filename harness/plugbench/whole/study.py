@@ -19,7 +19,7 @@ from plugbench.models.node_plugin import NodePlugin
 from plugbench.models.original.recorded import Original
 from plugbench.models.planning import ModelPlan
 from plugbench.whole import attribution, blame, pairing, recipes
-from plugbench.whole.in_worker import Arrays, EngineFile, Inspected, PluginNode
+from plugbench.whole.in_worker import Arrays, EngineFile, Inspected, PluginNode, Race
 from plugbench.whole.node_checks import ChosenChecks
 from plugbench.whole.recipes import Setting
 from plugbench.whole.results import EngineProfile, PluginCost, WholeData
@@ -40,6 +40,10 @@ class OtherModel:
     model: Original
     libraries: Sequence[Plugin]
 
+    @property
+    def has_plugins(self) -> bool:
+        return not self.model.flow.is_standard
+
 
 class Study:
     """Each step adds to `report`. Any raises CannotRun where the run cannot go on."""
@@ -56,6 +60,8 @@ class Study:
         self.plan, self.setting, self.workshop, self.report = plan, setting, workshop, report
         self.files: dict[str, EngineFile] = {}
         """By the name that the report gives to each."""
+        self.lacks_checks = False
+        """Whether some plugin could not be checked alone."""
         each = (plan.rulings.plugin(node) for node in plan.rulings.nodes)
         self.nodes = {
             own.node.name: PluginNode(
@@ -117,12 +123,21 @@ class Study:
 
     def add_checks(self, checks: ReportTree) -> None:
         self.add(children=[*self.report.children, *checks.children], gaps=checks.gaps)
+        self.lacks_checks |= bool(checks.gaps)
 
     def check_plugins(self) -> None:
-        given = self.inspected.given
-        self.add_checks(self.checks.result().of_the_first(given))
+        given, checks = self.inspected.given, self.checks.result()
+        self.add(notes=checks.notes)
+        self.add_checks(checks.of_the_first(given))
         unseen = (node.op_type for node in self.plan.chosen if node.name not in given)
-        self.add(notes=[_UNSEEN.format(op_type) for op_type in dict.fromkeys(unseen)])
+        if not self.lacks_checks:
+            self.add(notes=[_UNSEEN.format(op_type) for op_type in dict.fromkeys(unseen)])
+
+    def race(self, pairs: Sequence[tuple[EngineFile, EngineFile]]) -> Race:
+        race = self.workshop.race(pairs, self.setting.inputs)
+        if race.was_busy and _BUSY not in self.report.gaps:
+            self.add(gaps=[_BUSY])
+        return race
 
     def time_against(
         self, old: EngineFile, percent: float | None, *, can_fail: bool
@@ -134,7 +149,7 @@ class Study:
         with progress.step("building both again"):
             again = self.workshop.build(old), self.workshop.build(self.new)
         with progress.step("timing"):
-            race = self.workshop.race([(old, self.new), again], self.setting.inputs)
+            race = self.race([(old, self.new), again])
         criteria = Criteria.of(percent, on_gpu=True, ratios=len(race.figures[0]))
         times = {name: _of_builds([own[name] for own in race.figures]) for name in race.figures[0]}
         for name, time in times.items() if not race.was_busy else ():
@@ -144,15 +159,17 @@ class Study:
             times=times,
             builder_noise=2 * times["cold"].estimate.slack,
             threshold_percent=round(100 * criteria.threshold, 9) if can_fail else None,
-            gaps=[_BUSY] if race.was_busy else [],
         )
         return race.results[1::2]
 
     def profile(self, old: tuple[OtherModel, EngineFile] | None) -> None:
-        inputs, workshop = self.setting.inputs, self.workshop
-        self.files = {**({old[0].name: old[1]} if old else {}), self.name: self.new}
+        inputs, workshop, inspected = self.setting.inputs, self.workshop, [self.inspected]
+        self.files = {self.name: self.new}
         with progress.step("timing each layer"):
-            inspected = [*([workshop.inspect(old[1], {}, inputs)] if old else []), self.inspected]
+            if old:
+                other, file = old
+                self.files = {other.name: file, **self.files}
+                inspected.insert(0, workshop.inspect(file, {}, inputs))
             times = workshop.layer_times([*self.files.values()], inputs)
         layers = attribution.with_times([one.layers for one in inspected], times)
         *before, after = (
@@ -168,15 +185,15 @@ class Study:
         self.add(old=before[0] if before else None, new=after)
         if old:
             original = self.plan.references.original
-            is_original = original and original.samefile(old[1].recipe.path)
-            pairs = pairing.of(
-                old[0].model, self.plan.flow, self.checks.result().pieces if is_original else {}
-            )
+            is_original = original and original.samefile(file.recipe.path)
+            pieces = self.checks.result().pieces if is_original else {}
+            pairs = pairing.of(other.model, self.plan.flow, pieces)
             *changes, others = attribution.changes(layers[0], layers[1], pairs)
             self.add(costs=_by_op_type(changes, self.plan.rulings.nodes), other_changes=others)
 
 
 def _of_builds(each: Sequence[Pairs]) -> TimeRatio:
+    """The interval also holds the ratio of each pair of builds."""
     ratios = [own.ratio for own in each]
     slack = (max(one.log for one in ratios) - min(one.log for one in ratios)) / 2
     estimate = replace(Ratio.geometric_mean(ratios), slack=slack)
