@@ -85,7 +85,7 @@ def changes(
     nodes |= {one: one.nodes for one in new}
     keys = [_keys(own, nodes) for own in (old, new)]
     changed = [*_unmatched(keys[0], keys[1]), *_unmatched(keys[1], keys[0])]
-    owners = {one: min(one.nodes) for one in new if one.role == "plugin" and one.nodes}
+    owners = _plugins_among(new)
     plugins = set(owners.values())
     for layer in old:
         each = (pairs.replaced.get(name) or pairs.same.get(name) for name in sorted(layer.nodes))
@@ -93,11 +93,12 @@ def changes(
             owners[layer] = owner
     is_old = dict.fromkeys(old, True)
     links = {one: [*_tensors(one, one in is_old), *nodes[one]] for one in (*changed, *owners)}
+    of_plugins = {*owners}
     _spread(owners, links)
 
     def part_of(layer: EngineLayer) -> Part:
         kept = {pairs.same.get(name) for name in layer.nodes} - {None, *plugins}
-        is_replaced = layer in is_old and layer.nodes and not kept and layer in owners
+        is_replaced = layer in is_old and layer in of_plugins and not kept
         return "replaced" if is_replaced else _OF_ROLE.get(layer.role, "neighbours")
 
     found = []
@@ -113,11 +114,15 @@ def changes(
 
 def around_plugins(layers: Sequence[EngineLayer]) -> dict[EngineLayer, str]:
     """Each plugin's layer, and the conversions and copies next to it, with its node."""
-    owners = {one: min(one.nodes, default=one.name) for one in layers if one.role == "plugin"}
-    _spread(
-        owners, {one: _tensors(one, False) for one in layers if one.moves_data or one in owners}
-    )
+    owners = _plugins_among(layers)
+    links = {one: _tensors(one, False) for one in layers if one.moves_data or one in owners}
+    _spread(owners, links)
     return owners
+
+
+def _plugins_among(layers: Sequence[EngineLayer]) -> dict[EngineLayer, str]:
+    """With their nodes. One from inside a function or a subgraph may have only its own name."""
+    return {one: min(one.nodes, default=one.name) for one in layers if one.role == "plugin"}
 
 
 def _tensors(layer: EngineLayer, is_old: bool) -> list[Hashable]:
