@@ -16,6 +16,15 @@ ENDINGS = (".nsys-rep", ".perfetto.json", ".csv", "-operations.csv", ".html")
 REPORT, PERFETTO, CASES, OPERATIONS, PAGE = ENDINGS
 
 
+def require_writable(out: Path) -> None:
+    """Raises OSError unless `prepare` would work, and makes nothing."""
+    nearest = next(one for one in (out, *out.absolute().parents) if os.path.lexists(one))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(nearest)) from error
+
+
 def prepare(out: Path) -> None:
     """Finds a folder that cannot be written before anything has run."""
     if not out.exists():

@@ -35,8 +35,9 @@ def run(
     if named_nsys:
         nsys.find(named_nsys)
     asked = WholeRun(new=model, engines=EngineOptions.of(given), is_a_profile=True)
-    stem = files.free_stem(out)
     try:
+        files.require_writable(out)
+        stem = files.free_stem(out)
         with outputs.prints_to_stderr(), busy("Profiling"):
             report = api.whole_report(asked, partial(_trace, named_nsys, stem))
         if report.new:

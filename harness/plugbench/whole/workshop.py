@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -126,13 +127,17 @@ class Workshop(contextlib.ExitStack):
 
 
 def _read(cache: Path) -> bytes:
+    """It also finds out whether the timings could be saved there."""
+    real, why = Path(os.path.realpath(cache)), "it is not a plain file that may be written"
     try:
-        if not cache.exists():
-            tempfile.TemporaryFile(dir=cache.parent).close()
+        tempfile.TemporaryFile(dir=real.parent).close()
+        if not os.path.lexists(real):
             return b""
-        return cache.read_bytes()
+        if real.is_file() and os.access(real, os.W_OK):
+            return real.read_bytes()
     except OSError as error:
-        raise UsageError(
-            f"Cannot use {cache}: {error.strerror}. Give --timingCacheFile a file in a folder that "
-            "exists."
-        ) from error
+        why = str(error.strerror)
+    raise UsageError(
+        f"Cannot use {cache}: {why}. Give --timingCacheFile a file in a folder that exists, and "
+        "that you may write in."
+    )
