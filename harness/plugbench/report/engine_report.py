@@ -1,10 +1,12 @@
 """The parts of a report that only a run of whole engines has."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 from plugbench.checking.phrases import count_of
 from plugbench.comparing.results import TimeRatio
+from plugbench.comparing.verdicts import BY_WEIGHT
 from plugbench.core.units import format_bytes, format_seconds
 from plugbench.report import check_report, compare_report, model_report, tables, traces
 from plugbench.report.document import Block, Bullets, Heading, Paragraph, filled_table, section
@@ -26,35 +28,43 @@ def signed(seconds: float) -> str:
     >>> signed(3.1e-5), signed(-2e-3), signed(0)
     ('+31 µs', '-2 ms', '0')
     """
-    return (
-        f"{'+' if seconds > 0 else '-'}{format_seconds(abs(seconds))}"
-        if abs(seconds) >= 5e-9
-        else "0"
-    )
+    if abs(seconds) < 5e-9:
+        return "0"
+    return f"{'+' if seconds > 0 else '-'}{format_seconds(abs(seconds))}"
 
 
 def answer(report: WholeData) -> str:
+    if faulty := sum(bool(child.findings) for child in report.children):
+        checks = count_of(len(report.children), "plugin check")
+        return f"{faulty} of {checks} found a fault, so nothing was timed"
     if report.findings:
-        if faulty := sum(bool(child.findings) for child in report.children):
-            return (
-                f"{faulty} of {count_of(len(report.children), 'plugin check')} found a fault, so "
-                "nothing was timed"
-            )
         return f"The engine has a finding: {report.findings[0].kind}"
-    if not report.times:
-        if not report.new:
-            return "Nothing was timed"
-        doubt = ", and no reference judged its outputs" if report.children else ""
-        return f"The engine takes {format_seconds(report.new.seconds)}{doubt}"
-    each = report.times.values()
-    time = next((one for one in each if one.fails), report.times["cold"])
-    if time.verdict in ("same", "unsure"):
-        return (
-            "NEW's engine takes the same time"
-            if time.verdict == "same"
-            else "It is unsure which engine is faster"
-        )
-    return f"NEW's engine is {time.verdict}, by {abs(time.ratio - 1):.1%}"
+    if report.times:
+        return _of_times(report)
+    if not report.new:
+        return "Nothing was timed"
+    is_unjudged = report.children and not report.judged_by
+    doubt = ", and no reference judged its outputs" if is_unjudged else ""
+    return f"The engine takes {format_seconds(report.new.seconds)}{doubt}"
+
+
+def _of_times(report: WholeData) -> str:
+    """The cold time speaks for both, unless the other says more."""
+
+    def weight(name: str) -> tuple[bool, int]:
+        own = report.times[name]
+        return not own.fails, BY_WEIGHT.index("same" if own.verdict == "unsure" else own.verdict)
+
+    name = min(report.times, key=weight)
+    time, where = report.times[name], " in a CUDA graph" if name == "graph" else ""
+    if time.verdict == "same":
+        return "NEW's engine takes the same time"
+    if time.verdict == "unsure":
+        return "It is unsure which engine is faster"
+    told = f"NEW's engine is {time.verdict}{where}, by {abs(time.ratio - 1):.1%}"
+    if time.verdict == "slower" and not time.fails and report.threshold_percent is not None:
+        told += f", and not surely by more than the threshold of {report.threshold_percent:g}%"
+    return told
 
 
 def _row(name: str, time: TimeRatio) -> dict[str, str]:
@@ -83,20 +93,21 @@ def ratios(report: WholeData) -> Iterator[Block]:
 def _cell(cost: PluginCost, part: Part) -> str:
     if part == "replaced" and not cost.seconds(part) and any(c.was_fused for c in cost.changes):
         return "fused"
-    count = (
-        f" ({cost.added(part)})" if part in ("conversions", "copies") and cost.added(part) else ""
-    )
-    return signed(cost.seconds(part)) + count
+    count = cost.added(part) if part in ("conversions", "copies") else 0
+    return signed(cost.seconds(part)) + (f" ({count})" if count else "")
 
 
 def _cause_in_words(cost: PluginCost) -> str:
-    part = cost.cause
-    if part == "plugin":
+    part, was_fused = cost.cause, any(change.was_fused for change in cost.changes)
+    if part == "plugin" and cost.added("replaced"):
         return f"{cost.op_type} takes longer than what it replaced"
+    if part == "plugin":
+        fused = ", where OLD did that work inside a neighbour" if was_fused else ""
+        return f"the time of {cost.op_type} itself{fused}"
     if part != "neighbours":
         return f"the {part} around {cost.op_type}"
-    how = "a lost fusion" if any(c.was_fused for c in cost.changes) else "other formats or tactics"
-    return f"{how} next to {cost.op_type}"
+    is_split = was_fused or cost.added("neighbours") > 0
+    return f"{'a lost fusion' if is_split else 'other formats or tactics'} next to {cost.op_type}"
 
 
 def differences(report: WholeData) -> Iterator[Block]:
@@ -119,11 +130,8 @@ def differences(report: WholeData) -> Iterator[Block]:
     rows += [{"plugin": name, "in all": signed(seconds)} for name, seconds in totals.items()]
     yield filled_table(rows, elastic=("plugin",))
     worst = max(report.costs, key=lambda cost: cost.total, default=None)
-    if (
-        worst
-        and report.times["cold"].verdict == "slower"
-        and worst.total > max(others.total, report.rest_seconds, 0)
-    ):
+    is_slower = report.times["cold"].verdict == "slower"
+    if is_slower and worst and worst.total > max(others.total, report.rest_seconds, 0):
         yield Paragraph(f"The largest part of the slowdown: {_cause_in_words(worst)}.")
 
 
@@ -144,6 +152,8 @@ def _advice(ceiling: Ceiling, report: WholeData) -> Iterator[str]:
         yield f"{told} So no plugin there could save more than {gain}."
     elif time.verdict == "unsure":
         yield f"{told} It is unsure whether any plugin there could save time."
+    elif (least := time.interval[0]) < 1:
+        yield f"{told} So no plugin there could save more than {max(1 - least, 0.001):.1%}."
     else:
         yield f"{told} So no plugin there could save time."
 
@@ -163,8 +173,9 @@ def stand_ins(report: WholeData) -> Iterator[Block]:
 
 
 def judges(report: WholeData) -> Iterator[Block]:
-    if report.outputs and not report.findings:
-        worst = max(report.outputs, key=lambda one: one.error / one.allowed)
+    right = [one for one in report.outputs if one.error <= one.allowed < math.inf]
+    if right and not report.findings:
+        worst = max(right, key=lambda one: one.error and one.error / one.allowed)
         told = f"{worst.error:.2g}, where rounding explains {worst.allowed:.2g}"
         yield Paragraph(f"Against {report.judged_by}, the outputs' error is {told}.", most_lines=1)
     if report.children and not report.findings:
@@ -176,10 +187,10 @@ def judges(report: WholeData) -> Iterator[Block]:
 
 
 def summary(engine: EngineProfile) -> str:
+    count, memory = count_of(len(engine.layers), "layer"), format_bytes(engine.memory_bytes)
     told = (
-        f"{engine.name}: {count_of(len(engine.layers), 'layer')}, {format_seconds(engine.seconds)}"
+        f"{engine.name}: {count}, {format_seconds(engine.seconds)}, and {memory} for its context."
     )
-    told += f", and {format_bytes(engine.memory_bytes)} for its context."
     if not engine.owners:
         return told
     own = format_seconds(sum(one.seconds for one in engine.owners if one.role == "plugin"))
@@ -211,10 +222,8 @@ def layers(engine: EngineProfile, most: int | None = None) -> Iterator[Block]:
     yield Paragraph(summary(engine))
     yield filled_table(rows, elastic=("layer", "tactic") if most else ())
     if left := ranked[len(shown) :]:
-        yield Paragraph(
-            f"{count_of(len(left), 'more layer')} take "
-            f"{format_seconds(sum(one.seconds for one in left))}."
-        )
+        seconds = format_seconds(sum(one.seconds for one in left))
+        yield Paragraph(f"And {count_of(len(left), 'more layer')}, with {seconds} in all.")
 
 
 def engines(report: WholeData) -> list[EngineProfile]:
@@ -233,10 +242,8 @@ def origin(report: WholeData) -> Paragraph:
 
 
 def changed_layers(report: WholeData) -> Iterator[Block]:
-    changes = [
-        *(c for cost in report.costs for c in cost.changes),
-        *filter(None, [report.other_changes]),
-    ]
+    changes = [change for cost in report.costs for change in cost.changes]
+    changes += filter(None, [report.other_changes])
     rows = [
         {
             "for": change.node or "no plugin",

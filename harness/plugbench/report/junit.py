@@ -23,6 +23,8 @@ def of_report(report: ReportTree) -> str:
     name = f"check {report.label}"
     if isinstance(report, ComparisonData):
         name = f"compare {report.old} {report.new}"
+    elif isinstance(report, WholeData):
+        name = f"compare --whole {report.label}"
     suite = Element("testsuite", name=f"plugbench {name}")
     properties = SubElement(suite, "properties")
     for check in checks_in(report)[:1]:

@@ -1,7 +1,7 @@
 """Any report as people read it: the answer first, then what to do. `--verbose` has the rest."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from plugbench.checking.phrases import count_of, first_of
 from plugbench.checking.results import ReportData, checks_in
@@ -54,10 +54,8 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
     notes = [] if is_strict else [*report.all_notes]  # those that fail are among the problems
     if isinstance(report, WholeData):
         yield from (*problems, *engine_report.in_brief(report))
-        yield from (
-            Paragraph(f"Note: {note}", most_lines=_NOTE_LINES) for note in notes[:_MOST_ROWS]
-        )
-        yield Paragraph("`--verbose` has the details.", most_lines=1)
+        yield from (Paragraph(f"Note: {note}") for note in notes[:_MOST_ROWS])
+        yield _last_line({"more note": len(notes) - _MOST_ROWS, "more gap": len(gaps) - _MOST_GAPS})
         return
     if isinstance(report, ComparisonData):
         notes += compare_report.caveats(report)
@@ -74,9 +72,14 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
         yield Paragraph(f"Note: {note}", most_lines=max(spare // len(notes), 1))
     if told := check_report.not_run_in_brief(_swept(report)):
         yield Paragraph(told, most_lines=1)
-    left = {**hidden, "more note": len(notes) - spare, "more gap": len(gaps) - _MOST_GAPS}
+    yield _last_line(
+        {**hidden, "more note": len(notes) - spare, "more gap": len(gaps) - _MOST_GAPS}
+    )
+
+
+def _last_line(left: Mapping[str, int]) -> Paragraph:
     more = "".join(f"{count_of(count, noun)}, " for noun, count in left.items() if count > 0)
-    yield Paragraph(f"`--verbose` has {more}{'and ' if more else ''}the details.", most_lines=1)
+    return Paragraph(f"`--verbose` has {more}{'and ' if more else ''}the details.", most_lines=1)
 
 
 def _each_fault_once(report: ReportTree) -> Iterator[Block]:
