@@ -9,12 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from plugbench.core import onnx_file
 from plugbench.core.dtypes import FP16, FP32
 from plugbench.core.plan import Tensor
-from plugbench.graphs import piece_files
+from plugbench.device import discovery
+from plugbench.graphs.flow import Flow
+from plugbench.graphs.graph import ModelGraph
 from plugbench.graphs.tracks import Tracks
 from plugbench.measure.turns import Pairs
-from plugbench.whole import layers
+from plugbench.whole import layers, runner
 from plugbench.whole.in_worker import Inspected, Race
 from plugbench.whole.layers import LayerTimes
 
@@ -26,7 +29,12 @@ _PLUGINS = {
     "Gate": lambda a, b: a / (1 + np.exp(-a)) * b,
     "Norm": lambda x, g: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * g,
     "Linear": lambda x, w: x @ w.T,
+    "Twice": lambda x: 2 * x,
 }
+
+
+def _flow(recipe):
+    return Flow(ModelGraph(onnx_file.opened(recipe.path), lambda node: node.op_type in _PLUGINS))
 
 
 def _layer(name, type_, inputs, outputs):
@@ -59,7 +67,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
         return self.built[-1]
 
     def results(self, file, each):
-        flow, found = piece_files.flow_of(file.recipe.path), []
+        flow, found = _flow(file.recipe), []
         for inputs in each:
             given = {own: inputs[name] for name, own in file.input_names.items()}
             tracks = Tracks(flow, given, 1)
@@ -75,7 +83,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
         return found
 
     def _described(self, recipe):
-        flow, found = piece_files.flow_of(recipe.path), []
+        flow, found = _flow(recipe), []
         empty = {one.name: one for one in recipe.stand_ins}
         gone = {name for one in recipe.stand_ins for name in one.replaces} - empty.keys()
         for node in flow.needed_for(flow.graph.outputs, flow.constants):
@@ -97,7 +105,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
                 )
                 told = f"Reformatting CopyNode for Output Tensor 0 to {name}"
                 found.append(_layer(told, "Reformat", result, outputs))
-            elif node.op_type == "Add" and found[-1]["LayerType"] == "MatMul":
+            elif node.op_type == "Add" and found and found[-1]["LayerType"] == "MatMul":
                 fused = _layer(f"{found[-1]['Name']} + {name}", "MatMul", [], outputs)
                 found[-1] = {**fused, "Inputs": found[-1]["Inputs"]}
             else:
@@ -138,3 +146,10 @@ class SimulatedWorkshop(contextlib.ExitStack):
             plain = self._seconds(file)
             found.append(LayerTimes(each, plain + EVENT * len(each), plain))
         return found
+
+
+def installed(monkeypatch):
+    own = SimulatedWorkshop()
+    monkeypatch.setattr(runner, "Workshop", lambda *_: own)
+    monkeypatch.setattr(runner, "_device", lambda _: discovery.CPU)
+    return own

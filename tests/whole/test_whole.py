@@ -9,14 +9,13 @@ import pytest
 
 import layers
 import plugbench
+import simulated_engines
 from commands import plugbench as command
 from layers import plugin
 from plugbench.core.errors import BuildError
 from plugbench.core.finding import Fault, Finding
-from plugbench.device import discovery
 from plugbench.report import engine_report
-from plugbench.whole import runner
-from simulated_engines import US, SimulatedWorkshop
+from simulated_engines import US
 
 pytestmark = pytest.mark.tensorrt("plugin host")
 
@@ -25,10 +24,7 @@ GATED = {"gate": plugin("Gate")}
 
 @pytest.fixture
 def workshop(monkeypatch):
-    own = SimulatedWorkshop()
-    monkeypatch.setattr(runner, "Workshop", lambda *_: own)
-    monkeypatch.setattr(runner, "_device", lambda _: discovery.CPU)
-    return own
+    return simulated_engines.installed(monkeypatch)
 
 
 @pytest.fixture
