@@ -14,7 +14,7 @@ from plugbench.models.results import ModelData, NodeCheck, NodeRun, OutputError
 from plugbench.properties.case_result import State
 from plugbench.properties.table import PROPERTIES
 from plugbench.report import engine_report
-from plugbench.whole.attribution import PARTS, Change
+from plugbench.whole.attribution import PARTS, LayerChange
 from plugbench.whole.results import Ceiling, EngineProfile, PluginCost, WholeData
 
 _ATTRIBUTES = {
@@ -34,7 +34,7 @@ _ATTRIBUTES = {
     "other_changes difference_seconds rest_seconds ceilings seconds build_seconds environment",
     EngineProfile: "name seconds memory_bytes",
     PluginCost: "op_type changes",
-    Change: "node was_fused",
+    LayerChange: "node was_fused",
     Ceiling: "place time gain_seconds formats conversions_saved format_seconds",
 }
 """Those that are keys under their own names."""
@@ -90,7 +90,7 @@ def _derived(value: object) -> dict[str, Any]:
             return {"findings": _findings(value), "checks": value.children}
         case EngineProfile():
             return {"layers": engine_report.layer_records(value)}
-        case PluginCost() | Change():
+        case PluginCost() | LayerChange():
             parts = {"seconds": {part: value.seconds(part) for part in PARTS}, "total": value.total}
             return parts | ({"cause": value.cause} if isinstance(value, PluginCost) else {})
         case TimeRatio():

@@ -25,7 +25,7 @@ class NodePairs(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
+class LayerChange:
     """The layers of both engines that differ because of one plugin node."""
 
     node: str | None
@@ -79,7 +79,7 @@ def _timed(layers: Sequence[EngineLayer], times: LayerTimes) -> Iterator[EngineL
 
 def changes(
     old: Sequence[EngineLayer], new: Sequence[EngineLayer], pairs: NodePairs
-) -> list[Change]:
+) -> list[LayerChange]:
     """One for each plugin node of NEW, and last one for all else that changed."""
     nodes = {one: frozenset(pairs.same.get(n, f"OLD's {n}") for n in one.nodes) for one in old}
     nodes |= {one: one.nodes for one in new}
@@ -108,7 +108,7 @@ def changes(
             sides[layer not in is_old].setdefault(part_of(layer), []).append(layer)
         fused = (name for one in sides[0].get("neighbours", ()) for name in one.nodes)
         was_fused = any(name in pairs.replaced for name in fused)
-        found.append(Change(node=node, old=sides[0], new=sides[1], was_fused=was_fused))
+        found.append(LayerChange(node=node, old=sides[0], new=sides[1], was_fused=was_fused))
     return found
 
 

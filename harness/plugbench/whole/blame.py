@@ -12,7 +12,7 @@ from plugbench.graphs.graph import Node
 from plugbench.models.planning import ModelPlan
 from plugbench.whole import stand_ins
 from plugbench.whole.in_worker import Arrays, EngineFile
-from plugbench.whole.outputs import ExpectedTensors, Tolerance
+from plugbench.whole.outputs import EngineTolerance, ExpectedTensors
 from plugbench.whole.recipes import Setting
 from plugbench.whole.workshop import Workshop
 
@@ -63,7 +63,7 @@ class WrongOutputs:
     outputs: Mapping[str, str]
     inputs: list[Arrays]
     """The true ones, and then the shaken ones."""
-    tolerance: Tolerance
+    tolerance: EngineTolerance
 
     def located(self) -> tuple[list[str], Node | None]:
         """Sentences on the first tensor that differs, and its node if that was found."""

@@ -35,7 +35,7 @@ CHOOSING = {*divergence.CHOOSING.split(), "Ceil", "Floor", "Round", "Sign"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tolerance:
+class EngineTolerance:
     rounding: float
     """Of the coarsest arithmetic that the builder or a plugin may use."""
     relative: float
@@ -47,7 +47,7 @@ class Tolerance:
     @classmethod
     def of(
         cls, recipe: ModelRecipe, flows: Sequence[Flow], inputs: Arrays, stated: Mapping[str, Any]
-    ) -> "Tolerance":
+    ) -> "EngineTolerance":
         """`stated` has the user's `precision`, `rtol` and `atol`. int8 counts as bf16."""
         types = {dtypes.parse(FLOATS[number]) for flow in flows for number in flow.float_types}
         types |= {dtypes.BF16 if one == dtypes.INT8 else one for one in recipe.precisions}
@@ -110,7 +110,7 @@ def _shaped_as(got: Array, expected: Array) -> Array:
 
 
 class ExpectedTensors:
-    def __init__(self, results: Sequence[Arrays], tolerance: Tolerance) -> None:
+    def __init__(self, results: Sequence[Arrays], tolerance: EngineTolerance) -> None:
         """The results on the inputs, and then on the shaken ones."""
         self._unshaken, *self._shaken = results
         self.tensors, self._tolerance = dict(self._unshaken), tolerance

@@ -11,7 +11,7 @@ from plugbench.comparing.results import TimeRatio
 from plugbench.core.finding import Finding
 from plugbench.core.result import Environment
 from plugbench.models.results import OutputError
-from plugbench.whole.attribution import PARTS, Change, Part
+from plugbench.whole.attribution import PARTS, LayerChange, Part
 from plugbench.whole.layers import EngineLayer
 
 
@@ -31,7 +31,7 @@ class PluginCost(NamedTuple):
     """Of all nodes of one op type."""
 
     op_type: str
-    changes: Sequence[Change]
+    changes: Sequence[LayerChange]
 
     def seconds(self, part: Part) -> float:
         return sum(change.seconds(part) for change in self.changes)
@@ -86,7 +86,7 @@ class WholeData(ReportTree):
     builder_noise: float | None = None
     """The share by which a second build of both engines moved the ratio."""
     costs: Sequence[PluginCost] = ()
-    other_changes: Change | None = None
+    other_changes: LayerChange | None = None
     ceilings: Sequence[Ceiling] = ()
     children: Sequence[ReportData] = ()
     """The checks of its plugins, in the formats that the builder chose."""

@@ -201,9 +201,11 @@ def _of_builds(each: Sequence[Pairs]) -> TimeRatio:
     return replace(TimeRatio.of(joined), estimate=estimate)
 
 
-def _by_op_type(changes: Sequence[attribution.Change], nodes: Sequence[Node]) -> list[PluginCost]:
+def _by_op_type(
+    changes: Sequence[attribution.LayerChange], nodes: Sequence[Node]
+) -> list[PluginCost]:
     op_types: Mapping[str | None, str] = {node.name: node.op_type for node in nodes}
-    found: dict[str, list[attribution.Change]] = {}
+    found: dict[str, list[attribution.LayerChange]] = {}
     for change in changes:
         found.setdefault(op_types.get(change.node, str(change.node)), []).append(change)
     return [PluginCost(*one) for one in found.items()]

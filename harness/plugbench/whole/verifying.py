@@ -14,7 +14,7 @@ from plugbench.models.results import OutputError
 from plugbench.models.running import divergence
 from plugbench.whole import blame, outputs
 from plugbench.whole.in_worker import Arrays, EngineFile
-from plugbench.whole.outputs import ExpectedTensors, Tolerance
+from plugbench.whole.outputs import EngineTolerance, ExpectedTensors
 from plugbench.whole.study import OtherModel, Study
 
 _UNCALIBRATED = (
@@ -38,7 +38,7 @@ class OutputJudge:
         self._files = self._calibrated(theirs), self._calibrated(study.new)
         self._judges_timed = self._files[1] is study.new
         study.add(judged_by=other.name, notes=[] if self._judges_timed else [_UNCALIBRATED])
-        self._tolerance = Tolerance.of(self._files[1].recipe, self._flows, inputs, stated)
+        self._tolerance = EngineTolerance.of(self._files[1].recipe, self._flows, inputs, stated)
         self._inputs = [inputs, *outputs.shaken(inputs, self._tolerance.rounding)]
         results = study.workshop.results(self._files[0], self._inputs)
         self._expected = ExpectedTensors(results, self._tolerance)
