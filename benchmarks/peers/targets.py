@@ -49,6 +49,7 @@ PARTS = (
     "restarts.liger",
     "models",
     "whole_engines",
+    "whole_engines.transformer",
     "whole_engines.against_itself",
     "whole_engines.one_percent",
     "input_sources",

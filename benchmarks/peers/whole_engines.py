@@ -5,19 +5,22 @@ TIMINGS is a folder that keeps the timing caches.
 """
 
 import contextlib
+import itertools
 import json
 import os
+import statistics
 import tempfile
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
 
 import plugbench
 from common import Figure, at_least, at_most
 from plugbench.comparing.results import TimeRatio
 from plugbench.comparing.verdicts import BY_WEIGHT
+from plugbench.core.job import Settings
+from plugbench.core.ops import Plugin
 from plugbench.device.discovery import DeviceInfo
 from plugbench.models.options import ModelOptions
 from plugbench.storage import provenance
@@ -30,14 +33,12 @@ from plugbench.whole.study import Study
 from plugbench.whole.workshop import Workshop
 from whole import library, networks
 
-_REPEATS = 20
+_REPEATS, _TRIAL_NS = 20, 4000
 _AT_8: dict[networks.Network, str] = {
     networks.between_convolutions: "x:8x32x96x96",
     networks.resnet_50: "x:8x3x224x224",
     networks.unet: "x:8x3x256x256",
 }
-_LONG = "x:64x32x96x96"
-"""For the small network, so that 1% of its time is more than a launch."""
 
 
 def _compared(
@@ -70,7 +71,10 @@ def _parts(name: str, report: plugbench.WholeReport) -> Iterator[Figure]:
         f"of {report.difference_seconds * 1e6:.1f} µs",
     )
     yield at_most(round(allowed * 1e6, 1), f"{name}: not in its parts", rest * 1e6, "µs", detail)
-    detail = f"{ceiling.formats} saves {(ceiling.format_seconds or 0) * 1e6:.1f} µs"
+    detail = (
+        f"{', '.join(ceiling.formats) or 'another format'} saves "
+        f"{(ceiling.format_seconds or 0) * 1e6:.1f} µs"
+    )
     yield Figure(
         name=f"{name}: most to gain", value=ceiling.gain_seconds * 1e6, unit="µs", detail=detail
     )
@@ -95,79 +99,78 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             _compared("resnet", *resnet)
         yield from _parts("ResNet-50", report := _compared("resnet", *resnet))
         yield at_most(60, "ResNet-50, with a warm cache", report.seconds, "s")
+
+
+def transformer(info: DeviceInfo) -> Iterator[Figure]:
+    """TensorRT 8.5 does not build it without cuBLAS."""
+    with tempfile.TemporaryDirectory() as name:
+        library.build((folder := Path(name)) / "lib.so")
         report = _compared("transformer", networks.transformer, "MySwish", folder, info)
-        yield from _parts("transformer", report)
+    yield from _parts("transformer", report)
+
+
+@contextlib.contextmanager
+def _workshop(folder: Path, info: DeviceInfo) -> Iterator[Workshop]:
+    """All repeats share it, which spares each the start of a builder."""
+    built = Plugin(str(library.build(folder / "lib.so")), "")
+    with Workshop([built], info, Settings(), None) as workshop:
+        workshop.start(None)
+        yield workshop
 
 
 def _repeated(
-    model: Path, libraries: Sequence[Path], info: DeviceInfo, *, is_fresh: bool, **more: Any
-) -> Generator[TimeRatio, None, None]:
-    """In one worker, which spares each repeat the start of a builder."""
-    asked = WholeRun(
-        old=model,
-        new=ModelOptions.of(model, {"library": libraries, "device": info.ordinal, **more}),
-        engines=EngineOptions(fp16=True),
-    )
-    with contextlib.ExitStack() as life:
+    old: Path, new: Path, workshop: Workshop, info: DeviceInfo, shapes: str | None = None
+) -> Iterator[TimeRatio]:
+    """Each has builds of its own, and is the cold or the graph ratio, whichever says more."""
+    given = {"library": new.with_name("lib.so"), "device": info.ordinal, "opt_shapes": shapes}
+    asked = WholeRun(old=old, new=ModelOptions.of(new, given), engines=EngineOptions(fp16=True))
+    with contextlib.ExitStack() as life:  # the plan's own worker is not needed after this
         sides = Sides(asked, life)
-        assert sides.old
         setting = recipes.setting_of(sides.plan, asked.engines, {})
-        workshop = life.enter_context(
-            Workshop(sides.libraries, info, sides.plan.libraries.settings, None)
-        )
-        workshop.start(sides.shared)
         checks = Future[ChosenChecks]()
         checks.set_result(ChosenChecks(sides.plan, setting.sizes))
-        while True:
-            if is_fresh:
-                workshop.timings.write_bytes(b"")
-            report = WholeData(environment=provenance.environment(info))
-            study = Study(sides.plan, setting, workshop, report, checks)
-            old = study.build_other(sides.old)
-            study.build_new(sides.new_name)
-            study.time_against(old, None, can_fail=True)
-            yield min(study.report.times.values(), key=lambda one: BY_WEIGHT.index(one.verdict))
+    assert sides.old
+    report = WholeData(environment=provenance.environment(info))
+    while True:
+        study = Study(sides.plan, setting, workshop, report, checks)
+        file = study.build_other(sides.old)
+        study.build_new(sides.new_name)
+        study.time_against(sides.old, file, None, can_fail=True)
+        yield min(study.report.times.values(), key=lambda one: BY_WEIGHT.index(one.verdict))
 
 
-def _tally(times: Iterator[TimeRatio]) -> tuple[Counter[str], str]:
-    each = [next(times) for _ in range(_REPEATS)]
+def _tally(each: Sequence[TimeRatio]) -> tuple[Counter[str], str]:
     verdicts, ratios = Counter[str](one.verdict for one in each), sorted(one.ratio for one in each)
     told = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-    return (
-        verdicts,
-        f"{told}; {ratios[0]:.4f} to {ratios[-1]:.4f}, median {ratios[_REPEATS // 2]:.4f}",
-    )
+    spread = f"{ratios[0]:.4f} to {ratios[-1]:.4f}, median {statistics.median(ratios):.4f}"
+    return verdicts, f"{told}; {spread}"
 
 
 def against_itself(info: DeviceInfo) -> Iterator[Figure]:
     """Each repeat starts from an empty timing cache."""
-    with tempfile.TemporaryDirectory() as name:
-        network, built = networks.between_convolutions, library.build(Path(name, "lib.so"))
-        _, model = library.models(network, "MyScale", Path(name))
-        with contextlib.closing(
-            _repeated(model, [built], info, is_fresh=True, opt_shapes=_AT_8[network])
-        ) as times:
-            verdicts, detail = _tally(times)
-    yield at_most(
-        0, f"faster or slower, of {_REPEATS}", verdicts["faster"] + verdicts["slower"], "", detail
-    )
+    network, each = networks.between_convolutions, []
+    with tempfile.TemporaryDirectory() as name, _workshop(folder := Path(name), info) as workshop:
+        _, model = library.models(network, "MyScale", folder)
+        for time in itertools.islice(
+            _repeated(model, model, workshop, info, _AT_8[network]), _REPEATS
+        ):
+            each.append(time)
+            workshop.timings.write_bytes(b"")
+    verdicts, detail = _tally(each)
+    wrong = verdicts["faster"] + verdicts["slower"]
+    yield at_most(0, f"faster or slower, of {_REPEATS}", wrong, "", detail)
 
 
 def one_percent(info: DeviceInfo) -> Iterator[Figure]:
-    """Each plugin of NEW's library first waits. A trial with 4 µs tells how long it must."""
-    with tempfile.TemporaryDirectory() as name:
-        _, model = library.models(networks.between_convolutions, "MyScale", folder := Path(name))
-        old, spin_ns = library.build(folder / "old.so"), 4000
+    """NEW's plugin first waits. A trial tells how long it must, since its launch takes time too."""
+    with tempfile.TemporaryDirectory() as name, _workshop(folder := Path(name), info) as workshop:
 
-        def times(spin_ns: int) -> Any:
-            both = [old, library.build(folder / f"new{spin_ns}.so", spin_ns)]
-            return contextlib.closing(
-                _repeated(model, both, info, is_fresh=False, opt_shapes=_LONG)
-            )
+        def saved(spin_ns: int) -> Path:
+            net = networks.Net(["MyScale"], spin_ns=spin_ns)
+            return net.save(networks.two_convolutions, folder / f"{spin_ns}.onnx")
 
-        with times(spin_ns) as trial:
-            first = next(trial)
-        spin_ns += round((1.01 - first.ratio) * first.old_seconds / 2 * 1e9)
-        with times(spin_ns) as each:
-            verdicts, detail = _tally(each)
+        trial = next(_repeated(saved(0), saved(_TRIAL_NS), workshop, info))
+        spin_ns = _TRIAL_NS + round((1.01 - trial.ratio) * (trial.old_seconds or 0) * 1e9)
+        times = _repeated(saved(0), saved(max(spin_ns, 1)), workshop, info)
+        verdicts, detail = _tally(list(itertools.islice(times, _REPEATS)))
     yield at_least(_REPEATS - 1, f"slower, of {_REPEATS}", verdicts["slower"], "", detail)

@@ -53,7 +53,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
         self.spoil = lambda recipe, node, values: None
         """Changes the values after each node."""
         self.slowness = lambda file: 1
-        self.is_busy = False
+        self.is_busy = self.is_warm = False
 
     def start(self, shared):
         pass
@@ -63,7 +63,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
 
     def build(self, wanted):
         self.on_build(wanted.recipe)
-        self.built.append(replace(wanted, path=len(self.built)))
+        self.built.append(replace(wanted, path=len(self.built), is_from_cache=self.is_warm))
         return self.built[-1]
 
     def results(self, file, each):
@@ -92,17 +92,15 @@ class SimulatedWorkshop(contextlib.ExitStack):
             outputs = [(node.outputs[0], _OWN)]
             if name in gone:
                 continue
-            if own and not own.pins:
+            if own:
                 found.append(_layer(name, "Empty", inputs, outputs))
-            elif own or node.op_type in _PLUGINS:
+            elif node.op_type in _PLUGINS:
                 inner = [(f"Reformatted Input Tensor {n} to {name}", _LINEAR) for n in (0, 1)]
                 result = [(f"Reformatted Output Tensor 0 to {name}", _LINEAR)]
                 for n, pair in enumerate(zip(inputs, inner, strict=False)):
                     told = f"Reformatting CopyNode for Input Tensor {n} to {name}"
                     found.append(_layer(told, "Reformat", pair[:1], pair[1:]))
-                found.append(
-                    _layer(name, "Empty" if own else "PluginV2", inner[: len(inputs)], result)
-                )
+                found.append(_layer(name, "PluginV2", inner[: len(inputs)], result))
                 told = f"Reformatting CopyNode for Output Tensor 0 to {name}"
                 found.append(_layer(told, "Reformat", result, outputs))
             elif node.op_type == "Add" and found and found[-1]["LayerType"] == "MatMul":
@@ -117,7 +115,7 @@ class SimulatedWorkshop(contextlib.ExitStack):
         recipe = file.recipe
         counts = {name: sum(own.counts) for name, own in nodes.items()}
         counts |= {one.name: len([*one.inputs, *one.outputs]) for one in recipe.stand_ins}
-        free = {one.name for one in recipe.stand_ins if not one.pins}
+        free = {one.name for one in recipe.stand_ins}
         linear = Tensor(name="", dtype=FP32, shape=(), direction="in")
         given = {
             name: [replace(linear, dtype=FP16, format=2) if name in free else linear] * count

@@ -26,7 +26,7 @@ from plugbench.trt.driver.lifecycle import Driver
 from plugbench.trt.objects import inert
 from plugbench.trt.release import Release
 from plugbench.trt.whole import stand_in, watching
-from plugbench.trt.whole.recipe import ModelRecipe, StandIn
+from plugbench.trt.whole.recipe import ModelRecipe, StandInNode
 from plugbench.whole import plugin_sets
 from plugbench.whole.plugin_sets import PluginSets
 
@@ -34,7 +34,7 @@ in_a_registry = pytest.mark.tensorrt("registry")
 
 HWC8 = formats.NAMES.index("hwc8")
 SHAPE = (2, 3, 4)
-EMPTY = StandIn(
+EMPTY = StandInNode(
     name="empty",
     replaces=frozenset(),
     inputs=["x", "w"],

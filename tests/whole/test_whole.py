@@ -69,10 +69,8 @@ def test_a_slowdown_fails_and_gets_a_cause_and_advice_that_was_tried(compare, wo
     assert "Gate: accepting `fp16.hwc8` would remove 6 conversions, 4" in text
     (ceiling,) = report.ceilings
     assert ceiling.gain_seconds == pytest.approx(66 * US, rel=0.02)
-    free, pinned = (file.recipe.stand_ins for file in workshop.built if file.recipe.stand_ins)
+    (free,) = (file.recipe.stand_ins for file in workshop.built if file.recipe.stand_ins)
     assert [one.name for one in free] == ["h0", "h1"]
-    assert not free[0].pins
-    assert len(pinned[0].pins) == 3
     assert [str(extent) for extent in free[0].extents[0]] == ["OpenAxis(input=0, axis=0)", "24"]
 
 
@@ -89,6 +87,13 @@ def test_what_a_second_build_changes_widens_the_interval(compare, workshop):
     assert report.builder_noise == pytest.approx(0.04, abs=0.003)
     assert report.times["cold"].verdict == "unsure"
     assert report.status != "slower"
+
+
+@pytest.mark.parametrize(("is_warm", "builds"), [(False, 4), (True, 3)])
+def test_an_original_that_came_from_the_cache_is_built_once(compare, workshop, is_warm, builds):
+    workshop.is_warm = is_warm
+    assert compare(**GATED, no_stand_ins=True).times["cold"].verdict == "slower"
+    assert len(workshop.built) == builds
 
 
 def test_times_on_a_busy_gpu_give_no_verdict(compare, workshop):

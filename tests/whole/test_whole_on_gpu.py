@@ -36,7 +36,7 @@ def test_a_linear_plugin_gets_its_conversions_and_stand_ins_in_a_range_of_shapes
     assert not report.findings, report
     (cost,), (ceiling,), (check, _) = report.costs, report.ceilings, report.children
     assert cost.added("conversions") >= 4
-    assert "hwc8" in ceiling.formats
+    assert ceiling.formats == {"fp16.hwc8": 2}
     assert ceiling.conversions_saved >= 4
     assert check.judged_by == "original.onnx"
     assert len(check.cases) == 1

@@ -101,6 +101,12 @@ def between_convolutions(net: Net) -> str:
     return net.conv(x, (64, 32), 3)
 
 
+def two_convolutions(net: Net) -> str:
+    """It builds quickly, and runs for long enough that 1% of that is more than a launch."""
+    x = net.conv(net.input(32, 64, 128, 128), (64, 64), 3, gain=1)
+    return net.conv(net.scale(x, 0.5), (64, 64), 3, gain=1)
+
+
 def before_a_concatenation(net: Net) -> str:
     """As in NVIDIA/TensorRT issue 4345: two sums are joined."""
     x, y, z = (net.input(4, 64, 128, 128) for _ in range(3))

@@ -1,6 +1,6 @@
 // The plugins of the whole engines' benchmark. All are elementwise, in fp32 or fp16.
 //
-// SPIN_NS, at compile time, makes every launch that much longer.
+// The field spin_ns makes each launch that much longer. SPIN_NS, at compile time, is its default.
 #include <cuda_fp16.h>
 
 #include <string>
@@ -19,8 +19,8 @@ __device__ uint64_t now_ns() {
   return time;
 }
 
-static __global__ void spin() {
-  for (uint64_t const start = now_ns(); now_ns() - start < SPIN_NS;) {
+static __global__ void spin(uint32_t ns) {
+  for (uint64_t const start = now_ns(); now_ns() - start < ns;) {
   }
 }
 
@@ -38,7 +38,8 @@ __device__ T computed(Op op, float x, float y, float factor) {
 }
 
 template <typename T>
-static __global__ void elementwise(Op op, T const* x, T const* y, T* out, size_t count, float factor) {
+static __global__ void elementwise(Op op, T const* x, T const* y, T* out, size_t count,
+                                   float factor) {
   size_t const first = (blockIdx.x * kThreads + threadIdx.x) * Vector<T>::kSize;
   if (first + Vector<T>::kSize > count) {
     for (size_t i = first; i < count; ++i) out[i] = computed<T>(op, x[i], y[i], factor);
@@ -62,6 +63,7 @@ struct State {
   int32_t takes_hwc8 = 0;
   int32_t fault = kNone;
   float factor = 1;
+  int32_t spin_ns = SPIN_NS;
 
   char const* name() const {
     char const* const names[] = {"MyAdd", "MyAddRelu", "MySwish", "MyScale"};
@@ -75,6 +77,7 @@ struct State {
       if (data && name == "takes_hwc8") std::memcpy(&takes_hwc8, data, sizeof takes_hwc8);
       if (data && name == "fault") std::memcpy(&fault, data, sizeof fault);
       if (data && name == "factor") std::memcpy(&factor, data, sizeof factor);
+      if (data && name == "spin_ns") std::memcpy(&spin_ns, data, sizeof spin_ns);
     }
     return true;
   }
@@ -113,7 +116,7 @@ class Elementwise final : public PluginBase<State> {
     bool const is_hwc8 = descs[0].format == TensorFormat::kHWC8;
     if (is_hwc8) dims.d[dims.nbDims - 3] = (dims.d[dims.nbDims - 3] + 7) / 8 * 8;
     size_t const count = is_hwc8 && state_.fault == kWrongInHwc8 ? volume(dims) / 2 : volume(dims);
-    if (SPIN_NS) spin<<<1, 1, 0, stream>>>();
+    if (state_.spin_ns) spin<<<1, 1, 0, stream>>>(state_.spin_ns);
     if (descs[0].type == DataType::kHALF) return launch_as<__half>(in, out[0], count, stream);
     return launch_as<float>(in, out[0], count, stream);
   }
@@ -135,6 +138,7 @@ class Elementwise final : public PluginBase<State> {
 std::vector<IPluginCreator*> all_creators() {
   std::vector<PluginField> const fields = {{"takes_hwc8", nullptr, PluginFieldType::kINT32, 1},
                                            {"fault", nullptr, PluginFieldType::kINT32, 1},
+                                           {"spin_ns", nullptr, PluginFieldType::kINT32, 1},
                                            {"factor", nullptr, PluginFieldType::kFLOAT32, 1}};
   std::vector<IPluginCreator*> each;
   for (Op op : {Op::add, Op::add_relu, Op::swish, Op::scale}) {

@@ -139,10 +139,12 @@ def _advice(ceiling: Ceiling, report: WholeData) -> Iterator[str]:
     if ceiling.format_seconds:
         count = ceiling.conversions_saved
         what = f"remove {count_of(count, 'conversion')}," if count > 0 else "save"
-        yield (
-            f"{ceiling.place}: accepting `{ceiling.formats}` would {what} "
-            f"{format_seconds(ceiling.format_seconds)}."
+        first, *others = ceiling.formats
+        also = "".join(
+            f", and `{one}` in {count_of(ceiling.formats[one], 'node')}" for one in others
         )
+        accepting = f"accepting `{first}`{also}{',' if also else ''}"
+        yield f"{ceiling.place}: {accepting} would {what} {format_seconds(ceiling.format_seconds)}."
     time, cold = ceiling.time, report.times.get("cold")
     seconds = format_seconds((time.old_seconds or 0) * time.ratio)
     of_old = f", which is {time.ratio * cold.ratio:.3f} of OLD's time" if cold else ""
@@ -237,7 +239,7 @@ def origin(report: WholeData) -> Paragraph:
     told = f"Run on {tables.describe(report.environment)}{f', at {given}' if given else ''}."
     told += f" It took {report.seconds:.1f} s, and {report.build_seconds:.1f} s of that for builds."
     if report.builder_noise is not None:
-        told += f" A second build of both engines moved the ratio by {report.builder_noise:.2%}."
+        told += f" A second build moved the ratio by {report.builder_noise:.2%}."
     return Paragraph(told)
 
 

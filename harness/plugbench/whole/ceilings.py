@@ -1,65 +1,66 @@
 """Builds and times engines with empty stand-ins: the most that a plugin could gain, and how."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from plugbench.comparing.results import TimeRatio
 from plugbench.comparing.verdicts import Criteria
-from plugbench.core.plan import Tensor
 from plugbench.graphs.graph import Node
 from plugbench.spec.combinations import TensorFormat
-from plugbench.trt.network import Pin
-from plugbench.trt.whole.recipe import StandIn
+from plugbench.trt.whole.recipe import StandInNode
 from plugbench.whole import stand_ins
-from plugbench.whole.in_worker import EngineFile, Inspected
+from plugbench.whole.in_worker import Inspected
 from plugbench.whole.results import Ceiling
 from plugbench.whole.study import Study
+
+_CRITERIA = Criteria.of(None, on_gpu=True)
+_LAYER_ERROR = 0.2
+"""The share by which a short layer's time may be off."""
 
 
 def of(place: str, groups: Sequence[Sequence[Node]], study: Study) -> Ceiling:
     """With a stand-in for each group of nodes. Raises BuildError, CannotRun and Fault."""
-    workshop, setting, given = study.workshop, study.setting, study.inspected.given
+    workshop, setting, real = study.workshop, study.setting, study.inspected
     empty = [stand_ins.in_place_of(nodes, study.plan, setting) for nodes in groups]
-
-    def built(each: Sequence[StandIn]) -> tuple[EngineFile, Inspected]:
-        file = workshop.build(replace(study.new, recipe=replace(setting.recipe, stand_ins=each)))
-        return file, workshop.inspect(file, study.nodes, setting.inputs)
-
-    free, inspected = built(empty)
-    pairs, saved = [(study.new, free)], 0
-    are_plugins = all(one.replaces == {one.name} and one.name in given for one in empty)
-    seen = (one for one in empty if one.name in inspected.given)
-    others = [one for one in seen if _pins(inspected.given, one) != _pins(given, one)]
-    if are_plugins and others:
-        pinned, as_now = built([replace(one, pins=_pins(given, one)) for one in empty])
-        pairs.append((pinned, free))
-        saved = _conversions(as_now) - _conversions(inspected)
-    race, criteria = study.race(pairs), Criteria.of(None, on_gpu=True)
-    whole, *of_formats = (
-        replace(time, verdict="unsure" if race.was_busy else criteria.verdict(time.estimate))
-        for time in (TimeRatio.of(own["cold"]) for own in race.figures)
+    file = workshop.build(replace(study.new, recipe=replace(setting.recipe, stand_ins=empty)))
+    free, race = (
+        workshop.inspect(file, study.nodes, setting.inputs),
+        study.race([(study.new, file)]),
     )
-    gains = ((t.old_seconds or 0) * (1 - t.ratio) for t in of_formats if t.verdict == "faster")
-    chosen = Counter(_formats(inspected.given[one.name], one) for one in others)
-    return Ceiling(
-        place=place,
-        time=whole,
-        formats=" and ".join(text for text, _ in chosen.most_common()),
-        conversions_saved=saved,
-        format_seconds=next(gains, None),
+    time = TimeRatio.of(race.figures[0]["cold"])
+    if race.was_busy:
+        return Ceiling(place=place, time=time)
+    ceiling = Ceiling(place=place, time=replace(time, verdict=_CRITERIA.verdict(time.estimate)))
+    if not all(one.replaces == {one.name} and one.name in real.given for one in empty):
+        return ceiling
+    chosen = (_formats(free, one) for one in empty if _formats(free, one) != _formats(real, one))
+    if not (formats := Counter(filter(None, chosen))):
+        return ceiling
+    return replace(
+        ceiling,
+        formats=dict(formats.most_common()),
+        conversions_saved=_conversions(real) - _conversions(free),
+        format_seconds=_beyond_their_own(time, {one.name for one in empty}, study),
     )
 
 
-def _pins(given: Mapping[str, Sequence[Tensor]], own: StandIn) -> list[Pin]:
-    return [Pin(tensor.dtype, tensor.format) for tensor in given.get(own.name, ())]
+def _beyond_their_own(time: TimeRatio, nodes: Set[str], study: Study) -> float | None:
+    """What the stand-ins save that is not the time of the plugins themselves, if that is sure."""
+    assert study.report.new
+    layers, seconds = study.report.new.layers, time.old_seconds or 0
+    own = sum(one.seconds for one in layers if one.role == "plugin" and one.nodes & nodes) / seconds
+    with_own = replace(time.estimate, log=math.log(time.ratio + own), slack=_LAYER_ERROR * own)
+    return seconds * (1 - with_own.value) if _CRITERIA.verdict(with_own) == "faster" else None
 
 
 def _conversions(engine: Inspected) -> int:
     return sum(layer.role == "conversion" for layer in engine.layers)
 
 
-def _formats(tensors: Sequence[Tensor], own: StandIn) -> str:
+def _formats(engine: Inspected, own: StandInNode) -> str:
     """Of its first input, and of its first output if that has another."""
+    tensors = engine.given.get(own.name, ())
     ends = (*tensors[:1], *tensors[len(own.inputs) :][:1])
     return " -> ".join(dict.fromkeys(str(TensorFormat(one.dtype, one.format)) for one in ends))

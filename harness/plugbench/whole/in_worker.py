@@ -49,6 +49,8 @@ class EngineFile:
     libraries: Sequence[Plugin]
     input_names: Mapping[str, str]
     """From those of the inputs that it is given to its own."""
+    is_from_cache: bool = False
+    """Whether its build added nothing to the timing cache."""
 
 
 class Inspected(NamedTuple):

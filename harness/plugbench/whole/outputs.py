@@ -132,7 +132,9 @@ class ExpectedTensors:
         if is_float and got.shape == expected.shape and not np.isfinite(expected).all():
             got = np.where(np.isfinite(expected), got, expected)
         whole = OutputError(name, divergence.error(got, expected), self._allowed(theirs))
-        if not (is_float and self._tolerance.is_smooth and whole.error <= whole.allowed < math.inf):
+        if not (
+            is_float and self._tolerance.is_smooth and 0 < whole.error <= whole.allowed < math.inf
+        ):
             return whole
         worst, allowed = float(_of_each(got, expected).max(initial=0)), whole.allowed
         if worst > _MARGIN_OF_ONE * allowed:

@@ -60,10 +60,11 @@ class Ceiling:
     """An op type, or a range of nodes."""
     time: TimeRatio
     """The stand-in's engine against the real one."""
-    formats: str
+    formats: Mapping[str, int] = field(default_factory=dict)
+    """Those that the plugin does not get, each with its number of nodes. The commonest is first."""
     conversions_saved: int = 0
     format_seconds: float | None = None
-    """What those formats save a stand-in that has the plugin's own; None unless that is sure."""
+    """What they save, beyond the plugin's own time; None unless that is sure."""
 
     @property
     def gain_seconds(self) -> float:

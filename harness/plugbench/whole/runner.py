@@ -103,7 +103,7 @@ def _steps(asked: WholeRun, sides: Sides, study: Study) -> bool:
             study.add(notes=[_UNJUDGED])
         if old and judge and not study.report.findings:
             can_fail = not asked.is_a_profile
-            judge.after_timing(study.time_against(old[1], asked.threshold, can_fail=can_fail))
+            judge.after_timing(study.time_against(*old, asked.threshold, can_fail=can_fail))
         if study.report.findings:
             return False
         study.profile(old)

@@ -13,7 +13,7 @@ from plugbench.graphs.measuring import Formula
 from plugbench.models import parser_rules
 from plugbench.models.node_plugin import NodePlugin
 from plugbench.models.planning import ModelPlan
-from plugbench.trt.whole.recipe import StandIn
+from plugbench.trt.whole.recipe import StandInNode
 from plugbench.whole.recipes import Setting
 
 _RANGE = ".."
@@ -56,7 +56,7 @@ def nodes_named(text: str, flow: Flow) -> list[Node]:
     return found
 
 
-def in_place_of(nodes: Sequence[Node], plan: ModelPlan, setting: Setting) -> StandIn:
+def in_place_of(nodes: Sequence[Node], plan: ModelPlan, setting: Setting) -> StandInNode:
     """It has the name of the last of them. Raises CannotRun."""
     flow, last = plan.flow, nodes[-1]
     if any(node.name not in setting.recipe.node_names for node in nodes):
@@ -80,7 +80,7 @@ def in_place_of(nodes: Sequence[Node], plan: ModelPlan, setting: Setting) -> Sta
             raise CannotRun(f"the shape of {name!r} does not follow from those of its inputs")
         found.append([_extent(one, inputs) for one in filter(None, formulas)])
     types = [parser_rules.dtype_of(known[0][name].element_type) or dtypes.FP32 for name in outputs]
-    return StandIn(
+    return StandInNode(
         name=last.name,
         replaces=frozenset(node.name for node in nodes),
         inputs=inputs,

@@ -140,14 +140,15 @@ class Study:
         return race
 
     def time_against(
-        self, old: EngineFile, percent: float | None, *, can_fail: bool
+        self, other: OtherModel, old: EngineFile, percent: float | None, *, can_fail: bool
     ) -> Sequence[Arrays]:
         """Both are built again, and the interval also covers what that changes.
 
         Gives the results of both of NEW's engines afterwards.
         """
-        with progress.step("building both again"):
-            again = self.workshop.build(old), self.workshop.build(self.new)
+        is_settled = old.is_from_cache and not other.has_plugins  # no cache has a plugin's times
+        with progress.step("building again"):
+            again = old if is_settled else self.workshop.build(old), self.workshop.build(self.new)
         with progress.step("timing"):
             race = self.race([(old, self.new), again])
         criteria = Criteria.of(percent, on_gpu=True, ratios=len(race.figures[0]))
@@ -160,7 +161,7 @@ class Study:
             builder_noise=2 * times["cold"].estimate.slack,
             threshold_percent=round(100 * criteria.threshold, 9) if can_fail else None,
         )
-        return race.results[1::2]
+        return race.results[1], race.results[-1]
 
     def profile(self, old: tuple[OtherModel, EngineFile] | None) -> None:
         inputs, workshop, inspected = self.setting.inputs, self.workshop, [self.inspected]

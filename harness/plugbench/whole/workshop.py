@@ -79,7 +79,7 @@ class Workshop(contextlib.ExitStack):
     def build(self, wanted: EngineFile) -> EngineFile:
         """All builds share one timing cache. Raises BuildError, with TensorRT's message."""
         file = replace(wanted, path=self._folder / f"{next(self._numbers)}.engine")
-        began = time.monotonic()
+        began, nbytes = time.monotonic(), self.timings.stat().st_size
         try:
             said = self._worker.call(partial(in_worker.build, file, self.timings), _BUILD_SECONDS)
         except ForeignCache as error:
@@ -91,7 +91,7 @@ class Workshop(contextlib.ExitStack):
             self.build_seconds += time.monotonic() - began
         if said:
             raise BuildError(said)
-        return file
+        return replace(file, is_from_cache=self.timings.stat().st_size == nbytes)
 
     def save_timings(self) -> None:
         if self._cache:

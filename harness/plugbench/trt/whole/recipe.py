@@ -8,7 +8,6 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.extents import Extent
 from plugbench.core.plan import Profile
-from plugbench.trt.network import Pin
 
 
 class ForeignCache(UsageError):
@@ -16,7 +15,7 @@ class ForeignCache(UsageError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StandIn:
+class StandInNode:
     """A plugin that launches nothing, in the place of some nodes."""
 
     name: str
@@ -26,8 +25,6 @@ class StandIn:
     types: Sequence[DType]
     """Of the outputs, in the model."""
     extents: Sequence[Sequence[Extent]]
-    pins: Sequence[Pin] = ()
-    """For its inputs and then its outputs. Without them, the builder chooses."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +38,6 @@ class ModelRecipe:
     precisions: frozenset[DType] = frozenset()
     is_strong: bool = False
     has_tf32: bool = True
-    stand_ins: Sequence[StandIn] = ()
+    stand_ins: Sequence[StandInNode] = ()
     marked: frozenset[str] = frozenset()
     """Tensors that are to be outputs too."""

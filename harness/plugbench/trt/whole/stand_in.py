@@ -10,7 +10,7 @@ from plugbench.trt import fields, interface
 from plugbench.trt.interface import DimsExprs
 from plugbench.trt.objects import CppObject, Provided, lasting_text
 from plugbench.trt.release import Release
-from plugbench.trt.whole.recipe import StandIn
+from plugbench.trt.whole.recipe import StandInNode
 
 NAME, FIELD = "PlugbenchStandIn", "number"
 
@@ -89,8 +89,6 @@ class EmptyPlugin(_Named):
         layout = interface.layouts(self._major).PluginTensorDesc
         *earlier, last = (layout * (position + 1)).from_address(descs)
         dtype = dtypes.BY_TENSORRT_NUMBER.get(last.type)
-        if self._own.pins:
-            return self._own.pins[position] == (dtype, last.format)
         declared = self._types[position - inputs] if position >= inputs else dtype
         if dtype not in _CONVERTED or declared not in _CONVERTED:
             return dtype == declared and last.format == formats.LINEAR
@@ -109,7 +107,7 @@ class StandInCreator(_Named):
         """It registers itself. `version` is the number of that registry's TensorRT."""
         self.version, self.major = version, Release.of_number(version, "TensorRT").major
         super().__init__(self.major)
-        self.current: Sequence[StandIn] = ()
+        self.current: Sequence[StandInNode] = ()
         """Those of the engine that is being built or loaded. A node's field is its place here."""
         self.is_strong = False
         """Whether that engine was asked to be strongly typed."""
