@@ -17,7 +17,7 @@ from plugbench.cli import check, op_options
 from plugbench.comparing import sides
 from plugbench.models.options import OF_A_MODEL
 from plugbench.spec import check_file, printing
-from plugbench.spec.declaration import GROUPS
+from plugbench.spec.declaration import ENGINES, GROUPS
 from plugbench.spec.options import OF_A_PLUGIN, OPTIONS, SELF, settings_of
 
 SAMPLES = {
@@ -133,7 +133,8 @@ def test_an_option_is_taken_in_python(key, file, monkeypatch):
 @pytest.mark.parametrize("command", ["check", "compare", "profile"])
 def test_each_flag_is_in_the_help_under_its_heading(command):
     text = CliRunner().invoke(cli.main.get_command(None, command), ["--help"]).output
-    under = {group: text.split(f"\n{group}:\n")[1].split("\n\n")[0] for group in GROUPS}
+    groups = [group for group in GROUPS if command != "check" or group != ENGINES]
+    under = {group: text.split(f"\n{group}:\n")[1].split("\n\n")[0] for group in groups}
     for option in (*OPTIONS.values(), *OF_A_MODEL.values()):
         assert all(flag in under[option.group].replace(",", " ").split() for flag in option.flags)
     assert "shrinking" in under[OPTIONS["skip"].group]

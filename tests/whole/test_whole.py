@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import shlex
 from xml.etree import ElementTree
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import layers
 import plugbench
 import simulated_engines
+from commands import ROOT
 from commands import plugbench as command
 from layers import plugin
 from plugbench.core.errors import BuildError
@@ -231,3 +234,13 @@ def test_without_a_builder_it_says_what_is_needed_and_writes_nothing(tmp_path, w
     assert done.returncode == 2
     assert told in done.stderr
     assert list(tmp_path.iterdir()) == [model]
+
+
+def test_the_manuals_commands_get_as_far_as_the_builder(tmp_path):
+    page = (ROOT / "docs" / "engines.md").read_text().replace("\\\n", "")
+    lines = re.findall(r"^(?:\$ )?plugbench (.*--whole.*)", page, re.M)
+    assert len(lines) == 4
+    for words in map(shlex.split, lines):
+        for name in (word for word in words if word.endswith(".onnx")):
+            layers.save(tmp_path / name, layers.nodes())
+        assert "needs a GPU" in command(*words, cwd=tmp_path).stderr, words
