@@ -194,6 +194,19 @@ def test_a_failed_build_is_a_finding_only_if_stand_ins_build(
     assert "It says no" in report.to_text()
 
 
+def test_a_crash_that_does_not_recur_is_told_and_blames_no_plugin(compare, workshop):
+    crashes = [Fault(Finding(kind="crash", symptom="It died."))]
+
+    def on_build(recipe):
+        if recipe.path.name == "model.onnx" and crashes:
+            raise crashes.pop()
+
+    workshop.on_build = on_build
+    report = compare(**GATED)
+    assert report.status == "incomplete"
+    assert "once, and not again, so the cause is not known. It died." in report.incomplete[0]
+
+
 def test_a_node_that_the_parser_refuses_has_its_message_and_our_diagnosis(compare, workshop):
     def on_build(recipe):
         if recipe.path.name == "model.onnx":

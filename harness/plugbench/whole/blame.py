@@ -48,8 +48,20 @@ def of_failure(
             f"{told}"
         ) from again
     found = error.finding if isinstance(error, Fault) else Finding(kind="unbuildable", symptom=told)
+    if found.kind == "crash" and _works(attempt, setting):
+        raise CannotRun(
+            f"TensorRT crashed on {name} once, and not again, so the cause is not known. {told}"
+        )
     told = f"With empty stand-ins in place of {listing(plan.rulings.op_types)}, it builds and runs."
     return [replace(found, symptom=f"{found.symptom} {told}")]
+
+
+def _works(attempt: Callable[[Setting], object], setting: Setting) -> bool:
+    try:
+        attempt(setting)
+    except (BuildError, Fault):
+        return False
+    return True
 
 
 @dataclass(frozen=True, kw_only=True)

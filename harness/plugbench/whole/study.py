@@ -95,9 +95,10 @@ class Study:
                 file = self.workshop.build(wanted)
                 self.workshop.results(file, [self.setting.inputs])
         except (BuildError, Fault) as error:
-            raise CannotRun(
-                f"TensorRT fails on {other.name}, so nothing was compared. {error}"
-            ) from error
+            told = f"TensorRT fails on {other.name}, so nothing was compared. {error}"
+            if other.has_plugins:
+                told += " `plugbench check` of that model looks for the cause in its plugins."
+            raise CannotRun(told) from error
         return file
 
     def build_new(self, name: str) -> bool:
