@@ -105,6 +105,7 @@ def test_times_on_a_busy_gpu_give_no_verdict(compare, workshop):
     assert report.status == "incomplete"
     assert report.times["cold"].verdict == "unsure"
     assert report.ceilings[0].format_seconds is None
+    assert report.ceilings[0].formats == {"fp16.hwc8": 2}
 
 
 def test_a_range_of_nodes_gets_the_most_that_a_plugin_could_gain(compare, workshop):

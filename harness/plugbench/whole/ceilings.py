@@ -30,19 +30,19 @@ def of(place: str, groups: Sequence[Sequence[Node]], study: Study) -> Ceiling:
         study.race([(study.new, file)]),
     )
     time = TimeRatio.of(race.figures[0]["cold"])
-    if race.was_busy:
-        return Ceiling(place=place, time=time)
-    ceiling = Ceiling(place=place, time=replace(time, verdict=_CRITERIA.verdict(time.estimate)))
+    verdict = "unsure" if race.was_busy else _CRITERIA.verdict(time.estimate)
+    ceiling = Ceiling(place=place, time=replace(time, verdict=verdict))
     if not all(one.replaces == {one.name} and one.name in real.given for one in empty):
         return ceiling
     chosen = (_formats(free, one) for one in empty if _formats(free, one) != _formats(real, one))
     if not (formats := Counter(filter(None, chosen))):
         return ceiling
+    names = {one.name for one in empty}
     return replace(
         ceiling,
         formats=dict(formats.most_common()),
         conversions_saved=_conversions(real) - _conversions(free),
-        format_seconds=_beyond_their_own(time, {one.name for one in empty}, study),
+        format_seconds=None if race.was_busy else _beyond_their_own(time, names, study),
     )
 
 
