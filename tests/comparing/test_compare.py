@@ -9,7 +9,9 @@ import commands
 import plugbench
 import rivals
 from commands import SUPPORT
+from plugbench.comparing import timing
 from plugbench.execute import pairing
+from plugbench.measure.turns import Pairs
 from plugbench.properties.table import TRIALS
 
 X = [("x:fp32:4x64",)]
@@ -151,6 +153,26 @@ def test_a_busy_gpu_gives_unsure_and_never_same(monkeypatch):
     assert (report.status, report.cases[0].verdict) == ("incomplete", "unsure")
     assert report.geometric_means["cold"].verdict == "unsure"
     assert "Another process had work on the GPU" in report.incomplete[0]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "noise", "seconds", "status", "samples_on"),
+    [
+        (1.0, 1.01, 15, "passed", False),
+        (1.0, 1.5, 15, "passed", True),
+        (1.3, 1.5, 15, "slower", True),
+        (1.3, 1.5, 0, "incomplete", False),
+    ],
+)
+def test_sampling_goes_on_until_a_slowdown_is_shown_or_ruled_out(
+    monkeypatch, ratio, noise, seconds, status, samples_on
+):
+    turns = [(1.0, ratio * noise), (1.0, ratio / noise)] * 4
+    monkeypatch.setattr(pairing, "in_turns", lambda *_: pairing.PairTimes({"cold": Pairs(turns)}))
+    monkeypatch.setattr(timing, "_MORE_SECONDS_A_CASE", seconds)
+    report = compare(lambda x: x + x, lambda x: 2 * x)
+    assert (report.status, report.cases[0].times["cold"].pairs > 8) == (status, samples_on)
+    assert ("10% cannot be ruled out" in report.to_junit()) == (status == "incomplete")
 
 
 def test_two_torch_functions(torch):

@@ -102,7 +102,22 @@ def test_an_op_that_stalls_now_and_then_is_judged_by_its_total_time(period):
     found = turns.collect(lambda op: op(), both, SimulatedGpu(), clock.__next__)
     own = Ratio.of_pairs(found.seconds)
     assert own.value == pytest.approx(2, rel=0.05)
+    assert own.seconds == pytest.approx((1, own.value))
     assert GPU.fails(own)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.3, 0.6])
+def test_a_ratio_is_the_quotient_of_its_times(share):
+    rng = np.random.default_rng(0)
+    own = Ratio.of_pairs(list(pairs(rng, 3, 99) * (1 + 9 * (rng.random((99, 2)) < [0, share]))))
+    for one in (own, Ratio.geometric_mean([own, Ratio.of_pairs(pairs(rng, 2, 9))])):
+        assert one.seconds[1] / one.seconds[0] == pytest.approx(one.value)
+
+
+@pytest.mark.parametrize(("value", "needs_samples"), [(1.0, False), (1.08, True), (1.2, False)])
+def test_the_slack_of_two_processes_alone_leaves_no_case_open(value, needs_samples):
+    own = Ratio(log=math.log(value), standard_error=0.001, degrees_of_freedom=9, slack=0.1)
+    assert GPU.needs_samples(own) == needs_samples
 
 
 @pytest.mark.parametrize("count", [16, 100, 1000])

@@ -89,7 +89,8 @@ def test_what_a_second_build_changes_widens_the_interval(compare, workshop):
     report = compare()
     assert report.builder_noise == pytest.approx(0.04, abs=0.003)
     assert report.times["cold"].verdict == "unsure"
-    assert report.status != "slower"
+    assert report.status == "incomplete"
+    assert "A slowdown of more than 2% cannot be ruled out" in report.incomplete[0]
 
 
 @pytest.mark.parametrize(("is_warm", "builds"), [(False, 4), (True, 3)])

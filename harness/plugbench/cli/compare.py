@@ -51,7 +51,7 @@ def command(
     MODEL.onnx with OLD's and NEW's --library, or two models; their functions, or
     `--reference original.onnx`, judge both. --whole compares their whole engines. With --task
     alone, OLD is its reference. The exit status is 1 if NEW is faulty or slower beyond the
-    threshold, 2 if they could not be compared, and else 0.
+    threshold, 2 if they could not be compared or such a slowdown cannot be ruled out, and else 0.
 
     \b
     Examples:
@@ -88,7 +88,9 @@ def command(
             each = partial(revisions.compare, old, new, Path.cwd(), with_flags)
             return api.comparison_of(each, old, new, threshold)
         both = _of_ops(old, new, given)
-        return api.comparison_of(lambda: [api.compare_settings(*both)], old, new, threshold)
+        return api.comparison_of(
+            lambda percent: [api.compare_settings(*both, percent)], old, new, threshold
+        )
 
 
 def _of_ops(old: str, new: str, given: Mapping[str, Any]) -> sides.Both:

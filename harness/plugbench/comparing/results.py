@@ -17,6 +17,11 @@ from plugbench.measure.turns import Pairs
 from plugbench.properties.case_result import CheckResult
 
 MEAN = "geometric mean"
+_BUSY = (
+    "Another process had work on the GPU, so the cases timed meanwhile are unsure. "
+    "Run it again when the GPU is free, or choose another with --device."
+)
+_TOO_NOISY = "Run it on a quieter machine, or give a larger --threshold."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,7 @@ class TimeRatio:
     estimate: Ratio = field(repr=False)
     old_seconds: float | None = None
     new_seconds: float | None = None
-    """Medians; None in a geometric mean."""
+    """The ratio is their quotient. None in a geometric mean."""
     pairs: int | None = None
     gated: bool | None = None
     throttled_mhz: int | None = None
@@ -35,10 +40,11 @@ class TimeRatio:
     """Whether it is slower beyond the threshold."""
 
     @classmethod
-    def of(cls, pairs: Pairs) -> "TimeRatio":
-        old, new = pairs.medians
+    def of(cls, pairs: Pairs, estimate: Ratio | None = None) -> "TimeRatio":
+        estimate = estimate or pairs.ratio
+        old, new = estimate.seconds
         return cls(
-            estimate=pairs.ratio,
+            estimate=estimate,
             old_seconds=old,
             new_seconds=new,
             pairs=len(pairs.seconds),
@@ -207,12 +213,15 @@ class ComparisonData(ReportTree):
 
     @property
     def gaps(self) -> Sequence[str]:
-        if not any(case.was_busy for case in self.cases):
-            return []
-        return [
-            "Another process had work on the GPU, so the cases timed meanwhile are unsure. "
-            "Run it again when the GPU is free, or choose another with --device."
-        ]
+        found = [_BUSY] if any(case.was_busy for case in self.cases) else []
+        for case in (case for case in self.cases if not case.was_busy):
+            criteria = self._criteria(on_gpu=case.on_gpu)
+            found += [
+                f"{case.id}: {criteria.why_open(name, time.estimate)} {_TOO_NOISY}"
+                for name, time in case.times.items()
+                if criteria.needs_samples(time.estimate) and not case.fails
+            ][:1]
+        return found
 
     @property
     def notes(self) -> Sequence[str]:

@@ -34,7 +34,11 @@ class _Revision:
 
 
 def compare(
-    old: str, new: str, folder: Path, with_flags: Callable[[FileSettings], FileSettings]
+    old: str,
+    new: str,
+    folder: Path,
+    with_flags: Callable[[FileSettings], FileSettings],
+    threshold: float | None,
 ) -> Iterator[CheckedPair]:
     """`with_flags` adds the command's flags to what a file says. Raises UsageError."""
     top = revisions.top_of(folder := folder.resolve())
@@ -51,7 +55,7 @@ def compare(
         before, after = (_read(one.name, one.top, within) for one in unbuilt)
         for name in progress.counted("check", after.checks):
             try:
-                pair = _of_check(name, before, after, with_flags, top)
+                pair = _of_check(name, before, after, with_flags, top, threshold)
             except (CannotRun, UsageError) as error:
                 told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
                 pair = CheckedPair(incomplete=[told])
@@ -102,6 +106,7 @@ def _of_check(
     after: _Revision,
     with_flags: Callable[[FileSettings], FileSettings],
     work_tree: Path,
+    threshold: float | None,
 ) -> CheckedPair:
     if name not in before.checks:
         report = checks.run(*_options(with_flags(after.checks[name]), after))
@@ -110,7 +115,7 @@ def _of_check(
     both = sides.on_the_same_inputs(before.checks[name], after.checks[name])
     settings = sides.each_its_own(*map(with_flags, both))
     (old, _), (new, device) = _options(settings[0], before), _options(settings[1], after)
-    pair = runner.compare(old, new, device)
+    pair = runner.compare(old, new, device, threshold)
     elsewhere = (
         Path(sys.prefix).resolve(),
         Path(sys.base_prefix).resolve(),

@@ -28,8 +28,10 @@ _NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshap
 """OLD need only be right where it is timed, or gives NEW's expected results."""
 
 
-def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
-    """Raises UsageError."""
+def compare(
+    old: Options, new: Options, device: DeviceInfo, threshold: float | None = None
+) -> CheckedPair:
+    """The threshold is in percent. Raises UsageError."""
     if "timing" in new.skip:
         raise UsageError("A comparison needs `timing`. To leave it out, use `plugbench check`.")
     old = replace(old, skip=old.skip | _NOT_FOR_OLD, strict=False, has_yardsticks=False)
@@ -68,7 +70,7 @@ def compare(old: Options, new: Options, device: DeviceInfo) -> CheckedPair:
             return replace(pair, incomplete=[_why_unverified(old_report)])
         matches = list(matching.matches(old_report, new_report))
         scratch = life.enter_context(tempfile.TemporaryDirectory(prefix="plugbench-"))
-        timer = PairTimer(of_old, of_new, shared, Path(scratch))
+        timer = PairTimer(of_old, of_new, shared, Path(scratch), threshold)
         each = progress.counted("timing", matches, lambda match: match.id)
         cases = list(map(timer.timed, each))
     gaps, notes = _without_ratio(cases)

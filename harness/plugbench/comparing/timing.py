@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.examiner import Examiner
 from plugbench.comparing.results import ComparedCase, TimeRatio
+from plugbench.comparing.verdicts import Criteria
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job
@@ -31,12 +32,20 @@ _TURNS_APART = 6
 _SLACK_ON_CPU = 0.1
 """Two processes on the host may be given cores of different speeds."""
 _LAUNCHES_ALLOWED = 100
+_MORE_SECONDS_A_CASE, _MORE_SECONDS_IN_ALL = 15, 60
+"""For sampling on, while a slowdown past the threshold is neither shown nor ruled out."""
+_MANY_RATIOS = 1000
+"""Sampling ends early only for a slowdown that would fail among so many."""
 
 
 class PairTimer:
-    def __init__(self, old: Examiner, new: Examiner, spare: Worker, scratch: Path) -> None:
+    def __init__(
+        self, old: Examiner, new: Examiner, spare: Worker, scratch: Path, threshold: float | None
+    ) -> None:
         """Both ops are loaded into the `spare`, unless only this process has one of them."""
         self._examiners, self._scratch = (old, new), scratch
+        self._criteria = Criteria.of(threshold, on_gpu=spare.device.is_gpu, ratios=_MANY_RATIOS)
+        self._seconds_left: float = _MORE_SECONDS_IN_ALL
         self._footprints: list[sharing.Footprint] = []
         self._tenants: tuple[Tenant, Tenant] | str | None = None
         self._is_parted = old.worker.can_restart or new.worker.can_restart
@@ -104,20 +113,37 @@ class PairTimer:
             gated=all(own["cold"].gated for own in timings),
             has_graphs=all("graph" in own and own["graph"].gated for own in timings),
         )
+        in_one = partial(self._together, old, new, job, pace)
+
+        def in_two() -> PairTimes:
+            return self._apart((self._job(0, old), job), pace)
+
         try:
-            together = self._together(old, new, job, pace)
+            together = in_one()
         except (CannotRun, Fault, UsageError) as error:
             if isinstance(error, Fault):  # its process may be gone, or spoiled
                 self._tenants = _why(error)
-            return self._apart((self._job(0, old), job), pace), _why(error)
+            return self._settled(in_two(), in_two), _why(error)
         in_checks = [own["cold"].median for own in timings]
-        if not (self._is_parted and self._disturbed(together, in_checks)):
-            return together, None
-        # A check's time is one short sample, so the two are first timed alone again.
-        apart = self._apart((self._job(0, old), job), pace)
-        if name := self._disturbed(together, apart.figures["cold"].medians):
-            return apart, f"{name} takes another time beside the other than alone"
-        return together, None
+        if self._is_parted and self._disturbed(together, in_checks):
+            # A check's time is one short sample, so the two are first timed alone again.
+            apart = in_two()
+            if name := self._disturbed(together, apart.figures["cold"].medians):
+                why = f"{name} takes another time beside the other than alone"
+                return self._settled(apart, in_two), why
+        return self._settled(together, in_one), None
+
+    def _settled(self, times: PairTimes, more: Callable[[], PairTimes]) -> PairTimes:
+        """With more samples, until they decide the case or its time is up."""
+        began, allowed = time.monotonic(), min(_MORE_SECONDS_A_CASE, self._seconds_left)
+        while time.monotonic() - began < allowed and not times.was_busy:
+            ratios = [pairs.ratio for pairs in times.figures.values()]
+            is_slower = any(map(self._criteria.fails, ratios))
+            if is_slower or not any(map(self._criteria.needs_samples, ratios)):
+                break
+            times = times.joined(more())
+        self._seconds_left -= time.monotonic() - began
+        return times
 
     def _disturbed(self, together: PairTimes, alone: Sequence[float]) -> str | None:
         """One op may change a setting of the process, or replace code, that the other uses."""

@@ -1,6 +1,6 @@
 """From a ratio to a word, and to whether it fails the comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from plugbench.measure.ratio import Ratio
@@ -43,8 +43,28 @@ class Criteria:
             return "slower"
         if 1 / high > 1 + self.resolution:
             return "faster"
-        is_narrow = max(high, 1 / low) <= 1 + max(self.threshold, 2 * self.resolution)
-        return "same" if is_narrow else "unsure"
+        return "same" if max(high, 1 / low) <= self._most_alike else "unsure"
+
+    @property
+    def _most_alike(self) -> float:
+        return 1 + max(self.threshold, 2 * self.resolution)
+
+    def is_open(self, ratio: Ratio) -> bool:
+        """Whether a slowdown past the threshold is neither shown nor ruled out."""
+        return ratio.interval(_DOUBT)[1] > self._most_alike and not self.fails(ratio)
+
+    def needs_samples(self, ratio: Ratio) -> bool:
+        """As `is_open`, but a slowdown that only the slack allows does not count. Equal ops in two
+        processes would otherwise never pass."""
+        high = replace(ratio, slack=0).interval(_DOUBT)[1]
+        return high > self._most_alike and not self.fails(ratio)
+
+    def why_open(self, name: str, ratio: Ratio) -> str:
+        low, high = ratio.interval(_DOUBT)
+        return (
+            f"A slowdown of more than {100 * self.threshold:g}% cannot be ruled out: the ratio of "
+            f"the {name} times is {low:.3f} to {high:.3f}."
+        )
 
     def fails(self, ratio: Ratio) -> bool:
         """The doubt is shared among the ratios, so that many cases raise no more false alarms."""

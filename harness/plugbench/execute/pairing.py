@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from plugbench import hosts
@@ -38,6 +39,19 @@ class PairTimes(NamedTuple):
     host_seconds: tuple[float, ...] = ()
     """OLD's and NEW's, on a GPU."""
     was_busy: bool = False
+
+    def joined(self, more: "PairTimes") -> "PairTimes":
+        """With the samples of a later call."""
+        figures = dict(self.figures)
+        for name in figures.keys() & more.figures.keys():
+            own, added = figures[name], more.figures[name]
+            figures[name] = replace(
+                own,
+                seconds=own.seconds + added.seconds,
+                samples=own.samples + added.samples,
+                throttled_mhz=own.throttled_mhz or added.throttled_mhz,
+            )
+        return PairTimes(figures, self.host_seconds, self.was_busy or more.was_busy)
 
 
 class _Contestant:

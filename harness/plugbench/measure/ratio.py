@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
+from statistics import NormalDist, geometric_mean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,10 @@ class Ratio:
     """For a bias that more samples would not show."""
     may_hide_stalls: bool = False
     """Whether NEW had long launches that count, but too few to tell from the machine's noise."""
+    seconds: tuple[float, ...] = ()
+    """OLD's time and NEW's, of which it is the quotient. These are no logarithms."""
+    has_stalls: bool = False
+    """Whether those are the means of all launches, since NEW stalls."""
 
     @classmethod
     def of_pairs(
@@ -38,7 +42,8 @@ class Ratio:
         """The trimmed mean of three or more (old, new), with Tukey and McLaughlin's error; or the
         ratio of the totals, if NEW stalls. Pairs of medians need their `samples` for that."""
         seconds = np.maximum(pairs, 1e-12)
-        logs = np.sort(np.log(seconds[:, 1] / seconds[:, 0]))
+        seconds = seconds[np.argsort(seconds[:, 1] / seconds[:, 0])]
+        logs = np.log(seconds[:, 1] / seconds[:, 0])
         count, cut = len(logs), int(_TRIMMED * len(logs))
         kept = logs[cut : count - cut]
         squares = np.clip(logs, kept[0], kept[-1]).var() * count
@@ -47,6 +52,7 @@ class Ratio:
             standard_error=math.sqrt(squares / (len(kept) * (len(kept) - 1))),
             degrees_of_freedom=len(kept) - 1,
             slack=slack,
+            seconds=tuple(map(geometric_mean, seconds[cut : count - cut].T)),
         )._with_stalls(*np.maximum(samples or pairs, 1e-12).T)
 
     def _with_stalls(self, old: NDArray[np.float64], new: NDArray[np.float64]) -> "Ratio":
@@ -58,7 +64,10 @@ class Ratio:
         if excess.mean() < _SURE * excess.std(ddof=1) / root:
             return replace(self, may_hide_stalls=True)
         error = float((new - overall * old).std(ddof=1) / root / new.mean())
-        return replace(self, log=math.log(overall), standard_error=error)
+        means = float(old.mean()), float(new.mean())
+        return replace(
+            self, log=math.log(overall), standard_error=error, seconds=means, has_stalls=True
+        )
 
     @classmethod
     def geometric_mean(cls, ratios: Sequence["Ratio"]) -> "Ratio":
@@ -68,6 +77,7 @@ class Ratio:
             standard_error=math.hypot(*(one.standard_error for one in ratios)) / count,
             degrees_of_freedom=min(one.degrees_of_freedom for one in ratios),
             slack=sum(one.slack for one in ratios) / count,
+            seconds=tuple(map(geometric_mean, zip(*(one.seconds for one in ratios), strict=False))),
         )
 
     @property

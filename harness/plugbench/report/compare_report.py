@@ -63,6 +63,8 @@ def caveats(report: ComparisonData) -> list[str]:
             told.append(labelled(case.check, f"{how}, because {case.apart}."))
         if case.verdict == "unsure" and not case.was_busy:
             told.append("`unsure` means that the interval is too wide to tell.")
+        if any(time.estimate.has_stalls for time in case.times.values()):
+            told.append(f"In {case.id}, NEW stalls now and then, so both times are means.")
         if case.on_gpu and not all(time.gated for time in case.times.values()):
             told.append("* An op waits or allocates, so both times include the host's work.")
         if any(time.throttled_mhz is not None for time in case.times.values()):

@@ -29,6 +29,10 @@ _BUSY = (
     "Another process had work on the GPU, so the times are unsure. Run it again when the GPU is "
     "free, or choose another with --device."
 )
+_TOO_NOISY = (
+    "That covers the noise of the GPU and of the builder. Run it again, or give a larger "
+    "--threshold."
+)
 _UNSEEN = "{} was checked in the model's types, since its formats in the engine were not seen."
 
 
@@ -157,7 +161,14 @@ class Study:
         for name, time in times.items() if not race.was_busy else ():
             fails = can_fail and criteria.fails(time.estimate)
             times[name] = replace(time, verdict=criteria.verdict(time.estimate), fails=fails)
+        is_judged = can_fail and not (race.was_busy or any(time.fails for time in times.values()))
+        gaps = [
+            f"{criteria.why_open(name, time.estimate)} {_TOO_NOISY}"
+            for name, time in times.items()
+            if is_judged and criteria.is_open(time.estimate)
+        ]
         self.add(
+            gaps=gaps[:1],
             times=times,
             builder_noise=2 * times["cold"].estimate.slack,
             threshold_percent=round(100 * criteria.threshold, 9) if can_fail else None,
@@ -200,7 +211,7 @@ def _of_builds(each: Sequence[Pairs]) -> TimeRatio:
     slack = (max(one.log for one in ratios) - min(one.log for one in ratios)) / 2
     estimate = replace(Ratio.geometric_mean(ratios), slack=slack)
     joined = replace(each[0], seconds=[pair for own in each for pair in own.seconds])
-    return replace(TimeRatio.of(joined), estimate=estimate)
+    return TimeRatio.of(joined, estimate)
 
 
 def _by_op_type(
