@@ -1,9 +1,11 @@
 """Two builds of one op have the same names for everything. Each must run its own code."""
 
+import shutil
 import subprocess
 
 import pytest
 
+import commands
 import plugbench
 from commands import ROOT
 from plugbench.properties.table import TRIALS
@@ -93,6 +95,21 @@ def test_libraries_that_need_namesakes(tmp_path):
     assert case.apart == "each needs its own libkernels.so"
 
 
+@pytest.mark.parametrize(("place", "path"), [(".", "old"), ("lib", "new/lib"), (".", "installed")])
+def test_builds_that_are_given_one_copy_of_their_own_library_get_no_ratio(tmp_path, place, path):
+    for folder, delay in each_build(tmp_path):
+        (folder / place).mkdir(exist_ok=True)
+        built(folder / place, "libkernels.so", f"int delay() {{ return {delay}; }}")
+        built(folder, "libop.so", "int delay();" + WAIT, f"-L{place}", "-lkernels")
+        (folder / "op.py").write_text(BINDING.format(mode="ctypes.RTLD_LOCAL"))
+    shutil.copytree(tmp_path / "old", tmp_path / "installed")
+    words = "compare", "old/op.py:run", "new/op.py:run", "--input", "x:fp32:64", "--skip", "leaks"
+    environment = {"LD_LIBRARY_PATH": str(tmp_path / path)}
+    done = commands.finish(commands.start("plugbench", *words, cwd=tmp_path, env=environment))
+    assert done.returncode == 2
+    assert f"both loaded {tmp_path / path}/libkernels.so" in " ".join(done.stdout.split())
+
+
 @pytest.mark.parametrize(
     "imports", [("from mine import kernels", "pass"), ("", "from mine import kernels")]
 )
@@ -173,3 +190,50 @@ def test_plugins_with_the_same_symbols_and_creator(header_flags, sdk, tmp_path, 
         for name in DELAYS
     ]
     assert compared(*ops).apart is None
+
+
+FLOATS = "all[at].type == DataType::kHALF || all[at].type == DataType::kFLOAT"
+ONLY_FP32 = FLOATS, "all[at].type == DataType::kFLOAT"
+ONLY_FP16 = FLOATS, "all[at].type == DataType::kHALF"
+A_FIELD = "no_fields_{0, nullptr}", 'no_fields_{1, new PluginField("scale")}'
+AS_IT_IS = "", ""
+
+
+@pytest.mark.tensorrt("plugin host")
+@pytest.mark.parametrize(
+    ("old", "new", "version", "dtype", "lost"),
+    [
+        (AS_IT_IS, ONLY_FP32, 2, "fp32", "types and formats, and NEW does not: fp16 -> fp16."),
+        (A_FIELD, AS_IT_IS, 2, "fp32", "fields, and NEW does not: scale."),
+        (ONLY_FP32, A_FIELD, 2, "fp32", None),
+        (AS_IT_IS, ONLY_FP16, 1, "fp16", None),
+    ],
+    ids=["a type", "a field", "gains", "drops what was wrong"],
+)
+def test_new_must_take_what_old_took(header_flags, sdk, tmp_path, old, new, version, dtype, lost):
+    source = (ROOT / "examples/own_plugin/pass_through.cpp").read_text()
+    on_host = f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host"
+    ops, major = [], sdk.split(".")[0]
+    for name, change in (("libold.so", old), ("libnew.so", new)):
+        built(tmp_path, name, source.replace(*change), "-w", *on_host, *header_flags)
+        ops.append(
+            plugbench.Plugin(tmp_path / name, "PassThrough", version=version, tensorrt=major)
+        )
+    examples = [(f"x:{dtype}:64",)]
+    report = plugbench.compare(*ops, examples, "identity", "cpu", skip=TRIALS, threshold=1e9)
+    assert report.status == ("faulty" if lost else "passed"), report
+    assert [lost in one.message for one in report.findings] == ([True] if lost else [])
+
+
+@pytest.mark.parametrize(("sizes", "status"), [({}, "faulty"), ({"N": "8..64/8"}, "passed")])
+def test_new_must_take_the_shapes_that_old_took(tmp_path, sizes, status):
+    for name, multiple in (("old", 1), ("new", 8)):
+        (tmp_path / f"{name}.py").write_text(
+            f"def run(x):\n    if x.size % {multiple}:\n        raise ValueError('No multiple')\n"
+            "    return x.copy()\n"
+        )
+    ops = (f"{tmp_path}/{name}.py:run" for name in DELAYS)
+    options = {"skip": TRIALS, "threshold": 1e9, "sizes": sizes, "max_mib": 1}
+    report = plugbench.compare(*ops, [("x:fp32:N",)], "identity", "cpu", **options)
+    assert report.status == status, report
+    assert ("NEW takes less than OLD" in str(report)) == (status == "faulty")

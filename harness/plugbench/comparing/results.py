@@ -110,7 +110,7 @@ class CheckedPair(ReportTree):
     old_is_reference: bool = False
     cases: Sequence[ComparedCase] = ()
     objections: Sequence[Finding] = ()
-    """To NEW, as a node of a model."""
+    """To NEW: as a node of a model, or for what it has dropped."""
     incomplete: Sequence[str] = ()
     notes: Sequence[str] = ()
     """These two include what matters of NEW's own."""

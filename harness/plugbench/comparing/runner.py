@@ -9,7 +9,7 @@ from pathlib import Path
 from plugbench.cases import sweep
 from plugbench.checking import runner
 from plugbench.checking.results import ReportData
-from plugbench.comparing import matching
+from plugbench.comparing import dropped, matching
 from plugbench.comparing.old_as_reference import OldAsReference, naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
@@ -66,6 +66,12 @@ def compare(
         pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
         if new_report.status == "faulty":
             return pair
+        with _checking("Comparing what they take"):
+            lost = (
+                dropped.findings(of_old, old_report, of_new, new_report) if new_report.ran else []
+            )
+        if lost:
+            return replace(pair, objections=lost)
         if not (new.reference or stand_in):
             return replace(pair, incomplete=[_why_unverified(old_report)])
         matches = list(matching.matches(old_report, new_report))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from plugbench.checking.attempts import BRIEF
 from plugbench.checking.examiner import Examiner
+from plugbench.comparing import own_files
 from plugbench.comparing.results import ComparedCase, TimeRatio
 from plugbench.comparing.verdicts import Criteria
 from plugbench.core.errors import CannotRun, UsageError
@@ -47,6 +48,7 @@ class PairTimer:
         self._criteria = Criteria.of(threshold, on_gpu=spare.device.is_gpu, ratios=_MANY_RATIOS)
         self._seconds_left: float = _MORE_SECONDS_IN_ALL
         self._footprints: list[sharing.Footprint] = []
+        self._why_mixed: str | None = None
         self._tenants: tuple[Tenant, Tenant] | str | None = None
         self._is_parted = old.worker.can_restart or new.worker.can_restart
         is_local = not (old.worker.can_restart and new.worker.can_restart)
@@ -64,6 +66,8 @@ class PairTimer:
                 if examiner.worker.has_restarted:  # an op may load its code as it is launched
                     examiner.attempts.run(case.swept, BRIEF)
                 self._footprints.append(examiner.worker.call(sharing.footprint))
+            ops = self._examiners[0].options.op, self._examiners[1].options.op
+            self._why_mixed = own_files.why_mixed(ops, *self._footprints)
             packages = sharing.namesake_packages(*self._footprints)
             if packages and not self._worker.can_restart:
                 return f"each has its own module {min(packages)}"
@@ -88,6 +92,8 @@ class PairTimer:
         if old is None:
             return match
         self._tenants = self._tenants or self._share((old, new))
+        if self._why_mixed:
+            return replace(match, reason=self._why_mixed)
         for examiner in self._examiners:
             examiner.worker.wait_until_quiet()
         try:
