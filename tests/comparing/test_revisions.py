@@ -179,6 +179,59 @@ def test_an_unknown_revision_and_a_folder_with_no_repository_say_so(project, tmp
     assert "needs a git repository" in compared(tmp_path).stderr
 
 
+def test_a_renamed_check_is_still_timed(project):
+    (project / "checks/copy.toml").unlink()
+    (project / "checks/renamed.toml").write_text(CHECK.replace("64", "32"))
+    commit(project, 0.003)
+    report = json.loads(compared(project, "--json").stdout)
+    assert (report["status"], report["notes"]) == ("slower", ["renamed is copy in HEAD~1."])
+
+
+def test_a_plugins_name_chooses_among_the_checks(project):
+    for name in ("One", "Other"):
+        text = f'library = "../lib{name}.so"\nplugin = "{name}"\ninputs = ["x:fp32:64"]\n'
+        (project / f"checks/{name}.toml").write_text(text)
+    commit(project, 0)
+    commit(project, 0)
+    report = json.loads(compared(project, "--json", "--plugin", "One").stdout)
+    assert [check["name"] for check in report["checks"]] == ["One"]
+    assert "Its checks name: One, Other." in compared(project, "--plugin", "Third").stderr
+
+
+WRONG_IN_FP16 = ":32 if inputs[0].itemsize == 2 else None"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "delay", "status", "known", "fixed"),
+    [
+        (":32", ":16", 0, "passed", 1, 0),
+        (":32", "...", 0, "passed", 0, 1),
+        (WRONG_IN_FP16, ":32", 0, "faulty", 1, 0),
+        (WRONG_IN_FP16, WRONG_IN_FP16, 0.003, "slower", 1, 0),
+    ],
+    ids=["known", "fixed", "spread to another type", "slower beside a known one"],
+)
+def test_only_what_is_new_fails(project, tmp_path, old, new, delay, status, known, fixed):
+    (project / "checks/copy.toml").write_text(CHECK.replace("fp32", "fp16,fp32"))
+    commit(project, 0, old)
+    commit(project, delay, new)
+    files = "--junit", tmp_path / "out.xml", "--html", tmp_path / "out.html"
+    report = json.loads(compared(project, "--json", *files).stdout)
+    (check,) = report["checks"]
+    assert (report["status"], len(check["known"]), len(check["fixed"])) == (status, known, fixed)
+    assert report["notes"][0].startswith("Known" if known else "Fixed: unwritten in 2 cases")
+    repeats = [failure["repeat"] for failure in check["new"]["failures"]]
+    assert ["x:fp32" in one for one in repeats] == ([True] if status == "faulty" else [])
+
+
+def test_a_check_that_uses_nothing_that_changed_is_skipped(project):
+    (project / "README.md").write_text("News")
+    commit(project, 0)
+    done = compared(project)
+    assert (done.returncode, "Skipped 1 unchanged check" in done.stdout) == (0, True)
+    assert "nothing that they use has changed: copy." in done.stdout
+
+
 def test_the_workflows_command_runs_on_what_init_writes(tmp_path):
     git(tmp_path, "init", "-q")
     assert plugbench("init", "a: bench", "--workflow", cwd=tmp_path).returncode == 0
@@ -188,5 +241,5 @@ def test_the_workflows_command_runs_on_what_init_writes(tmp_path):
     assert 'working-directory: "a: bench"' in workflow
     words = workflow.partition("run: plugbench ")[2].partition(">>")[0].split()
     sizes = ("--size", "R=4", "--size", "C=8", "--threshold", "1e9")
-    done = plugbench(*words, *sizes, cwd=tmp_path / "a: bench")
+    done = plugbench(*words, *sizes, "--all", cwd=tmp_path / "a: bench")
     assert (done.returncode, "| example: fp16 at 4x8 |" in done.stdout) == (0, True), done.stderr

@@ -14,14 +14,14 @@ from plugbench.core.errors import UsageError
 from plugbench.models import runner as models
 from plugbench.models.options import ModelOptions
 from plugbench.report.progress import busy
-from plugbench.spec.declaration import RIGHT, WHAT
+from plugbench.spec.declaration import NARROW, RIGHT, WHAT
 
 
 @click.command(
     "compare",
     cls=op_options.OpCommand,
     builds=True,
-    groups={"are_revisions": WHAT, "threshold": RIGHT},
+    groups={"are_revisions": WHAT, "runs_all": NARROW, "threshold": RIGHT},
 )
 @click.argument("old")
 @click.argument("new", required=False)
@@ -30,6 +30,12 @@ from plugbench.spec.declaration import RIGHT, WHAT
     "are_revisions",
     is_flag=True,
     help="OLD and NEW are git revisions: build each, and compare the repository's checks.",
+)
+@click.option(
+    "--all",
+    "runs_all",
+    is_flag=True,
+    help="With --revisions, also run the checks that use nothing that has changed.",
 )
 @click.option(
     "--threshold",
@@ -42,6 +48,7 @@ def command(
     old: str,
     new: str | None,
     are_revisions: bool,
+    runs_all: bool,
     threshold: str | None,
     **given: Any,
 ) -> api.ComparisonReport | api.WholeReport:
@@ -67,13 +74,16 @@ def command(
     """
     with outputs.prints_to_stderr(), busy("Comparing"):
         op_options.require_suited(given, old, new)
+        if runs_all and not are_revisions:
+            raise UsageError("--all is for a repository's checks. Add --revisions, or drop it.")
         if given["whole"]:
             if are_revisions or not all(map(op_options.is_model, filter(None, (old, new)))):
                 raise UsageError("--whole compares the engines of .onnx files. Give one or two.")
             model = op_options.of_model(new or old, given)
             return api.compare_engines(Path(old) if new else None, model, given, threshold)
         if any(map(op_options.is_model, (old, new))) and not are_revisions:
-            run = partial(models.compare, *_of_models(old, new, given))
+            first, second = _of_models(old, new, given)
+            run = partial(models.compare, first, second)
             if new in (None, old) and given["library"][1:]:
                 old, new = given["library"]
             return api.comparison_of(run, old, new or old, threshold)
@@ -84,9 +94,15 @@ def command(
                 "NEW is missing. Give two ops, as in `plugbench compare old.so new.so`."
             )
         if are_revisions:
-            with_flags = partial(op_options.with_flags, given=given)
-            each = partial(revisions.compare, old, new, Path.cwd(), with_flags)
-            return api.comparison_of(each, old, new, threshold)
+            asked = revisions.Request(
+                old=old,
+                new=new,
+                folder=Path.cwd(),
+                flags=given,
+                with_flags=partial(op_options.with_flags, given=given),
+                runs_all=runs_all,
+            )
+            return api.comparison_of(partial(revisions.compare, asked), old, new, threshold)
         both = _of_ops(old, new, given)
         return api.comparison_of(
             lambda percent: [api.compare_settings(*both, percent)], old, new, threshold

@@ -38,7 +38,7 @@ def _timed(report: ReportData) -> dict[object, list[CheckResult]]:
 
 
 def matches(old: ReportData, new: ReportData) -> Iterator[ComparedCase]:
-    """NEW has no finding."""
+    """NEW has no finding that OLD lacks. A case that has failed has no outputs, and is left out."""
     of_old, of_new = _timed(old), _timed(new)
     asked = {
         (point.key, tuple(map(TensorFormat, point.dtypes)))

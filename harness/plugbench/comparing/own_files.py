@@ -55,7 +55,7 @@ def _passed_over(libraries: frozenset[str], common: set[Path]) -> dict[Path, Pat
         with contextlib.suppress(UsageError):  # it is gone, or is no library
             own = elf.read.__wrapped__(path)  # it may have been built again since it was read
             for name in own.needed:
-                twins = (Path(folder, name) for folder in (*own.folders, Path(path).parent))
+                twins = (Path(folder, name) for folder in (*own.folders, str(Path(path).parent)))
                 twin = next((one.resolve() for one in twins if one.is_file()), None)
                 if twin and (loaded := by_stem.get(name.partition(".so")[0])):
                     found[loaded] = twin

@@ -9,6 +9,7 @@ from pathlib import Path
 from plugbench.checking.phrases import labelled
 from plugbench.checking.results import ReportData
 from plugbench.checking.tree import ReportTree, Status
+from plugbench.comparing.known import Seen
 from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
 from plugbench.core.finding import Finding
 from plugbench.core.result import Environment
@@ -114,6 +115,11 @@ class CheckedPair(ReportTree):
     incomplete: Sequence[str] = ()
     notes: Sequence[str] = ()
     """These two include what matters of NEW's own."""
+    known: Sequence[Seen] = ()
+    """Between revisions: NEW's findings that OLD has too, and which therefore fail nothing."""
+    fixed: Sequence[Seen] = ()
+    is_unchanged: bool = False
+    """Whether it was skipped, since both revisions have the same of all that it uses."""
     files: frozenset[Path] = frozenset()
     """The modules and libraries that the ops' processes loaded."""
 
@@ -131,7 +137,8 @@ class CheckedPair(ReportTree):
 
     @property
     def all_notes(self) -> Sequence[str]:
-        return self.notes
+        known = (f"Known, since OLD has it too: {one}" for one in self.known)
+        return [*known, *(f"Fixed: {one}" for one in self.fixed), *self.notes]
 
     def named(self, name: str) -> "CheckedPair":
         return replace(self, name=name, cases=[replace(case, check=name) for case in self.cases])
@@ -225,7 +232,9 @@ class ComparisonData(ReportTree):
 
     @property
     def notes(self) -> Sequence[str]:
-        return self.gathered(lambda pair: pair.all_notes)
+        skipped = ", ".join(pair.label for pair in self.checks if pair.is_unchanged)
+        told = [f"Skipped, since nothing that they use has changed: {skipped}."] if skipped else []
+        return [*self.gathered(lambda pair: pair.all_notes), *told]
 
     @property
     def status(self) -> Status:

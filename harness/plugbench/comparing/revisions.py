@@ -1,9 +1,10 @@
 """Compares each check of a repository at two of its commits."""
 
+import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,32 @@ from typing import Any
 from plugbench.checking import arguments
 from plugbench.checking import runner as checks
 from plugbench.comparing import runner, sides
+from plugbench.comparing.changes import Changes
 from plugbench.comparing.results import CheckedPair
 from plugbench.core import progress
-from plugbench.core.errors import CannotRun, UsageError
+from plugbench.core.errors import CannotRun, UsageError, listing
 from plugbench.core.ops import Function, Plugin
 from plugbench.device.discovery import DeviceInfo
 from plugbench.spec import check_file
-from plugbench.spec.options import Options
+from plugbench.spec.options import IDENTITY, SELF, Options
 from plugbench.storage import builds, checkout, revisions
 
 FileSettings = dict[str, Any]
+
+
+_NAME_A_PLUGIN = ("plugin", "version", "namespace")
+_NAME_CODE = ("op", "library", "build", *_NAME_A_PLUGIN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    old: str
+    new: str
+    folder: Path
+    flags: Mapping[str, Any]
+    with_flags: Callable[[FileSettings], FileSettings]
+    """Adds those to what a file says."""
+    runs_all: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,45 +45,97 @@ class _Revision:
     name: str
     top: Path
     checks: dict[str, FileSettings]
-    """By the name of the file."""
+    """By the file's path in the folder, without its ending."""
+    files: dict[str, Path]
+    """From the top."""
     folder: Path
     """That of the checks."""
 
 
-def compare(
-    old: str,
-    new: str,
-    folder: Path,
-    with_flags: Callable[[FileSettings], FileSettings],
-    threshold: float | None,
-) -> Iterator[CheckedPair]:
-    """`with_flags` adds the command's flags to what a file says. Raises UsageError."""
-    top = revisions.top_of(folder := folder.resolve())
+def compare(asked: Request, threshold: float | None) -> Iterator[CheckedPair]:
+    """Raises UsageError."""
+    old, new, folder = asked.old, asked.new, asked.folder.resolve()
+    top = revisions.top_of(folder)
     commits = [revisions.commit_of(top, name) for name in (old, new)]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as scratch:
         tops = [Path(scratch).resolve() / side / top.name for side in ("old", "new")]
         for commit, own in zip(commits, tops, strict=True):
             revisions.export(top, commit, own)
         within = _root_of_checks(folder.relative_to(top), tops[1], new)
-        unbuilt = [_read(name, own, within) for name, own in zip((old, new), tops, strict=True)]
-        for revision in unbuilt:
-            _build(revision, unbuilt[1])
+        before, after = _read(old, tops[0], within), _read(new, tops[1], within)
+        chosen, origins = _chosen(after, asked.flags), _origins(before, after)
+        commands = {name: after.checks[name].get("build") for name in chosen}
+        # A file that names no command has NEW's, which may be the first to name one.
+        _build(before, {origins[name]: own for name, own in commands.items() if name in origins})
+        _build(after, commands)
         # A library's bare name means the one beside the check's file, once that is there.
-        before, after = (_read(one.name, one.top, within) for one in unbuilt)
-        for name in progress.counted("check", after.checks):
+        before, after = _read(old, tops[0], within), _read(new, tops[1], within)
+        files = [*before.files.values(), *after.files.values()]
+        changes = Changes(tops[0], tops[1], revisions.files_changed(top, *commits), files)
+        for name in progress.counted("check", chosen):
             try:
-                pair = _of_check(name, before, after, with_flags, top, threshold)
+                if name in origins:
+                    both = (before, origins[name]), (after, name)
+                    pair = _of_check(*both, asked, changes, threshold)
+                    _require_own_files(pair, top, tops)
+                else:
+                    report = checks.run(*_options(asked.with_flags(after.checks[name]), after))
+                    note = f"{old} has no such check, so it was only verified."
+                    pair = CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
             except (CannotRun, UsageError) as error:
                 told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
                 pair = CheckedPair(incomplete=[told])
             yield pair.named(name)
-    notes = [f"{name} is gone in {new}." for name in before.checks if name not in after.checks]
+    notes = [
+        f"{name} is {origins[name]} in {old}." for name in chosen if origins.get(name, name) != name
+    ]
+    gone = (name for name in before.checks if name not in origins.values())
+    notes += [
+        f"{name} is gone in {new}." for name in gone if _fits(before.checks[name], asked.flags)
+    ]
     if commits[0] == commits[1]:
         notes.append(f"{old} and {new} are the same commit.")
     if revisions.commit_of(top, "HEAD") == commits[1] and checkout.Checkout(top).uncommitted():
         notes.append(f"Changes that are not committed are not part of {new}.")
     if notes:
         yield CheckedPair(notes=notes)
+
+
+def _fits(settings: FileSettings, flags: Mapping[str, Any]) -> bool:
+    """The flags that name a plugin choose among the files, and add only what a file leaves open."""
+    given = {key: flags[key] for key in _NAME_A_PLUGIN if flags.get(key) is not None}
+    return all("op" not in settings and str(settings.get(k, v)) == v for k, v in given.items())
+
+
+def _chosen(revision: _Revision, flags: Mapping[str, Any]) -> list[str]:
+    if names := [name for name, own in revision.checks.items() if _fits(own, flags)]:
+        return names
+    plugins = sorted({own["plugin"] for own in revision.checks.values() if "plugin" in own})
+    raise UsageError(
+        f"{revision.name} has no check of that plugin. Its checks name: {listing(plugins)}."
+    )
+
+
+def _origins(before: _Revision, after: _Revision) -> dict[str, str]:
+    """For each of NEW's checks, its name in OLD. One that is new may be one that is gone, renamed:
+    if all its settings are the same; or its op; or its own reference, and all else but its op."""
+
+    def told(revision: _Revision, name: str, keep: Callable[[str], bool]) -> str:
+        kept = sorted((key, one) for key, one in revision.checks[name].items() if keep(key))
+        return repr(kept).replace(str(revision.top), "")
+
+    ways: list[Callable[[str], bool]] = [
+        lambda _: True,
+        lambda key: key in ("op", "plugin"),
+        lambda key: key not in _NAME_CODE,
+    ]
+    found = {name: name for name in after.checks if name in before.checks}
+    for keep, name, gone in itertools.product(ways, after.checks, before.checks):
+        is_free = name not in found and gone not in found.values()
+        is_enough = keep("op") or after.checks[name].get("reference", SELF) not in (SELF, IDENTITY)
+        if is_free and is_enough and told(before, gone, keep) == told(after, name, keep):
+            found[name] = gone
+    return found
 
 
 def _root_of_checks(here: Path, top: Path, name: str) -> Path:
@@ -80,48 +149,56 @@ def _root_of_checks(here: Path, top: Path, name: str) -> Path:
 
 
 def _read(name: str, top: Path, within: Path) -> _Revision:
+    folder = top / within / checkout.CHECKS_FOLDER
+    paths = {
+        str(p.relative_to(folder).with_suffix("")): p for p in checkout.check_files(top / within)
+    }
     try:
-        found = {path.stem: check_file.read(path) for path in checkout.check_files(top / within)}
+        found = {key: check_file.read(path) for key, path in paths.items()}
     except UsageError as error:
         raise UsageError(f"In {name}, {str(error).replace(f'{top}/', '')}") from error
-    return _Revision(name, top, found, top / within / checkout.CHECKS_FOLDER)
+    return _Revision(
+        name, top, found, {key: p.relative_to(top) for key, p in paths.items()}, folder
+    )
 
 
-def _build(revision: _Revision, new: _Revision) -> None:
-    """A file that names no command has NEW's, which may be the first to name one."""
-    names = [name for name in revision.checks if name in new.checks]
-    commands = (revision.checks[n].get("build", new.checks[n].get("build")) for n in names)
-    for command in dict.fromkeys(filter(None, commands)):
+def _build(revision: _Revision, defaults: Mapping[str, str | None]) -> None:
+    """Those checks, each with its own command if it has one."""
+    each = (
+        (revision.checks[name].get("build", default), revision.files[name].parent)
+        for name, default in defaults.items()
+    )
+    for command, folder in dict.fromkeys((command, folder) for command, folder in each if command):
         try:
             with progress.step(f"building {revision.name}: {command}"):
-                builds.run(command, revision.folder)
+                builds.run(command, revision.top / folder)
         except UsageError as error:
             told = str(error).replace(f"{revision.top}/", "")
             raise UsageError(f"{revision.name} does not build: {told}") from error
 
 
 def _of_check(
-    name: str,
-    before: _Revision,
-    after: _Revision,
-    with_flags: Callable[[FileSettings], FileSettings],
-    work_tree: Path,
+    first: tuple[_Revision, str],
+    second: tuple[_Revision, str],
+    asked: Request,
+    changes: Changes,
     threshold: float | None,
 ) -> CheckedPair:
-    if name not in before.checks:
-        report = checks.run(*_options(with_flags(after.checks[name]), after))
-        note = f"{before.name} has no such check, so it was only verified."
-        return CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
-    both = sides.on_the_same_inputs(before.checks[name], after.checks[name])
-    settings = sides.each_its_own(*map(with_flags, both))
+    (before, old_name), (after, name) = first, second
+    both = sides.on_the_same_inputs(before.checks[old_name], after.checks[name])
+    settings = sides.each_its_own(*map(asked.with_flags, both))
     (old, _), (new, device) = _options(settings[0], before), _options(settings[1], after)
-    pair = runner.compare(old, new, device, threshold)
+    if not (asked.runs_all or changes.may_affect(before.files[old_name], after.files[name])):
+        return CheckedPair(is_unchanged=True)
+    return runner.compare(old, new, device, threshold, spares_known=True)
+
+
+def _require_own_files(pair: CheckedPair, work_tree: Path, tops: Sequence[Path]) -> None:
     elsewhere = (
         Path(sys.prefix).resolve(),
         Path(sys.base_prefix).resolve(),
         Path(__file__).resolve().parents[1],
-        before.top,
-        after.top,
+        *tops,
     )
     own = (path for path in pair.files if not any(map(path.is_relative_to, elsewhere)))
     if stray := min((path for path in own if path.is_relative_to(work_tree)), default=None):
@@ -129,7 +206,6 @@ def _of_check(
             f"Its op uses {stray.relative_to(work_tree)} of the work tree, and not each revision's "
             "own, as with an editable install. Have it import by a path from its own file."
         )
-    return pair
 
 
 def _options(settings: FileSettings, revision: _Revision) -> tuple[Options, DeviceInfo]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from plugbench.cases import sweep
 from plugbench.checking import runner
 from plugbench.checking.results import ReportData
-from plugbench.comparing import dropped, matching
+from plugbench.comparing import dropped, known, matching
 from plugbench.comparing.old_as_reference import OldAsReference, naming_old
 from plugbench.comparing.results import CheckedPair, ComparedCase
 from plugbench.comparing.timing import PairTimer
@@ -29,15 +29,25 @@ _NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshap
 
 
 def compare(
-    old: Options, new: Options, device: DeviceInfo, threshold: float | None = None
+    old: Options,
+    new: Options,
+    device: DeviceInfo,
+    threshold: float | None = None,
+    *,
+    spares_known: bool = False,
 ) -> CheckedPair:
-    """The threshold is in percent. Raises UsageError."""
+    """The threshold is in percent. With `spares_known`, a finding that OLD has too fails nothing,
+    and nor does a case that a finding leaves without a ratio. Raises UsageError."""
     if "timing" in new.skip:
         raise UsageError("A comparison needs `timing`. To leave it out, use `plugbench check`.")
-    old = replace(old, skip=old.skip | _NOT_FOR_OLD, strict=False, has_yardsticks=False)
-    old = replace(old, reference=old.reference or SELF)
+    old = replace(old, reference=old.reference or SELF, strict=False, has_yardsticks=False)
     old, new = (replace(one, on_gpu=device.is_gpu) for one in (old, new))
     sweep.points(new)  # a sweep that is past a limit is refused before anything is loaded
+    baseline = None
+    if spares_known:
+        with _checking("OLD"):
+            baseline = runner.run(replace(old, skip=old.skip | {"timing", "shrinking"}), device)
+    old = replace(old, skip=old.skip | _NOT_FOR_OLD)
     settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
     # The worker that both will share imports OLD while OLD's own does. NEW's import must wait: it
     # may compile into the same cache folder, and would then be given OLD's code.
@@ -63,8 +73,9 @@ def compare(
                 )
             of_new = of_new.at_sizes_taken()
             new_report = runner.examine(of_new, of_new.points())
-        pair = CheckedPair(old=old_report, new=new_report, old_is_reference=old_is_reference)
-        if new_report.status == "faulty":
+        found = known.sort(baseline, new_report, new) if baseline else known.Sorted(new_report)
+        pair = CheckedPair(old=old_report, old_is_reference=old_is_reference, **found._asdict())
+        if found.new.status == "faulty":
             return pair
         with _checking("Comparing what they take"):
             lost = (
@@ -79,7 +90,9 @@ def compare(
         timer = PairTimer(of_old, of_new, shared, Path(scratch), threshold)
         each = progress.counted("timing", matches, lambda match: match.id)
         cases = list(map(timer.timed, each))
-    gaps, notes = _without_ratio(cases)
+    gaps, notes = _without_ratio(cases, old_report if spares_known else None)
+    if not (gaps or pair.known or pair.fixed or any(case.times for case in cases)):
+        gaps = ["No case has a ratio."]
     told = [f"NEW: {note.kind}: {note.message}" for note in new_report.notes]
     return replace(
         pair,
@@ -113,14 +126,19 @@ def _why_unverified(old: ReportData) -> str:
     )
 
 
-def _without_ratio(cases: Sequence[ComparedCase]) -> tuple[list[str], list[str]]:
+def _without_ratio(
+    cases: Sequence[ComparedCase], spared: ReportData | None
+) -> tuple[list[str], list[str]]:
     """Those that leave the comparison incomplete, and those that are only notes.
 
-    Each type and shape that was asked for needs a ratio for one kind of outputs at least.
+    Each type and shape that was asked for needs a ratio for one kind of outputs at least, unless
+    the `spared` has a finding there.
     """
+    faulty = {matching.inputs_of(case) for case in spared.cases if case.findings} if spared else ()
     timed = {matching.inputs_of(case.result) for case in cases if case.times}
     gaps, notes = list[str](), list[str]()
     for case in (case for case in cases if not case.times):
-        is_needed = case.rival or (case.is_asked and matching.inputs_of(case.result) not in timed)
+        key = matching.inputs_of(case.result)
+        is_needed = case.rival or (case.is_asked and key not in timed and key not in faulty)
         (gaps if is_needed else notes).append(f"{case.id} has no ratio. {case.reason}")
-    return gaps if gaps or timed else ["No case has a ratio."], notes
+    return gaps, notes

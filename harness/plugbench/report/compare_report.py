@@ -18,12 +18,20 @@ def answer(report: ComparisonData) -> str:
     counts = Counter(case.verdict or "with no ratio" for case in report.cases)
     each = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     times = f"Of {count_of(counts.total(), 'case')}, {each}" if each else "Nothing was timed"
+    known, fixed, unchanged = (
+        sum(len(pair.known) for pair in report.checks),
+        sum(len(pair.fixed) for pair in report.checks),
+        sum(pair.is_unchanged for pair in report.checks),
+    )
+    skipped = f"Skipped {count_of(unchanged, 'unchanged check')}"
+    times += f". Findings: {known} known, {fixed} fixed" if known or fixed else ""
+    times += f". {skipped}" if unchanged else ""
     if report.status == "slower":
         limit = " or ".join(f"{one:g}%" for one in report.thresholds_percent)
         return f"NEW is slower by more than {limit}. {times}"
     if not checks_in(report):
-        return "Nothing was compared"
-    return f"NEW has {'a' if report.findings else 'no'} finding. {times}"
+        return skipped if unchanged else "Nothing was compared"
+    return f"NEW has {'a' if report.findings else 'no'} {'new ' if known else ''}finding. {times}"
 
 
 def overview(report: ComparisonData, most_rows: int) -> tuple[Table, dict[str, int]]:

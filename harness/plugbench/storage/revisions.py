@@ -28,6 +28,11 @@ def commit_of(top: Path, revision: str) -> str:
         ) from error
 
 
+def files_changed(top: Path, old: str, new: str) -> list[str]:
+    options = ("--name-only", "--no-renames", "--ignore-submodules=none", "-z")
+    return git.run(top, "diff-tree", "-r", *options, old, new).split("\0")[:-1]
+
+
 def export(top: Path, commit: str, folder: Path, part_of: str | None = None) -> None:
     """With each submodule that the work tree has, from there. Those are `part_of` this commit."""
     whole = part_of or commit
