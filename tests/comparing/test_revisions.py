@@ -224,6 +224,18 @@ def test_only_what_is_new_fails(project, tmp_path, old, new, delay, status, know
     assert ["x:fp32" in one for one in repeats] == ([True] if status == "faulty" else [])
 
 
+def test_a_case_with_a_known_leak_is_still_timed(project):
+    (project / "checks/copy.toml").write_text(CHECK.replace('"leaks", ', ""))
+    for delay in (0, 0.003):
+        (project / "source.py").write_text(
+            "import time\nkept = []\ndef run(x):\n    kept.append(b'1' * 50 * x.nbytes)\n"
+            f"    time.sleep({delay})\n    return x.copy()\n"
+        )
+        git(project, "commit", "-qam", "A leak")
+    report = json.loads(compared(project, "--json").stdout)
+    assert (report["status"], report["checks"][0]["known"][0]["kind"]) == ("slower", "leak")
+
+
 def test_a_check_that_uses_nothing_that_changed_is_skipped(project):
     (project / "README.md").write_text("News")
     commit(project, 0)

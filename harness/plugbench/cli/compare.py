@@ -94,7 +94,7 @@ def command(
                 "NEW is missing. Give two ops, as in `plugbench compare old.so new.so`."
             )
         if are_revisions:
-            asked = revisions.Request(
+            asked = revisions.RevisionsRun(
                 old=old,
                 new=new,
                 folder=Path.cwd(),

@@ -16,7 +16,7 @@ _KNOWN = "OLD has its findings too"
 
 
 @dataclass(frozen=True)
-class Seen:
+class Occurrences:
     """One kind of finding in one tensor."""
 
     finding: Finding
@@ -31,14 +31,14 @@ class Seen:
         return {**self.finding.to_json(), "cases": list(self.cases)}
 
 
-class Sorted(NamedTuple):
+class SortedFindings(NamedTuple):
     new: ReportData
     """NEW's report, in which a case that has only known findings is left out."""
-    known: Sequence[Seen] = ()
-    fixed: Sequence[Seen] = ()
+    known: Sequence[Occurrences] = ()
+    fixed: Sequence[Occurrences] = ()
 
 
-def sort(old: ReportData, new: ReportData, options: Options) -> Sorted:
+def sort(old: ReportData, new: ReportData, options: Options) -> SortedFindings:
     """Both are whole checks. The options are NEW's."""
     known = [case for case in new.cases if case.findings and _is_known(case, old)]
     left_out = set(map(id, known))
@@ -60,9 +60,12 @@ def sort(old: ReportData, new: ReportData, options: Options) -> Sorted:
     remaining = set(map(_what, new.findings))
     clean = {_where(case) for case in new.ran if not case.findings}
     gone = _seen([case for case in old.cases if _where(case) in clean])
-    gone += [Seen(one, ()) for one in old.objections]
-    kept = [*(Seen(one, ()) for one in new.objections if one in old.objections), *_seen(known)]
-    return Sorted(rest, kept, [one for one in gone if _what(one.finding) not in remaining])
+    gone += [Occurrences(one, ()) for one in old.objections]
+    kept = [
+        *(Occurrences(one, ()) for one in new.objections if one in old.objections),
+        *_seen(known),
+    ]
+    return SortedFindings(rest, kept, [one for one in gone if _what(one.finding) not in remaining])
 
 
 def _what(finding: Finding) -> object:
@@ -102,9 +105,9 @@ def _without(failure: Failure, left_out: set[int], options: Options) -> Failure 
     return Failure(cases=cases, smallest=least, is_shrunk=False, repeat=repeat)
 
 
-def _seen(cases: Sequence[CheckResult]) -> list[Seen]:
+def _seen(cases: Sequence[CheckResult]) -> list[Occurrences]:
     found: dict[object, tuple[Finding, dict[str, None]]] = {}
     for case in cases:
         for finding in case.findings:
             found.setdefault(_what(finding), (finding, {}))[1][case.id] = None
-    return [Seen(finding, [*ids]) for finding, ids in found.values()]
+    return [Occurrences(finding, [*ids]) for finding, ids in found.values()]

@@ -38,7 +38,7 @@ def _timed(report: ReportData) -> dict[object, list[CheckResult]]:
 
 
 def matches(old: ReportData, new: ReportData) -> Iterator[ComparedCase]:
-    """NEW has no finding that OLD lacks. A case that has failed has no outputs, and is left out."""
+    """NEW has no finding that OLD lacks. A case with one is kept if its outputs are right."""
     of_old, of_new = _timed(old), _timed(new)
     asked = {
         (point.key, tuple(map(TensorFormat, point.dtypes)))
@@ -70,7 +70,7 @@ def _rival(new: CheckResult, olds: Sequence[CheckResult]) -> CheckResult:
         )
     old = _fastest(alike)
     for name, outcome in (("OLD", old.outcome), ("NEW", new.outcome)):
-        if not outcome.seconds("cold"):
+        if not (outcome.seconds("cold") or outcome.findings):
             why = outcome.reason or f"{outcome.not_run.get('timing', 'It was not timed')}."
             raise CannotRun(f"{name} has no time. {why}")
     return old

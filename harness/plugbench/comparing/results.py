@@ -9,7 +9,7 @@ from pathlib import Path
 from plugbench.checking.phrases import labelled
 from plugbench.checking.results import ReportData
 from plugbench.checking.tree import ReportTree, Status
-from plugbench.comparing.known import Seen
+from plugbench.comparing.known import Occurrences
 from plugbench.comparing.verdicts import BY_WEIGHT, Criteria, Speed
 from plugbench.core.finding import Finding
 from plugbench.core.result import Environment
@@ -115,9 +115,9 @@ class CheckedPair(ReportTree):
     incomplete: Sequence[str] = ()
     notes: Sequence[str] = ()
     """These two include what matters of NEW's own."""
-    known: Sequence[Seen] = ()
+    known: Sequence[Occurrences] = ()
     """Between revisions: NEW's findings that OLD has too, and which therefore fail nothing."""
-    fixed: Sequence[Seen] = ()
+    fixed: Sequence[Occurrences] = ()
     is_unchanged: bool = False
     """Whether it was skipped, since both revisions have the same of all that it uses."""
     files: frozenset[Path] = frozenset()

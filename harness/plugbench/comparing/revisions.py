@@ -30,7 +30,7 @@ _NAME_CODE = ("op", "library", "build", *_NAME_A_PLUGIN)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class RevisionsRun:
     old: str
     new: str
     folder: Path
@@ -52,7 +52,7 @@ class _Revision:
     """That of the checks."""
 
 
-def compare(asked: Request, threshold: float | None) -> Iterator[CheckedPair]:
+def compare(asked: RevisionsRun, threshold: float | None) -> Iterator[CheckedPair]:
     """Raises UsageError."""
     old, new, folder = asked.old, asked.new, asked.folder.resolve()
     top = revisions.top_of(folder)
@@ -180,7 +180,7 @@ def _build(revision: _Revision, defaults: Mapping[str, str | None]) -> None:
 def _of_check(
     first: tuple[_Revision, str],
     second: tuple[_Revision, str],
-    asked: Request,
+    asked: RevisionsRun,
     changes: Changes,
     threshold: float | None,
 ) -> CheckedPair:

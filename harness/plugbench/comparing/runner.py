@@ -73,7 +73,9 @@ def compare(
                 )
             of_new = of_new.at_sizes_taken()
             new_report = runner.examine(of_new, of_new.points())
-        found = known.sort(baseline, new_report, new) if baseline else known.Sorted(new_report)
+        found = (
+            known.sort(baseline, new_report, new) if baseline else known.SortedFindings(new_report)
+        )
         pair = CheckedPair(old=old_report, old_is_reference=old_is_reference, **found._asdict())
         if found.new.status == "faulty":
             return pair
@@ -140,5 +142,7 @@ def _without_ratio(
     for case in (case for case in cases if not case.times):
         key = matching.inputs_of(case.result)
         is_needed = case.rival or (case.is_asked and key not in timed and key not in faulty)
-        (gaps if is_needed else notes).append(f"{case.id} has no ratio. {case.reason}")
+        (gaps if is_needed and not case.result.findings else notes).append(
+            f"{case.id} has no ratio. {case.reason}"
+        )
     return gaps, notes

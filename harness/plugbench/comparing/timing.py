@@ -105,7 +105,7 @@ class PairTimer:
         return replace(
             match,
             times={name: TimeRatio.of(pairs) for name, pairs in times.figures.items()},
-            host_seconds=times.host_seconds or of_checks,
+            host_seconds=times.host_seconds or (of_checks if of_checks[1:] else ()),
             apart=apart,
             was_busy=times.was_busy,
             seconds=time.monotonic() - began,
@@ -113,7 +113,8 @@ class PairTimer:
 
     def _times(self, old: CheckResult, new: CheckResult, job: Job) -> tuple[PairTimes, str | None]:
         """And why they were taken in separate processes, if they were."""
-        timings = [case.outcome.timings for case in (old, new)]
+        # A case with a known finding has no times from its check.
+        timings = [old.outcome.timings, new.outcome.timings or old.outcome.timings]
         pace = Pace(
             seconds=max(own["cold"].median for own in timings),
             gated=all(own["cold"].gated for own in timings),
