@@ -164,7 +164,9 @@ def compare(
     old_name, new_name = (
         name_of(arguments.op_of(one, {"task": options.get("task")})) for one in (old, new)
     )
-    return comparison_of(lambda: [compare_settings(*both)], old_name, new_name, threshold)
+    return comparison_of(
+        lambda percent: [compare_settings(*both, percent)], old_name, new_name, threshold
+    )
 
 
 def compare_whole(
@@ -210,17 +212,19 @@ def whole_report(asked: WholeRun, trace: Callable[..., None] | None = None) -> W
     return WholeReport(**vars(engines.run(asked, trace)))
 
 
-def compare_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> CheckedPair:
+def compare_settings(
+    old: Mapping[str, Any], new: Mapping[str, Any], threshold: float | None
+) -> CheckedPair:
     """On NEW's device, or on OLD's if only that is a GPU."""
     (first, of_old), (second, device) = map(arguments.options_and_device, (old, new))
     device = device if device.is_gpu else of_old
-    return comparisons.compare(*sides.with_own_fields(first, second, device), device)
+    return comparisons.compare(*sides.with_own_fields(first, second, device), device, threshold)
 
 
 def comparison_of(
-    run: Callable[[], Iterable[CheckedPair]], old: str, new: str, threshold: object
+    run: Callable[[float | None], Iterable[CheckedPair]], old: str, new: str, threshold: object
 ) -> ComparisonReport:
     began, percent = time.monotonic(), verdicts.percent_of(threshold)
-    checks = list(run())
+    checks = list(run(percent))
     seconds = round(time.monotonic() - began, 3)
     return ComparisonReport(old=old, new=new, checks=checks, threshold=percent, seconds=seconds)

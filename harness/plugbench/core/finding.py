@@ -28,6 +28,7 @@ _Kinds = Literal[
     "shared-state",
     "leak",
     "race",
+    "dropped",
 ]
 """An earlier kind says more, since later ones often follow from it."""
 Kind = Words[_Kinds]

@@ -61,7 +61,7 @@ def check(asked: ModelOptions) -> ModelData:
     return replace(done, seconds=round(time.monotonic() - began, 3))
 
 
-def compare(old: ModelOptions, new: ModelOptions) -> list[CheckedPair]:
+def compare(old: ModelOptions, new: ModelOptions, threshold: float | None) -> list[CheckedPair]:
     """Each of NEW's nodes against OLD's of the same name, on NEW's inputs."""
     before, planned = (plan(replace(one, holds_sample=True)) for one in (old, new))
     olds = {one.name: one for one in before.checks}
@@ -70,7 +70,7 @@ def compare(old: ModelOptions, new: ModelOptions) -> list[CheckedPair]:
         return own.likeness, olds[own.name].likeness if own.name in olds else None
 
     def compared(own: NodeCheck) -> CheckedPair:
-        pair, node = _compared(olds.get(own.name), own), own.nodes[0]
+        pair, node = _compared(olds.get(own.name), own, threshold), own.nodes[0]
         each = (pair.old, before, old), (pair.new, planned, new)
         first, second = (
             None if report is None else repeats.in_report(report, node, model, asked)
@@ -94,7 +94,7 @@ def _with_verdict(pair: CheckedPair, new: NodeCheck | ModelData) -> CheckedPair:
     return replace(pair, objections=[*new.objections, *pair.objections], incomplete=gaps)
 
 
-def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
+def _compared(old: NodeCheck | None, new: NodeCheck, threshold: float | None) -> CheckedPair:
     if not old:
         return CheckedPair(incomplete=["OLD has no plugin node of this name."])
     if not new.settings:
@@ -108,6 +108,6 @@ def _compared(old: NodeCheck | None, new: NodeCheck) -> CheckedPair:
     both = sides.on_the_same_inputs(first, new.settings)
     (before, _), (after, device) = map(arguments.options_and_device, both)
     try:
-        return comparisons.compare(before, after, device)
+        return comparisons.compare(before, after, device, threshold)
     except (CannotRun, UsageError) as error:
         return CheckedPair(incomplete=[str(error)])

@@ -27,7 +27,7 @@ _ATTRIBUTES = {
     OutputError: "name",
     NodeCheck: "name op_type nodes report",
     ComparisonData: "old new cases geometric_means checks seconds",
-    CheckedPair: "name old_is_reference old new objections",
+    CheckedPair: "name old_is_reference old new objections known fixed is_unchanged",
     ComparedCase: "id check verdict fails reason times apart",
     TimeRatio: "ratio interval",
     WholeData: "old new shapes judged_by outputs times threshold_percent builder_noise costs "

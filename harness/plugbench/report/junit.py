@@ -133,6 +133,8 @@ def _of_check(report: ReportData, owner: str) -> Iterator[Element]:
 def _of_comparison(report: ComparisonData) -> Iterator[Element]:
     for pair in report.checks:
         yield from _objections(pair, pair.name or report.new)
+        if pair.is_unchanged:
+            yield _test(report.new, pair.label, "skipped", "Nothing that it uses has changed.")
         for new in pair.children:
             word = "consistent" if new.judged_by == "self" else "right"
             name = labelled(pair.name, f"NEW is {word}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from plugbench.checking.phrases import count_of, first_of
+from plugbench.checking.phrases import count_of, first_of, labelled
 from plugbench.checking.results import ReportData, checks_in
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import CheckedPair, ComparisonData
@@ -148,6 +148,8 @@ def faults(node: ReportTree) -> Sequence[Block]:
     if told := [f"{finding.kind}: {finding.message}" for finding in node.objections]:
         is_refused = node.objections[0].kind in OBJECTIONS
         lead = f"TensorRT would refuse {node.label}" if is_refused else f"The whole of {node.label}"
+        if node.objections[0].kind == "dropped":
+            lead = labelled(node.label, "NEW takes less than OLD")
         found.append(Bullets(told, lead, "bold red"))
     if isinstance(node, ReportData):
         found += check_report.failures(node)
