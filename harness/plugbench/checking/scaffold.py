@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -53,7 +54,7 @@ permissions:
   contents: read
 jobs:
   compare:
-    # It runs the pull request's code on your machine, so those from forks are left out.
+    # This line is no guard, since a fork can edit it. The guard is ../refuse-forks.sh.
     if: github.event.pull_request.head.repo.full_name == github.repository
     # A runner with a GPU, with plugbench on its PATH, and with all that your build needs.
     runs-on: [self-hosted, gpu]
@@ -66,6 +67,45 @@ jobs:
       - name: Compare the merged code with its base
         working-directory: {folder}
         run: plugbench compare --revisions HEAD^1 HEAD --markdown >>"$GITHUB_STEP_SUMMARY"
+"""
+
+HOOK_SETUP = """\
+A fork can edit any workflow, so only the runner can keep a fork's code off your machine. There:
+    sudo install -m 755 refuse-forks.sh /opt/refuse-forks.sh
+    echo ACTIONS_RUNNER_HOOK_JOB_STARTED=/opt/refuse-forks.sh >>RUNNER_FOLDER/.env
+Then restart the runner."""
+
+_HOOK = """\
+#!/bin/bash
+# A self-hosted runner's hook for the start of a job. It does nothing until it is installed.
+{setup}
+
+# With -I, Python imports nothing from the working folder. Any error refuses the job.
+python3 -I - <<'PYTHON' && exit 0
+import json, os, sys
+
+name = os.environ["GITHUB_EVENT_NAME"]
+# These run only what someone with write access has pushed or queued.
+if name in ("push", "schedule", "workflow_dispatch", "release", "merge_group"):
+    sys.exit(0)
+with open(os.environ["GITHUB_EVENT_PATH"], encoding="utf-8") as file:
+    event = json.load(file)
+if name.startswith("pull_request"):
+    origin = event["pull_request"]["head"]["repo"]
+elif name == "workflow_run":
+    origin = event["workflow_run"]["head_repository"]
+else:
+    sys.exit("The event " + name + " does not say whose code it runs.")
+if not origin or origin["full_name"] != os.environ["GITHUB_REPOSITORY"]:
+    sys.exit("The code is from a fork. Review it, and push it to a branch of this repository.")
+PYTHON
+
+echo "::error::This runner takes only jobs whose code is from the repository itself."
+# After a failed hook the runner still runs steps with `if: always()`. So end this job's process.
+if [ "$(cat "/proc/$PPID/comm")" = Runner.Worker ]; then
+  kill -KILL "$PPID"
+fi
+exit 1
 """
 
 _OF_TUTORIAL = ("pass_through.cpp", "make_models.py", "no_gpu/cuda_runtime_api.h")
@@ -97,6 +137,8 @@ def _files(folder: Path, *, with_workflow: bool) -> dict[str, str]:
         within = json.dumps(os.path.relpath(folder, folder / top), ensure_ascii=False)
         name = os.path.normpath(f"{top}/.github/workflows/plugbench.yml")
         files[name] = _WORKFLOW.format(folder=within)
+        setup = textwrap.indent(HOOK_SETUP, "# ")
+        files[os.path.normpath(f"{top}/.github/refuse-forks.sh")] = _HOOK.format(setup=setup)
     return files
 
 

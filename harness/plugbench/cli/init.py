@@ -11,7 +11,10 @@ from plugbench.core.errors import UsageError
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
-    "--workflow", is_flag=True, help="Also write a GitHub workflow that compares each pull request."
+    "--workflow",
+    is_flag=True,
+    help="Also write a GitHub workflow that compares each pull request, and a hook for your "
+    "runner that refuses forks.",
 )
 @click.option("--tutorial", is_flag=True, help="Write only the tutorial's plugin and model.")
 def command(folder: Path, workflow: bool, tutorial: bool) -> None:
@@ -37,5 +40,7 @@ def command(folder: Path, workflow: bool, tutorial: bool) -> None:
         "Describe each op in a file in checks/, and commit. Then `asv run`, `plugbench profile` "
         "and `plugbench publish` in that folder work on those."
     )
-    if not workflow:
+    if workflow:
+        click.echo(scaffold.HOOK_SETUP)
+    else:
         click.echo("`plugbench init --workflow` adds a GitHub workflow that runs `compare`.")
