@@ -1,13 +1,20 @@
 """Keeps this machine's folders out of what is stored or published."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from plugbench.core.result import Result
 
-# The folders of an absolute path. Their names may hold spaces only where the path is in quotes.
-_FOLDERS = re.compile(r"""(?<=['"])~?/[^'"\n]+/|(?:file://|~|(?<![\w./…)\]]))/(?:[^\s/'"():]+/)+""")
+_ROOT = r"(?:file://|~|(?<![\w./…)\]]))/"
+_WORD = r"""[^\s/'"():]+"""
+_PLAIN = re.compile(rf"{_ROOT}(?:{_WORD}/)*")
+_FOLDERS = re.compile(rf"""(?<=['"])~?/[^'"\n]+/|{_ROOT}(?:{_WORD}/)+""")
+_NAMES = re.compile(rf"(?:{_WORD}/)+")
+# Folders of up to three words each, and then a file with a suffix.
+_LIKELY = re.compile(rf"(?:(?:[\w-]+ ){{0,2}}\w[\w.-]*/)+(?={_WORD}\.\w)")
+_SHELLS_APOSTROPHE = "'\"'\"'"
 
 
 def without_folders(text: str) -> str:
@@ -16,10 +23,35 @@ def without_folders(text: str) -> str:
     >>> without_folders("Cannot import /srv/ci/op.py: no file '/mnt/my data/w.npy' (a/b, 3 GB/s)")
     "Cannot import …/op.py: no file '…/w.npy' (a/b, 3 GB/s)"
     """
+    position = 0
+    while plain := _PLAIN.search(text, position):
+        position, end = plain.end(), _end_of_folders(text, plain)
+        if end > position:
+            text, position = f"{text[: plain.start()]}…/{text[end:]}", plain.start()
     for known in (*(Path.cwd() / "_").parents, Path.home()):
         if len(known.parts) > 2:
-            text = text.replace(str(known), "~/folder")  # their names may hold spaces anywhere
+            text = text.replace(str(known), "~/folder")  # its last part may be the user's name
     return _FOLDERS.sub("…/", text)
+
+
+def _end_of_folders(text: str, plain: re.Match[str]) -> int:
+    """A folder's name may hold spaces, quotes or brackets, so the disk says where it ends.
+
+    Of a path that is not on this disk, the form must tell. Unlike pathlib, os.path takes any text.
+    """
+
+    def path_to(end: int) -> str:
+        path = text[plain.start() : end].removeprefix("file://").replace(_SHELLS_APOSTROPHE, "'")
+        return os.path.expanduser(path)  # noqa: PTH111
+
+    end = plain.end()
+    while (slash := text.find("/", end)) > end and os.path.isdir(path_to(slash)):  # noqa: PTH112
+        end = slash + 1
+    if path_to(end) == "/":
+        return end
+    is_whole = os.path.exists(path_to(text.find(" ", end)))  # noqa: PTH110
+    rest = (None if is_whole else _LIKELY.match(text, end)) or _NAMES.match(text, end)
+    return rest.end() if rest else end
 
 
 def result_without_folders(result: Result) -> Result:
