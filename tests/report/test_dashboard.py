@@ -153,6 +153,9 @@ def test_a_trace_shows_the_short_copy_and_its_launch(visit, site):
     assert {"1 MiB of 2 MiB, short", "2 MiB of 2 MiB, verified"} < set(chart(tab, "bytes"))
     assert {"memcpy 1 KiB", "memset 40 B", "memcpy 1 MiB"} < set(chart(tab, "timeline"))
     assert "where 'hidden_out' needs 2 MiB" in tab.inner_text("#trace-notes")
+    for launch in ("cold", "graph"):
+        tab.select_option("[name=launch]", launch)
+        assert sum(text.endswith("needs 2 MiB") for text in chart(tab, "timeline")) == 1
 
 
 def test_a_slower_card_is_flagged_and_its_regression_marked(visit, site):
@@ -161,7 +164,9 @@ def test_a_slower_card_is_flagged_and_its_regression_marked(visit, site):
     tab.click("#regressions button")
     ratio = 50e-6 / real("tuned").outcome.seconds("cold")
     assert {"regression", f"{ratio:.2f}× cold", "0ld"} < set(chart(tab, "history"))
-    assert "b is slower than a" in tab.inner_text("#detail")
+    for part in ("#detail", "#machines-table details"):
+        stack = store.stack_name(real("tuned").environment)
+        assert f"with {stack}, b is slower than a" in tab.text_content(part)
 
 
 def luminance(colour):
@@ -223,7 +228,10 @@ def test_every_view_of_the_committed_results_opens(visit, tmp_path):
         for family, host in dict.fromkeys(views):
             tab.select_option("[name=family]", family)
             tab.select_option("[name=host]", host)
-            assert tab.locator("#grid button").count() == views.count((family, host))
+            shown, counted = views.count((family, host)), sum(f == family for f, _ in views)
+            assert tab.locator("#grid button").count() == shown
+            scope = f"cover all hosts .* The grid shows {shown} of those {counted:,} cases"
+            assert bool(re.search(scope, tab.text_content("#headline"))) == (shown < counted)
         chart(tab, "cold")
         assert not re.search(NO_VALUE, tab.text_content("main"))
 

@@ -14,6 +14,7 @@ from commands import plugbench as command
 from pages import HOSTILE, NO_VALUE, PHONE, chart, downloaded, is_in_sight, rows_of
 from plugbench.checking.tree import ReportGroup
 from plugbench.core.result import Roofline
+from plugbench.core.units import format_seconds
 from plugbench.models.results import NodeCheck, NodeRun, OutputError
 from plugbench.report.dashboard import run_page
 from plugbench.storage import store
@@ -57,6 +58,16 @@ def test_a_faulty_check_shows_verdicts_damage_a_repeat_and_what_did_not_run(show
     assert "it needs a GPU" in tab.inner_text("#report")
     assert tab.evaluate("document.documentElement.scrollWidth") == 360
     assert [row["verdict"] for row in downloaded(tab, "#csv-all")].count("faulty") == 2
+
+
+def test_a_repeat_with_a_cut_path_says_what_to_fill_in(show):
+    report = checked("half")
+    repeat = "plugbench check /usr/a/op.py:f --reference '/usr/b c/my ref.py:g'"
+    failures = [replace(failure, repeat=repeat) for failure in report.failures]
+    tab = show(replace(report, failures=failures).to_html())
+    assert tab.inner_text("#detail pre") == "plugbench check …/op.py:f --reference '…/my ref.py:g'"
+    advice = "In place of each …, fill in the folder that holds op.py or my ref.py."
+    assert tab.locator("pre + .fill-in").all_text_contents() == [advice] * 2
 
 
 def test_each_error_lies_on_its_side_of_the_tolerance_and_leads_to_its_case(show):
@@ -115,7 +126,7 @@ def test_a_users_text_stays_text_and_only_this_machines_folders_are_cut(show):
     html = page_of(HOSTILE, [(node, hostile), (node, report)], [f"{node} in {OPS}"])
     assert str(SUPPORT) not in html
     tab = show(html)
-    assert tab.title() == f"{HOSTILE}: incomplete"
+    assert tab.title() == f"{HOSTILE}: incomplete · {node}"
     assert tab.text_content("#problems li") == f"{node} in …/page_ops.py"
     assert tab.locator("[name=check] option").all_text_contents() == [node, f"{node} (2)"]
     assert "<b>finite</b> only, says …/page_ops.py" in tab.inner_text("#detail .note")
@@ -169,6 +180,7 @@ def test_a_link_opens_at_its_check_and_case(show):
     assert is_in_sight(tab, "#detail h3")
 
 
+@functools.cache
 def compared(new):
     ops = (f"{OPS}:{name}" for name in ("right", new))
     return plugbench.compare(*ops, [("x:fp32:4x64",)], device="cpu", skip=BRIEF)
@@ -185,6 +197,31 @@ def test_a_comparison_draws_each_ratio_with_its_interval(show):
     )
     assert interval > limit
     assert tab.locator("[name=check] option").all_text_contents() == ["NEW", "OLD"]
+
+
+def test_a_comparison_names_its_sides_and_gives_each_case_one_time_and_its_ratio(show):
+    report = replace(compared("slow"), old="/usr/v1/lib/libmine.so", new="/usr/v2/lib/libmine.so")
+    tab = show(report.to_html(), **PHONE)
+    assert "OLD is …/v1/…/libmine.so. NEW is …/v2/…/libmine.so." in tab.text_content("#headline")
+    time = report.cases[0].times["cold"]
+    for side, seconds in (("OLD", time.old_seconds), ("NEW", time.new_seconds)):
+        tab.select_option("[name=check]", side)
+        for part in ("#ratios-table", "#detail", "#report"):
+            assert format_seconds(seconds) in tab.inner_text(part)
+    new, old = (row for row in downloaded(tab, "#csv-all") if row["cold_seconds"])
+    figures = [float(new[key]) for key in ("cold_ratio", "cold_ratio_low", "cold_ratio_high")]
+    assert figures == [time.ratio, *time.interval]
+    assert float(new["cold_seconds"]) == time.new_seconds
+    assert float(new["old_cold_seconds"]) == float(old["cold_seconds"]) == time.old_seconds
+
+
+def test_a_ratios_whole_row_can_be_read_on_a_phone(show):
+    tab = show(compared("slow").to_html(), "ratios", **PHONE)
+    boxes = [one.bounding_box() for one in tab.locator("#ratios-table td").all()]
+    assert len(boxes) >= 7
+    assert max(box["x"] + box["width"] for box in boxes) < 360
+    label = "cell => getComputedStyle(cell, '::before').content"
+    assert "NEW/OLD" in tab.locator("#ratios-table td").nth(4).evaluate(label)
 
 
 def test_a_faulty_new_shows_its_damage_and_no_ratio(show):
@@ -225,6 +262,7 @@ def test_a_repositorys_dashboard_shows_the_same_for_its_checks(visit, tmp_path):
     assert rows_of(tab, "#grid") == ["4x64 ✓ ✕"]
     assert tab.get_attribute("#detail .bytes", "aria-label") == "50% right, then 50% unwritten"
     assert tab.inner_text("#detail pre") == "plugbench run '^half/half/callable/fp32/4x64$'"
+    assert tab.locator(".fill-in").count() == 0
     assert "predicted" not in tab.inner_text("main")
 
     tab.select_option("[name=family]", "finite_only")
@@ -250,10 +288,15 @@ def test_a_model_s_errors_are_drawn_in_order_even_if_one_is_infinite(show):
         )
         for n, error in enumerate(errors)
     ]
-    check = NodeCheck(op_type="Op", nodes=tuple(run.node for run in runs), runs=runs)
+    check = NodeCheck(
+        op_type="Op", nodes=tuple(run.node for run in runs), report=checked("right"), runs=runs
+    )
     outputs = [OutputError("y", 0.002, 0.01)]
     model = plugbench.ModelReport(model="m.onnx", checks=[check], runs=runs, outputs=outputs)
     tab = show(model.to_html(), **PHONE)
+    assert tab.title() == "m.onnx: faulty · Op, node <b>3 on the sample · half"
+    tab.select_option("[name=check]", index=0)
+    assert tab.title() == "m.onnx: faulty · Op, 4 nodes such as <b>0 · right"
     assert "error is 0.002, where rounding explains 0.01" in tab.inner_text("#headline")
     assert {"own error", "so far", "rounding", "faulty"} <= {*chart(tab, "nodes")}
     points = tab.locator("#chart-nodes .scatterlayer .trace").nth(1).locator(".point").all()
@@ -277,6 +320,7 @@ def test_two_engines_stand_side_by_side_and_their_names_stay_text(show):
         new=engine("b.onnx", ("Gate_1", "plugin", 1e-5), ("x copy", "copy", 2e-5)),
     )
     tab = show(run_page.of_report(report))
+    assert "OLD is a.onnx. NEW is b.onnx." in tab.text_content("#headline")
     old, new = tab.locator("#engines-layers > .panel").all()
     assert old.bounding_box()["y"] == new.bounding_box()["y"]
     assert HOSTILE in old.text_content()

@@ -131,6 +131,22 @@ def test_a_link_to_a_case_opens_at_that_case_and_names_its_machine(visit, site, 
     assert is_in_sight(tab, "#detail h3")
 
 
+def test_a_sections_link_opens_at_that_section_and_keeps_the_view(visit, site):
+    tab = visit(site, "machines")
+    chart(tab, "cold")
+    assert is_in_sight(tab, "#machines-title")
+    tab.select_option("[name=family]", "paged_state")
+    assert "section" not in in_url(tab)
+    link = tab.get_attribute("nav >> text=History", "href")
+    tab.click("nav >> text=History")
+    assert tab.url.endswith(link)
+
+    tab = visit(site, f"{link[1:]}&case=paged_state/tuned/direct/fp32/for-good", **PHONE)
+    chart(tab, "cold")
+    assert is_in_sight(tab, "#history-title")
+    assert tab.input_value("[name=family]") == "paged_state"
+
+
 def test_the_link_that_a_click_makes_names_the_machine(visit, site):
     tab = visit(site)
     tab.locator("#grid button").first.click()

@@ -54,6 +54,21 @@ def _end_of_folders(text: str, plain: re.Match[str]) -> int:
     return rest.end() if rest else end
 
 
+def told_apart(one: str, other: str) -> tuple[str, str]:
+    """Two files of one name keep the last folder in which their paths differ.
+
+    >>> told_apart("/srv/v1/build/libmine.so", "/srv/v2/build/libmine.so")
+    ('…/v1/…/libmine.so', '…/v2/…/libmine.so')
+    """
+    if without_folders(one) == without_folders(other):
+        pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
+        for depth, (ours, theirs) in enumerate(pairs):
+            if ours != theirs:
+                rest = ("…/" if depth > 1 else "") + one.rpartition("/")[2]
+                return f"…/{ours}/{rest}", f"…/{theirs}/{rest}"
+    return one, other
+
+
 def result_without_folders(result: Result) -> Result:
     outcome = result.outcome
     findings = tuple(replace(f, symptom=without_folders(f.symptom)) for f in outcome.findings)

@@ -1,5 +1,6 @@
 """All that the dashboard knows, as one JSON object. Times are in seconds."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -87,4 +88,12 @@ def _history(
 
 def _trace(profiled: Profiled) -> Json:
     assert profiled.trace
-    return {**vars(profiled.result.case), **asdict(profiled.trace)}
+    trace = asdict(profiled.trace)
+    # Only the cold launch is stored with its wrong lengths. A graph replays the same copies.
+    needs = defaultdict(list)
+    for one in trace["cold"]["operations"]:
+        needs[one["kind"], one["bytes"], one["own"]].append(one["bytes_needed"])
+    for one in trace["graph"]["operations"] if trace["graph"] else ():
+        if alike := needs[one["kind"], one["bytes"], one["own"]]:
+            one["bytes_needed"] = alike.pop(0)
+    return {**vars(profiled.result.case), **trace}

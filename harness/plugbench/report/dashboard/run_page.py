@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from plugbench.checking import stored
 from plugbench.checking.results import ReportData
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.old_as_reference import naming_old
-from plugbench.comparing.results import CheckedPair, ComparisonData
+from plugbench.comparing.results import CheckedPair, ComparedCase, ComparisonData
 from plugbench.models.results import ModelData, NodeRun
 from plugbench.report import (
     check_report,
@@ -22,7 +22,7 @@ from plugbench.report import (
     model_report,
     outline,
 )
-from plugbench.report.dashboard import page, parts
+from plugbench.report.dashboard import compared, page, parts
 from plugbench.report.dashboard.parts import Json
 from plugbench.report.document import Block, Paragraph, section
 from plugbench.storage import paths
@@ -33,10 +33,12 @@ _ROOTED = re.compile(r"""(?<![\w./~…)\]])(/[^\s/'"():]+)/[^\s'"():]*""")
 
 def of_report(report: ReportTree) -> str:
     """A check's findings go with that check, and all other problems head the page."""
+    if isinstance(report, ComparisonData):
+        report = compared.for_page(report)
     checks, olds, problems, more = [], [], list[Block](), dict[str, Any]()
     for node in report.walk():
         if isinstance(node, ReportData):
-            checks.append(_check(node))
+            checks.append(_check(node, report.timed if isinstance(report, ComparisonData) else ()))
         else:
             problems += outline.faults(node)
         if isinstance(node, CheckedPair):
@@ -45,7 +47,9 @@ def of_report(report: ReportTree) -> str:
         problems += section("Incomplete", report.incomplete)
         problems += section("Notes", [] if report.strict else list(map(str, report.notes)))
     if isinstance(report, ComparisonData):
-        more["lead"] = parts.of_blocks(compare_report.origin(report))
+        more["lead"] = parts.of_blocks(
+            [_sides(report.old, report.new), *compare_report.origin(report)]
+        )
         more["comparison"] = {
             "ratios": [{"name": c, "figure": n, **json_form.of(t)} for c, n, t in report.ratios],
             "thresholds": report.thresholds_percent,
@@ -73,12 +77,19 @@ def _page(title: str, status: str, summary: str, problems: Iterable[Block], **mo
     return page.html("run", _reworded(data, reword), has_charts=bool(more["checks"]))
 
 
+def _sides(old: str, new: str) -> Paragraph:
+    return Paragraph(f"OLD is `{old}`. NEW is `{new}`.")
+
+
 def _of_engines(report: WholeData) -> Json:
     engines = engine_report.engines(report)
     times = report.times.items()
     told = (*engine_report.differences(report), *engine_report.stand_ins(report))
+    sides = [_sides(report.old.name, report.new.name)] if report.old and report.new else []
     return {
-        "lead": parts.of_blocks([engine_report.origin(report), *engine_report.judges(report)]),
+        "lead": parts.of_blocks(
+            [*sides, engine_report.origin(report), *engine_report.judges(report)]
+        ),
         "comparison": {
             "ratios": [{"name": "engine", "figure": n, **json_form.of(t)} for n, t in times],
             "thresholds": [] if report.threshold_percent is None else [report.threshold_percent],
@@ -102,7 +113,7 @@ def _run(run: NodeRun) -> Json:
     return {"node": run.node, "isFaulty": bool(run.report.findings), **errors}
 
 
-def _check(report: ReportData) -> Json:
+def _check(report: ReportData, timed: Sequence[ComparedCase] = ()) -> Json:
     findings = [
         *outline.faults(report),
         *section("Incomplete", report.gaps),
@@ -111,11 +122,12 @@ def _check(report: ReportData) -> Json:
     ]
     check = {
         "name": report.label,
+        "op": report.op,
         "status": report.status,
         "summary": outline.summary(report),
         "origin": parts.of_blocks([check_report.origin(report)]),
         "environment": parts.of_environment(report.environment),
-        "cases": list(_cases(report)),
+        "cases": list(_cases(report, timed)),
         "findings": parts.of_blocks(findings),
         "rooflineRemarks": parts.roofline_remarks(report.cases),
         "rest": parts.of_blocks(check_report.cases_and_checks(report)),
@@ -123,7 +135,8 @@ def _check(report: ReportData) -> Json:
     return _reworded(check, naming_old) if report.judged_by == "OLD" else check
 
 
-def _cases(report: ReportData) -> Iterator[Json]:
+def _cases(report: ReportData, timed: Sequence[ComparedCase]) -> Iterator[Json]:
+    ratios = {id(case.result): case.times for case in timed}
     repeats = {id(case): failure.repeat for failure in report.failures for case in failure.cases}
     seen = Counter[str]()
     for case in report.cases:
@@ -140,6 +153,7 @@ def _cases(report: ReportData) -> Iterator[Json]:
             "shape": case.shape + again,
             "edge": check_report.edge_of(case),
             "repeat": None if report.judged_by == "OLD" else repeats.get(id(case)),
+            "ratios": json_form.of(ratios.get(id(case))),
             "noReference": not report.has_reference,
         }
 

@@ -31,7 +31,8 @@ def standings(sources: Sequence[MachineResults], commits: Sequence[str]) -> dict
     for result, others, flags in across_devices.standings(_read(sources, newest)):
         key = str(result.machine), store.stack_name(result.environment), result.case.id
         if key in newest and newest[key] == result.environment.commit:
-            found[key] = {"compared": {"commit": newest[key][:8], "others": others}, "flags": flags}
+            compared = {"commit": newest[key][:8], "stack": key[1], "others": others}
+            found[key] = {"compared": compared, "flags": flags}
     return found
 
 

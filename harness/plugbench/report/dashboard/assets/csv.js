@@ -39,6 +39,19 @@ const CSV_COLUMNS = {
   roofline_share: (one) => one.roofline?.share,
 };
 
+// Of a comparison. They are filled in the rows of NEW.
+if (data.comparison) {
+  for (const name of ["cold", "graph"]) {
+    Object.assign(CSV_COLUMNS, {
+      [`old_${name}_seconds`]: (one) => one.ratios?.[name]?.old_seconds,
+      [`${name}_ratio`]: (one) => one.ratios?.[name]?.ratio,
+      [`${name}_ratio_low`]: (one) => one.ratios?.[name]?.interval[0],
+      [`${name}_ratio_high`]: (one) => one.ratios?.[name]?.interval[1],
+      [`${name}_ratio_verdict`]: (one) => one.ratios?.[name]?.verdict,
+    });
+  }
+}
+
 // A spreadsheet would run text that starts like a formula.
 function csvField(value) {
   if (typeof value !== "string") return value ?? "";

@@ -38,7 +38,8 @@ const trialsNotRun = (one) =>
     ([reason, own]) => `Not run: ${own.map(([trial]) => trial).join(", ")}, since ${reason}.`,
   );
 
-const flagText = (one, flag) => `At commit ${one.compared.commit}, ${flag.message}`;
+const flagText = ({ compared }, flag) =>
+  `At commit ${compared.commit}, with ${compared.stack}, ${flag.message}`;
 
 // `place` names its machine or check, `repeat` is a command, and `link` leads to more about it.
 function showDetail(one, { place, repeat, link } = {}) {

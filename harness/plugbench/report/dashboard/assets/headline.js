@@ -1,6 +1,6 @@
 // The top of the page: the headline's three cards, where they came from, and any warnings.
 
-function showHeadline({ source, headline, inFamily }) {
+function showHeadline({ source, headline, inFamily, cases }) {
   const link = (words, one) => linkButton(words, () => showCase(one, source));
   const card = (key, heading, content = headline[key]) => {
     const { figure: value, label, lines: texts, case: id, elsewhere } = content ?? {};
@@ -31,6 +31,8 @@ function showHeadline({ source, headline, inFamily }) {
   const commits = distinct(inFamily.filter(hasRun).map(commitOf));
   const hasFix = inFamily.some((one) => one.role === "faulty");
   const origins = (shown.length ? shown : inFamily.slice(0, 1)).map(originOf);
+  const hosts = distinct(inFamily.map((one) => one.host)).join(", ");
+  const scope = `These counts cover all hosts (${hosts}), dtypes and variants. The grid shows ${whole(cases.length)} of those ${counted(inFamily.length, "case")}.`;
   fill(
     byId("headline"),
     make("h1", headline.title),
@@ -43,6 +45,7 @@ function showHeadline({ source, headline, inFamily }) {
       card("memory", "What the fix saves"),
       headline.engines.map((one) => card("engine", source.byId.get(one.case).variant, one)),
     ),
+    cases.length < inFamily.length && make("p.small.scope", scope),
     distinct(origins).map((origin) => make("p.small", origin)),
     commits.length > 1 &&
       make("p.small", `These cases were last measured at different commits: ${someOf(commits)}.`),

@@ -1,6 +1,7 @@
 // The choices in the URL's fragment, and the ways from one part of a page to another.
 
-const choices = () => new URLSearchParams(location.hash.slice(1));
+// A bare `#history` is short for `#section=history`.
+const choices = () => new URLSearchParams(location.hash.slice(1).replace(/^\w+$/, "section=$&"));
 
 // A page's `render` draws the choices, and returns those that a link to that view needs.
 // A new filter is a step in the browser's history; a new cell of the grid is not.
@@ -8,7 +9,7 @@ function choose(changes, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](
     "seen",
     "",
-    fragmentOf({ ...Object.fromEntries(choices()), ...changes }),
+    fragmentOf({ ...Object.fromEntries(choices()), section: null, ...changes }),
   );
   settle();
 }
@@ -20,14 +21,17 @@ function fragmentOf(values) {
 
 // Afterwards the URL says what is shown, whatever it asked for.
 function settle() {
-  const shown = fragmentOf(render());
+  const view = render();
+  const sections = [...document.querySelectorAll("section:not([hidden])")].map(({ id }) => id);
+  const shown = fragmentOf({
+    ...view,
+    section: sections.find((id) => id === choices().get("section")),
+  });
   if (history.state === null || (location.hash && location.hash !== shown))
     history.replaceState("seen", "", location.hash ? shown : location.href);
-  const sections = [...document.querySelectorAll("section:not([hidden])")];
-  fill(
-    document.querySelector("nav"),
-    sections.map(({ id }) => make("a", { href: `#${id}` }, byId(`${id}-title`).textContent)),
-  );
+  const link = (section) =>
+    make("a", { href: fragmentOf({ ...view, section }) }, byId(`${section}-title`).textContent);
+  fill(document.querySelector("nav"), sections.map(link));
 }
 
 // Says where the page shows other than what was asked for.
@@ -62,14 +66,16 @@ function start() {
   const arrive = () => {
     const isNew = history.state === null;
     settle();
-    if (isNew && choices().has("case")) goToCase();
+    if (isNew && choices().has("section")) goTo(choices().get("section"));
+    else if (isNew && choices().has("case")) goToCase();
   };
   addEventListener("popstate", arrive);
-  // The fragment holds the choices, so a link to a section must not replace it.
+  // A move to a section is no step in the browser's history.
   document.querySelector("nav").addEventListener("click", (event) => {
-    if (!event.target.hash) return;
+    if (!event.target.hash || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    goTo(event.target.hash.slice(1));
+    history.replaceState("seen", "", event.target.hash);
+    goTo(choices().get("section"));
   });
   watchGrid();
   watchCharts();

@@ -100,6 +100,11 @@ let drawnCheck = null;
 function showCheck(check) {
   const names = data.checks.map(({ name }) => name);
   offer("check", names, check.name);
+  const unsaid = [
+    check.name !== data.title && check.name,
+    !check.name.includes(check.op) && check.op,
+  ];
+  document.title = [`${data.title}: ${data.status}`, ...unsaid].filter(Boolean).join(" · ");
   fill(byId("origin"), blocksOf(check.origin));
   fill(byId("findings-text"), blocksOf(check.findings));
   byId("findings").hidden = !check.findings.length;

@@ -29,7 +29,8 @@ function linkButton(text, action) {
 }
 
 function table(headers, rows) {
-  const cell = (value) => make(typeof value === "string" ? "td.fixed" : "td", value);
+  const cell = (value, at) =>
+    make(typeof value === "string" ? "td.fixed" : "td", { "data-header": headers[at] }, value);
   const head = make(
     "tr",
     headers.map((header) => make("th", { scope: "col" }, header)),
