@@ -100,6 +100,33 @@ def test_history_marks_no_noise_and_calls_lasting_only_what_a_later_commit_shows
     ]
 
 
+def test_dearer_launches_are_no_regression_and_hide_none_of_a_large_copy(visit, tmp_path):
+    def runs(variant, shape, traffic, *micros):
+        for number, one in enumerate(micros):
+            metrics = {"traffic": Metric(traffic, "bytes")}
+            result = timed(named(real(variant), shape=shape), one * 1e-6, metrics=metrics)
+            outcome = replace(result.outcome, timings={"graph": result.outcome.timings["cold"]})
+            yield at(replace(result, outcome=outcome), f"c{number}", f"200{number}")
+
+    results = [
+        *runs("memcpy", "control", 16_000, 0.97, 0.97, 0.97, 1.15),
+        *runs("tuned", "many-copies", MIB, 33, 33, 33, 44),
+        *runs("tuned", "doubled", MIB, 33, 33, 33, 66),
+        *runs("tuned", "earlier", MIB, 33, 33, 36.3, 36.3),
+        *runs("tuned", "large", 1000 * MIB, 340, 340, 340, 374),
+    ]
+    put(tmp_path, "m", "all", results)
+    publish(tmp_path)
+    tab = visit(tmp_path)
+    flagged = [row.split()[2:5] for row in rows_of(tab, "#regressions")]
+    assert flagged == [
+        ["earlier", "c2", "1.10×"],
+        ["doubled", "c3", "2.00×"],
+        ["large", "c3", "1.10×"],
+    ]
+    assert "At c3, memcpy itself took up to 1.19× as long" in tab.inner_text("#regressions")
+
+
 def test_a_tap_on_a_point_chooses_that_case_and_clicks_on_nothing_else(visit, site):
     tab = visit(site, "family=update_inputs", is_mobile=True, **PHONE)
     chart(tab, "cold")

@@ -1,16 +1,21 @@
 """A case's times over commits, and where they got worse."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from plugbench.core.records import Real
 from plugbench.storage import differences
-from plugbench.storage.differences import Spread
+from plugbench.storage.differences import Allowance, Spread
 
 _LOOK_BACK = 3
+_LEAST_SHIFT = 0.15
+"""Of a control's graph time. Between runs that launch alike, it stays well under this."""
+
+Shifts = Mapping[int, Mapping[str, float]]
+"""By a commit's position and a kind of time: the share by which launches cost more there."""
 
 
 class _Stored(msgspec.Struct):
@@ -45,6 +50,8 @@ class HistoryPoint(NamedTuple):
     throttled: frozenset[str] = frozenset()
     """The times that met a power or thermal limit."""
     has_run: bool = True
+    in_memory: float = 0.0
+    """The seconds that its bytes take at the card's peak."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "HistoryPoint":
@@ -56,6 +63,8 @@ class HistoryPoint(NamedTuple):
         }
         throttled = (name for name, t in stored.timings.items() if t.throttled_mhz is not None)
         hosting, state = data.get("hosting") or {}, data["gpu_state"] or {}
+        traffic = (data["metrics"].get("traffic") or {}).get("value", 0)
+        peak = data["environment"].get("peak_gb_per_s")
         return cls(
             measured_at=stored.measured_at,
             is_news=stored.verdict != "skipped" or not stored.as_predicted,
@@ -66,6 +75,7 @@ class HistoryPoint(NamedTuple):
             as_predicted=stored.as_predicted,
             reformats=len(hosting.get("reformats") or ()),
             throttled=frozenset(throttled),
+            in_memory=traffic / (1e9 * peak) if peak else 0.0,
         )
 
 
@@ -97,30 +107,39 @@ class _Series(NamedTuple):
     times: list[Spread]
     on_gpu: bool
     reformats: int
+    in_memory: float
 
     def usual_before(self, index: int) -> Spread:
         """One lucky run must not make the next one a regression."""
         recent = sorted(self.times[max(index - _LOOK_BACK, 0) : index])
         return recent[len(recent) // 2]
 
-    def noise(self, index: int, *times: Spread) -> differences.Allowance:
+    def noise(self, index: int, *times: Spread) -> Allowance:
         """A single run before `index` may itself have been the lucky one."""
         return differences.noise_of(
             self.figure, times, on_gpu=self.on_gpu, reformats=self.reformats, is_doubtful=index < 2
         )
 
-    def regressions(self) -> Iterator[Regression]:
+    def shifted(self, noise: Allowance, usual: Spread, shifts: Mapping[str, float]) -> Allowance:
+        """Dearer launches slow only the part of a time that its bytes do not explain.
+
+        A copy that follows another in a graph costs half of a control's, and gains as much.
+        """
+        launching = max(usual.median - self.in_memory, 0)
+        return Allowance(noise.share, noise.seconds + 2 * shifts.get(self.figure, 0) * launching)
+
+    def regressions(self, shifts: Shifts) -> Iterator[Regression]:
         least, last = self.noise(_LOOK_BACK), self.times[-1]
         for index, (before, time) in enumerate(itertools.pairwise(self.times), 1):
             if not differences.is_slower(time, before, least):
                 continue
-            usual = self.usual_before(index)
-            if differences.is_slower(time, usual, self.noise(index, time, usual)):
+            usual, position = self.usual_before(index), self.positions[index]
+            noise = self.shifted(self.noise(index, time, usual), usual, shifts.get(position, {}))
+            if differences.is_slower(time, usual, noise):
                 lasts = differences.is_slower(last, usual, self.noise(_LOOK_BACK, last, usual))
                 now = _now(is_last=index == len(self.times) - 1, lasts=lasts)
                 ratio = round(time.median / usual.median, 3)
-                position, runs = self.positions[index], min(index, _LOOK_BACK)
-                yield Regression(position, self.figure, ratio, now, runs)
+                yield Regression(position, self.figure, ratio, now, min(index, _LOOK_BACK))
 
     def last_change(self) -> Change:
         index = len(self.times) - 1
@@ -145,13 +164,33 @@ def _series(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Iterator[
         for position, point in enumerate(points):
             if point and figure in point.times and not point.busy and figure not in point.throttled:
                 if point.work not in by_work:
-                    by_work[point.work] = _Series(figure, [], [], on_gpu, reformats)
+                    by_work[point.work] = _Series(
+                        figure, [], [], on_gpu, reformats, point.in_memory
+                    )
                 by_work[point.work].positions.append(position)
                 by_work[point.work].times.append(point.times[figure])
         yield from by_work.values()
 
 
-def regressions(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Iterator[Regression]:
+def launch_shifts(controls: Iterable[Sequence[HistoryPoint | None]]) -> Shifts:
+    """Where a GPU's controls, whose code never changes, took longer in a graph than before."""
+    shifts: dict[int, dict[str, float]] = {}
+    for points in controls:
+        own: dict[int, dict[str, float]] = {}
+        for series in _series(points, on_gpu=True):
+            for index, position in enumerate(series.positions[1:], 1):
+                ratio = series.times[index].median / series.usual_before(index).median
+                own.setdefault(position, {})[series.figure] = ratio - 1
+        for position, shares in own.items():
+            if shares.get("graph", 0) > _LEAST_SHIFT:
+                most = shifts.setdefault(position, {})
+                most |= {name: max(share, most.get(name, 0)) for name, share in shares.items()}
+    return shifts
+
+
+def regressions(
+    points: Sequence[HistoryPoint | None], shifts: Shifts | None = None, *, on_gpu: bool
+) -> Iterator[Regression]:
     """`points` has an item for each commit, in order."""
     ran = [(position, point) for position, point in enumerate(points) if point]
     for (_, before), (position, point) in itertools.pairwise(ran):
@@ -159,7 +198,7 @@ def regressions(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Itera
             now = _now(is_last=position == ran[-1][0], lasts=not ran[-1][1].as_predicted)
             yield Regression(position, "verdict", None, now, 1)
     for series in _series(points, on_gpu=on_gpu):
-        yield from series.regressions()
+        yield from series.regressions(shifts or {})
 
 
 def last_changes(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> list[Change]:

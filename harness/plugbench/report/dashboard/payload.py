@@ -11,6 +11,7 @@ from plugbench.core.trace import Profiled
 from plugbench.report.dashboard import history, parts, shared_commits
 from plugbench.report.dashboard.collect import MachineResults, commits_of
 from plugbench.report.dashboard.headline import headline, is_a_check
+from plugbench.report.dashboard.history import HistoryPoint, Shifts
 from plugbench.report.dashboard.parts import Json
 from plugbench.report.dashboard.shared_commits import Key
 from plugbench.storage import differences
@@ -44,11 +45,14 @@ def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, 
     used = (result.environment for result in (*results, *(one.result for one in traces)))
     numbers = {environment: number for number, environment in enumerate(dict.fromkeys(used))}
     is_users = {name: is_a_check(own) for name, own in families.items()}
+    controls = (r.case.id for r in results if r.case.variant == "memcpy" and source.on_gpu)
+    shifts = history.launch_shifts(_points(source, name, commits) for name in controls)
     return {
         "machine": source.machine,
         "stack": source.stack,
         "environments": [parts.of_environment(environment) for environment in numbers],
         "commits": [{"hash": commit, "at": source.first_measured[commit]} for commit in commits],
+        "launchShifts": [[position, shares["graph"]] for position, shares in shifts.items()],
         "families": [
             {"name": name, **asdict(headline(own)), "rooflineRemarks": parts.roofline_remarks(own)}
             for name, own in families.items()
@@ -58,7 +62,12 @@ def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, 
                 **parts.of_case(result, is_users=is_users[result.case.family]),
                 **standings.get((source.machine, source.stack, result.case.id), {}),
                 "environment": numbers[result.environment],
-                "history": _history(source, result, commits, is_users=is_users[result.case.family]),
+                "history": _history(
+                    _points(source, result.case.id, commits),
+                    result,
+                    shifts,
+                    is_users=is_users[result.case.family],
+                ),
             }
             for result in results
         ],
@@ -66,14 +75,16 @@ def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, 
     }
 
 
+def _points(source: MachineResults, name: str, commits: Sequence[str]) -> list[HistoryPoint | None]:
+    return list(map(source.points.get(name, {}).get, commits))
+
+
 def _history(
-    source: MachineResults, result: Result, commits: Sequence[str], *, is_users: bool
+    points: Sequence[HistoryPoint | None], result: Result, shifts: Shifts, *, is_users: bool
 ) -> Json:
     """Its lists of times have an item for each commit, in µs, which are shorter to write."""
-    by_commit = source.points.get(result.case.id, {})
-    points = [by_commit.get(commit) for commit in commits]
     on_gpu = result.environment.gpu_index is not None
-    found = history.regressions(points, on_gpu=on_gpu)
+    found = history.regressions(points, shifts, on_gpu=on_gpu)
     changes = history.last_changes(points, on_gpu=on_gpu) if is_users else []
     lists: dict[str, list[Any]] = {
         "regressions": [regression._asdict() for regression in found],

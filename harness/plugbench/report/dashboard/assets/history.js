@@ -126,6 +126,14 @@ function showRegressions({ source, cases }) {
       now,
     ];
   });
+  const shifted = ([position, share]) =>
+    make(
+      "p.alert",
+      `At ${shortHash(source.commits[position])}, memcpy itself took up to ${(1 + share).toFixed(2)}× as long in a graph, so launches cost more in that run. `,
+      "There, a case that spends its time on launches is flagged only for a larger change. ",
+      make("code", "plugbench compare"),
+      " can tell.",
+    );
   const none =
     source.commits.length > 1
       ? `None in these ${counted(cases.filter(hasRun).length, "case")}.`
@@ -138,6 +146,7 @@ function showRegressions({ source, cases }) {
       make("span", "Slower than the commits before, beyond the noise; or failing where it passed"),
     ),
     rows.length ? table(["Case", "Commit", "Change", "Now"], rows) : make("p", none),
+    source.launchShifts.map(shifted),
     found.some(({ now }) => now === "unconfirmed") &&
       make("p.small", "Unconfirmed: no later commit has measured it again."),
     found.length > rows.length &&
