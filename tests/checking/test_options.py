@@ -62,6 +62,7 @@ SAMPLES = {
     "timeout": 2.5,
     "max_mib": 7,
     "strict": True,
+    "accept": ["leak", {"kind": "unwritten", "types": ["fp16"], "edges": "odd", "reason": "a, b"}],
     "flops": "2*N",
 }
 """A setting for each option, other than its default."""

@@ -80,7 +80,7 @@ def test_no_file_of_another_kind_is_replaced(folder, words):
     [
         ("--reference=gone.py:f", "There is no file"),
         ("--no-such-option", "No such option"),
-        ("b.toml", "extra argument"),
+        ("ops.py:run", "neither a check file nor a folder"),
     ],
 )
 def test_after_exit_2_no_earlier_pass_is_left_standing(folder, mistake, said):

@@ -66,9 +66,12 @@ def test_strict_fails_on_a_note_of_the_parser_in_every_format(folder):
 
 def test_written_checks_pass_as_the_model_does(folder):
     options = ("--library", LIBRARY, *REFERENCES, *QUICK, "--write-checks", "checks")
+    options += ("--build", "make -C ..", "--accept", "leak=known")
     assert plugbench("check", "good.onnx", *options, cwd=folder).returncode == 0
+    lines = (folder / "checks/Affine.toml").read_text().splitlines()
+    assert {'build = "make -C .."', 'accept = ["leak=known"]'} <= {*lines}
     (folder / "good.onnx").unlink()
-    assert plugbench("check", "Affine.toml", cwd=folder / "checks").returncode == 0
+    assert plugbench("check", "checks", cwd=folder).returncode == 0
 
 
 def test_python_checks_a_model_on_real_activations(folder):

@@ -166,6 +166,8 @@ def test_a_written_check_is_the_same_check_without_the_model(odd_check, tmp_path
     (path,) = check_files.write([found], folder)
     assert path == folder / "a_b.toml"
     assert check_files.write([found], folder) == [path]
+    (built,) = check_files.write([found], folder / "built", "make -C ..")
+    assert 'build = "make -C .."' in built.read_text().splitlines()
     path.write_text(edited := path.read_text() + "strict = true\n")
     with pytest.raises(UsageError, match="is in the way"):
         check_files.write([found], folder)

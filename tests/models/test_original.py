@@ -72,6 +72,15 @@ def test_only_the_wrong_node_is_blamed(check, is_exported, norm, gate, wrong):
     assert f"node {wrong}." in report.objections[0].message
 
 
+def test_a_nodes_accepted_finding_fails_neither_it_nor_the_whole_model(check):
+    nodes = layers.nodes(plugin("Norm", n1=1), plugin("Gate"))
+    report = check(nodes, accept=["wrong-values:fp32=known", "crash"])
+    assert (report.status, report.no_longer_found) == ("passed", ["crash"]), report
+    assert [run.node for run in report.runs if run.report.accepted] == ["n1"]
+    assert "<failure" not in report.to_junit()
+    assert not check(nodes, accept="wrong-values:bf16").ok
+
+
 @EITHER_WAY
 def test_a_later_nodes_own_weights_are_held_against_the_originals(check, is_exported):
     changed = {"g1": layers.weights()["g0"]}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from plugbench.checking import scaffold
-from plugbench.pytest_plugin.recognition import is_check
+from plugbench.storage.recognition import is_check
 
 OURS = [
     'op = "ops.py:run"',
@@ -65,6 +65,7 @@ def test_the_plugin_imports_next_to_nothing():
         ".core.errors",
         ".pytest_plugin",
         ".pytest_plugin.notes",
-        ".pytest_plugin.recognition",
+        ".storage",
+        ".storage.recognition",
     )
     assert set(loaded) - sys.stdlib_module_names == {f"plugbench{name}" for name in own}

@@ -42,5 +42,10 @@ def past_a_grid(size: str) -> Edge:
     return Edge(f"past a grid in {size}", f"{size} is past the grid's y and z limit")
 
 
+_PLAIN = (LIMIT, ONE, ODD, LARGER, PAST_THREADS, UNIT_SEGMENTS, SPARSE_SEGMENTS, *HUGE, *WIDTHS)
+NAMES = ("empty", "past a block", "past a grid", *(edge.name for edge in _PLAIN))
+"""The first three go on with a size, as in `empty in B`."""
+
+
 def describe_edge(edge: Edge | None) -> str:
     return edge.words or edge.name if edge else ""

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
+from plugbench.checking import known
 from plugbench.core import array_library, functions
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Function, Op, Plugin
@@ -96,6 +97,7 @@ def options_of(
         values["fields"] = with_files(parsers.fields(settings.get("fields") or {}), Path.cwd())
     options = _suited_to_piece(Options(op=op, host=host, **values))
     _require_agreement(options)
+    known.require_edges(options.accept)
     return options
 
 
@@ -159,11 +161,11 @@ def host_of(op: Op, host: str | None) -> HostName:
 
 def _on_host(examples: _Examples, names: Sequence[str]) -> _Examples:
     for example in examples:
-        known = [spec.name for spec in example.inputs]
-        if unknown := [name for name in names if name not in known]:
+        every = [spec.name for spec in example.inputs]
+        if unknown := [name for name in names if name not in every]:
             raise UsageError(
                 f"The host input {unknown[0]!r} is no input. Give it with --input too, or name one "
-                f"of: {' '.join(known)}."
+                f"of: {' '.join(every)}."
             )
     return tuple(
         replace(own, inputs=tuple(replace(s, on_host=s.name in names) for s in own.inputs))
@@ -183,8 +185,8 @@ def _require_agreement(options: Options) -> None:
             "Use --host plugin."
         )
     for example in options.examples:
-        known = {*symbols(example.inputs), *example.sizes, *options.sizes}
-        if unknown := symbols(options.outputs) - known:
+        given = {*symbols(example.inputs), *example.sizes, *options.sizes}
+        if unknown := symbols(options.outputs) - given:
             raise UsageError(f"An output has the size {min(unknown)}, which no input has. Add it.")
 
 

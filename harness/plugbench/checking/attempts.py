@@ -3,16 +3,18 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from plugbench.cases.case import SweepCase
 from plugbench.cases.point import Point
 from plugbench.cases.profiles import Profiles
+from plugbench.checking import known
 from plugbench.core.case import Case
 from plugbench.core.dtypes import FP8, INT8
 from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault, Finding, Note, in_order
-from plugbench.core.job import Job
+from plugbench.core.job import Job, no_finding
 from plugbench.core.plan import Profile
 from plugbench.core.result import Outcome
 from plugbench.execute import judging
@@ -83,8 +85,12 @@ class Attempts:
         tried = self._as_returning(tried, name) or tried
         tried = self._with_plain_fp8(tried, name) or tried
         if not tried.may_have_wrong_sizes:
-            return self._saturated(tried, name) or self._while_tuning(tried) or tried
+            return self.further(tried, name)
         return self._with_wide_outputs(tried, name) or self._with_plain_decoys(tried, name) or tried
+
+    def further(self, tried: Attempt, name: Case | None) -> Attempt:
+        """With what is looked for only where there is no finding so far."""
+        return self._saturated(tried, name) or self._while_tuning(tried) or tried
 
     def _in_shared_engine(
         self, case: SweepCase, skip: Mapping[str, str], name: Case | None
@@ -185,6 +191,8 @@ class Attempts:
         skip = dict(skip)
         in_fp32 = self._in_fp32(case, skip) if self.jobs.reference.is_own else None
         job, setup = self.jobs.make(case, in_fp32, within)
+        if tolerated := known.tolerated(self._options, case):
+            job = replace(job, predict=partial(no_finding, tolerated=tolerated))
         return replace(job, skip={**job.skip, **skip}, probes=table.PROBES), setup
 
     def unskipped(self, found: Sequence[Finding], job: Job) -> list[Finding]:

@@ -10,7 +10,7 @@ import numpy as np
 from plugbench.cases import sweep
 from plugbench.cases.case import SweepCase
 from plugbench.cases.point import Point
-from plugbench.checking import declined_sizes
+from plugbench.checking import declined_sizes, known
 from plugbench.checking.attempts import BRIEF, Attempt, Attempts
 from plugbench.checking.experiments import Experiments
 from plugbench.checking.yardsticks import Yardsticks
@@ -28,7 +28,10 @@ from plugbench.oracle.reference import Reference
 from plugbench.properties import other_values, sanitizer, states
 from plugbench.properties.case_result import CheckResult, Idle, State
 from plugbench.properties.other_values import OtherValues
+from plugbench.spec import acceptance
+from plugbench.spec.acceptance import Accepted
 from plugbench.spec.options import Options
+from plugbench.spec.values import Mix
 
 _UNJUDGED = (
     "the reference gives no finite result that the output can hold, or none that is larger than "
@@ -85,9 +88,22 @@ class Examiner:
         return is_refusal and not (case.after or sweep.is_promised(case.point, self.options))
 
     def result(self, case: SweepCase, outcome: Outcome, checks: Mapping[str, State]) -> CheckResult:
-        name, environment = self.subject.name_of(case), self.worker.environment
+        """Accepted findings leave the outcome here."""
+        found, accepted = self.split(case, outcome.findings)
         return CheckResult(
-            case=name, outcome=outcome, environment=environment, swept=case, checks=checks
+            case=self.subject.name_of(case),
+            outcome=replace(outcome, findings=found),
+            environment=self.worker.environment,
+            swept=case,
+            checks=checks,
+            accepted=accepted,
+        )
+
+    def split(
+        self, case: SweepCase, found: Sequence[Finding]
+    ) -> tuple[tuple[Finding, ...], tuple[Accepted, ...]]:
+        return acceptance.split(
+            found, known.for_case(self.options, case), f"{case.types} at {case.shape}"
         )
 
     @np.errstate(all="ignore")  # infinities and NaN are among the values that are tried
@@ -121,7 +137,33 @@ class Examiner:
             return replace(
                 skipped, outcome=replace(skipped.outcome, unmet={"runs": CannotRun(excuse)})
             )
-        return self._faulty(tried, [first, *rest])
+        faulty = self._faulty(tried, [first, *rest])
+        return self._in_spite_of(faulty, tried, explain=explain) or faulty
+
+    def _in_spite_of(
+        self, faulty: CheckResult, tried: Attempt, *, explain: bool
+    ) -> CheckResult | None:
+        """A case whose findings are all accepted goes on as a pass, if its values are right."""
+        kinds = {one.finding.kind for one in faulty.accepted}
+        is_right = tried.outcome.is_complete and kinds <= known.BESIDE_THE_VALUES | known.OF_A_GRAPH
+        if faulty.findings or not (is_right and tried.job):
+            return None
+        if kinds & known.OF_A_GRAPH:
+            if "graph" in tried.skip:
+                return None
+            skip = {**tried.skip, "graph": "it has an accepted finding"}
+            result = self.examine(tried.case, skip, explain=explain, name=tried.job.case)
+        else:
+            clean = replace(tried.outcome, verdict="correct", findings=(), strips=())
+            tried = self.attempts.further(
+                tried._replace(outcome=clean, findings=()), tried.job.case
+            )
+            result = (
+                self._faulty(tried, tried.findings)
+                if tried.findings
+                else self._passed(tried, explain=explain, accepted_kinds=kinds)
+            )
+        return result.with_accepted_of(faulty)
 
     def _where(self, job: Job, finding: Finding) -> Finding:
         """memcheck takes seconds, so it is asked once for a crash, and once for a fence."""
@@ -147,7 +189,9 @@ class Examiner:
             result, accuracy=judge.accuracy, by_task=judge.by_task, ranges=judge.draws.ranges
         )
 
-    def _passed(self, tried: Attempt, *, explain: bool) -> CheckResult:
+    def _passed(
+        self, tried: Attempt, *, explain: bool, accepted_kinds: Collection[str] = ()
+    ) -> CheckResult:
         """On ordinary values, so far."""
         case, outcome, judge, job = tried.case, tried.outcome, tried.judge, tried.job
         if judge and judge.judged_nothing and self.reference.verdict != "unjudged":
@@ -155,6 +199,7 @@ class Examiner:
             return replace(self.skipped(case, why), is_unjudged=True)
         outcome = replace(outcome, verdict=self.reference.verdict).having_run("round-trip")
         notes = [*outcome.notes, *self.subject.notes]
+        failed: list[CheckResult] = []
         if outcome.remembers:
             notes.append(Note("remembers", str(outcome.reason)))
         if (
@@ -164,23 +209,20 @@ class Examiner:
             and "other-values" not in job.skip
         ):
             may_fork = self.worker.survives_crashes and "fences" not in outcome.not_run
-            others = OtherValues(job, judge, self.worker, may_fork, notes)
+            others = OtherValues(job, judge, self.worker, may_fork, notes, accepted_kinds)
             is_first = case.kernel not in self._had_note_values
             self._had_note_values.add(case.kernel)
             try:
-                failure = others.first_failure(with_notes=is_first)
+                for mix, found in others.failures(with_notes=is_first):
+                    failed.append(self._on_values(tried, mix, found, explain=explain))
+                    if failed[-1].findings:
+                        return failed.pop().with_accepted_of(*failed)
                 outcome = outcome.having_run("other-values")
             except CannotRun as error:
-                outcome, failure = outcome.without("other-values", error), None
-            if failure:
-                # The whole case on those values says more, if it fails too.
-                on_values, skip = replace(case, values=failure[0]), {**tried.skip, "timing": ""}
-                again = self.examine(on_values, skip, explain=explain, name=job.case)
-                return (
-                    again
-                    if again.findings
-                    else self._faulty(tried._replace(case=on_values), failure[1])
-                )
+                outcome = outcome.without("other-values", error)
+        if not all(one.outcome.is_clean for one in failed):
+            why = "It gets no time, since it is not right on all kinds of values."
+            outcome = replace(outcome, timings={}, metrics={}, reason=why)
         notes += explanations.notes(judge) if judge else ()
         outcome = replace(self._yardsticks.beside(outcome, tried), notes=tuple(notes))
         return replace(
@@ -190,7 +232,16 @@ class Examiner:
             other_values=judge.kinds_passed if judge else (),
             by_task=judge.by_task if judge else None,
             idle=self._idle(judge) if judge and explain else None,
-        )
+        ).with_accepted_of(*failed)
+
+    def _on_values(
+        self, tried: Attempt, mix: Mix, found: Sequence[Finding], *, explain: bool
+    ) -> CheckResult:
+        """The whole case on those values says more, if it fails too."""
+        case, skip = replace(tried.case, values=mix), {**tried.skip, "timing": ""}
+        name = tried.job.case if tried.job else None
+        again = self.examine(case, skip, explain=explain, name=name)
+        return again if again.findings else self._faulty(tried._replace(case=case), found)
 
     def _idle(self, judge: CaseJudge) -> Idle | None:
         """Each example is tried until one of its cases exercises all inputs."""

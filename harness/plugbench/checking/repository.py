@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,7 +31,7 @@ from plugbench.execute.suite import Suite
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec import check_file, shapes
 from plugbench.spec.options import SELF
-from plugbench.storage import checkout, paths, provenance
+from plugbench.storage import checkout, paths, provenance, recognition
 from plugbench.suite import catalog
 from plugbench.suite.families import Families
 from plugbench.trt import fields
@@ -63,7 +64,8 @@ def _named(name: str, settings: Mapping[str, Any]) -> "_CheckFile":
 class Repository(Suite):
     @classmethod
     def at(cls, root: Path) -> "Repository":
-        return cls(map(_CheckFile.read, checkout.check_files(root)))
+        folder = root / checkout.CHECKS_FOLDER
+        return cls(_CheckFile.read(path, folder) for path in checkout.check_files(root))
 
     def __init__(self, checks: Iterable["_CheckFile"]) -> None:
         super().__init__()
@@ -72,8 +74,8 @@ class Repository(Suite):
             path = check.path
             if (other := self._checks.setdefault(check.name, check)) is not check:
                 raise UsageError(
-                    f"{other.path.name} and {path.name} in {path.parent} would both be stored as "
-                    f"{check.name}. Rename one of them."
+                    f"{os.path.relpath(other.path, path.parent)} and {path.name} in {path.parent} "
+                    f"would both be stored as {check.name}. Rename one of them."
                 )
             self.code_files.update(check.code_files())
             self.files_used.update(check.array_files())
@@ -120,18 +122,18 @@ class _CheckFile:
     """One that a command named, and that is no part of a repository's suite."""
 
     @classmethod
-    def read(cls, path: Path) -> "_CheckFile":
+    def read(cls, path: Path, folder: Path) -> "_CheckFile":
         given = check_file.read(path)
         try:
-            check = cls(path, given)
+            check = cls(path, given, recognition.name_of(path, folder))
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error
         if check.name in catalog.all_families():
             raise UsageError(f"{path} has the name of one of plugbench's families. Rename it.")
         return check
 
-    def __init__(self, path: Path, given: dict[str, Any]) -> None:
-        self.path, self.name = path, re.sub(r"\W", "_", path.stem)
+    def __init__(self, path: Path, given: dict[str, Any], name: str = "") -> None:
+        self.path, self.name = path, re.sub(r"\W", "_", name or path.stem)
         self._device = str(given.pop("device", "")).strip().lower()
         host, self._stated = given.pop("host", None), set(given)
         # The op need not be built yet for its cases to be listed.
@@ -240,7 +242,7 @@ class _CheckFile:
             told = " ".join(map(str, result.notes)) or f"{outcome.reason}."
             reason = f"It has notes, and its check is strict. {told}"
             return replace(outcome, as_predicted=False, reason=reason, timings={}, metrics={})
-        if outcome.verdict == "unjudged":
+        if examiner.reference.verdict == "unjudged" and outcome.verdict != "skipped":
             return _not_run(UsageError(_NO_REFERENCE))
         if outcome.is_clean and outcome.unmet:
             return _not_run(UsageError(status.unmet([result])[0]))

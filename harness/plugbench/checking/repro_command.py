@@ -12,7 +12,7 @@ from plugbench.cases.case import SweepCase
 from plugbench.cases.point import Point
 from plugbench.core.array_files import ArrayFile
 from plugbench.core.dtypes import FP32
-from plugbench.spec import printing, shapes, values
+from plugbench.spec import acceptance, printing, shapes, values
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.options import OPTIONS, SELF, Options, settings_of
 
@@ -100,6 +100,7 @@ def _narrowed(
         max_tensor_bytes=most,
         build=None,
         strict=False,
+        accept=acceptance.without_reasons(options.accept),
         flops=None,
     )
 

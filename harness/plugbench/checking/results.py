@@ -8,6 +8,7 @@ from plugbench.checking.tree import ReportTree
 from plugbench.core.finding import Finding, Note, Suspect, SuspectVerdict
 from plugbench.core.result import Environment
 from plugbench.properties.case_result import CheckResult, State
+from plugbench.spec.acceptance import Acceptance, Accepted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class ReportData(ReportTree):
     """The checks and combinations that were left out of every case, each with the reason."""
     seconds: float = 0.0
     objections: Sequence[Finding] = ()
+    accepted_objections: Sequence[Accepted] = ()
+    disproved: Sequence[Acceptance] = ()
     notes: Sequence[Note] = ()
     incomplete: Sequence[str] = ()
     strict: bool = False
@@ -63,6 +66,10 @@ class ReportData(ReportTree):
     @property
     def findings(self) -> list[Finding]:
         return [*self.objections, *(finding for case in self.cases for finding in case.findings)]
+
+    @property
+    def own_accepted(self) -> Sequence[Accepted]:
+        return [*self.accepted_objections, *(one for case in self.cases for one in case.accepted)]
 
     @property
     def ran(self) -> list[CheckResult]:

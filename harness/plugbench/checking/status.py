@@ -20,10 +20,13 @@ _NEEDS_CONVERTING = (
 )
 
 
-def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]) -> list[str]:
+def gaps(
+    options: Options, points: Sequence[Point], cases: Sequence[CheckResult], *, is_judged: bool
+) -> list[str]:
     """What was asked for and not done, in sentences."""
     ran = [case for case in cases if case.outcome.verdict != "skipped"]
-    found = [NO_REFERENCE] if any(case.outcome.verdict == "unjudged" for case in cases) else []
+    lacks_reference = not (is_judged or all(case.findings for case in ran))
+    found = [NO_REFERENCE] if lacks_reference else []
     found += options.left_out
     found += dict.fromkeys(_not_run(options, points, cases))
     found += unmet(cases, is_told=found not in ([], [NO_REFERENCE]))
@@ -31,7 +34,8 @@ def gaps(options: Options, points: Sequence[Point], cases: Sequence[CheckResult]
         case.idle.message for case in _idle(cases) if case.idle and case.idle.is_ours
     )
     is_empty = (
-        not (c.findings or (c.outcome.bytes_expected and c.swept.point.elements)) for c in ran
+        not (c.findings or c.accepted or (c.outcome.bytes_expected and c.swept.point.elements))
+        for c in ran
     )
     if ran and all(is_empty):
         found.append("Only empty tensors ran. Give a shape that has elements.")

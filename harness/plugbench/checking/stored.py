@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from plugbench.core.finding import Note
 from plugbench.core.result import Outcome, WorstError
 from plugbench.properties.case_result import CheckResult
 
@@ -15,4 +16,11 @@ def outcome_of(result: CheckResult) -> Outcome:
     if found := result.accuracy:
         figures = {"share": found.share, "error": found.error, "allowed": found.allowed}
         worst = WorstError(**{k: float(v) if v < _LARGEST else None for k, v in figures.items()})
-    return replace(result.outcome, notes=tuple(dict.fromkeys(result.notes)), accuracy=worst)
+    outcome, notes = result.outcome, list(result.notes)
+    for finding, by, _ in result.accepted:
+        reason = f" ({by.reason})" if by.reason else ""
+        notes.append(Note("accepted", f"{finding.kind}{reason}: {finding.message}"))
+    if outcome.verdict == "faulty" and not outcome.findings:  # as for a fault that was predicted
+        accepted = tuple(one.finding for one in result.accepted)
+        outcome = replace(outcome, findings=accepted, as_predicted=True)
+    return replace(outcome, notes=tuple(dict.fromkeys(notes)), accuracy=worst)

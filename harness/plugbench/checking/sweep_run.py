@@ -12,6 +12,7 @@ from plugbench.cases.case_groups import EVERY_CASE, CaseGroup
 from plugbench.cases.point import Point
 from plugbench.checking import (
     declined_sizes,
+    known,
     large,
     repro_command,
     shrinking,
@@ -30,6 +31,7 @@ from plugbench.core.finding import OBJECTIONS
 from plugbench.core.ops import name_of
 from plugbench.properties import reshape, table
 from plugbench.properties.case_result import CheckResult
+from plugbench.spec import acceptance
 from plugbench.spec.shapes import Limits
 from plugbench.subjects.plugin import PluginSubject
 
@@ -58,6 +60,9 @@ class SweepRun:
         each = progress.counted("shrinking", _by_failure(cases), lambda c: c[0].findings[0].kind)
         failures = [self._failure(alike, n < _MOST_SHRUNK) for n, alike in enumerate(each)]
         asked = [point for point in self._points if group.has(point.dtypes)]
+        objections, accepted = acceptance.split(
+            subject.objections, acceptance.everywhere(options.accept)
+        )
         return ReportData(
             op=name_of(options.op),
             host=options.host,
@@ -69,9 +74,13 @@ class SweepRun:
             failures=failures,
             suspects=suspects.verdicts(cases),
             not_run=self._not_run,
-            objections=subject.objections,
+            objections=objections,
+            accepted_objections=accepted,
+            disproved=known.disproved(options, cases),
             notes=notes,
-            incomplete=status.gaps(options, asked, cases),
+            incomplete=status.gaps(
+                options, asked, cases, is_judged=reference.verdict != "unjudged"
+            ),
             strict=options.strict,
             seconds=round(time.monotonic() - began, 3),
         )
@@ -120,9 +129,13 @@ class SweepRun:
     def _seen_on_the_side(self, cases: Sequence[CheckResult]) -> Iterator[CheckResult]:
         """A kernel may have failed as it prepared another case. A pass does not undo that."""
         self._faulty_kernels |= {case.swept.kernel for case in cases if case.findings}
+        shown = {one.by for case in cases for one in case.accepted}
         for swept, finding in self._examiner.subject.side_findings:
             if self._history[swept.kernel] and swept.kernel not in self._faulty_kernels:
-                yield (case := self._examiner.stopped(swept, finding))
+                case = self._examiner.stopped(swept, finding)
+                if not any(one.by in shown for one in case.accepted):
+                    yield case
+                shown |= {one.by for one in case.accepted}
                 if case.findings:
                     self._faulty_kernels.add(swept.kernel)
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from plugbench.checking.phrases import first_of, labelled
 from plugbench.core.finding import Finding, Note
+from plugbench.spec.acceptance import Acceptance, Accepted
 
 Status = Literal["passed", "faulty", "slower", "incomplete"]
 _MOST_NAMED = 3
@@ -34,6 +35,15 @@ class ReportTree:
         return ()
 
     @property
+    def own_accepted(self) -> Sequence[Accepted]:
+        return ()
+
+    @property
+    def disproved(self) -> Sequence[Acceptance]:
+        """Its acceptances whose kind was looked for, in some case, and not found there."""
+        return ()
+
+    @property
     def notes(self) -> Sequence[str | Note]:
         return ()
 
@@ -53,6 +63,21 @@ class ReportTree:
     @property
     def findings(self) -> list[Finding]:
         return [*self.objections, *(one for child in self.children for one in child.findings)]
+
+    @property
+    def accepted(self) -> list[Accepted]:
+        """Known findings, which are not among the `findings`."""
+        return [one for node in self.walk() for one in node.own_accepted]
+
+    @property
+    def no_longer_found(self) -> Sequence[str]:
+        """The acceptances that can go."""
+        return self.unneeded(self.accepted)
+
+    def unneeded(self, accepted: Sequence[Accepted]) -> list[str]:
+        needed = {one.by.name for one in accepted}
+        names = dict.fromkeys(one.name for node in self.walk() for one in node.disproved)
+        return [name for name in names if name not in needed]
 
     @property
     def incomplete(self) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from plugbench.cases import free_sizes
@@ -17,7 +17,10 @@ from plugbench.properties import scheduler, table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.scheduler import Scheduler
 from plugbench.properties.specimen import Specimen
+from plugbench.spec.acceptance import Accepted
 from plugbench.spec.options import MOST_EDGE_BYTES
+
+_NEED_NO_VALUES = ("leaks", "sanitizer")
 
 
 class SweepTrials:
@@ -28,8 +31,9 @@ class SweepTrials:
 
     def early(self, case: CheckResult) -> CheckResult:
         """For each case of one shape, as it ends."""
-        if not _has_passed(case):
-            return case
+        return self._enrolled(case, ()) if _has_passed(case) else case
+
+    def _enrolled(self, case: CheckResult, without: Collection[str]) -> CheckResult:
         swept, examiner = case.swept, self._examiner
         specimen = self._specimens[swept] = _SweptSpecimen(
             case=case.case,
@@ -39,7 +43,7 @@ class SweepTrials:
             group=(swept.input_types[:1], swept.tactic),
             elements=swept.point.elements,
             is_edge=bool(swept.point.edge),
-            skip=examiner.options.skip,
+            skip=examiner.options.skip.union(without),
             examiner=examiner,
             result=case,
             points=self._points,
@@ -50,6 +54,11 @@ class SweepTrials:
     def late(self, cases: Sequence[CheckResult]) -> list[CheckResult]:
         """For all cases. A kernel that has failed in any is left out."""
         faulty = {case.swept.kernel for case in cases if case.findings}
+        # Wrong values that are accepted must not hide what shows without right ones.
+        for case in (case for case in cases if case.accepted and case.outcome.is_complete):
+            is_left = not (case.outcome.is_clean or self._scheduler.has_chosen(case.swept.kernel))
+            if is_left and case.outcome.bytes_expected and not case.swept.after:
+                self._enrolled(case, table.TRIALS.keys() - _NEED_NO_VALUES)
         own = {c.swept: one for c in cases if (one := self._specimens.pop(c.swept, None))}
         self._scheduler.late([one for one in own.values() if one.kernel not in faulty])
         return [own[case.swept].with_trials() if case.swept in own else case for case in cases]
@@ -71,18 +80,30 @@ class _SweptSpecimen(Specimen):
     result: CheckResult
     points: Sequence[Point]
     """Those that were asked for."""
+    accepted: tuple[Accepted, ...] = ()
     _is_sound: bool | None = None
 
     def with_trials(self) -> CheckResult:
         outcome, checks = self.outcome, dict(self.result.checks)
+        failed = {self.failed_in, *(one.finding.check for one in self.accepted)}
         for name in table.TRIALS:
             if name in outcome.ran:
-                checks[name] = "failed" if name == self.failed_in else "passed"
+                checks[name] = "failed" if name in failed else "passed"
             elif name in outcome.not_run and name not in self.skip:
                 checks[name] = "not run"
         return replace(
-            self.result, outcome=outcome, checks=checks, needs_sweep=bool(self.failed_in)
+            self.result,
+            outcome=outcome,
+            checks=checks,
+            needs_sweep=bool(self.failed_in),
+            accepted=(*self.result.accepted, *self.accepted),
         )
+
+    def unaccepted(self, found: Sequence[Finding]) -> Sequence[Finding]:
+        failing, accepted = self.examiner.split(self.result.swept, found)
+        seen = {one.by for one in self.result.accepted}
+        self.accepted += tuple(one for one in accepted if one.by not in seen)
+        return failing
 
     def job(self) -> Job:
         return self._job(self.result.swept)

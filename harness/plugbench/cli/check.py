@@ -1,5 +1,6 @@
 """`plugbench check`."""
 
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,33 +10,48 @@ import click
 
 from plugbench import api
 from plugbench.checking import arguments, runner
-from plugbench.cli import op_options, options, outputs
+from plugbench.cli import check_files, op_options, options, outputs
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.ops import Plugin
 from plugbench.device import discovery
-from plugbench.models import check_files
+from plugbench.models import check_files as model_files
 from plugbench.models import runner as models
 from plugbench.models.options import ModelOptions
 from plugbench.report.document import Table
 from plugbench.report.progress import busy
+from plugbench.report.reports import WithFormats
 from plugbench.trt import fields
 
 
 @click.command("check", cls=op_options.OpCommand)
 @click.argument(
-    "target", metavar="[MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml]", required=False
+    "target",
+    metavar="[MODEL.onnx | LIBRARY | FILE.py:FUNCTION | FILE.toml... | FOLDER]",
+    required=False,
 )
+@click.argument("others", metavar="", nargs=-1)
 @click.option(
     "--write-checks",
     metavar="FOLDER",
     help="Write check files for a model's plugin nodes, each with its weights, its true inputs "
     "and its piece of the original, and run none.",
 )
+@click.option(
+    "--build",
+    metavar="COMMAND",
+    help="With --write-checks, each file's `build`: the command that `compare --revisions` runs in "
+    "the file's folder, such as 'make -C ..'.",
+)
 @outputs.reporting
 def command(
-    output: outputs.Output, target: str | None, write_checks: str | None, **given: Any
-) -> api.Report | api.ModelReport:
+    output: outputs.Output,
+    target: str | None,
+    others: tuple[str, ...],
+    write_checks: str | None,
+    build: str | None,
+    **given: Any,
+) -> WithFormats:
     """Check and time your own plugin or kernel.
 
     It runs the code that you give it, and is not a sandbox. The exit status is 0 if it
@@ -51,16 +67,24 @@ def command(
       plugbench check kernels.py:run --input x:fp16,fp32:BxH --reference identity --device 0
       plugbench check solution.py --task definition.json
       plugbench check checks/mine.toml --junit report.xml --html report.html
+      plugbench check checks                      every check file in that folder
     """
     op_options.require_suited(given, target)
-    if target and op_options.is_model(target):
+    if build is not None and write_checks is None:
+        raise UsageError(
+            "--build goes into the files of --write-checks. Give that too, or drop it."
+        )
+    if target and not others and op_options.is_model(target):
         asked = op_options.of_model(target, given)
         if write_checks is not None:
-            _write_checks(asked, Path(write_checks), output)
+            _write_checks(asked, Path(write_checks), build, output)
         with outputs.prints_to_stderr(), busy("Checking"):
             return api.ModelReport(**vars(models.check(asked)))
     if write_checks is not None:
         raise UsageError("--write-checks is for a model. Give its .onnx file too.")
+    if target and (others or os.path.isdir(target)):  # noqa: PTH112, as for a long name
+        with outputs.prints_to_stderr(), busy("Checking"):
+            return check_files.check([target, *others], given)
     if target is None and not given["plugin"]:
         raise UsageError(
             "There is nothing to check. Give a model, a library, FILE.py:FUNCTION, FILE.toml, "
@@ -81,11 +105,15 @@ def command(
         return api.check_settings(settings)
 
 
-def _write_checks(asked: ModelOptions, folder: Path, output: outputs.Output) -> NoReturn:
+def _write_checks(
+    asked: ModelOptions, folder: Path, build: str | None, output: outputs.Output
+) -> NoReturn:
     if output.files or output.printed or output.as_json or output.as_markdown:
         raise UsageError("--write-checks runs no check, so there is no report. Drop its options.")
     ready, gaps, is_refused = op_options.runnable(asked, writes=True)
-    for check, path in zip(ready, check_files.write(ready, folder.expanduser()), strict=True):
+    for check, path in zip(
+        ready, model_files.write(ready, folder.expanduser(), build), strict=True
+    ):
         click.echo(f"Wrote {path}, for {check.title}.")
     for gap in gaps:
         click.echo(f"Incomplete: {gap}", err=True)

@@ -14,13 +14,12 @@ from xml.etree import ElementTree
 
 import click
 
-from plugbench.api import ComparisonReport, ModelReport, Report, WholeReport
 from plugbench.cli import ending, options
 from plugbench.core.errors import UsageError
-from plugbench.report import junit, outline
+from plugbench.report import junit, outline, own_folders
 from plugbench.report.dashboard import page, run_page
+from plugbench.report.reports import WithFormats
 
-_AnyReport = Report | ModelReport | ComparisonReport | WholeReport
 EXIT_STATUS = {"passed": 0, "faulty": 1, "slower": 1, "incomplete": 2}
 _TO_A_FILE = "Also write {} to FILE. With -, print only that."
 
@@ -63,7 +62,7 @@ class _FileKind:
     noun: str
     example: str
     recognises: Callable[[Path], bool]
-    of_report: Callable[[_AnyReport], str]
+    of_report: Callable[[WithFormats], str]
     of_error: Callable[[str], str]
 
     def require_free(self, path: Path) -> None:
@@ -163,7 +162,7 @@ class Output:
                 "Give one."
             )
 
-    def deliver(self, report: _AnyReport, *, verbose: bool) -> None:
+    def deliver(self, report: WithFormats, *, verbose: bool) -> None:
         try:  # the files come first, since a reader such as `head` may end the printing
             for kind, path in self.files.items():
                 _write(path, kind.of_report(report))
@@ -174,11 +173,13 @@ class Output:
                 click.echo(self.printed[0].of_report(report).encode(), nl=False)
             else:
                 blocks = outline.write_up(report, verbose=verbose)
+                if self.as_markdown:
+                    blocks = own_folders.cut_in(blocks, own_folders.node_names(report))
                 options.print_blocks(blocks, as_markdown=self.as_markdown)
             sys.stdout.flush()
 
 
-def reporting(work: Callable[..., _AnyReport]) -> Callable[..., None]:
+def reporting(work: Callable[..., WithFormats]) -> Callable[..., None]:
     """Adds the options of output to a command, which takes an Output and returns a report."""
 
     @click.option("--html", metavar="FILE", help=_TO_A_FILE.format("a web page"))

@@ -32,6 +32,7 @@ _Kinds = Literal[
 ]
 """An earlier kind says more, since later ones often follow from it."""
 Kind = Words[_Kinds]
+KINDS: tuple[Kind, ...] = get_args(_Kinds)
 OBJECTIONS: tuple[Kind, ...] = ("unloadable", "unbuildable")
 NoteKind = Words[
     "declined",
@@ -48,6 +49,7 @@ NoteKind = Words[
     "contexts",
     "graph-lifetime",
     "alignment",
+    "accepted",
 ]
 Suspect = Words["formats", "dimensions", "buffer-sizing", "cuda-copy"]
 
@@ -132,5 +134,4 @@ class SuspectVerdict:
 
 
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    kinds = get_args(_Kinds)
-    return tuple(sorted(findings, key=lambda finding: kinds.index(finding.kind)))
+    return tuple(sorted(findings, key=lambda finding: KINDS.index(finding.kind)))

@@ -57,13 +57,15 @@ class Prediction:
     """It asks for a copy of a negative size. CUDA tries that in fenced memory, and faults."""
     shows_on_cpu: bool = False
     """For a kind that takes a GPU to see as a rule, where the harness's allocator sees it."""
+    tolerated: frozenset[Kind] = frozenset()
+    """Kinds that the user has accepted, and that may or may not be found."""
 
     def allows(self, kinds: frozenset[Kind], bytes_correct: int) -> bool:
         return kinds == self.kinds and 0 <= bytes_correct - self.bytes_correct <= self.lucky_bytes
 
 
-def no_finding(plan: Plan) -> Prediction:
-    return Prediction(bytes_correct=plan.bytes_written())
+def no_finding(plan: Plan, tolerated: frozenset[Kind] = frozenset()) -> Prediction:
+    return Prediction(bytes_correct=plan.bytes_written(), tolerated=tolerated)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

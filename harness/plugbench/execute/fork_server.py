@@ -5,10 +5,13 @@ for reading. So the server takes the import step by step, and keeps a step only 
 so. Each worker does the rest.
 """
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
 import functools
+import gc
+import io
 import mmap
 import os
 import signal
@@ -131,6 +134,30 @@ def end(pid: int, grace_seconds: float) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
+def _exit_quickly() -> None:
+    """Runs what was left for exit time. Taking Python apart would cost a third of a check."""
+    atexit._run_exitfuncs()
+    for one in (sys.stdout, sys.stderr, *gc.get_objects()):
+        if issubclass(type(one), io.IOBase):
+            with contextlib.suppress(Exception):
+                one.flush()
+    ctypes.CDLL(None).exit(0)
+
+
+def _fork_server(parent: Connection, stacks: int) -> None:
+    """The fork becomes a server of its own, as if it had just been started, and never returns."""
+    descriptor, own_stacks = reduction.recv_handle(parent), reduction.recv_handle(parent)
+    if not (pid := fork()):
+        os.setsid()
+        parent.close()
+        os.close(stacks)
+        main(descriptor, own_stacks, os.getppid())
+        _exit_quickly()
+    os.close(descriptor)
+    os.close(own_stacks)
+    parent.send(pid)
+
+
 def _serve(parent: Connection, stacks: int) -> int:
     """Returns only in a new worker, with the descriptor of its channel."""
     folder, steps, may_fork = parent.recv()
@@ -143,8 +170,11 @@ def _serve(parent: Connection, stacks: int) -> int:
     if is_ours:
         os.environ.pop(_ASK_NVML, None)
     while True:
-        if ending := parent.recv():
-            parent.send(end(*ending))
+        if (asked := parent.recv()) == "server":
+            _fork_server(parent, stacks)
+            continue
+        if asked:
+            parent.send(end(*asked))
             continue
         descriptor = reduction.recv_handle(parent)
         if not (pid := fork()):

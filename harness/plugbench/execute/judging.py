@@ -71,7 +71,7 @@ def _judge(
     plan: Plan, prediction: Prediction, findings: Sequence[Finding], bytes_correct: int
 ) -> Outcome:
     """An outcome with a `reason` gets no time."""
-    kinds = frozenset(finding.kind for finding in findings)
+    kinds = frozenset(finding.kind for finding in findings) - prediction.tolerated
     as_predicted = prediction.allows(kinds, bytes_correct)
     reason = None
     if not as_predicted:

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -75,11 +75,11 @@ class _Contestant:
             yield
         self._host.drop_results()  # so that an allocator gives the other op the same memory
 
-    def verify(self) -> None:
+    def verify(self, tolerated: Collection[str]) -> None:
         with self._turn():
             self._verifier.launch()
             found = findings.describe(self._verifier.buffers.plan, self._verifier.scan())
-        if found:
+        if found := [one for one in found if one.kind not in tolerated]:
             raise CannotRun(f"beside the other, {self._tenant.name} is wrong: {found[0].message}")
 
 
@@ -111,7 +111,7 @@ def in_turns(
             figures["graph"] = turns.in_graphs(both, gpu, pace.seconds)
         was_busy |= bool(gpu and gpu.is_busy(afresh=True))
         for one in each:
-            one.verify()
+            one.verify(jobs[1].predict(buffers.plan).tolerated)
     return PairTimes(figures, on_host, was_busy)
 
 

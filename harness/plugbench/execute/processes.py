@@ -1,12 +1,16 @@
 """The parent's side of a fork server, and of the worker processes that it starts."""
 
 import contextlib
+import gc
+import importlib
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import reduction
 from multiprocessing.connection import Connection, Pipe
 from operator import methodcaller
@@ -16,10 +20,12 @@ from typing import IO, Any
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.judge import LENIENT, Judge
 from plugbench.execute.channel import Channel
-from plugbench.execute.patience import Patience, stack_pipe
+from plugbench.execute.patience import LOAD_SECONDS, Patience, stack_pipe
 from plugbench.storage import git
 
 _EXIT_SECONDS = 10
+_IN_EVERY_CHECK = ("plugbench.checking.runner", "numpy.ma", "numpy.random")
+_origin = ContextVar["ForkServer | None"]("origin", default=None)
 
 
 @dataclass(eq=False)
@@ -70,6 +76,40 @@ def _ending(status: int | None) -> str:
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
+@contextlib.contextmanager
+def quick_starts() -> Iterator[None]:
+    """Inside, each fork server is itself a fork, of a process that has imported only plugbench."""
+    steps = [partial(importlib.import_module, name) for name in _IN_EVERY_CHECK]
+    # What is frozen is not copied by a fork's collector, which would slow each exit.
+    with contextlib.closing(ForkServer([*steps, gc.freeze], may_fork=True)) as origin:
+        token = _origin.set(origin if origin.takes_steps(LOAD_SECONDS, Patience()) else None)
+        try:
+            yield
+        finally:
+            _origin.reset(token)
+
+
+@dataclass
+class _Forked:
+    """Stands in for the Popen of a server that another has forked."""
+
+    pid: int
+    end: Callable[[int, float], int | None]
+    status: int | None = None
+
+    def poll(self) -> int | None:
+        with contextlib.suppress(OSError):
+            state = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+            if self.status is None and state != b"Z":
+                return None
+        return self.wait()
+
+    def wait(self, timeout: float = _EXIT_SECONDS) -> int:
+        if self.status is None:
+            self.status = self.end(self.pid, timeout) or 0
+        return self.status
+
+
 class ForkServer:
     """It starts its steps at once, while this process goes on."""
 
@@ -77,8 +117,9 @@ class ForkServer:
         self._connection, theirs = Pipe()
         self._stacks, shown = stack_pipe()
         module, passed = "plugbench.execute.fork_server", (theirs.fileno(), shown.fileno())
+        origin = _origin.get() if may_fork else None
         with theirs, shown:
-            self._process = subprocess.Popen(
+            self._process = (origin and origin._fork_server(passed)) or subprocess.Popen(
                 [sys.executable, "-m", module, *map(str, (*passed, os.getpid()))],
                 pass_fds=passed,
                 env=git.clean_environment(),
@@ -95,8 +136,17 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def start_worker(self, load_seconds: float, patience: Patience) -> WorkerProcess:
-        """Raises Fault if the steps hang, or StillCompiling."""
+    def _fork_server(self, descriptors: Sequence[int]) -> _Forked | None:
+        """None if this one has gone."""
+        with contextlib.suppress(EOFError, OSError):
+            self._connection.send("server")
+            for descriptor in descriptors:
+                reduction.send_handle(self._connection, descriptor, self._process.pid)
+            return _Forked(self._connection.recv(), self._end_worker)
+        return None
+
+    def takes_steps(self, load_seconds: float, patience: Patience) -> bool:
+        """Raises Fault if they hang, or StillCompiling."""
         taker = WorkerProcess(
             self._process.pid,
             self._connection,
@@ -109,6 +159,11 @@ class ForkServer:
                 self.took_every_step = told
             else:
                 taker.pid = told  # of the fork that takes the next step
+        return self.took_every_step
+
+    def start_worker(self, load_seconds: float, patience: Patience) -> WorkerProcess:
+        """Raises as `takes_steps` does."""
+        self.takes_steps(load_seconds, patience)
         channel, theirs = Channel.pair()
         with theirs:
             self._connection.send(None)

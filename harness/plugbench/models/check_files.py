@@ -22,11 +22,11 @@ from plugbench.storage import new_files
 _Source = bytes | ArrayFile | Array
 
 
-def write(checks: Sequence[NodeCheck], folder: Path) -> list[Path]:
+def write(checks: Sequence[NodeCheck], folder: Path, build: str | None = None) -> list[Path]:
     """All of them, or else none. Raises UsageError, also if a file that differs is in the way."""
     files: dict[Path, _Source] = {}
     for check, stem in zip(checks, stems(checks), strict=True):
-        files |= _files(check, folder, stem)
+        files |= _files(check, folder, stem, build)
     try:
         there = [path for path in files if os.path.lexists(path)]
         for path in there:
@@ -58,7 +58,7 @@ def stems(checks: Sequence[NodeCheck]) -> Iterator[str]:
         yield stem
 
 
-def _files(check: NodeCheck, folder: Path, stem: str) -> dict[Path, _Source]:
+def _files(check: NodeCheck, folder: Path, stem: str, build: str | None) -> dict[Path, _Source]:
     """Its arrays and its piece of the model, and then the check's own file."""
     files: dict[Path, _Source] = {}
 
@@ -79,6 +79,8 @@ def _files(check: NodeCheck, folder: Path, stem: str) -> dict[Path, _Source]:
         one if isinstance(one.values, str | None) else replace(one, values=copied(one.values))
         for one in settings["inputs"]
     ]
+    if build:
+        settings["build"] = build
     if check.piece:
         settings["reference"] = f"{stem}.onnx"
         files[folder / settings["reference"]] = check.piece

@@ -9,6 +9,7 @@ from plugbench.checking.results import ReportData
 from plugbench.checking.status import NO_REFERENCE
 from plugbench.checking.tree import ReportGroup, ReportTree
 from plugbench.core.finding import Finding
+from plugbench.spec.acceptance import Accepted
 
 NO_NODES = (
     "The model has no plugin node: TensorRT's parser imports all of its ops itself. Give the model "
@@ -103,7 +104,12 @@ class NodeCheck(ReportTree):
         name = f"{self.op_type}, {self.label}"
         each = [] if self.report is None else [replace(self.report, name=name)]
         each += (run.labelled for run in self.runs)
-        return each[:1] + [one for one in each[1:] if one.findings or {*one.gaps} - {*each[0].gaps}]
+        shown = each[:1]
+        for one in each[1:]:
+            known = {accepted.by for earlier in shown for accepted in earlier.accepted}
+            is_news = {*one.gaps} - {*each[0].gaps} or {own.by for own in one.accepted} - known
+            shown += [one] if one.findings or is_news else []
+        return shown
 
     @property
     def gaps(self) -> Sequence[str]:
@@ -138,6 +144,7 @@ class ModelData(ReportTree):
     checks: Sequence[NodeCheck]
     objections: Sequence[Finding] = ()
     """To its libraries, and to its outputs."""
+    own_accepted: Sequence[Accepted] = ()
     unmet: Sequence[str] = ()
     """What could not be done for the model as a whole, such as to load a library."""
     runs: Sequence[NodeRun] = ()

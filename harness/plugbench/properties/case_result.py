@@ -1,7 +1,7 @@
 """The result of one case of a sweep."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from plugbench.cases.case import SweepCase
@@ -9,6 +9,7 @@ from plugbench.core.finding import Finding, Note
 from plugbench.core.plan import Tensor
 from plugbench.core.result import Result
 from plugbench.oracle.numerics.comparison import Accuracy
+from plugbench.spec.acceptance import Accepted
 
 State = Literal["passed", "failed", "not run"]
 
@@ -45,6 +46,8 @@ class CheckResult(Result):
     """Of a faulty case: those that were chosen for its indices and lengths, by position."""
     needs_sweep: bool = False
     """Whether its findings need the check's named sizes or other shapes to be shown again."""
+    accepted: tuple[Accepted, ...] = ()
+    """They are not among its `findings`. Its verdict stays `faulty` if its values are in doubt."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -73,6 +76,14 @@ class CheckResult(Result):
     def id(self) -> str:
         return f"{self.types} at {self.shape}"
 
+    def with_accepted_of(self, *others: "CheckResult") -> "CheckResult":
+        """Of other runs of the same case. The checks that failed there have not passed."""
+        accepted, checks = {one.by: one for one in self.accepted}, dict(self.checks)
+        for other in others:
+            accepted |= {one.by: one for one in other.accepted if one.by not in accepted}
+            checks |= {name: state for name, state in other.checks.items() if state == "failed"}
+        return replace(self, accepted=tuple(accepted.values()), checks=checks) if others else self
+
     def to_json(self) -> dict[str, Any]:
         outcome = self.outcome
         return {
@@ -85,6 +96,7 @@ class CheckResult(Result):
             "verdict": outcome.verdict,
             "reason": outcome.reason,
             "findings": [finding.to_json() for finding in self.findings],
+            **({"accepted": [one.to_json() for one in self.accepted]} if self.accepted else {}),
             "checks": dict(self.checks),
             "not_run": self.reasons,
             "notes": [note.message for note in self.notes],

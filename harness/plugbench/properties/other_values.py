@@ -1,6 +1,6 @@
 """Runs a case that has passed on other kinds of values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -50,8 +50,10 @@ class OtherValues:
     may_fork: bool
     notes: list[Note]
     """It adds to these."""
+    known: Collection[str] = ()
+    """The kinds of finding that the case has on any values, and that are accepted."""
 
-    def first_failure(self, *, with_notes: bool) -> FailedMix | None:
+    def failures(self, *, with_notes: bool) -> Iterator[FailedMix]:
         """Raises CannotRun if no kind applies."""
         if not self.judge.has_reference:
             raise CannotRun("there is no reference")
@@ -60,22 +62,27 @@ class OtherValues:
         for mix, found in self._failures(mixes):
             if any(kind.role == "note" for kind in mix):
                 self._note(mix[0].note, mix, found[0])
-            elif failure := self._of_mix(mix, found) if mix[1:] else self._of_kind(mix, found):
-                return failure
+            elif mix[1:]:
+                yield from self._of_mix(mix, found)
+            elif failure := self._of_kind(mix, found):
+                yield failure
         if not (self.judge.kinds_passed or self.notes):
             raise CannotRun("the reference fails on all of them, or changes its results' shapes")
-        return None
 
-    def _of_mix(self, mix: Mix, found: list[Finding]) -> FailedMix | None:
+    def _of_mix(self, mix: Mix, found: list[Finding]) -> Iterator[FailedMix]:
         """Each kind alone names the fault, and small values alone get a second opinion."""
+        kinds = set[str]()
         for single, own in self._failures([(kind,) for kind in mix]):
             if failure := self._of_kind(single, own):
-                return failure
+                kinds |= {finding.kind for finding in own}
+                yield failure
+        if kinds >= {finding.kind for finding in found}:
+            return
         is_small = found[0].kind == "wrong-values" and values.SMALL & set(mix)
         if not (found[0].is_refusal or is_small):
-            return mix, found
-        self.judge.comparisons.pop(key_of(mix), None)
-        return None
+            yield mix, found
+        else:
+            self.judge.comparisons.pop(key_of(mix), None)
 
     def _of_kind(self, kind: Mix, found: list[Finding]) -> FailedMix | None:
         first = found[0]
@@ -142,6 +149,7 @@ class OtherValues:
                 return
             if "inputs" in self.job.skip:
                 found = [one for one in found if one.kind != "input-modified"]
+            found = [one for one in found if one.kind not in self.known]
             draw = self.judge.latest_draw
             names = names[names.index(draw) + 1 :]
             if found:

@@ -40,6 +40,9 @@ class Scheduler:
             if row.is_early:
                 self._make(row, [specimen])
 
+    def has_chosen(self, kernel: Hashable) -> bool:
+        return kernel in self._chosen
+
     def late(self, specimens: Sequence[Specimen], ahead: Sequence[Specimen] = ()) -> None:
         """For those that have passed. A survey takes those `ahead` along, which are yet to run."""
         chosen = [one for one in specimens if self._chosen.get(one.kernel) is one]
@@ -109,8 +112,9 @@ def _record(row: Trial | Survey, specimen: Specimen, seen: Seen | CannotRun) -> 
         outcome = outcome.without(row.name, seen)
     elif seen.findings:
         found = [replace(one, check=one.check or row.name) for one in seen.findings]
-        outcome = judging.faulty(outcome, found).having_run(row.name)
-        specimen.failed_in = row.name
+        outcome = outcome.having_run(row.name)
+        if failing := specimen.unaccepted(found):
+            outcome, specimen.failed_in = judging.faulty(outcome, failing), row.name
     elif seen.notes:
         outcome = replace(outcome, notes=(*outcome.notes, *seen.notes))
         outcome = outcome.without(row.name, "it ended with a note")

@@ -64,6 +64,10 @@ class Specimen(ABC):
         """Those that the user has not waived."""
         return list(found)
 
+    def unaccepted(self, found: Sequence[Finding]) -> Sequence[Finding]:
+        """It keeps the others, to be shown."""
+        return found
+
     def attempt(self, work: Callable[..., list[Finding]], job: Job, when: str) -> list[Finding]:
         """Has the worker do `work(job, device, settings)`. `when` goes before a crash or an error.
 

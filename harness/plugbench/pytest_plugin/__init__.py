@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from plugbench.pytest_plugin import notes, recognition
+from plugbench.pytest_plugin import notes
+from plugbench.storage import recognition
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("plugbench", "plugbench's checks, in checks/*.toml")
+    group = parser.getgroup("plugbench", "plugbench's checks, in checks/**/*.toml")
     device = "cpu, or a GPU's number, in place of each check's own device."
     group.addoption("--plugbench-device", metavar="DEVICE", help=device)
     parser.addini("plugbench_device", device)
@@ -32,7 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
 if hasattr(pytest, "version_tuple"):  # pytest 6 would refuse to start with a hook of this form
 
     def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        if not recognition.is_check(file_path, is_named=parent.session.isinitpath(file_path)):
+        is_named, root = parent.session.isinitpath(file_path), parent.config.rootpath
+        if not recognition.is_check(file_path, is_named=is_named, root=root):
             return None
         from plugbench.pytest_plugin.nodes import CheckFile
 

@@ -16,12 +16,14 @@ from plugbench.cases.case_groups import CaseGroup
 from plugbench.checking import arguments, runner
 from plugbench.checking.results import ReportData
 from plugbench.checking.sweep_run import SweepRun
+from plugbench.checking.tree import ReportGroup
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
 from plugbench.pytest_plugin import devices
 from plugbench.pytest_plugin.devices import NoGpu
 from plugbench.pytest_plugin.notes import NOTE
+from plugbench.report import known_findings
 from plugbench.spec import check_file
 from plugbench.trt.loader.missing import Lacking
 
@@ -33,6 +35,7 @@ class CheckFile(pytest.File):
         super().__init__(**details)
         self._life = contextlib.ExitStack()
         self._run: SweepRun | ReportData | None = None
+        self._reports: dict[str, Report | None] = {}
         self.add_marker("plugbench")
 
     def collect(self) -> Iterator[pytest.Item]:
@@ -42,6 +45,7 @@ class CheckFile(pytest.File):
         except UsageError as error:
             raise self.CollectError(str(error)) from None
         for group in groups:
+            self._reports[group.name] = None
             yield GroupTest.from_parent(self, name=group.name, file=self, group=group)
 
     def _read(self) -> dict[str, Any]:
@@ -78,6 +82,13 @@ class CheckFile(pytest.File):
         examiner = examiner.at_sizes_taken()
         self._run = SweepRun(examiner, examiner.points())
         return self._run
+
+    def to_drop(self, group: str, report: Report) -> list[str]:
+        """Only once every group has run is an accepted finding known to be gone."""
+        self._reports[group] = report
+        done = [one for one in self._reports.values() if one is not None]
+        is_last = len(done) == len(self._reports)
+        return known_findings.to_drop(ReportGroup(children=done)) if is_last else []
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -118,9 +129,12 @@ class GroupTest(pytest.Item):
             _skip("Its library is unloadable.")
         self.user_properties.append(("plugbench_device", report.environment.device))
         self.user_properties += [(NOTE, f"{note.kind}: {note.message}") for note in report.notes]
+        self.user_properties += [(NOTE, told) for told in self._file.to_drop(self.name, report)]
         if not report.ok:
             whole = f"\n\nTo repeat the whole check:\n    {self._command(report)}"
             _fail(str(report) if report.failures else f"{report}{whole}")
+        if report.accepted and report.cases:
+            pytest.xfail(" ".join(known_findings.lines(report.accepted)))
         if not report.cases:
             _skip("The plugin took no types besides those that its file names.")
         if all(case.outcome.verdict == "skipped" for case in report.cases):

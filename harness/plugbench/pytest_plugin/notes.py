@@ -1,4 +1,4 @@
-"""The notes of checks that passed. They are no warnings, since `-W error` would make those fail."""
+"""The notes of checks that do not fail. They are no warnings, which `-W error` would make fail."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ NOTE = "plugbench_note"
 def print_section(reporter: pytest.TerminalReporter) -> None:
     lines = [
         f"{report.nodeid}: {value}"
-        for report in reporter.stats.get("passed", ())
+        for outcome in ("passed", "xfailed", "skipped")
+        for report in reporter.stats.get(outcome, ())
         for name, value in getattr(report, "user_properties", ())
         if name == NOTE
     ]

@@ -39,7 +39,7 @@ def answer(report: ReportData) -> str:
     if report.objections:
         return f"It is {kinds(report)}"
     judge = f", judged by {judge_of(report)}" if report.judged_by else ""
-    return f"No finding in {cases}{judge}"
+    return f"No {'new ' if report.accepted else ''}finding in {cases}{judge}"
 
 
 def kinds(report: ReportData) -> str:
@@ -90,7 +90,8 @@ def by_task(report: ReportData) -> list[Block]:
     cases = [case for case in report.cases if case.by_task]
     stated = dict.fromkeys(case.by_task[0] for case in cases if case.by_task)
     theirs = sum(case.by_task[1] for case in cases if case.by_task)
-    ours = sum(all(one.kind != "wrong-values" for one in case.findings) for case in cases)
+    each = ([*case.findings, *(one.finding for one in case.accepted)] for case in cases)
+    ours = sum(all(one.kind != "wrong-values" for one in found) for found in each)
     told = (
         f"The task's own tolerance, {first_of(stated, 1)}, allows the values in {theirs} of "
         f"{count_of(len(cases), 'case')}, and ours in {ours}."
@@ -148,7 +149,9 @@ def _row(case: CheckResult) -> dict[str, str]:
         "types": case.types,
         "shape": case.shape,
         "edge": edge_of(case),
-        "verdict": _VERDICTS.get(outcome.verdict, outcome.verdict),
+        "verdict": "accepted"
+        if case.accepted and not case.findings
+        else _VERDICTS.get(outcome.verdict, outcome.verdict),
         "error": _error(case.accuracy.share) if case.accuracy else "",
         "cold": times.get("cold", ""),
         "graph": times.get("graph", ""),
@@ -156,6 +159,7 @@ def _row(case: CheckResult) -> dict[str, str]:
         "GB/s": "" if speed is None else three_digits(speed),
         "memcpy": "" if memcpy is None else three_digits(memcpy),
         "findings": ", ".join(dict.fromkeys(finding.kind for finding in case.findings)),
+        "accepted": ", ".join(dict.fromkeys(one.finding.kind for one in case.accepted)),
     }
 
 

@@ -57,7 +57,9 @@ def section(title: str, items: Sequence[str]) -> list[Block]:
 
 def filled_table(rows: Sequence[Mapping[str, str]], elastic: Sequence[str] = ()) -> Table:
     """Each row has its cells by their headers. A column that is empty is left out."""
-    headers = [name for name in rows[0] if any(row.get(name) for row in rows)] if rows else []
+    headers = [
+        name for name in max(rows, key=len, default=()) if any(row.get(name) for row in rows)
+    ]
     return Table(headers, [[row.get(name, "") for name in headers] for row in rows], elastic)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any
 
+from plugbench.checking.folders import FolderData
 from plugbench.checking.results import Failure, ReportData, checks_in
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import CheckedPair, ComparedCase, ComparisonData, TimeRatio
@@ -18,9 +19,10 @@ from plugbench.whole.attribution import PARTS, LayerChange
 from plugbench.whole.results import Ceiling, EngineProfile, PluginCost, WholeData
 
 _ATTRIBUTES = {
-    ReportTree: "ok status incomplete notes",
+    ReportTree: "ok status incomplete notes accepted no_longer_found",
     ReportData: "op host interface tensorrt judged_by failures suspects not_run cases seconds "
     "environment",
+    FolderData: "seconds",
     Failure: "smallest repeat",
     ModelData: "model checks runs outputs seconds",
     NodeRun: "node op_type inputs report",
@@ -61,6 +63,10 @@ def _derived(value: object) -> dict[str, Any]:
             return {"device": device, "findings": _findings(value), "checks": checks}
         case Failure(finding=finding, cases=cases):
             return {**of(finding), "cases": [c.id for c in cases], "shrunk": value.is_shrunk}
+        case FolderData(children=files):
+            reports = [{"name": own.label, "findings": [], **of(own)} for own in files]
+            found = [{**one, "check": own.label} for own in files for one in _findings(own)]
+            return {"checks": reports, "findings": found}
         case ModelData():
             swept = ((own.nodes[0], replace(own, runs=())) for own in value.checks)
             named = (*swept, *((run.node, run.report) for run in value.runs))

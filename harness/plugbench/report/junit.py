@@ -1,7 +1,7 @@
 """Any report as JUnit XML, with a test case for each case."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -12,7 +12,8 @@ from plugbench.comparing.results import MEAN, ComparisonData, TimeRatio
 from plugbench.models.results import ModelData, NodeCheck, NodeRun
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
-from plugbench.report import document, outline
+from plugbench.report import document, known_findings, outline, own_folders
+from plugbench.spec.acceptance import Accepted
 from plugbench.whole.results import WholeData
 
 _WHOLE = "the whole model"
@@ -32,9 +33,9 @@ def of_report(report: ReportTree) -> str:
             if value is not None:
                 SubElement(properties, "property", name=key, value=str(value))
     suite.extend(list(_tests(report, report.label)))
-    if report.all_notes:
-        SubElement(suite, "system-out").text = "\n".join(report.all_notes)
-    return _document(suite, report.seconds)
+    if told := [*report.all_notes, *known_findings.to_drop(report)]:
+        SubElement(suite, "system-out").text = "\n".join(told)
+    return _document(suite, report.seconds, own_folders.node_names(report))
 
 
 def of_error(why: str) -> str:
@@ -52,7 +53,15 @@ def _test(owner: str, name: str, result: str = "", message: str = "", **more: st
     return test
 
 
+def _of_accepted(owner: str, name: str, accepted: Sequence[Accepted]) -> Element:
+    """As pytest writes an expected failure."""
+    told = " ".join(known_findings.lines(accepted))
+    return _test(owner, name, "skipped", f"Accepted: {told}", type="accepted")
+
+
 def _objections(node: ReportTree, owner: str) -> Iterator[Element]:
+    for number, one in enumerate((one for one in node.own_accepted if not one.case), 1):
+        yield _of_accepted(owner, f"accepted {number}", [one])
     for number, found in enumerate(node.objections, 1):
         name = _WHOLE if found.kind == "wrong-values" else f"{found.kind} {number}"
         yield _test(owner, name, "failure", found.message, type=found.kind)
@@ -67,6 +76,8 @@ def _objections(node: ReportTree, owner: str) -> Iterator[Element]:
 
 def _of_run(run: NodeRun, owner: str) -> Element:
     report = run.report
+    if report.ok and report.accepted:
+        return _of_accepted(owner, run.name, report.accepted)
     if not report.findings:
         return _test(owner, run.name, "error" if report.gaps else "", " ".join(report.gaps))
     first = report.findings[0]
@@ -123,6 +134,8 @@ def _of_check(report: ReportData, owner: str) -> Iterator[Element]:
             lines = [f"{finding.kind}: {finding.message}" for finding in case.findings]
             test[0].text = "\n".join([*lines, f"To repeat it: {repeats[id(case)]}"])
             yield test
+        elif case.accepted:
+            yield _of_accepted(owner, name, case.accepted)
         else:
             yield _test(owner, name)
     for name in dict.fromkeys([*PROPERTIES, *report.not_run]):
@@ -141,6 +154,8 @@ def _of_comparison(report: ComparisonData) -> Iterator[Element]:
             if new.status == "faulty":
                 told = document.as_text([*outline.faults(new), *outline.faults(pair)])
                 yield _test(report.new, name, "failure", told, type="faulty")
+            elif new.ok and new.accepted:
+                yield _of_accepted(report.new, name, new.accepted)
             elif new.ok and (pair.old_is_reference or pair.cases or pair.old is None):
                 yield _test(report.new, name)
     prefixes = _prefixes([case.result for case in report.cases])
@@ -167,7 +182,11 @@ def _of_times(owner: str, name: str, times: Mapping[str, TimeRatio]) -> Element:
     return test
 
 
-def _document(suite: Element, seconds: float) -> str:
+def _document(suite: Element, seconds: float, node_names: Collection[str] = ()) -> str:
+    for element in suite.iter():
+        element.attrib = {key: own_folders.cut(one, node_names) for key, one in element.items()}
+        if element.text and (text := own_folders.cut(element.text, node_names)) != element.text:
+            element.text = f"{text}\n{own_folders.FILL_IN}"
     totals = {
         "tests": len(suite.findall("testcase")),
         "failures": len(suite.findall("*/failure")),

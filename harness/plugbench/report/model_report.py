@@ -31,7 +31,8 @@ def answer(report: ReportTree) -> str:
         kind = report.objections[0].kind
         return _OF_THE_WHOLE.get(kind, f"The run of the whole model has a finding: {kind}")
     ran = sum(bool(checks_in(child)) for child in children)
-    return f"No finding in {count_of(ran, noun)}" if ran else "Nothing was checked"
+    new = "new " if report.accepted else ""
+    return f"No {new}finding in {count_of(ran, noun)}" if ran else "Nothing was checked"
 
 
 def overview(report: ModelData) -> Table:
@@ -41,7 +42,7 @@ def overview(report: ModelData) -> Table:
             "nodes": str(node_count(nodes)),
             "verdict": STATUSES[plugin.status],
             "judged by": _judges(plugin),
-            "time": "" if plugin.findings else _time(checks_in(plugin)),
+            "time": "" if plugin.findings else time_of(checks_in(plugin)),
         }
         for (op_type, nodes), plugin in zip(report.plugins.items(), report.children, strict=True)
     ]
@@ -52,7 +53,7 @@ def _judges(report: ReportTree) -> str:
     return ", ".join(dict.fromkeys(map(check_report.judge_of, checks_in(report))))
 
 
-def _time(checks: Sequence[ReportData]) -> str:
+def time_of(checks: Sequence[ReportData]) -> str:
     """Of the largest case that was asked for, in the model's own types."""
     timed = [case for check in checks for case in check.cases if "cold" in case.outcome.timings]
     if not timed:

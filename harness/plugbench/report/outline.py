@@ -3,13 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from plugbench.checking.folders import FolderData
 from plugbench.checking.phrases import count_of, first_of, labelled
 from plugbench.checking.results import ReportData, checks_in
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import CheckedPair, ComparisonData
 from plugbench.core.finding import OBJECTIONS
 from plugbench.models.results import ModelData, node_count
-from plugbench.report import check_report, compare_report, engine_report, model_report, tables
+from plugbench.report import (
+    check_report,
+    compare_report,
+    engine_report,
+    folder_report,
+    known_findings,
+    model_report,
+    tables,
+)
 from plugbench.report.document import Block, Bullets, Heading, Paragraph, Table, section
 from plugbench.whole.results import WholeData
 
@@ -27,7 +36,11 @@ _MOST_NODES = 32
 
 def summary(report: ReportTree) -> str:
     """The verdict, and what led to it."""
-    told = report.incomplete[0] if report.status == "incomplete" else f"{_answer(report)}."
+    told = (
+        report.incomplete[0]
+        if report.status == "incomplete"
+        else f"{_answer(report)}{known_findings.counted(report)}."
+    )
     return f"{report.label}: {model_report.STATUSES[report.status]}. {told}"
 
 
@@ -40,9 +53,10 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
     else:
         headline = f"{headline.removesuffix('.')} ({_facts(report)})."
         yield Heading(headline, level=1)
-    problems = list(_each_fault_once(report))
+    problems = [*_each_fault_once(report), *known_findings.no_longer_found(report)]
     problems += section("Incomplete", gaps if verbose else gaps[:_MOST_GAPS])
-    of_tasks = [block for one in checks_in(report)[-1:] for block in check_report.by_task(one)]
+    last = [] if isinstance(report, FolderData) else checks_in(report)[-1:]
+    of_tasks = [block for one in last for block in check_report.by_task(one)]
     problems += of_tasks
     if verbose:
         yield from problems
@@ -64,7 +78,7 @@ def write_up(report: ReportTree, *, verbose: bool = False) -> Iterator[Block]:
     room -= 2 * len(of_tasks) + len(of_model)
     table, hidden = _overview(report, min(room - _NOTE_LINES if notes else room, _MOST_ROWS))
     shown = [table] if table.rows else []
-    is_short = len(table.rows) <= _MOST_ROWS_ABOVE_A_FINDING
+    is_short = len(table.rows) <= _MOST_ROWS_ABOVE_A_FINDING or isinstance(report, FolderData)
     yield from (*shown, *problems) if is_short else (*problems, *shown)
     yield from of_model
     spare = max(room - len(table.rows), _NOTE_LINES)
@@ -139,6 +153,8 @@ def _overview(report: ReportTree, most_rows: int) -> tuple[Table, dict[str, int]
             return compare_report.overview(report, most_rows + len(report.children) - 1)
         case ModelData():
             return model_report.overview(report), {}
+        case FolderData():
+            return folder_report.overview(report), {}
     raise NotImplementedError(type(report))
 
 
@@ -158,7 +174,7 @@ def faults(node: ReportTree) -> Sequence[Block]:
     if node.fails_on_notes:
         notes = check_report.notes(node) if isinstance(node, ReportData) else map(str, node.notes)
         found.append(Bullets(list(notes), f"{node.label}: notes are strict", "bold red"))
-    return found
+    return [*found, *known_findings.of_node(node)]
 
 
 def _details(node: ReportTree, *, is_root: bool) -> Iterator[Block]:
@@ -171,6 +187,8 @@ def _details(node: ReportTree, *, is_root: bool) -> Iterator[Block]:
             yield from check_report.details(node)
         case ModelData():
             yield from model_report.details(node)
+        case FolderData():
+            yield from (folder_report.overview(node), *section("Notes", node.notes))
         case ComparisonData():
             yield from compare_report.details(node)
         case WholeData():

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from plugbench.checking.folders import FolderData
 from plugbench.checking.results import ReportData
 from plugbench.checking.tree import ReportTree
 from plugbench.comparing.results import ComparisonData
 from plugbench.models.results import ModelData
-from plugbench.report import document, json_form, junit, outline
+from plugbench.report import document, json_form, junit, outline, own_folders
 from plugbench.report.dashboard import run_page
 from plugbench.whole.results import WholeData
 
@@ -21,7 +22,8 @@ class WithFormats(ReportTree):
         return document.as_text(outline.write_up(self, verbose=verbose))
 
     def to_markdown(self, *, verbose: bool = False) -> str:
-        return document.as_markdown(outline.write_up(self, verbose=verbose))
+        blocks = outline.write_up(self, verbose=verbose)
+        return document.as_markdown(own_folders.cut_in(blocks, own_folders.node_names(self)))
 
     def to_json(self) -> dict[str, Any]:
         return dict(json_form.of(self))
@@ -48,6 +50,10 @@ class Report(ReportData, WithFormats):
 
 class ModelReport(ModelData, WithFormats):
     """`status`, `ok`, `findings`, `incomplete`, `notes` and `checks`. It prints itself."""
+
+
+class FolderReport(FolderData, WithFormats):
+    """`status`, `ok`, `findings`, `incomplete`, and a child for each file. It prints itself."""
 
 
 class WholeReport(WholeData, WithFormats):

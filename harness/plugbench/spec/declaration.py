@@ -48,6 +48,11 @@ def _added(option: "Option", texts: Sequence[str], of_file: Any) -> dict[str, An
     return {**(of_file or {}), **option.anchor(_pairs(option, texts), Path.cwd())}
 
 
+def _appended(_option: "Option", texts: Sequence[str], of_file: Any) -> list[Any]:
+    own = of_file if isinstance(of_file, list) else [of_file] if of_file else []
+    return [*own, *texts]
+
+
 def _by_dtype(option: "Option", texts: Sequence[str], _of_file: Any) -> dict[Any, str]:
     for_all = {dtype: text for text in texts if "=" not in text for dtype in dtypes.FLOATS}
     return {**for_all, **_pairs(option, [text for text in texts if "=" in text])}
@@ -60,6 +65,7 @@ NUMBER = Form(float, "a number")
 FORMULA = Form(str | float, "a formula in quotes, or a number")
 SWITCH = Form(bool, "true or false")
 LIST = Form(list[Any] | str, "a list or text in quotes", lambda _, texts, __: list(texts))
+ADDED_LIST = Form(list[Any] | str | dict[str, Any], "a list of text in quotes or tables", _appended)
 TABLE = Form(dict[str, Any], "a table", _added)
 SWITCH_OR_TABLE = Form(bool | dict[str, Any], "true or false, or a table", _pairs)
 BY_DTYPE = Form(float | dict[str, Any], "a number or a table", _by_dtype)

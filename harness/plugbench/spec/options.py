@@ -19,12 +19,13 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import UsageError
 from plugbench.core.extents import Extent
 from plugbench.core.ops import Function, Op, Plugin
-from plugbench.spec import anchors, combinations, inputs, keywords, parsers, shapes
+from plugbench.spec import acceptance, anchors, combinations, inputs, keywords, parsers, shapes
 from plugbench.spec import declaration as forms
 from plugbench.spec import examples as example_lists
 from plugbench.spec import flops as arithmetic
 from plugbench.spec import precision as precisions
 from plugbench.spec import values as value_kinds
+from plugbench.spec.acceptance import Acceptance
 from plugbench.spec.combinations import TensorFormat
 from plugbench.spec.declaration import INPUTS, NARROW, RIGHT, WHAT, Option, declared, is_given
 from plugbench.spec.examples import Example
@@ -348,6 +349,15 @@ class Options:
     strict: bool = Option(
         "--strict", "Fail on notes too.", RIGHT, forms.SWITCH, partial(parsers.switch, "strict")
     ).field(False)
+    accept: tuple[Acceptance, ...] = Option(
+        "--accept KIND[:WHERE,...][=REASON]",
+        "A known kind of finding, which is shown and fails nothing. WHERE limits it to types, "
+        "formats or edges, as in 'unwritten:fp16,odd=the tail is not copied yet'.",
+        RIGHT,
+        forms.ADDED_LIST,
+        acceptance.parse,
+        lambda each: list(map(str, each)),
+    ).field(())
     flops: Extent | None = Option(
         "--flops EXPR",
         "The op's arithmetic in the names of its sizes, as in 2*M*N*K.",

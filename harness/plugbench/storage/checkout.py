@@ -8,9 +8,9 @@ from pathlib import Path
 
 from plugbench.core.errors import UsageError
 from plugbench.device import abi
-from plugbench.storage import git
+from plugbench.storage import git, recognition
 
-CHECKS_FOLDER = "checks"
+CHECKS_FOLDER = recognition.CHECKS_FOLDER
 
 _CODE_FOLDERS = ("harness", "plugin_src", "benchmarks", CHECKS_FOLDER)
 _NATIVE_SUFFIXES = (".cmake", ".cpp", ".cu", ".cuh", ".h", ".txt")
@@ -41,8 +41,10 @@ def repository_containing(folder: Path) -> Path | None:
 
 
 def check_files(root: Path) -> list[Path]:
-    """Without hidden ones, which editors and file managers leave."""
-    return sorted((root / CHECKS_FOLDER).glob("[!.]*.[tT][oO][mM][lL]"))
+    """A subfolder may also hold the TOML files of other tools."""
+    folder = root / CHECKS_FOLDER
+    each = recognition.toml_files(folder)
+    return [one for one in each if one.parent == folder or recognition.is_check(one, is_named=True)]
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ class Verifier:
     @property
     def is_repeatable(self) -> bool:
         """Whether launches in a row leave what one launch does."""
-        return not (self._builds_on_itself or self.usual.modified)
+        return not self._builds_on_itself
 
     @property
     def is_cheap(self) -> bool:
@@ -156,7 +156,8 @@ class Verifier:
 
     @property
     def _builds_on_itself(self) -> bool:
-        return any(map(self.buffers.plan.is_in_place, self.buffers.plan.writes))
+        plan = self.buffers.plan
+        return bool(self.usual.modified) or any(map(plan.is_in_place, plan.writes))
 
     def strips(self) -> tuple[Strip, ...]:
         """Of every output, if anything was found."""

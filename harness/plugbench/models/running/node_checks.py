@@ -18,6 +18,7 @@ from plugbench.models.results import ModelData, NodeCheck, NodeRun
 from plugbench.models.running.rig import Rig
 from plugbench.models.running.walk import Walk, Walked
 from plugbench.properties.table import ON_REQUEST
+from plugbench.spec import acceptance
 
 _ONLY_A_RUN = "its inputs must agree in a way that only a run of the model gives"
 _LEFT_OUT = "a node's single run leaves it out"
@@ -84,13 +85,18 @@ def report_of(plan: ModelPlan, walked: Walked) -> ModelData:
     )
     given = plan.references
     bare = [("", one) for one in (given.original, given.otherwise) if one]
+    # The whole model has what one of its nodes has.
+    asked = acceptance.parse(plan.asked.settings.get("accept") or [])
+    of_nodes = [one.by for run in walked.runs.values() for one in run.report.accepted]
+    found, accepted = acceptance.split(walked.findings, [*of_nodes, *acceptance.everywhere(asked)])
     return replace(
         planned,
         size_names=plan.probes.dimensions.names,
         matched_at=plan.probes.usual if given.original and not plan.has_sample else {},
         references=[*bare, *given.by_op_type.items(), *given.by_node.items()],
         checks=[check for own in each.values() for check in own],
-        objections=[*planned.objections, *walked.findings],
+        objections=[*planned.objections, *found],
+        own_accepted=accepted,
         unmet=[*planned.unmet, *walked.gaps],
         notes=list(dict.fromkeys([*planned.notes, *walked.notes, *notes])),
         runs=list(walked.runs.values()),

@@ -191,7 +191,8 @@ class Walk:
         if self._divergence:
             noisy = others[1]
             noisy |= (answer and self._answer(node, piece, noisy)) or self._launch(node, noisy)
-            has_passed = bool(report and report.ok) if answer else None
+            is_right = report and report.ok and all(case.outcome.is_clean for case in report.ran)
+            has_passed = bool(is_right) if answer else None
             measured = own if own and has_passed else 0
             rounding = max(measured, self._rounding(node, is_judged=bool(answer)))
             self._divergence.after_plugin(node, rounding, has_passed=has_passed)

@@ -1,9 +1,7 @@
 """The page of one run of `check` or `compare`. Its words are those of the terminal's report."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,16 +17,15 @@ from plugbench.report import (
     compare_report,
     engine_report,
     json_form,
+    known_findings,
     model_report,
     outline,
+    own_folders,
 )
 from plugbench.report.dashboard import compared, page, parts
 from plugbench.report.dashboard.parts import Json
 from plugbench.report.document import Block, Paragraph, section
-from plugbench.storage import paths
 from plugbench.whole.results import WholeData
-
-_ROOTED = re.compile(r"""(?<![\w./~…)\]])(/[^\s/'"():]+)/[^\s'"():]*""")
 
 
 def of_report(report: ReportTree) -> str:
@@ -43,6 +40,7 @@ def of_report(report: ReportTree) -> str:
             problems += outline.faults(node)
         if isinstance(node, CheckedPair):
             olds += [{**_check(old), "isOld": True} for old in compare_report.old_check(node)]
+    problems += known_findings.no_longer_found(report)
     if not isinstance(report, ReportData):
         problems += section("Incomplete", report.incomplete)
         problems += section("Notes", [] if report.strict else list(map(str, report.notes)))
@@ -71,7 +69,7 @@ def of_error(message: str) -> str:
 
 
 def _page(title: str, status: str, summary: str, problems: Iterable[Block], **more: Any) -> str:
-    reword = partial(_without_own_folders, names=more.pop("names", ()))
+    reword = partial(own_folders.cut, names=more.pop("names", ()))
     data = {"title": title, "status": status, "summary": summary, **more}
     data["problems"] = parts.of_blocks(problems)
     return page.html("run", _reworded(data, reword), has_charts=bool(more["checks"]))
@@ -164,23 +162,3 @@ def _reworded(value: Any, reword: Callable[[str], str]) -> Any:
     if isinstance(value, (list, tuple)):
         return [_reworded(one, reword) for one in value]
     return reword(value) if isinstance(value, str) else value
-
-
-def _without_own_folders(text: str, names: Collection[str] = ()) -> str:
-    """A model's names look like paths. Its nodes' stay whole, as do any that start with no folder.
-
-    >>> _without_own_folders("/layers.0/attn/Rope: cannot load /usr/lib/librope.so")
-    '/layers.0/attn/Rope: cannot load …/librope.so'
-    >>> _without_own_folders("node /usr/Rope.", {"/usr/Rope"})
-    'node /usr/Rope.'
-    """
-    if "/" not in text:
-        return text
-    kept, start = [], 0
-    for found in _ROOTED.finditer(text):
-        is_inside_a_path = "/" in text[start : found.start()].rpartition(" ")[2]
-        is_folder = is_inside_a_path or os.path.exists(found[1])  # noqa: PTH110, as for a long name
-        if found[0].rstrip(".,;") in names or not is_folder:
-            kept += [paths.without_folders(text[start : found.start()]), found[0]]
-            start = found.end()
-    return "".join([*kept, paths.without_folders(text[start:])])
