@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import preloaded
 from commands import make_checkout
 from plugbench.core.errors import UsageError
-from plugbench.device import discovery
+from plugbench.device import discovery, locks
 from plugbench.device.cpu import Cpu
 from plugbench.profile import nsys
 from plugbench.storage import git
@@ -42,7 +42,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Tests that share a GPU would see each other's work and memory."""
+    """With a GPU the tests take turns on it, so other workers are there only if asked for."""
     return 0 if _has_gpu() else min(len(os.sched_getaffinity(0)), 8)
 
 
@@ -93,7 +93,21 @@ def _first_gpu():
 
 @functools.cache
 def _opened_gpu():
-    return _first_gpu().open()
+    with locks.turn(_first_gpu()):
+        return _first_gpu().open()
+
+
+@pytest.fixture(autouse=True)
+def _turn_on_the_gpu(request, tmp_path_factory):
+    """A test that is given the GPU has it alone. What it starts gets locks of its own."""
+    given = getattr(getattr(request.node, "callspec", None), "params", {})
+    is_given = "real_gpu" in request.fixturenames or "gpu" in map(given.get, ("device", "gpu"))
+    if not (is_given and _has_gpu()):
+        yield
+        return
+    with locks.turn(_first_gpu()), pytest.MonkeyPatch.context() as patch:
+        patch.setenv(locks.FOLDER, str(tmp_path_factory.mktemp("locks")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -59,6 +59,8 @@ PARTS = (
     "structured_ops",
     "replaced_parts",
     "replaced_parts.speed",
+    "gate",
+    "gate.workers",
 )
 _ALSO_ON_CPU = (
     "dashboard",
@@ -72,6 +74,8 @@ _ALSO_ON_CPU = (
     "library_doctor",
     "replaced_parts",
     "replaced_parts.speed",
+    "gate",
+    "gate.workers",
 )
 
 

@@ -1,17 +1,19 @@
 """`plugbench check` on a folder or on several files, and check files in subfolders."""
 
 import json
+import signal
 from xml.etree import ElementTree
 
 import pytest
 
 import commands
 from plugbench.checking.repository import Repository
+from plugbench.execute import patience
 from plugbench.storage import recognition
 
 QUICK = 'skip = ["timing", "leaks", "contexts", "shrinking"]\nreference = "identity"\n'
 OPS = """
-import os
+import glob, os, time
 
 def copy(inputs, outputs, stream):
     assert not hasattr(os, "is_spoiled")
@@ -19,6 +21,16 @@ def copy(inputs, outputs, stream):
 
 def crash(inputs, outputs, stream):
     os.abort()
+
+def meet(inputs, outputs, stream):
+    open(f"{os.getsid(0)}.here", "w").close()
+    while len(glob.glob("*.here")) < 2:
+        time.sleep(0.01)
+    outputs[0][...] = inputs[0]
+
+def hang(inputs, outputs, stream):
+    open(f"{os.getpid()}.pid", "w").close()
+    time.sleep(100)
 
 def short(inputs, outputs, stream):
     os.is_spoiled = True
@@ -38,12 +50,13 @@ def add(tmp_path):
     return write
 
 
-def test_each_file_gets_its_own_verdict_in_every_format(add, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cpu:2"])
+def test_each_file_gets_its_own_verdict_in_every_format(device, add, tmp_path):
     for name, op in {"a": "short", "b": "crash", "c": "absent", "deep/a": "copy"}.items():
         add(name, op)
     (tmp_path / "checks/broken.toml").write_text("not [ TOML")
     (tmp_path / "checks/ruff.toml").write_text("line-length = 100")
-    files = ("--junit", "r.xml", "--html", "r.html")
+    files = ("--junit", "r.xml", "--html", "r.html", "--device", device)
     done = commands.plugbench("check", "checks", "--json", *files, cwd=tmp_path)
     report = json.loads(done.stdout)
     assert (done.returncode, report["status"]) == (1, "faulty")
@@ -59,6 +72,24 @@ def test_each_file_gets_its_own_verdict_in_every_format(add, tmp_path):
     assert {t.get("classname") for t in suite.iterfind(".//testcase[failure]")} == {"a", "b"}
     assert {t.get("classname") for t in suite.iterfind(".//testcase[error]")} == {"broken", "c"}
     assert "deep/a" in (tmp_path / "r.html").read_text()
+
+
+def test_two_devices_run_two_checks_at_once(add, tmp_path):
+    add("a", "meet")
+    add("b", "meet")
+    done = commands.plugbench("check", "checks", "--device", "cpu:2", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+
+
+def test_ctrl_c_ends_the_ops_on_every_device(add, tmp_path):
+    add("a", "hang")
+    add("b", "hang")
+    process = commands.start("plugbench", "check", "checks", "--device", "cpu:2", cwd=tmp_path)
+    commands.wait_for(lambda: len([*tmp_path.glob("*.pid")]) == 2)
+    process.send_signal(signal.SIGINT)
+    assert commands.finish(process).returncode == 130
+    pids = {int(file.stem) for file in tmp_path.glob("*.pid")}
+    commands.wait_for(lambda: not pids & {one.pid for one in patience.living()})
 
 
 def test_several_files_get_a_line_each(add, tmp_path):

@@ -44,12 +44,13 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_each_revision_is_built_and_the_work_tree_is_left_alone(project):
+@pytest.mark.parametrize("device", ["cpu", "cpu:2"])
+def test_each_revision_is_built_and_the_work_tree_is_left_alone(device, project):
     (project / "checks/added.toml").write_text(CHECK)
     commit(project, 0.003)
     (project / "source.py").write_text("not committed")
     before = files_of(project)
-    done = compared(project / "checks", "--json")
+    done = compared(project / "checks", "--json", "--device", device)
     report = json.loads(done.stdout)
     assert (done.returncode, report["status"]) == (1, "slower")
     assert [(c["id"], c["verdict"]) for c in report["cases"]] == [("copy: fp32 at 64", "slower")]

@@ -204,8 +204,10 @@ def device_named(choice: Any) -> DeviceInfo:
     """With None, GPU 0 if there is one."""
     if choice is None:
         return replace(discovery.gpus_or_cpu()[0][0], peer=None)
-    text = str(choice)
-    first, *others = discovery.select("0" if text.strip().lower() in ("cuda", "gpu") else text)
+    first, *others = discovery.select(str(choice))
     if others:
-        raise UsageError("A check runs on one device. Give cpu, or one GPU's number.")
+        raise UsageError(
+            "A check runs on one device. Give cpu, or one GPU's number. Several devices are for a "
+            "folder of checks, `compare --revisions` and pytest."
+        )
     return first

@@ -1,7 +1,6 @@
 """Finds the smallest shape at which a fault still shows."""
 
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from plugbench.checking.examiner import Examiner
 from plugbench.core import progress
 from plugbench.core.errors import UsageError
 from plugbench.core.finding import Finding
+from plugbench.device import locks
 from plugbench.properties import table
 from plugbench.properties.case_result import CheckResult
 from plugbench.properties.table import PROPERTIES
@@ -30,7 +30,7 @@ _STEPS = (1, 2, 3, *(2**power for power in range(2, 40)))
 
 def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[CheckResult, bool]:
     """Also says whether it got to the end."""
-    kind, deadline, best = case.findings[0].kind, time.monotonic() + SECONDS, case
+    kind, deadline, best = case.findings[0].kind, locks.clock() + SECONDS, case
     needed = {case.findings[0].check, *(n for n, row in PROPERTIES.items() if kind in row.kinds)}
     needless = [name for name in ("repeats", *table.PROBES) if name not in needed]
     skip = dict.fromkeys(
@@ -43,7 +43,7 @@ def shrink(options: Options, examiner: Examiner, case: CheckResult) -> tuple[Che
 
     def shows(role: str, point: Point) -> bool:
         nonlocal best
-        if time.monotonic() > deadline:
+        if locks.clock() > deadline:
             raise TimeoutError
         try:
             smaller = replace(best.swept, **{role: point})  # type: ignore[arg-type]

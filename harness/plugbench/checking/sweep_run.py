@@ -195,7 +195,7 @@ class SweepRun:
         )
 
     def _failure(self, cases: Sequence[CheckResult], may_shrink: bool) -> Failure:
-        device = str(self._worker.device.ordinal) if self._worker.device.is_gpu else "cpu"
+        device = self._worker.device.choice
         smallest, is_shrunk = min(cases, key=lambda case: case.swept.point.elements), False
         options, reference = self._options, self._examiner.reference
         if not (options.reference or reference.is_own):  # no command can name OLD as one

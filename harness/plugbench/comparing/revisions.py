@@ -6,10 +6,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plugbench.checking import arguments
+from plugbench.checking import arguments, lanes
 from plugbench.checking import runner as checks
 from plugbench.comparing import runner, sides
 from plugbench.comparing.changes import Changes
@@ -72,20 +73,11 @@ def compare(asked: RevisionsRun, threshold: float | None) -> Iterator[CheckedPai
         before, after = _read(old, tops[0], within), _read(new, tops[1], within)
         files = [*before.files.values(), *after.files.values()]
         changes = Changes(tops[0], tops[1], revisions.files_changed(top, *commits), files)
-        for name in progress.counted("check", chosen):
-            try:
-                if name in origins:
-                    both = (before, origins[name]), (after, name)
-                    pair = _of_check(*both, asked, changes, threshold)
-                    _require_own_files(pair, top, tops)
-                else:
-                    report = checks.run(*_options(asked.with_flags(after.checks[name]), after))
-                    note = f"{old} has no such check, so it was only verified."
-                    pair = CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
-            except (CannotRun, UsageError) as error:
-                told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
-                pair = CheckedPair(incomplete=[told])
-            yield pair.named(name)
+        both = _BothRevisions(asked, before, after, origins, top, threshold)
+        unchanged = [name for name in chosen if both.is_unchanged(name, changes)]
+        to_run = {name: partial(both.compare, name) for name in chosen if name not in unchanged}
+        pairs = lanes.run(to_run, asked.flags.get("device"))
+        yield from (pairs.get(name, CheckedPair(is_unchanged=True)).named(name) for name in chosen)
     notes = [
         f"{name} is {origins[name]} in {old}." for name in chosen if origins.get(name, name) != name
     ]
@@ -177,20 +169,48 @@ def _build(revision: _Revision, defaults: Mapping[str, str | None]) -> None:
             raise UsageError(f"{revision.name} does not build: {told}") from error
 
 
-def _of_check(
-    first: tuple[_Revision, str],
-    second: tuple[_Revision, str],
-    asked: RevisionsRun,
-    changes: Changes,
-    threshold: float | None,
-) -> CheckedPair:
-    (before, old_name), (after, name) = first, second
-    both = sides.on_the_same_inputs(before.checks[old_name], after.checks[name])
-    settings = sides.each_its_own(*map(asked.with_flags, both))
-    (old, _), (new, device) = _options(settings[0], before), _options(settings[1], after)
-    if not (asked.runs_all or changes.may_affect(before.files[old_name], after.files[name])):
-        return CheckedPair(is_unchanged=True)
-    return runner.compare(old, new, device, threshold, spares_known=True)
+@dataclass(frozen=True)
+class _BothRevisions:
+    asked: RevisionsRun
+    before: _Revision
+    after: _Revision
+    origins: Mapping[str, str]
+    work_tree: Path
+    threshold: float | None
+
+    def is_unchanged(self, name: str, changes: Changes) -> bool:
+        """Not if it could not run, so that the report says why."""
+        if self.asked.runs_all or name not in self.origins:
+            return False
+        try:
+            self._both(name, "cpu")
+        except (CannotRun, UsageError):
+            return False
+        return not changes.may_affect(self.before.files[self.origins[name]], self.after.files[name])
+
+    def compare(self, name: str, device: str | None) -> CheckedPair:
+        tops = self.before.top, self.after.top
+        try:
+            if name not in self.origins:
+                settings = self._with_flags(self.after.checks[name], device)
+                report = checks.run(*_options(settings, self.after))
+                note = f"{self.before.name} has no such check, so it was only verified."
+                return CheckedPair(new=report, notes=[note], incomplete=report.incomplete)
+            pair = runner.compare(*self._both(name, device), self.threshold, spares_known=True)
+            _require_own_files(pair, self.work_tree, tops)
+        except (CannotRun, UsageError) as error:
+            told = str(error).replace(f"{tops[0]}/", "").replace(f"{tops[1]}/", "")
+            return CheckedPair(incomplete=[told])
+        return pair
+
+    def _with_flags(self, settings: FileSettings, device: str | None) -> FileSettings:
+        return self.asked.with_flags(settings) | ({"device": device} if device else {})
+
+    def _both(self, name: str, device: str | None) -> tuple[Options, Options, DeviceInfo]:
+        before, after = self.before, self.after
+        both = sides.on_the_same_inputs(before.checks[self.origins[name]], after.checks[name])
+        first, second = sides.each_its_own(*(self._with_flags(own, device) for own in both))
+        return _options(first, before)[0], *_options(second, after)
 
 
 def _require_own_files(pair: CheckedPair, work_tree: Path, tops: Sequence[Path]) -> None:

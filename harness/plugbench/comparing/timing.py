@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from plugbench.core.errors import CannotRun, UsageError
 from plugbench.core.finding import Fault
 from plugbench.core.job import Job
 from plugbench.core.result import Timing
+from plugbench.device import locks
 from plugbench.execute import executor, pairing, sharing
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.pairing import Pace, PairTimes
@@ -97,8 +97,9 @@ class PairTimer:
         for examiner in self._examiners:
             examiner.worker.wait_until_quiet()
         try:
-            job, began = self._job(1, new), time.monotonic()
-            times, apart = self._times(old, new, job)
+            job, began = self._job(1, new), locks.clock()
+            with locks.turn(self._worker.device):
+                times, apart = self._times(old, new, job)
         except (CannotRun, Fault, UsageError) as error:
             return replace(match, reason=f"It could not be timed: {_why(error)}.")
         of_checks = tuple(filter(None, (case.outcome.metric("host_time") for case in (old, new))))
@@ -108,7 +109,7 @@ class PairTimer:
             host_seconds=times.host_seconds or (of_checks if of_checks[1:] else ()),
             apart=apart,
             was_busy=times.was_busy,
-            seconds=time.monotonic() - began,
+            seconds=locks.clock() - began,
         )
 
     def _times(self, old: CheckResult, new: CheckResult, job: Job) -> tuple[PairTimes, str | None]:
@@ -142,14 +143,14 @@ class PairTimer:
 
     def _settled(self, times: PairTimes, more: Callable[[], PairTimes]) -> PairTimes:
         """With more samples, until they decide the case or its time is up."""
-        began, allowed = time.monotonic(), min(_MORE_SECONDS_A_CASE, self._seconds_left)
-        while time.monotonic() - began < allowed and not times.was_busy:
+        began, allowed = locks.clock(), min(_MORE_SECONDS_A_CASE, self._seconds_left)
+        while locks.clock() - began < allowed and not times.was_busy:
             ratios = [pairs.ratio for pairs in times.figures.values()]
             is_slower = any(map(self._criteria.fails, ratios))
             if is_slower or not any(map(self._criteria.needs_samples, ratios)):
                 break
             times = times.joined(more())
-        self._seconds_left -= time.monotonic() - began
+        self._seconds_left -= locks.clock() - began
         return times
 
     def _disturbed(self, together: PairTimes, alone: Sequence[float]) -> str | None:

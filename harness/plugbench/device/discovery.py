@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,16 @@ class DeviceInfo:
     @property
     def label(self) -> str:
         return device_label(self.physical_index, self.slot)
+
+    @property
+    def card(self) -> str | None:
+        """Tells cards of one model apart. It may be published: the UUID does not follow."""
+        return hashlib.sha256(self.uuid.encode()).hexdigest()[:8] if self.uuid else None
+
+    @property
+    def choice(self) -> str:
+        """The `--device` value for it."""
+        return str(self.ordinal) if self.is_gpu else "cpu"
 
     @property
     def is_gpu(self) -> bool:
@@ -177,6 +188,7 @@ def together(devices: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
 def select(choice: str) -> tuple[DeviceInfo, ...]:
     """The devices that `cpu`, `cpu:N`, `all`, or GPUs' numbers with commas between stand for."""
     key = choice.strip().lower()
+    key = "0" if key in ("cuda", "gpu") else key
     if key.partition(":")[0] == "cpu":
         return together([CPU] * _host_device_count(key))
     numbers = [part.strip().removeprefix("cuda:").removeprefix("gpu") for part in key.split(",")]

@@ -19,6 +19,7 @@ from plugbench.core.errors import (
 from plugbench.core.finding import Fault
 from plugbench.core.job import Settings
 from plugbench.core.judge import Judge, presiding
+from plugbench.device import locks
 from plugbench.device.base import Device
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import fork_server, judging, patience, serving
@@ -30,7 +31,8 @@ from plugbench.execute.workers import Worker
 
 @functools.cache
 def _opened(info: DeviceInfo) -> Device:
-    return info.open()
+    with locks.turn(info):
+        return info.open()
 
 
 class LocalWorker(Worker):

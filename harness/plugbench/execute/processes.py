@@ -76,12 +76,16 @@ def _ending(status: int | None) -> str:
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
+def with_checks_imported() -> "ForkServer":
+    steps = [partial(importlib.import_module, name) for name in _IN_EVERY_CHECK]
+    # What is frozen is not copied by a fork's collector, which would slow each exit.
+    return ForkServer([*steps, gc.freeze], may_fork=True)
+
+
 @contextlib.contextmanager
 def quick_starts() -> Iterator[None]:
     """Inside, each fork server is itself a fork, of a process that has imported only plugbench."""
-    steps = [partial(importlib.import_module, name) for name in _IN_EVERY_CHECK]
-    # What is frozen is not copied by a fork's collector, which would slow each exit.
-    with contextlib.closing(ForkServer([*steps, gc.freeze], may_fork=True)) as origin:
+    with contextlib.closing(with_checks_imported()) as origin:
         token = _origin.set(origin if origin.takes_steps(LOAD_SECONDS, Patience()) else None)
         try:
             yield

@@ -6,7 +6,7 @@ A worker keeps a crash from the caller where it can. It is no guard against host
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from plugbench.core.finding import Fault
 from plugbench.core.job import Job, Settings
 from plugbench.core.judge import LENIENT, Judge
 from plugbench.core.result import Environment
+from plugbench.device import locks
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.patience import LOAD_SECONDS, Patience, StillCompiling
 from plugbench.execute.processes import ForkServer, WorkerProcess
@@ -59,9 +60,14 @@ class Worker(ABC):
 
         Raises Fault if the op fails, crashes or hangs, and passes on CannotRun and UsageError.
         The work may put questions to the judge. Its answers take none of that time, and nor does
-        a compiler.
+        a compiler or the wait for the card.
         """
-        return self._call(work, seconds or self.settings.timeout_seconds, judge, risky=risky)
+        self._import()
+        with locks.turn(self.device):
+            return self._call(work, seconds or self.settings.timeout_seconds, judge, risky=risky)
+
+    def _import(self) -> None:  # noqa: B027
+        """Waits for what needs no card."""
 
     @abstractmethod
     def _call(self, work: Work[Answer], seconds: float, judge: Judge, *, risky: bool) -> Answer: ...
@@ -120,13 +126,21 @@ class ProcessWorker(Worker):
         """Waits until a process has the op loaded. Raises Fault, UsageError or CannotRun."""
         if self._process:
             return self._process
-        # Where each process must import the op for itself, the next one does so meanwhile.
+        self._import()
+        # Where each process must import the op for itself, the next one does so meanwhile. That
+        # would be during the turn of another process, if any shares the card.
         is_slow = not (self._server.took_every_step or self.settings.traced)
-        if self.has_restarted and is_slow and self._may_have_spare:
-            with contextlib.suppress(CannotRun, Fault, UsageError):
-                return self._start(with_spare=True)
-            self._give_up_spares()
-        return self._start(with_spare=False)
+        with locks.turn(self.device):
+            if self.has_restarted and is_slow and self._may_have_spare and not locks.has_waited():
+                with contextlib.suppress(CannotRun, Fault, UsageError):
+                    return self._start(with_spare=True)
+                self._give_up_spares()
+            return self._start(with_spare=False)
+
+    def _import(self) -> None:
+        if not (self._process or self._spare):
+            with self._loading():
+                self._live_server().takes_steps(self._load_seconds, self._patience)
 
     def twin(self) -> "ProcessWorker | None":
         """A second worker for the same op, which ends with this one; None if it does not start."""
@@ -143,11 +157,17 @@ class ProcessWorker(Worker):
         return self._twin
 
     def _start(self, *, with_spare: bool) -> WorkerProcess:
-        try:
+        with self._loading():
             self._process, self._spare = self._spare or self._launch(), None
             if with_spare:
                 self._spare = self._launch()
             self._wait_for(self._process)
+            return self._process
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
         except Fault as fault:
             self._end_all(gently=False)
             symptom = f"While it was loaded: {fault.finding.symptom}"
@@ -158,7 +178,6 @@ class ProcessWorker(Worker):
         except BaseException:
             self._drop(gently=False)
             raise
-        return self._process
 
     def _give_up_spares(self) -> None:
         """The op may need what only one process can have, such as most of the GPU's memory."""
@@ -166,10 +185,13 @@ class ProcessWorker(Worker):
         if spare:
             spare.stop(gently=False)
 
-    def _launch(self) -> WorkerProcess:
+    def _live_server(self) -> ForkServer:
         if not self._server.is_alive:
             self._server = self._new_server()
-        process = self._server.start_worker(self._load_seconds, self._patience)
+        return self._server
+
+    def _launch(self) -> WorkerProcess:
+        process = self._live_server().start_worker(self._load_seconds, self._patience)
         process.send((self.device, self.settings))
         if self.load:
             process.send(self.load)
@@ -214,7 +236,8 @@ class ProcessWorker(Worker):
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
-            self._end_all(gently=error_type is None)
+            with locks.turn(None if error_type or not self._process else self.device):
+                self._end_all(gently=error_type is None)
         finally:
             self.sidecar.close()
             if self._twin:

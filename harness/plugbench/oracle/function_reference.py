@@ -3,10 +3,9 @@
 import contextlib
 import itertools
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from plugbench.cases.point import Point
 from plugbench.core import arrays
@@ -15,11 +14,13 @@ from plugbench.core.errors import OverCap, ReferenceFailed, SidecarLost
 from plugbench.core.ops import Function
 from plugbench.core.plan import Array
 from plugbench.core.result import Timing
+from plugbench.device import locks
 from plugbench.execute.workers import Worker
 from plugbench.oracle import user_code
 from plugbench.oracle.reference import Reference, Way
 from plugbench.oracle.reference_arguments import Binding
 
+_Result = TypeVar("_Result")
 _Shapes = tuple[tuple[int, ...], ...]
 
 _SLOWER_AGAIN = 10
@@ -42,7 +43,7 @@ class FunctionReference(Reference):
         self.name, self.libraries, self.parameters = traits.name, traits.libraries, traits.required
         self.outline = traits.outline
         self._function, self._binding, self._sidecar = given, binding, worker.sidecar
-        self._gpu = worker.device.ordinal if worker.device.is_gpu else None
+        self._device = worker.device
         self._op_is_torch, self._widens_own = op_is_torch, widens_own
         self._copies = user_code.ModuleCopies()
         self._seconds: dict[_Shapes, float] = {}
@@ -60,7 +61,7 @@ class FunctionReference(Reference):
         if not (self._traits.has_torch or "torch" in sys.modules):
             return [None]
         given = max(filter(None, (spec.torch_device for spec in point.inputs)), default=None)
-        device = given or ("cpu" if self._gpu is None else f"cuda:{self._gpu}")
+        device = given or (f"cuda:{self._device.ordinal}" if self._device.is_gpu else "cpu")
         used = self.libraries
         is_first = (
             given or self._traits.is_of_torch or (self._op_is_torch() and "numpy" not in used)
@@ -91,10 +92,9 @@ class FunctionReference(Reference):
         for (own, was_added), why in self._hopeless.items():
             if _covers(shapes, own) and (is_added or not was_added):
                 raise ReferenceFailed(why)
-        began, slowest = time.monotonic(), self._seconds.get(shapes, 0)
+        began, slowest = locks.clock(), self._seconds.get(shapes, 0)
         try:
-            results, self.returned_from_gpu = self._sidecar.call(
-                self._function,
+            results, self.returned_from_gpu = self._ask(
                 partial(self._call_at(point, way).results, values),
                 is_added=is_added,
                 input_bytes=sum(
@@ -107,7 +107,7 @@ class FunctionReference(Reference):
             if isinstance(error, OverCap) and not any(_covers(s, shapes) for s in self._seconds):
                 self._hopeless[shapes, is_added] = why
             raise ReferenceFailed(why) from error
-        self._seconds[shapes] = max(slowest, time.monotonic() - began)
+        self._seconds[shapes] = max(slowest, locks.clock() - began)
         return results
 
     def on_gpu(
@@ -118,7 +118,7 @@ class FunctionReference(Reference):
         if ways and is_timed and (ways.own.torch_device or "").startswith("cuda"):
             call = self._call_at(point, Way(ways.own.torch_device, tuple(types)))
             with contextlib.suppress(ReferenceFailed, SidecarLost):
-                return self._sidecar.call(self._function, partial(call.given_to, timing))
+                return self._ask(partial(call.given_to, timing))
         return None
 
     def flops(self, point: Point, values: Sequence[Array]) -> float | None:
@@ -126,8 +126,13 @@ class FunctionReference(Reference):
         if ways and (way := ways.widest).torch_device:
             with contextlib.suppress(ReferenceFailed, SidecarLost):
                 work = partial(self._call_at(point, way).flops, values)
-                return self._sidecar.call(self._function, work)
+                return self._ask(work)
         return None
+
+    def _ask(self, work: Callable[[Callable[..., Any]], _Result], **limits: Any) -> _Result:
+        """It may run on the card."""
+        with locks.turn(self._device):
+            return self._sidecar.call(self._function, work, **limits)
 
     def _call_at(self, point: Point, way: Way) -> user_code.ReferenceCall:
         return user_code.ReferenceCall(str(point), way, self._binding(point), self._copies)

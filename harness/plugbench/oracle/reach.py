@@ -5,12 +5,12 @@ The reference is a black box, so each answer costs a run on a changed input.
 
 import bisect
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from plugbench.core.plan import Array
+from plugbench.device import locks
 from plugbench.oracle.numerics.expectation import Expectation, sample
 
 _SAMPLES, _ENOUGH = 12, 4
@@ -127,13 +127,13 @@ def unread(ordinary: Expectation, positions: Sequence[int]) -> dict[int, Array]:
 
 def _search(ordinary: Expectation, position: int) -> Array:
     """Finds the slices that no index names, and the tails of axes in the other slices."""
-    shape, deadline = ordinary.inputs[position].shape, time.monotonic() + _MOST_SECONDS
+    shape, deadline = ordinary.inputs[position].shape, locks.clock() + _MOST_SECONDS
     found = np.zeros(shape, bool)
 
     def takes(where: object) -> bool:
         mask = np.zeros(shape, bool)
         mask[where] = True  # type: ignore[call-overload]
-        if time.monotonic() > deadline or _changed(ordinary, position, mask, np.nan):
+        if locks.clock() > deadline or _changed(ordinary, position, mask, np.nan):
             return False
         found[mask] = True
         return True

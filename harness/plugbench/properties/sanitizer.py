@@ -21,6 +21,7 @@ from plugbench.core import progress
 from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
+from plugbench.device import locks
 from plugbench.execute.workers import ProcessWorker, Worker
 from plugbench.properties import library_kernels, sanitizer_child, sanitizer_report
 from plugbench.properties.sanitizer_report import Hazard
@@ -111,7 +112,7 @@ def races(
 ) -> list[list[Finding] | CannotRun]:
     """For each job, what racecheck and synccheck find in the op's own kernels."""
     tools = ("racecheck", "synccheck")
-    with ThreadPoolExecutor(len(tools)) as threads:
+    with locks.turn(worker.device), ThreadPoolExecutor(len(tools)) as threads:
         runs = list(threads.map(functools.partial(_under, jobs, require(worker)), tools))
     results: list[list[Finding] | CannotRun] = []
     for number, names in zip_longest(range(len(jobs)), kernels):
@@ -144,7 +145,7 @@ def _first_own(output: str, kernels: Kernels) -> str | None:
 
 def illegal_access(job: Job, worker: Worker, kernels: Kernels = None) -> Hazard | None:
     """The first that memcheck sees; None also where it cannot run."""
-    with contextlib.suppress(CannotRun):
+    with contextlib.suppress(CannotRun), locks.turn(worker.device):
         output = "".join(_under([job], require(worker), "memcheck").outputs)
         return next(sanitizer_report.hazards(output, kernels or ()), None)
     return None

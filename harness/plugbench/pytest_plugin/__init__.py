@@ -15,7 +15,7 @@ from plugbench.storage import recognition
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("plugbench", "plugbench's checks, in checks/**/*.toml")
-    device = "cpu, or a GPU's number, in place of each check's own device."
+    device = "In place of each check's own device: cpu, a GPU's number, or all for the least used."
     group.addoption("--plugbench-device", metavar="DEVICE", help=device)
     parser.addini("plugbench_device", device)
     group.addoption(

@@ -9,12 +9,12 @@ from typing import Any
 from plugbench.checking import arguments
 from plugbench.core.errors import UsageError
 from plugbench.core.ops import Plugin
-from plugbench.device import discovery
+from plugbench.device import discovery, locks
 from plugbench.device.discovery import DeviceInfo
 from plugbench.spec.options import Options
 from plugbench.trt import libraries
 
-_NAME_OF_A_GPU = re.compile(r"cuda|gpu|all|(cuda:|gpu)?[0-9]+")
+_NAME_OF_A_GPU = re.compile(r"cuda|gpu|all|((cuda:|gpu)?[0-9]+[, ]*)+")
 _CUDA_IN_PYTHON = re.compile(rb"^[^#\n]*\b(cuda|cudart|cupy|pycuda|triton|warp)\b", re.M)
 
 
@@ -23,7 +23,7 @@ class NoGpu(Exception):
 
 
 def choose(
-    settings: Mapping[str, Any], of_option: str | None, *, requires_gpu: bool
+    settings: Mapping[str, Any], of_option: str | None, *, requires_gpu: bool, is_parallel: bool
 ) -> tuple[Options, DeviceInfo]:
     """The op need not be built. Raises NoGpu, or UsageError if a device must be there."""
     of_file = settings.get("device")
@@ -34,6 +34,11 @@ def choose(
         raise UsageError(f"A GPU was asked for, and none can be used. {lack}")
     if lack and names_gpu:
         raise NoGpu(f"{'The device option' if of_option else 'Its file'} names a GPU. {lack}")
+    is_any_gpu = _key(choice) in ("cuda", "gpu") or (choice is None and "op" not in settings)
+    if is_parallel and is_any_gpu and not lack:
+        choice = "all"
+    if choice is not None and len(several := discovery.select(str(choice))) > 1:
+        choice = locks.claim(several).choice
     options, device = arguments.options_and_device({**settings, "device": choice}, must_exist=False)
     is_meant_for_cpu = _key(of_file) == "cpu"
     if not (device.is_gpu or is_meant_for_cpu) and (need := _why_gpu_is_needed(options)):

@@ -64,6 +64,7 @@ class CheckFile(pytest.File):
             self._read(),
             self.config.getoption("plugbench_device") or self.config.getini("plugbench_device"),
             requires_gpu=self.config.getoption("plugbench_require_gpu"),
+            is_parallel=hasattr(self.config, "workerinput"),  # which xdist gives its workers
         )
         options = replace(
             options, op=arguments.op_of(options.op), folder=self.config.invocation_params.dir
@@ -143,8 +144,7 @@ class GroupTest(pytest.Item):
 
     def _command(self, report: Report) -> str:
         path = os.path.relpath(self.path, self.config.invocation_params.dir)
-        device = str(self._file.device.ordinal) if self._file.device.is_gpu else "cpu"
-        words = ["plugbench", "check", path, "--device", device]
+        words = ["plugbench", "check", path, "--device", self._file.device.choice]
         return shlex.join([*words, "--strict"] if report.strict else words)
 
 

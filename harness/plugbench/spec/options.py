@@ -226,8 +226,9 @@ class Options:
         by_op_type=True,
     ).field()
     device: str | None = Option(
-        "--device cpu|N",
-        "Where to run. [default: GPU 0 for a plugin, if there is one; else cpu]",
+        "--device cpu|N|all",
+        "Where to run. Several check files are spread over `all`, or over a list such as 0,1. "
+        "[default: GPU 0 for a plugin, if there is one; else cpu]",
         NARROW,
         forms.NAME,
         str,
