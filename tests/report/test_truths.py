@@ -11,7 +11,7 @@ from commands import plugbench
 from pages import PHONE, chart, downloaded, is_in_sight, rows_of
 from plugbench.core.result import Metric
 from plugbench.storage import store
-from stored import VERSION_1, WITH_TRACES, at, named, publish, put, real, timed
+from stored import VERSION_1, WITH_TRACES, at, named, page_data, publish, put, real, timed
 
 MIB = 1 << 20
 STACK = store.stack_name(real("tuned").environment)
@@ -125,6 +125,42 @@ def test_dearer_launches_are_no_regression_and_hide_none_of_a_large_copy(visit, 
         ["large", "c3", "1.10×"],
     ]
     assert "At c3, memcpy itself took up to 1.19× as long" in tab.inner_text("#regressions")
+
+
+def on_cards(shape, *runs, control=None):
+    for number, (card, micros) in enumerate(runs):
+        metrics = {"control_graph_time": Metric(control[number], "s")} if control else {}
+        result = timed(named(real("tuned"), shape=shape), micros * 1e-6, metrics=metrics)
+        outcome = replace(result.outcome, timings={"graph": result.outcome.timings["cold"]})
+        result = replace(
+            result, outcome=outcome, environment=replace(result.environment, card=card)
+        )
+        yield at(result, f"c{number}", f"200{number}")
+
+
+def test_a_time_is_held_against_its_own_card_and_another_card_is_no_regression(visit, tmp_path):
+    results = [
+        *on_cards("moved", ("a", 100), ("a", 100), ("b", 120), ("b", 120)),
+        *on_cards("back", ("b", 120), ("a", 100), ("a", 100), ("b", 120)),
+        *on_cards("planted", ("a", 100), ("a", 100), ("b", 90), ("a", 110)),
+        *on_cards("doubled", ("a", 100), ("a", 100), ("a", 100), ("b", 200)),
+    ]
+    put(tmp_path, "m", "all", results)
+    publish(tmp_path)
+    assert rows_of(visit(tmp_path), "#regressions") == [
+        "tuned, fp32 doubled c3 2.00× graph against 3 earlier runs unconfirmed",
+        "tuned, fp32 planted c3 1.10× graph against 2 earlier runs unconfirmed",
+        "tuned, fp32 moved c2 1.20× graph against 2 earlier runs another card",
+    ]
+
+
+@pytest.mark.parametrize(("last_control", "count"), [(1.0e-6, 1), (1.2e-6, 0)])
+def test_a_check_is_held_against_the_controls_beside_it(last_control, count, tmp_path):
+    runs = ("a", 33), ("a", 33), ("a", 44)
+    put(tmp_path, "m", "all", on_cards("copies", *runs, control=(1e-6, 1e-6, last_control)))
+    publish(tmp_path)
+    (case,) = page_data(tmp_path)["sources"][0]["cases"]
+    assert len(case["history"].get("regressions", [])) == count
 
 
 def test_a_tap_on_a_point_chooses_that_case_and_clicks_on_nothing_else(visit, site):

@@ -39,12 +39,18 @@ class Yardsticks:
         outcome = baseline.beside(outcome, self._copy_of(traffic))
         if self._worker.settings.traced:
             return outcome
+        times = self._controls()
         if timing := self._reference_time(tried):
-            name = "reference_time" if timing.gated else "reference_time_ungated"
-            outcome = replace(
-                outcome, metrics={**outcome.metrics, name: Metric(timing.median, "s")}
-            )
-        return replace(outcome, roofline=self._roofline(tried, traffic, cold))
+            times["reference_time" if timing.gated else "reference_time_ungated"] = timing
+        metrics = {**outcome.metrics, **{n: Metric(t.median, "s") for n, t in times.items()}}
+        return replace(outcome, metrics=metrics, roofline=self._roofline(tried, traffic, cold))
+
+    def _controls(self) -> dict[str, Timing]:
+        """What a launch that does nearly nothing costs on this card, in this run."""
+        if not self._worker.device.is_gpu:
+            return {}
+        timings = self._copy_of(_LEAST_TRAFFIC_BYTES).timings
+        return {f"control_{name}_time": timing for name, timing in timings.items()}
 
     def _copy_of(self, traffic: int) -> Outcome:
         if traffic not in self._memcpy:

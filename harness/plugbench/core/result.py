@@ -77,6 +77,8 @@ class Environment:
     """Which of several workers on the same hardware, as with `--device cpu:2`."""
     peer: str | None = None
     """The second device of a case that has two."""
+    card: str | None = None
+    """A digest that tells cards of one model apart."""
 
     @property
     def label(self) -> str:

@@ -100,4 +100,5 @@ def environment(device: DeviceInfo, code: Iterable[Path] = (), op: Op | None = N
         plugbench=metadata.version("plugbench"),
         commit=_commit_of_suite(code) if op is None else _commit_of_op(op),
         slot=device.slot,
+        card=device.card,
     )

@@ -13,7 +13,10 @@ from plugbench.storage.differences import Allowance, Spread
 _LOOK_BACK = 3
 _LEAST_SHIFT = 0.15
 """Of a control's graph time. Between runs that launch alike, it stays well under this."""
+_BETWEEN_CARDS = 0.5
+"""The share of a time by which cards of one model may differ."""
 
+Now = Literal["unconfirmed", "lasts", "recovered", "another card"]
 Shifts = Mapping[int, Mapping[str, float]]
 """By a commit's position and a kind of time: the share by which launches cost more there."""
 
@@ -52,6 +55,13 @@ class HistoryPoint(NamedTuple):
     has_run: bool = True
     in_memory: float = 0.0
     """The seconds that its bytes take at the card's peak."""
+    card: str | None = None
+    controls: Mapping[str, float] = {}
+    """The times of a copy of one byte, where they were taken beside it."""
+
+    def as_control(self) -> "HistoryPoint":
+        times = {name: Spread(seconds, seconds, seconds) for name, seconds in self.controls.items()}
+        return self._replace(times=times, work="", throttled=frozenset(), card=None)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "HistoryPoint":
@@ -65,6 +75,10 @@ class HistoryPoint(NamedTuple):
         hosting, state = data.get("hosting") or {}, data["gpu_state"] or {}
         traffic = (data["metrics"].get("traffic") or {}).get("value", 0)
         peak = data["environment"].get("peak_gb_per_s")
+        controls = (
+            (name, (data["metrics"].get(f"control_{name}_time") or {}).get("value", 0))
+            for name in differences.FIGURES
+        )
         return cls(
             measured_at=stored.measured_at,
             is_news=stored.verdict != "skipped" or not stored.as_predicted,
@@ -76,6 +90,8 @@ class HistoryPoint(NamedTuple):
             reformats=len(hosting.get("reformats") or ()),
             throttled=frozenset(throttled),
             in_memory=traffic / (1e9 * peak) if peak else 0.0,
+            card=data["environment"].get("card"),
+            controls={name: seconds for name, seconds in controls if seconds > 0},
         )
 
 
@@ -84,8 +100,9 @@ class Regression(NamedTuple):
     figure: str
     """The name of a time, or `verdict` where a case stopped being as predicted."""
     ratio: float | None
-    now: Literal["unconfirmed", "lasts", "recovered"]
-    """What the last measurement after it shows. It is unconfirmed while there is none."""
+    now: Now
+    """What the last measurement after it shows. It is unconfirmed while there is none. `another
+    card` is no regression: the card alone may explain it."""
     runs_before: int
     """How many earlier commits it was held against."""
 
@@ -96,7 +113,7 @@ class Change(NamedTuple):
     figure: str
     ratio: float
     interval: tuple[float, float]
-    verdict: Literal["slower", "faster", "within the noise"]
+    verdict: Literal["slower", "faster", "within the noise", "another card"]
 
 
 class _Series(NamedTuple):
@@ -105,55 +122,72 @@ class _Series(NamedTuple):
     figure: str
     positions: list[int]
     times: list[Spread]
+    cards: list[str | None]
     on_gpu: bool
     reformats: int
     in_memory: float
 
-    def usual_before(self, index: int) -> Spread:
-        """One lucky run must not make the next one a regression."""
-        recent = sorted(self.times[max(index - _LOOK_BACK, 0) : index])
-        return recent[len(recent) // 2]
+    def earlier(self, index: int) -> tuple[list[Spread], bool]:
+        """The last times on its card. If that has none, those of others, and True."""
+        card, before = self.cards[index], self.times[:index]
+        own = [t for t, c in zip(before, self.cards, strict=False) if c == card or not (c and card)]
+        return (own or before)[-_LOOK_BACK:], not own
 
-    def noise(self, index: int, *times: Spread) -> Allowance:
-        """A single run before `index` may itself have been the lucky one."""
+    def noise(self, runs: int, *times: Spread) -> Allowance:
+        """A single earlier run may itself have been the lucky one."""
         return differences.noise_of(
-            self.figure, times, on_gpu=self.on_gpu, reformats=self.reformats, is_doubtful=index < 2
+            self.figure, times, on_gpu=self.on_gpu, reformats=self.reformats, is_doubtful=runs < 2
         )
 
-    def shifted(self, noise: Allowance, usual: Spread, shifts: Mapping[str, float]) -> Allowance:
+    def margin(self, index: int, earlier: Sequence[Spread], shifts: Shifts) -> Allowance:
         """Dearer launches slow only the part of a time that its bytes do not explain.
 
         A copy that follows another in a graph costs half of a control's, and gains as much.
         """
+        usual, shift = _usual(earlier), shifts.get(self.positions[index], {}).get(self.figure, 0)
+        noise = self.noise(len(earlier), self.times[index], usual)
         launching = max(usual.median - self.in_memory, 0)
-        return Allowance(noise.share, noise.seconds + 2 * shifts.get(self.figure, 0) * launching)
+        return Allowance(noise.share, noise.seconds + 2 * shift * launching)
 
     def regressions(self, shifts: Shifts) -> Iterator[Regression]:
         least, last = self.noise(_LOOK_BACK), self.times[-1]
-        for index, (before, time) in enumerate(itertools.pairwise(self.times), 1):
-            if not differences.is_slower(time, before, least):
+        for index, time in enumerate(self.times[1:], 1):
+            earlier, is_new_card = self.earlier(index)
+            if not differences.is_slower(time, earlier[-1], least):
                 continue
-            usual, position = self.usual_before(index), self.positions[index]
-            noise = self.shifted(self.noise(index, time, usual), usual, shifts.get(position, {}))
-            if differences.is_slower(time, usual, noise):
-                lasts = differences.is_slower(last, usual, self.noise(_LOOK_BACK, last, usual))
-                now = _now(is_last=index == len(self.times) - 1, lasts=lasts)
-                ratio = round(time.median / usual.median, 3)
-                yield Regression(position, self.figure, ratio, now, min(index, _LOOK_BACK))
+            usual, margin = _usual(earlier), self.margin(index, earlier, shifts)
+            if not differences.is_slower(time, usual, margin):
+                continue
+            lasts = differences.is_slower(last, usual, self.noise(_LOOK_BACK, last, usual))
+            now = _now(is_last=index == len(self.times) - 1, lasts=lasts)
+            if is_new_card and _may_be_the_card(time, usual, margin):
+                now = "another card"
+            ratio = round(time.median / usual.median, 3)
+            yield Regression(self.positions[index], self.figure, ratio, now, len(earlier))
 
-    def last_change(self) -> Change:
-        index = len(self.times) - 1
-        time, usual = self.times[index], self.usual_before(index)
-        low, high = differences.ratio_range(time, usual, self.noise(index, time, usual))
-        return Change(
-            self.figure,
-            time.median / usual.median,
-            (low, high),
-            "slower" if low > 1 else "faster" if high < 1 else "within the noise",
-        )
+    def last_change(self, shifts: Shifts) -> Change:
+        time, (earlier, is_new_card) = self.times[-1], self.earlier(-1)
+        usual, margin = _usual(earlier), self.margin(-1, earlier, shifts)
+        low, high = interval = differences.ratio_range(time, usual, margin)
+        change = Change(self.figure, time.median / usual.median, interval, "within the noise")
+        if low <= 1 <= high:
+            return change
+        if is_new_card and _may_be_the_card(time, usual, margin):
+            return change._replace(verdict="another card")
+        return change._replace(verdict="slower" if low > 1 else "faster")
 
 
-def _now(*, is_last: bool, lasts: bool) -> Literal["unconfirmed", "lasts", "recovered"]:
+def _usual(times: Sequence[Spread]) -> Spread:
+    """One lucky run must not make the next one a regression."""
+    return sorted(times)[len(times) // 2]
+
+
+def _may_be_the_card(one: Spread, other: Spread, margin: Allowance) -> bool:
+    wide = Allowance(max(margin.share, _BETWEEN_CARDS), margin.seconds)
+    return not differences.is_slower(max(one, other), min(one, other), wide)
+
+
+def _now(*, is_last: bool, lasts: bool) -> Now:
     return "unconfirmed" if is_last else "lasts" if lasts else "recovered"
 
 
@@ -165,10 +199,11 @@ def _series(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> Iterator[
             if point and figure in point.times and not point.busy and figure not in point.throttled:
                 if point.work not in by_work:
                     by_work[point.work] = _Series(
-                        figure, [], [], on_gpu, reformats, point.in_memory
+                        figure, [], [], [], on_gpu, reformats, point.in_memory
                     )
                 by_work[point.work].positions.append(position)
                 by_work[point.work].times.append(point.times[figure])
+                by_work[point.work].cards.append(point.card)
         yield from by_work.values()
 
 
@@ -179,7 +214,7 @@ def launch_shifts(controls: Iterable[Sequence[HistoryPoint | None]]) -> Shifts:
         own: dict[int, dict[str, float]] = {}
         for series in _series(points, on_gpu=True):
             for index, position in enumerate(series.positions[1:], 1):
-                ratio = series.times[index].median / series.usual_before(index).median
+                ratio = series.times[index].median / _usual(series.earlier(index)[0]).median
                 own.setdefault(position, {})[series.figure] = ratio - 1
         for position, shares in own.items():
             if shares.get("graph", 0) > _LEAST_SHIFT:
@@ -201,8 +236,11 @@ def regressions(
         yield from series.regressions(shifts or {})
 
 
-def last_changes(points: Sequence[HistoryPoint | None], *, on_gpu: bool) -> list[Change]:
+def last_changes(
+    points: Sequence[HistoryPoint | None], shifts: Shifts | None = None, *, on_gpu: bool
+) -> list[Change]:
     """One for each time that the case has at its last commit, and had before."""
     last = max((position for position, point in enumerate(points) if point), default=None)
     each = _series(points, on_gpu=on_gpu)
-    return [one.last_change() for one in each if one.positions[1:] and one.positions[-1] == last]
+    ending = (one for one in each if one.positions[1:] and one.positions[-1] == last)
+    return [one.last_change(shifts or {}) for one in ending]

@@ -1,7 +1,7 @@
 """All that the dashboard knows, as one JSON object. Times are in seconds."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -45,8 +45,7 @@ def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, 
     used = (result.environment for result in (*results, *(one.result for one in traces)))
     numbers = {environment: number for number, environment in enumerate(dict.fromkeys(used))}
     is_users = {name: is_a_check(own) for name, own in families.items()}
-    controls = (r.case.id for r in results if r.case.variant == "memcpy" and source.on_gpu)
-    shifts = history.launch_shifts(_points(source, name, commits) for name in controls)
+    shifts = history.launch_shifts(_controls(source, commits)) if source.on_gpu else {}
     return {
         "machine": source.machine,
         "stack": source.stack,
@@ -75,6 +74,16 @@ def _source(source: MachineResults, commits: list[str], standings: Mapping[Key, 
     }
 
 
+def _controls(
+    source: MachineResults, commits: Sequence[str]
+) -> Iterator[list[HistoryPoint | None]]:
+    for name, result in source.latest.items():
+        if result.case.variant == "memcpy":
+            yield _points(source, name, commits)
+        elif "control_graph_time" in result.outcome.metrics:
+            yield [point and point.as_control() for point in _points(source, name, commits)]
+
+
 def _points(source: MachineResults, name: str, commits: Sequence[str]) -> list[HistoryPoint | None]:
     return list(map(source.points.get(name, {}).get, commits))
 
@@ -85,7 +94,7 @@ def _history(
     """Its lists of times have an item for each commit, in µs, which are shorter to write."""
     on_gpu = result.environment.gpu_index is not None
     found = history.regressions(points, shifts, on_gpu=on_gpu)
-    changes = history.last_changes(points, on_gpu=on_gpu) if is_users else []
+    changes = history.last_changes(points, shifts, on_gpu=on_gpu) if is_users else []
     lists: dict[str, list[Any]] = {
         "regressions": [regression._asdict() for regression in found],
         "changes": [change._asdict() for change in changes],

@@ -1,12 +1,15 @@
 // The chosen case's times over commits, and the regressions among the cases shown.
 
-const NOW_BY_WEIGHT = ["lasts", "unconfirmed", "recovered"];
+const NOW_BY_WEIGHT = ["lasts", "unconfirmed", "recovered", "another card"];
 
 const regressionText = ({ figure: name, ratio }) =>
   ratio ? `${ratio.toFixed(2)}× ${name}` : "began to fail";
 
+const isRegression = ({ now }) => now !== "another card";
+
 function historyChart({ source: { commits }, chosen }) {
-  const { regressions = [], busy = [], ...times } = chosen?.history ?? {};
+  const { regressions: slower = [], busy = [], ...times } = chosen?.history ?? {};
+  const regressions = slower.filter(isRegression);
   const timings = ["cold", "graph", "kernels"].filter((name) => times[name]);
   if (!timings.length) return "This case has no time in any commit.";
   const describe = (name) => (commit, at) =>
@@ -149,6 +152,11 @@ function showRegressions({ source, cases }) {
     source.launchShifts.map(shifted),
     found.some(({ now }) => now === "unconfirmed") &&
       make("p.small", "Unconfirmed: no later commit has measured it again."),
+    !found.every(isRegression) &&
+      make(
+        "p.small",
+        "Another card: no earlier run used this one, and cards of one model can differ by that much. It does not count as a regression.",
+      ),
     found.length > rows.length &&
       make(
         "p.small",
