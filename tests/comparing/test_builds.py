@@ -13,6 +13,21 @@ from plugbench.properties.table import TRIALS
 DELAYS = {"old": 0, "new": 3000}
 """In µs."""
 
+SPIN = """
+#include <time.h>
+
+static long micros() {
+    timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+[[maybe_unused]] static void spin(int n) {
+    for (long const end = micros() + n; micros() <= end;) {}
+}
+"""
+"""After a sleep, some cores are slow for the other op too."""
+
 BINDING = """
 import ctypes, pathlib
 
@@ -41,11 +56,11 @@ def each_build(tmp_path):
 
 def built(folder, name, source, *flags):
     command = ["c++", "-std=c++17", "-shared", "-fPIC", "-x", "c++", "-", "-x", "none", *flags]
-    text = f"#include <unistd.h>\n{source}"
+    text = SPIN + source
     subprocess.run([*command, "-o", name], input=text, text=True, cwd=folder, check=True)
 
 
-WAIT = 'extern "C" void wait() { if (int const n = delay()) usleep(n); }'
+WAIT = 'extern "C" void wait() { if (int const n = delay()) spin(n); }'
 
 
 @pytest.mark.parametrize(
@@ -172,7 +187,7 @@ REGISTER_TENSORRT_PLUGIN(Fixed);
 @pytest.mark.parametrize("registers", [False, True])
 def test_plugins_with_the_same_symbols_and_creator(header_flags, sdk, tmp_path, request, registers):
     source = (ROOT / "examples/own_plugin/pass_through.cpp").read_text()
-    waits = "static int volatile delay = DELAY; if (delay) usleep(delay);"  # a unique symbol
+    waits = "static int volatile delay = DELAY; if (delay) spin(delay);"  # a unique symbol
     source = source.replace("size_t bytes = 2;", f"size_t bytes = 2; {waits}")
     on_host = f"-I{ROOT}/plugin_src", f"-I{ROOT}/plugin_src/tensorrt/host"
     if registers:

@@ -206,7 +206,7 @@ def test_a_library_that_does_not_load_leaves_its_nodes_unaccused(
     planned = runner.check(asked)
     assert (planned.status, planned.checks[0].status) == (status, "incomplete")
     assert "It lacks a symbol." in [*planned.gaps, *(own.message for own in planned.objections)]
-    assert runner.compare(asked, asked)[0].status == status
+    assert runner.compare(asked, asked, None)[0].status == status
 
 
 @pytest.mark.parametrize("words", ["check", "check --write-checks out", "compare m.onnx"])

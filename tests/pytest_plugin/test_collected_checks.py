@@ -10,7 +10,7 @@ import pytest
 
 import commands
 from faulty import catalogue
-from plugbench.checking import scaffold
+from plugbench.storage import scaffold
 
 QUICK = 'skip = ["timing", "repeats", "widths", "other-values", "leaks", "contexts"]\nmax_mib = 1\n'
 OPS = """

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from plugbench.checking import scaffold
+from plugbench.storage import scaffold
 from plugbench.storage.recognition import is_check
 
 OURS = [

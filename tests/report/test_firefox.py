@@ -62,7 +62,7 @@ def test_the_dashboard_opens_at_a_case_answers_keys_draws_and_downloads(firefox,
     assert firefox.text("#detail h3") == real("tuned").case.id
     assert "source=card/" in firefox.driver.get_url()
 
-    firefox["nav a[href='#speed']"].click()
+    firefox["nav a[href$='section=speed']"].click()
     assert "card's peak, 3,352 GB/s" in firefox.text("#chart-cold:has(.point)")
     assert not re.search(NO_VALUE, firefox.text("main"))
     firefox["#csv-all"].click()

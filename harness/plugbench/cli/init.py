@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from plugbench.checking import scaffold
 from plugbench.core.errors import UsageError
+from plugbench.storage import scaffold
 
 
 @click.command("init")

@@ -16,6 +16,7 @@ from plugbench.core.result import Environment
 from plugbench.measure.ratio import Ratio
 from plugbench.measure.turns import Pairs
 from plugbench.properties.case_result import CheckResult
+from plugbench.spec.acceptance import Acceptance, Accepted
 
 MEAN = "geometric mean"
 _BUSY = (
@@ -112,6 +113,8 @@ class CheckedPair(ReportTree):
     cases: Sequence[ComparedCase] = ()
     objections: Sequence[Finding] = ()
     """To NEW: as a node of a model, or for what it has dropped."""
+    own_accepted: Sequence[Accepted] = ()
+    disproved: Sequence[Acceptance] = ()
     incomplete: Sequence[str] = ()
     notes: Sequence[str] = ()
     """These two include what matters of NEW's own."""

@@ -22,6 +22,7 @@ from plugbench.device.discovery import DeviceInfo
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
 from plugbench.properties.table import TRIALS
+from plugbench.spec import acceptance
 from plugbench.spec.options import SELF, Options
 
 _NOT_FOR_OLD = frozenset({*TRIALS, "large", "shrinking", "other-values", "reshape"})
@@ -47,6 +48,8 @@ def compare(
     if spares_known:
         with _checking("OLD"):
             baseline = runner.run(replace(old, skip=old.skip | {"timing", "shrinking"}), device)
+        if baseline.objections and not baseline.cases:
+            return _only_verified(baseline, new, device)
     old = replace(old, skip=old.skip | _NOT_FOR_OLD)
     settings = Settings(seed=new.seed, timeout_seconds=new.timeout_seconds)
     # The worker that both will share imports OLD while OLD's own does. NEW's import must wait: it
@@ -80,11 +83,14 @@ def compare(
         if found.new.status == "faulty":
             return pair
         with _checking("Comparing what they take"):
-            lost = (
+            seen = (
                 dropped.findings(of_old, old_report, of_new, new_report) if new_report.ran else []
             )
+        lost, accepted = acceptance.split(seen, acceptance.everywhere(new.accept))
+        sought = [one for one in new.accept if one.kind == "dropped" and new_report.ran]
+        pair = replace(pair, objections=lost, own_accepted=accepted, disproved=sought)
         if lost:
-            return replace(pair, objections=lost)
+            return pair
         if not (new.reference or stand_in):
             return replace(pair, incomplete=[_why_unverified(old_report)])
         matches = list(matching.matches(old_report, new_report))
@@ -102,6 +108,17 @@ def compare(
         incomplete=[*(f"NEW: {text}" for text in new_report.incomplete), *gaps],
         notes=[*notes, *(map(naming_old, told) if old_is_reference else told)],
         files=timer.files_loaded,
+    )
+
+
+def _only_verified(unloaded: ReportData, new: Options, device: DeviceInfo) -> CheckedPair:
+    with _checking("NEW"):
+        found = known.sort(unloaded, runner.run(new, device), new)
+    return CheckedPair(
+        old=unloaded,
+        incomplete=[f"NEW: {text}" for text in found.new.incomplete],
+        notes=["OLD cannot be loaded, so nothing was timed."],
+        **found._asdict(),
     )
 
 

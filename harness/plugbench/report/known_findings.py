@@ -22,7 +22,7 @@ def lines(accepted: Iterable[Accepted]) -> Iterator[str]:
 
 def of_node(node: ReportTree) -> list[Block]:
     told = list(lines(node.own_accepted))
-    return [Bullets(told, f"Accepted in {node.label}", "bold yellow")] if told else []
+    return [Bullets(told, f"Accepted in {node.label or 'NEW'}", "bold yellow")] if told else []
 
 
 def counted(report: ReportTree) -> str:
