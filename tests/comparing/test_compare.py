@@ -213,3 +213,13 @@ def test_bad_usage_says_why(words, message):
     done = commands.plugbench("compare", *words, cwd=SUPPORT)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_function_that_now_declines_a_shape_has_dropped_it(tmp_path):
+    for name, guard in {"old": "False", "new": "not x.size"}.items():
+        (tmp_path / f"{name}.py").write_text(
+            f"def run(x):\n    if {guard}:\n        raise ValueError('empty')\n    return x + 0\n"
+        )
+    ops = (f"{tmp_path}/{name}.py:run" for name in ("old", "new"))
+    report = compare(*ops, [("x:fp32:N",)], "identity", max_mib=1)
+    assert [one.kind for one in report.findings] == ["dropped"]

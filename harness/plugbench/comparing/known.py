@@ -11,6 +11,7 @@ from plugbench.core.finding import Finding
 from plugbench.execute import judging
 from plugbench.properties.case_result import CheckResult
 from plugbench.spec.options import Options
+from plugbench.storage import paths
 
 _KNOWN = "OLD has its findings too"
 
@@ -49,11 +50,12 @@ def sort(old: ReportData, new: ReportData, options: Options) -> SortedFindings:
     each = (_without(failure, left_out, options) for failure in new.failures)
     failures = [failure for failure in each if failure]
     has_new_notes = bool({note.kind for note in new.notes} - {note.kind for note in old.notes})
+    objected = set(map(_objection, old.objections))
     rest = replace(
         new,
         cases=cases,
         failures=failures,
-        objections=[one for one in new.objections if one not in old.objections],
+        objections=[one for one in new.objections if _objection(one) not in objected],
         suspects=new.suspects if failures else {},
         strict=new.strict and has_new_notes,
     )
@@ -62,7 +64,7 @@ def sort(old: ReportData, new: ReportData, options: Options) -> SortedFindings:
     gone = _seen([case for case in old.cases if _where(case) in clean])
     gone += [Occurrences(one, ()) for one in old.objections]
     kept = [
-        *(Occurrences(one, ()) for one in new.objections if one in old.objections),
+        *(Occurrences(one, ()) for one in new.objections if _objection(one) in objected),
         *_seen(known),
     ]
     return SortedFindings(rest, kept, [one for one in gone if _what(one.finding) not in remaining])
@@ -71,6 +73,11 @@ def sort(old: ReportData, new: ReportData, options: Options) -> SortedFindings:
 def _what(finding: Finding) -> object:
     """Not its message, which has numbers that vary."""
     return finding.kind, finding.tensor, finding.values
+
+
+def _objection(finding: Finding) -> object:
+    """Each revision has its library in another folder."""
+    return finding.kind, paths.without_folders(finding.message)
 
 
 def _kernel(case: CheckResult) -> object:
