@@ -1,5 +1,7 @@
 """Each check, shown failing on a variant that is broken in just that way."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -231,3 +233,27 @@ def test_a_graph_that_holds_old_inputs_is_found(gpu, monkeypatch):
 
     monkeypatch.setattr(gpu, "capture", freeze_then_capture)
     assert kinds(run(gpu, script)) == {"stale-capture"}
+
+
+def test_a_graph_that_is_right_only_in_its_first_replay_is_found(gpu, monkeypatch):
+    """As with a flag that says "done", and that only the host clears."""
+    capture, variants = gpu.capture, []
+
+    def script(v):
+        variants.append(v)
+        copy(v)
+
+    def capture_with_flag(enqueue):
+        graph, v = capture(enqueue), variants[0]
+        replay, kept = graph.replay, v.memory.plain(SIZE)
+
+        def first():
+            replay()
+            v.copy(kept, v.y, SIZE)
+            graph.replay = lambda: v.copy(v.y, kept, SIZE)
+
+        graph.replay = first
+        return graph
+
+    monkeypatch.setattr(gpu, "capture", capture_with_flag)
+    assert kinds(run(gpu, script, replace(copy_plan(), redraws=True))) == {"stale-capture"}

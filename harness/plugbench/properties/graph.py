@@ -1,4 +1,8 @@
-"""Captures the op in a CUDA graph while it has decoys, and replays that on the real inputs."""
+"""Captures the op in a CUDA graph while it has decoys, and replays that on the real inputs.
+
+A user's op gets them twice, each time after a replay on decoys, which shows what one replay leaves
+for the next, such as a flag that is never cleared.
+"""
 
 import contextlib
 
@@ -27,6 +31,13 @@ def probe(verifier: Verifier) -> None:
     with contextlib.closing(graph):
         verifier.kernels = graph.kernels()
         gpu.synchronize()  # work that escaped the capture must not land after the poison
-        verifier.buffers.prepare()
-        graph.replay()
-        verifier.require_same("stale-capture", "when its graph is replayed on new inputs")
+        has_decoys = verifier.buffers.plan.redraws
+        for _ in range(2 if has_decoys else 1):
+            if has_decoys:
+                verifier.buffers.prepare(draw="decoy")
+                graph.replay()
+            verifier.buffers.prepare()
+            graph.replay()
+            verifier.require_same("stale-capture", "when its graph is replayed on new inputs")
+            if verifier.has("stale-capture"):
+                return
