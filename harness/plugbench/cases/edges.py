@@ -9,6 +9,7 @@ class Edge:
     """As in the JSON."""
     words: str = ""
     """For people, where the name does not say enough."""
+    is_of_a_pair: bool = False
 
 
 LIMIT = Edge("limit", "near a stated limit")
@@ -42,9 +43,13 @@ def past_a_grid(size: str) -> Edge:
     return Edge(f"past a grid in {size}", f"{size} is past the grid's y and z limit")
 
 
+def large_together(one: str, other: str) -> Edge:
+    return Edge(f"large in {one} and {other}", f"{one} and {other} each take several tiles", True)
+
+
 _PLAIN = (LIMIT, ONE, ODD, LARGER, PAST_THREADS, UNIT_SEGMENTS, SPARSE_SEGMENTS, *HUGE, *WIDTHS)
-NAMES = ("empty", "past a block", "past a grid", *(edge.name for edge in _PLAIN))
-"""The first three go on with a size, as in `empty in B`."""
+NAMES = ("empty", "past a block", "past a grid", "large", *(edge.name for edge in _PLAIN))
+"""The first four go on with a size, as in `empty in B`."""
 
 
 def describe_edge(edge: Edge | None) -> str:

@@ -28,6 +28,8 @@ _SHARED_BYTES = 48 << 10
 """A block gets more shared memory than this only if its kernel asks."""
 _MOST_ADDED_BYTES = 4 << 20
 _PAST_CUDAS_LIMITS = {edges.past_a_block: 1025, edges.past_a_grid: 65537}
+_TOGETHER, _MOST_PAIRS = (1025, 257), 6
+"""Past a group of 8 tiles of 128, and past a tile of 256."""
 _SEGMENTS = 37
 """More than a warp has threads."""
 _MOST_STEPS = 1024
@@ -75,6 +77,8 @@ class FreeSizes:
                 each = (self._beside(edges.LIMIT, name, n) for n in less)
                 yield from itertools.islice(filter(self._can_run, each), 1)
         yield from self._of_segments()
+        if edges.MODEL_WIDTH not in left_out:
+            yield from itertools.islice(self._of_pairs(), _MOST_PAIRS)
         timed = (self._just_past(edges.PAST_THREADS, 2**21, first_odd, n) for n in reversed(grown))
         yield self._first(timed)
         for edge, name, size in () if edges.MODEL_WIDTH in left_out else self._widths():
@@ -189,6 +193,15 @@ class FreeSizes:
             return replace(found, edge=edges.LIMIT) if is_limited else start
         found = self._mended(found, self._free)
         return replace(found, grown=name if edge in edges.HUGE else None)
+
+    def _of_pairs(self) -> Iterator[Point]:
+        """Each pair of names once, and then the other way round."""
+        pairs = list(itertools.combinations(self._grown, 2))
+        for pair in (*pairs, *(own[::-1] for own in pairs)):
+            edge, sizes = edges.large_together(*pair), dict(zip(pair, _TOGETHER, strict=True))
+            each = (self._at(edge, others, **sizes) for others in (_ODD, [1]))
+            fitting = (one for one in each if _is_small(one) and self._can_run(one))
+            yield from (replace(one, edge=edge) for one in itertools.islice(fitting, 1))
 
     def _of_segments(self) -> Iterator[Point]:
         """Offsets get no empty segment, and none over 1 long, unless their sizes call for it."""

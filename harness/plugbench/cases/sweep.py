@@ -63,7 +63,8 @@ def points(options: Options, generator: InputGenerator | None = None) -> list[Po
 
 def is_counted(point: Point) -> bool:
     """Against MOST_CASES. The other edges have budgets of their own."""
-    return point.edge not in (*edges.WIDTHS, *edges.HUGE)
+    is_of_a_pair = point.edge and point.edge.is_of_a_pair
+    return not (is_of_a_pair or point.edge in (*edges.WIDTHS, *edges.HUGE))
 
 
 def require_light(options: Options, nbytes: int) -> None:
