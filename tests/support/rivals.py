@@ -1,4 +1,4 @@
-"""Ops to compare on cpu. Those that wait differ by far more than any machine's noise."""
+"""Ops to compare on cpu. Those that sleep differ by far more than any machine's noise."""
 
 import time
 
@@ -14,9 +14,7 @@ def quick(inputs, outputs, stream):
 
 
 def slow(inputs, outputs, stream):
-    end = time.perf_counter() + 0.002
-    while time.perf_counter() < end:  # after a sleep, some cores are slow for the other op too
-        pass
+    time.sleep(0.002)
     quick(inputs, outputs, stream)
 
 
