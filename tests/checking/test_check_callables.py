@@ -320,7 +320,7 @@ def test_a_reference_may_change_its_inputs_and_give_several_outputs():
 
 def test_the_tolerance_that_is_named_passes_and_each_dtype_has_its_own():
     def op(inputs, outputs, stream):
-        outputs[0][...] = doubled(inputs[0].astype(np.float32)) * 1.001
+        outputs[0][...] = doubled(inputs[0].astype(np.float32)) * np.resize([1.001, 0.999], 50)
 
     examples = [("x:fp16,fp32:50",)]
     (finding,) = check(op, examples).findings

@@ -78,14 +78,15 @@ def test_a_scaled_input_is_named():
 
 @pytest.mark.parametrize(
     ("dtype", "said", "accepted"),
-    [(np.float16, "TF32 or fp16", ["tf32", "fp16"]), (ml_dtypes.bfloat16, "bf16", ["bf16"])],
+    [(np.float16, "TF32 or fp16", ["tf32", "fp16"]), (ml_dtypes.bfloat16, None, ["bf16"])],
 )
 def test_coarser_arithmetic_is_named_and_precision_accepts_it(dtype, said, accepted):
     op = rounded_product(dtype)
     report = check(op, PRODUCT, np.matmul)
-    assert f"error of {said} arithmetic, which `--precision {accepted[0]}`" in str(
-        report.findings[0].message
+    hint = (
+        f"error of {said} arithmetic, which `--precision {accepted[0]}`" if said else "--precision"
     )
+    assert (hint in report.findings[0].message) == bool(said)
     assert report.suspects == {}
     for precision in accepted:
         assert check(op, PRODUCT, np.matmul, precision=precision).ok
@@ -213,3 +214,26 @@ def test_a_stated_tolerance_replaces_the_measured_one_and_carries_over_to_other_
     assert "thousands" in report.cases[0].other_values
     assert not check(op, PRODUCT, np.matmul, rtol=0, atol=0.01).ok
     assert not check(np.matmul, PRODUCT, np.matmul, rtol=0, atol=0).ok
+
+
+def test_no_looser_tolerance_is_suggested_for_a_lost_epsilon():
+    def norm(x, epsilon=1e-5):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + x.dtype.type(epsilon))
+
+    message = check(lambda x: norm(x, 1e-4), "x:fp32:8x256", norm).findings[0].message
+    assert "atol" not in message
+
+
+def test_a_large_bias_is_given_in_plain_digits():
+    report = check(lambda x: x * -0.1, "x:fp32:8x256", lambda x: x + 0)
+    assert "110% too small" in report.findings[0].message
+
+
+def test_a_last_group_of_tiles_that_needs_two_large_sizes_is_found():
+    def op(a, b):
+        product = a @ b
+        product[1024:, 128:] = 0
+        return product
+
+    report = check(op, "a:fp32:MxK b:fp32:KxN", np.matmul, max_mib=2, skip=["shrinking", "timing"])
+    assert report.failures[0].cases[0].swept.point.edge.name == "large in M and N"

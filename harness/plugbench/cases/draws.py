@@ -162,6 +162,9 @@ class Draws:
         if kind in values.RESCALED:
             is_open = self._maker and self._maker.is_a_tasks
             return [n for n in floats if is_open and n in self.generated]
+        if kind == values.THRESHOLDS:
+            wide = (n for n in floats if self.types[n].itemsize > 1)
+            return [n for n in wide if not (specs[n].order or n in self.generated)]
         if not kind.rows:
             return {
                 values.INTEGERS: self.data_integers,

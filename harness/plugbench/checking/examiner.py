@@ -205,7 +205,7 @@ class Examiner:
         if (
             judge
             and job
-            and other_values.apply_to(case, self.options)
+            and other_values.are_tried(case, self.options)
             and "other-values" not in job.skip
         ):
             may_fork = self.worker.survives_crashes and "fences" not in outcome.not_run
@@ -219,7 +219,8 @@ class Examiner:
                         return failed.pop().with_accepted_of(*failed)
                 outcome = outcome.having_run("other-values")
             except CannotRun as error:
-                outcome = outcome.without("other-values", error)
+                if other_values.apply_to(case, self.options):
+                    outcome = outcome.without("other-values", error)
         if not all(one.outcome.is_clean for one in failed):
             why = "It gets no time, since it is not right on all kinds of values."
             outcome = replace(outcome, timings={}, metrics={}, reason=why)

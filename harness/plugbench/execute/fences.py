@@ -9,13 +9,14 @@ those that are predicted to crash, write out of bounds or copy a negative size.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from plugbench.core.errors import CannotRun, WrongResult
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job, Settings
+from plugbench.core.judge import DrawKey
 from plugbench.device import ranges
 from plugbench.device.base import Device, Gpu
 from plugbench.device.fenced import FencedMemory
@@ -51,21 +52,9 @@ def launch(
 
     The first of these may be the op's very first launch. False if that `verifies` as wrong.
     """
-    is_numpy = job.setup.host == "callable" and not isinstance(device, Gpu)
-    alignment = _NUMPY_ALIGNMENT_BYTES if is_numpy else _TENSORRT_ALIGNMENT_BYTES
     is_right = True
     for side in sides:
-        memory = partial(
-            FencedMemory,
-            side=side,
-            only=only,
-            alignment_bytes=alignment,
-            of_engine=job.setup.host == "engine",
-        )
-        with (
-            ranges.nvtx_range(f"fenced {job.case.id}"),
-            pipeline.prepared(job, device, settings, memory) as op,
-        ):
+        with _fenced(job, device, settings, side, only) as op:
             if verifies and side == sides[0]:
                 verifier = Verifier(op.buffers, op.host)
                 verifier.launch(draw="decoy")
@@ -76,6 +65,37 @@ def launch(
             if op.buffers.plan.is_judged:  # where it reads may depend on the values
                 op.launch("real")
     return is_right
+
+
+def on_other_values(
+    job: Job, draws: Sequence[DrawKey], device: Device, settings: Settings
+) -> list[Finding]:
+    """Launches on each draw of the judge's. Only a fault tells of a finding."""
+    for side in _SIDES:
+        with _fenced(job, device, settings, side) as op:
+            for draw in draws:
+                if op.buffers.redraw(draw):
+                    op.launch("decoy")
+    return []
+
+
+@contextlib.contextmanager
+def _fenced(
+    job: Job, device: Device, settings: Settings, side: Side, only: str = ""
+) -> Iterator[pipeline.Prepared]:
+    is_numpy = job.setup.host == "callable" and not isinstance(device, Gpu)
+    memory = partial(
+        FencedMemory,
+        side=side,
+        only=only,
+        alignment_bytes=_NUMPY_ALIGNMENT_BYTES if is_numpy else _TENSORRT_ALIGNMENT_BYTES,
+        of_engine=job.setup.host == "engine",
+    )
+    with (
+        ranges.nvtx_range(f"fenced {job.case.id}"),
+        pipeline.prepared(job, device, settings, memory) as op,
+    ):
+        yield op
 
 
 def stray_accesses(

@@ -13,11 +13,14 @@ from plugbench.core.dtypes import DType
 from plugbench.core.errors import ReferenceFailed
 from plugbench.core.judge import DrawKey
 from plugbench.core.plan import Array
-from plugbench.oracle import reach
+from plugbench.oracle import reach, thresholds
 from plugbench.oracle.canonical import Canonical
 from plugbench.oracle.numerics.expectation import Evaluate, Expectation, is_float, sample
 from plugbench.oracle.reference import Reference, Way
 from plugbench.spec import values
+
+_SMALL_BYTES = 64 << 10
+"""Up to this size, every draw's answer is kept."""
 
 
 class Answer(NamedTuple):
@@ -61,6 +64,11 @@ class AnswerKey:
         return reach.unread(self.of(ORDINARY).to_compare, takers)
 
     @functools.cached_property
+    def _near_thresholds(self) -> dict[int, Array]:
+        takers = self.draws.takers(values.THRESHOLDS)
+        return thresholds.planted(self.of(ORDINARY).to_compare, takers)
+
+    @functools.cached_property
     def idle(self) -> int | None:
         """The position of an input that the ordinary integers hardly exercise."""
         ordinary = self.of(ORDINARY).to_compare
@@ -69,7 +77,7 @@ class AnswerKey:
     def of(self, draw: DrawKey) -> Answer:
         """Raises ReferenceFailed."""
         if draw not in self._known:
-            if not self.keeps_all:
+            if not self.keeps_all and self.draws.point.nbytes > _SMALL_BYTES:
                 self._known = {n: one for n, one in self._known.items() if n == ORDINARY}
             try:
                 self._known[draw] = self._ordinary() if draw == ORDINARY else self._other(draw)
@@ -101,6 +109,10 @@ class AnswerKey:
                 np.where(self.unread[n], x.dtype.type(np.nan), x) if n in self.unread else x
                 for n, x in enumerate(inputs)
             )
+        if values.THRESHOLDS in mix:
+            if not (near := self._near_thresholds):
+                raise ReferenceFailed("No threshold was found at which the reference jumps.")
+            inputs = tuple(near.get(n, x) for n, x in enumerate(inputs))
         if {values.INTEGERS, values.POSITIONS, values.MINUS_ONE} & set(mix):
             # Small steps first: an integer may be a count of things for the reference to make.
             sooner = [x % 2**16 if x.dtype.kind in "iu" and x.itemsize > 2 else x for x in inputs]

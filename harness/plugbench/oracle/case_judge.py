@@ -18,6 +18,7 @@ from plugbench.oracle.numerics import comparison, layouts
 from plugbench.oracle.numerics.comparison import Accuracy, Comparison, Mismatch
 from plugbench.oracle.numerics.rule import Rule
 from plugbench.oracle.tolerance import Tolerance
+from plugbench.spec import values
 from plugbench.spec.options import Options
 
 _SCATTER_A_TERM = 0.15
@@ -145,6 +146,9 @@ class CaseJudge(judge.Judge):
         ):
             return all_right  # it may rightly need just the arrays that were given
         self._record(draw, found, outputs)
+        if values.is_awkward(self.mix_of(draw)) and self.has_reference:
+            valid = {} if self.is_cut else found.valid
+            return [valid.get(number, True) for number in range(len(outputs))]
         if draw != REAL and self._rule_for(draw).role == "note":
             return all_right
         return [not found.mismatches] * len(outputs) if self.is_cut else found.accepted
@@ -167,8 +171,11 @@ class CaseJudge(judge.Judge):
             self.real_verdicts[hash(tuple(x.tobytes() for x in outputs))] = not found.mismatches
             self._ignores_inputs |= self.on_decoys.holds(outputs)
 
+    def mix_of(self, draw: DrawKey) -> values.Mix:
+        return mix_of(self._real if draw == REAL else draw)
+
     def _rule_for(self, draw: DrawKey) -> Rule:
-        mix = mix_of(self._real if draw == REAL else draw)
+        mix = self.mix_of(draw)
         scatter = self.on_decoys.scatter / self.tolerance.precision.rounding
         rule = self.tolerance.rule(
             mix, (scatter / _SCATTER_A_TERM) ** 2 if scatter < _MOST_SCATTER else 0
@@ -255,7 +262,8 @@ class CaseJudge(judge.Judge):
     @property
     def kinds_passed(self) -> tuple[str, ...]:
         passed = (draw for draw, one in self.comparisons.items() if not one.mismatches)
-        return tuple(dict.fromkeys(kind.name for draw in passed for kind in mix_of(draw)))
+        kinds = (kind for draw in passed for kind in mix_of(draw))
+        return tuple(dict.fromkeys(kind.name for kind in kinds if kind != values.THRESHOLDS))
 
     @property
     def judged_nothing(self) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from plugbench.cases.draws import mix_of
 from plugbench.core.finding import Finding, Note
 from plugbench.core.judge import FRESH, REAL, DrawKey
 from plugbench.oracle.case_judge import CaseJudge
@@ -111,8 +110,10 @@ def notes(judge: CaseJudge) -> Iterator[Note]:
             "Launches on the same inputs differ by rounding alone, as sums by atomics do.",
         )
     for draw, found in judge.comparisons.items():
-        mix = mix_of(draw)
+        mix = judge.mix_of(draw)
         on = f"On {values.words_for(mix)}" if mix else "On ordinary values"
+        if values.THRESHOLDS in mix:
+            continue  # rounding decides there
         if any(kind.role == "note" for kind in mix):
             if found.mismatches or found.remarks & {"specials", "overflow"}:
                 yield Note(mix[0].note, f"{on}, its answer is not the reference's.")

@@ -1,6 +1,7 @@
 """Runs a case that has passed on other kinds of values."""
 
-from collections.abc import Collection, Iterator, Sequence
+import signal
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from plugbench.core.errors import CannotRun
 from plugbench.core.finding import Fault, Finding, Note, NoteKind
 from plugbench.core.job import Job
 from plugbench.core.judge import DrawKey
-from plugbench.execute import executor, pipeline
+from plugbench.execute import executor, fences, pipeline
 from plugbench.execute.workers import Worker
 from plugbench.oracle import explanations, tolerance
 from plugbench.oracle.case_judge import CaseJudge
@@ -31,15 +32,19 @@ FailedMix = tuple[Mix, list[Finding]]
 
 
 def apply_to(case: SweepCase, options: Options) -> bool:
-    """Copies are exact whatever the values, and edges are there for their shapes."""
-    is_drawn = any(
+    """Within stated ranges there are only thresholds, whose values are not judged."""
+    return are_tried(case, options) and any(
         spec.array is None and (spec.is_sorted or not spec.bounds) for spec in case.point.inputs
     )
+
+
+def are_tried(case: SweepCase, options: Options) -> bool:
+    """Copies are exact whatever the values, and edges are there for their shapes."""
     is_plain = not (case.point.edge or case.after or case.values or options.values)
     is_swept_task = options.task and options.examples[1:] and not options.examples[-1].sizes
     is_large = case.point.nbytes > max(_LARGE_WORKLOAD_BYTES, options.task_weight_bytes)
     is_plain &= not (is_swept_task and is_large)
-    return is_drawn and is_plain and options.reference != IDENTITY
+    return is_plain and options.reference != IDENTITY
 
 
 @dataclass
@@ -59,14 +64,23 @@ class OtherValues:
             raise CannotRun("there is no reference")
         if not (mixes := list(self._mixes(with_notes))):
             raise CannotRun("no input is free to take them")
+        awkward = list(filter(values.is_awkward, mixes))
         for mix, found in self._failures(mixes):
-            if any(kind.role == "note" for kind in mix):
+            if mix in awkward:
+                awkward.remove(mix)
+            if values.is_awkward(mix) and (unsafe := list(filter(_is_unsafe, found))):
+                yield mix, unsafe
+            elif any(kind.role == "note" for kind in mix):
                 self._note(mix[0].note, mix, found[0])
             elif mix[1:]:
                 yield from self._of_mix(mix, found)
             elif failure := self._of_kind(mix, found):
                 yield failure
-        if not (self.judge.kinds_passed or self.notes):
+        tried = [mix for mix in awkward if key_of(mix) in self.judge.comparisons]
+        if self.may_fork and "out-of-bounds" not in self.known:
+            each = self._failures(tried, fences.on_other_values)
+            yield from ((mix, found) for mix, found in each if _is_unsafe(found[0]))
+        if not (self.judge.kinds_passed or self.notes or tried):
             raise CannotRun("the reference fails on all of them, or changes its results' shapes")
 
     def _of_mix(self, mix: Mix, found: list[Finding]) -> Iterator[FailedMix]:
@@ -135,12 +149,14 @@ class OtherValues:
             return with_notes and bool(self.judge.answers.unread)
         return with_notes or kind.role != "note"
 
-    def _failures(self, mixes: Sequence[Mix]) -> Iterator[FailedMix]:
+    def _failures(
+        self, mixes: Sequence[Mix], launch: Callable[..., list[Finding]] = pipeline.on_other_values
+    ) -> Iterator[FailedMix]:
         names: list[DrawKey] = list(map(key_of, mixes))
         job = replace(self.job, wide_guards=False)
         while names:
             self.judge.latest_draw = names[0]
-            work = partial(pipeline.on_other_values, job, names)
+            work = partial(launch, job, names)
             try:
                 found = executor.call_once(work, job, self.worker, risky=self.may_fork)
             except Fault as fault:
@@ -154,6 +170,13 @@ class OtherValues:
             names = names[names.index(draw) + 1 :]
             if found:
                 yield mix_of(draw), explanations.of_judge(self.judge, found, draw)
+
+
+def _is_unsafe(finding: Finding) -> bool:
+    """On awkward values. An abort is taken for a refusal, and a wrong value is an invalid index."""
+    if finding.kind == "crash":
+        return finding.signal != signal.SIGABRT
+    return finding.kind in ("out-of-bounds", "input-modified", "wrong-values")
 
 
 def marked(findings: Sequence[Finding], mix: Mix) -> tuple[Finding, ...]:

@@ -112,6 +112,16 @@ RESCALED = {
     ValueKind(name, f"the task's floats times {factor}", role="note", note="scale"): factor
     for name, factor in (("larger", 100), ("smaller", 0.01), ("negated", -1))
 }
+THRESHOLDS = ValueKind("thresholds", "values next to a threshold or a range's end", role="note")
+AWKWARD = (
+    ValueKind("infinities", "infinities", _infinities, "note"),
+    ValueKind(
+        "nan", "NaN", lambda x, row, _: np.where((x > 0.9) & (row % 2 == 0), np.nan, x), "note"
+    ),
+    TIES,
+    THRESHOLDS,
+)
+"""On these an op may give another answer, but must keep to its buffers and give valid indices."""
 
 SWEPT = (
     OUTLIERS,
@@ -133,11 +143,7 @@ SWEPT = (
     INTEGERS,
     POSITIONS,
     *SEGMENTS,
-    ValueKind("infinities", "infinities", _infinities, "note"),
-    ValueKind(
-        "nan", "NaN", lambda x, row, _: np.where((x > 0.9) & (row % 2 == 0), np.nan, x), "note"
-    ),
-    TIES,
+    *AWKWARD,
     MINUS_ONE,
     UNREAD,
     *RESCALED,
@@ -159,6 +165,10 @@ def parse(text: object) -> Mix:
     if unknown := [name for name in names if name not in _BY_NAME]:
         raise UsageError(f"Unknown kind of values {unknown[0]!r}. Use one of: {NAMES}.")
     return tuple(_BY_NAME[name] for name in dict.fromkeys(names))
+
+
+def is_awkward(mix: Mix) -> bool:
+    return bool(mix) and all(kind in AWKWARD for kind in mix)
 
 
 def name_of(mix: Mix) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from plugbench.core import arrays
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.oracle.numerics import coded, floats, integers, precision_hints, wording
+from plugbench.oracle.numerics import coded, floats, indices, integers, precision_hints, wording
 from plugbench.oracle.numerics.expectation import Expectation, is_float
 from plugbench.oracle.numerics.rule import Rule
 
@@ -51,6 +51,8 @@ class Comparison:
     """Any of `specials`, `overflow` and `ties`, none of which is a mismatch."""
     unjudged: list[int] = field(default_factory=list)
     """The results with no element that is finite, fits its type and exceeds rounding."""
+    valid: dict[int, Array] = field(default_factory=dict)
+    """Of indices that are no answer at all, under a rule for notes: which of them are valid."""
 
 
 def compare(
@@ -129,7 +131,8 @@ def _add_floats(
         times = errors.rms_share / floats.MOST_RMS_SHARE
         said.append(f"Its usual error is {wording.times(times)} times what rounding explains.")
     said.append(cause)
-    if is_near and rule.ordinary is expectation:
+    leans = verdict.is_biased or verdict.is_truncated or precision_hints.leans(got, exact, dtype)
+    if is_near and rule.ordinary is expectation and not leans:
         said.append(f"It would pass with atol={largest * 1.06:.2g}.")  # two digits, rounded up
     words = " ".join(filter(None, said))
     found.mismatches[number] = Mismatch(
@@ -144,7 +147,11 @@ def _add_integers(
     exact, is_right = expectation.results[number], bool(verdict.is_right.all())
     found.unjudged += [] if verdict.judged else [number]
     found.remarks |= {"ties"} if verdict.has_ties else set()
-    if not is_right:
+    may_be_invalid = rule.role == "note" and dtype.itemsize > 2 and not is_right
+    if may_be_invalid and (bad := indices.invalid(got, expectation, rule.ordinary, number)):
+        found.valid[number], why = bad
+        found.mismatches[number] = Mismatch(f"{wording.example(got, exact, bad[0], dtype)} {why}")
+    elif not is_right:
         steps = np.abs(got.astype(np.float64) - exact.astype(np.float64))[~verdict.is_right]
         is_near = bool(expectation.floats) and dtype.itemsize == 1 and bool(steps.max() <= 1)
         found.mismatches[number] = Mismatch(

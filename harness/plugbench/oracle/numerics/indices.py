@@ -33,19 +33,53 @@ class Source(NamedTuple):
         found = np.take_along_axis(self.array, self._shaped(indices), self.axis)
         return found.astype(np.float64).reshape(indices.shape)
 
-    @np.errstate(all="ignore")
-    def finds_the_same(self, got: Array, exact: Array, within: float) -> Array:
-        """Where two indices find the same value, to within that share of it."""
+    def holds(self, indices: Array) -> Array:
+        return np.asarray((indices >= 0) & (indices < self.array.shape[self.axis]))
+
+    def repeats_no_more(self, got: Array, exact: Array) -> Array:
+        """Where a line of indices has no more repeats than the exact one."""
 
         def repeated(indices: Array) -> Array:
             steps = np.diff(np.sort(self._shaped(indices), self.axis), axis=self.axis)
             return np.asarray((steps == 0).sum(self.axis, keepdims=True))
 
-        is_valid = (got >= 0) & (got < self.array.shape[self.axis])
+        fewer = np.broadcast_to(repeated(got) <= repeated(exact), self._shaped(got).shape)
+        return fewer.reshape(got.shape)
+
+    @np.errstate(all="ignore")
+    def finds_the_same(self, got: Array, exact: Array, within: float) -> Array:
+        """Where two indices find the same value, to within that share of it."""
+        is_valid = self.holds(got)
         ours, theirs = (self.at(np.where(is_valid, one, 0)) for one in (got, exact))
         room = within * abs(theirs) * is_float(self.array)
-        is_near = self._shaped(is_valid & ((ours == theirs) | (abs(ours - theirs) <= room))) > 0
-        return np.asarray(is_near & (repeated(got) <= repeated(exact))).reshape(exact.shape)
+        is_near = is_valid & ((ours == theirs) | (abs(ours - theirs) <= room))
+        return np.asarray(is_near & self.repeats_no_more(got, exact))
+
+
+def invalid(
+    got: Array, expectation: Expectation, ordinary: Expectation, number: int
+) -> tuple[Array, str] | None:
+    """If these are indices, and no answer at all: which are still valid, and what the rest lack.
+
+    Only what holds for the reference's counts, both on these values and on ordinary ones.
+    """
+    exact, usual = expectation.results[number], ordinary.results[number]
+    if is_float(usual) or usual.shape != exact.shape or exact.min() < 0:
+        return None
+    found = None
+    for source in sources(ordinary, ordinary, number):
+        length, apart = source.array.shape[source.axis], np.arange(got.size).reshape(got.shape)
+        is_distinct = all(source.repeats_no_more(one, apart).all() for one in (usual, exact))
+        if source.holds(exact).all() and not (is_inside := source.holds(got)).all():
+            found = is_inside, f"That is no index into an axis of length {length}."
+        elif is_distinct and not (is_single := source.repeats_no_more(got, exact)).all():
+            found = (
+                is_single | (got == exact),
+                "It repeats an index, which the reference never does.",
+            )
+        else:
+            return None
+    return found
 
 
 def sources(expectation: Expectation, ordinary: Expectation, number: int) -> list[Source]:

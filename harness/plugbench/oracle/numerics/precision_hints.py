@@ -18,17 +18,24 @@ _LEAST_SCATTER = 0.02
 """Arithmetic of some precision leaves at least this share of what that precision is allowed."""
 _ONE_WAY = 0.03
 """If fewer than this share of the errors go the other way, they are no roundings."""
-_COARSER = {
-    precision.FP64: (precision.FP32,),
-    precision.FP32: (precision.TF32, precision.BF16),
-    precision.FP16: (precision.BF16,),
-}
+_COARSER = {precision.FP64: precision.FP32, precision.FP32: precision.TF32}
+"""Not bf16: it allows so much that many a small fault would look like it."""
 
 
 def _grows_with(got: Array, exact: Array) -> bool:
     """Whether larger results have larger errors, as from rounding and not from a missing term."""
     small, *_, large = np.array_split(np.abs(got - exact)[np.argsort(np.abs(exact))], 4)
     return bool(small.size > 16 and large.mean() > 1.3 * small.mean())
+
+
+@np.errstate(all="ignore")
+def leans(got: Array, exact: Array, dtype: DType) -> bool:
+    """Whether nearly all errors go one way: up or down, or towards or away from zero."""
+    wanted, found = sample(exact), sample(got)
+    is_used = np.isfinite(wanted) & (wanted != 0) & (found != arrays.convert(wanted, dtype))
+    errors = (found - wanted)[is_used]
+    shares = ((own > 0).mean() for own in (errors, errors / wanted[is_used]))
+    return not (errors.size and all(_ONE_WAY < share < 1 - _ONE_WAY for share in shares))
 
 
 def explanation(
@@ -48,8 +55,7 @@ def explanation(
         gain = 1 + (verdict.bias.factor if verdict.bias and verdict.bias.position is None else 0)
         is_used = np.isfinite(wanted) & (wanted != 0)
         scatters = np.abs(found / (gain * wanted) - 1)[is_used]
-        ratios = (found / wanted)[is_used & (found != arrays.convert(wanted, dtype))]
-    if not ratios.size or not _ONE_WAY < (ratios > 1).mean() < 1 - _ONE_WAY:
+    if leans(got, exact, dtype):
         return ""
     scatter = float(np.median(scatters)) if scatters.size >= 16 else 0.0
     is_everywhere = errors.rms_share > floats.MOST_RMS_SHARE and not verdict.is_biased
@@ -74,9 +80,9 @@ def explanation(
                 f"Sums that are kept in {own.name} err as much. If its sums are meant to be, "
                 f"`--precision {own.name}` accepts that."
             )
-    for one in _COARSER.get(own, ()):
+    if one := _COARSER.get(own):
         trial = replace(rule, precision=one)
-        if (is_everywhere or own != precision.FP16) and passes(trial, trial.least_amplitude):
+        if passes(trial, trial.least_amplitude):
             name = "TF32 or fp16" if one == precision.TF32 else one.name
             return (
                 f"That is just the error of {name} arithmetic, which "

@@ -47,7 +47,8 @@ def of_worst(share: float, at: list[int]) -> str:
 
 
 def of_bias(bias: Bias, input_names: Sequence[str]) -> str:
-    size = f"{100 * abs(bias.factor):.2g}% too {'large' if bias.factor > 0 else 'small'}"
+    percent = np.format_float_positional(100 * abs(bias.factor), 2, fractional=False, trim="-")
+    size = f"{percent}% too {'large' if bias.factor > 0 else 'small'}"
     if bias.position is None:
         return f"It has a bias: taken together, its results are {size}."
     name = f"'{input_names[bias.position]}'" if input_names else f"input {bias.position}"
