@@ -55,14 +55,15 @@ def test_a_repeated_index_is_a_finding():
     assert (finding.values, "repeats an index" in finding.message) == ("infinities", True)
 
 
-def test_a_count_may_be_anything_on_nan():
+@pytest.mark.parametrize("shape", ["4x256", "16x64"])
+def test_a_count_may_be_anything_on_nan(shape):
     def count(x):
         return (x > 0).sum(-1).astype(np.int32)
 
     def op(x):
         return np.where(np.isnan(x).any(-1), np.int32(-1), count(x))
 
-    assert check(op, "x:fp32:16x64", count).ok
+    assert check(op, f"x:fp32:{shape}", count).ok
 
 
 def test_a_stated_range_keeps_nan_away():

@@ -66,8 +66,8 @@ def invalid(
     exact, usual = expectation.results[number], ordinary.results[number]
     if is_float(usual) or usual.shape != exact.shape or exact.min() < 0:
         return None
-    found = None
-    for source in sources(ordinary, ordinary, number):
+    found, are_sure = None, ordinary.once(are_indices, number, False)
+    for source in sources(ordinary, ordinary, number) if are_sure else ():
         length, apart = source.array.shape[source.axis], np.arange(got.size).reshape(got.shape)
         is_distinct = all(source.repeats_no_more(one, apart).all() for one in (usual, exact))
         if source.holds(exact).all() and not (is_inside := source.holds(got)).all():
@@ -122,21 +122,23 @@ def _repeats(array: Array) -> bool:
     return bool(np.unique(row).size < row.size)
 
 
-def are_indices(ordinary: Expectation, number: int) -> bool:
-    """True too if the reference cannot be probed, or there are too few of them to tell.
+def are_indices(ordinary: Expectation, number: int, in_doubt: bool = True) -> bool:
+    """`in_doubt` if the reference cannot be probed, or there are too few of them to tell.
 
     When the inputs are reversed, an index counts from the other end, and an amount only moves.
     """
     exact = ordinary.results[number].astype(np.int64)
     found = ordinary.with_inputs({n: np.flip(ordinary.inputs[n]).copy() for n in ordinary.floats})
-    if not (found and ordinary.floats) or exact.size < _FEWEST:
-        return True
+    if not (found and ordinary.floats):
+        return in_doubt
     lengths = {length for array in ordinary.inputs for length in array.shape}
     if any(_is_reversal(found[number], length - 1 - exact) for length in lengths):
         return True
+    if exact.size < _FEWEST:
+        return in_doubt
     if exact.min() < exact.max() and _is_reversal(found[number], exact):
         return False
-    return _jumps(ordinary, number, exact)
+    return _jumps(ordinary, number, exact, in_doubt)
 
 
 def _is_reversal(one: Array, other: Array) -> bool:
@@ -147,7 +149,7 @@ def _is_reversal(one: Array, other: Array) -> bool:
 
 
 @np.errstate(all="ignore")
-def _jumps(ordinary: Expectation, number: int, exact: Array) -> bool:
+def _jumps(ordinary: Expectation, number: int, exact: Array, in_doubt: bool) -> bool:
     """For a reference with masks, windows or weights of its own, which a reversal upsets.
 
     As the inputs are blended with others, an amount moves in steps, and an index jumps.
@@ -167,4 +169,4 @@ def _jumps(ordinary: Expectation, number: int, exact: Array) -> bool:
         if jumps.size >= _ENOUGH_CHANGES:
             is_sudden = jumps.size < _FEW_CHANGE * tries * exact.size and jumps.mean() > _STEP
             return bool(is_sudden or jumps.mean() > exact.std() / 2)
-    return True
+    return in_doubt
