@@ -311,3 +311,12 @@ def test_memory_figures_are_benchmarks_of_their_own(checkout):
         values = results.get_result_value(name, results.get_result_params(name))
         (found[figure],) = (value for value in values if not math.isnan(value))
     assert found == {"peak_bytes": 512 << 20, "mean_bytes": 512 << 20, "allocations": 0}
+
+
+def test_many_cases_get_tables_only_if_asked(checkout):
+    quiet, verbose = (
+        asv("run", "--quick", "-b", "update_inputs/.*/engine", *more, cwd=checkout).stdout
+        for more in ((), ("-v",))
+    )
+    assert len(quiet.splitlines()) < 100 < len(verbose.splitlines())
+    assert "give -v" in quiet

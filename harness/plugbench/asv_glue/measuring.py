@@ -25,7 +25,10 @@ from plugbench.report.progress import run_with_progress
 from plugbench.suite import catalog
 
 JUST_DISCOVER = ["just-discover"]
+_MOST_IN_TABLES = 100
+"""Cases. All of the suite's would fill thousands of lines."""
 
+_asv_describe = asv.runner.format_benchmark_result
 _asv_discover = Benchmarks.discover
 _asv_run_benchmark = asv.runner.run_benchmark
 
@@ -54,7 +57,14 @@ def measured_by(
         keep = {r.case for r in fresh if not r.outcome.is_news} & has_result
         for name, params in ours.items():
             selection[name] = [i for i in selection[name] if cases[params[i]] not in keep]
-        with mock.patch.object(Family, "outcomes", {label(r.case): r.outcome for r in fresh}):
+        describe = _asv_describe
+        if len(wanted) > _MOST_IN_TABLES and not log.is_debug_enabled():
+            log.info("For a table of each figure, give -v, or choose fewer cases with -b")
+            describe = _without_our_tables
+        with (
+            mock.patch.object(Family, "outcomes", {label(r.case): r.outcome for r in fresh}),
+            mock.patch.object(asv.runner, "format_benchmark_result", describe),
+        ):
             return asv.runner.run_benchmarks(benchmarks, *arguments, **options)
 
     discover = partial(_discover, [*cases.values()])
@@ -64,6 +74,11 @@ def measured_by(
         mock.patch.object(asv.runner, "run_benchmark", _run_benchmark),
     ):
         yield results
+
+
+def _without_our_tables(results: Any, benchmark: Any) -> tuple[str, str | None]:
+    status, table = _asv_describe(results, benchmark)
+    return status, None if benchmark.get("plugbench") else table
 
 
 def _discover(cases: Sequence[Case], *arguments: Any, regex: list[str] | None) -> Any:
