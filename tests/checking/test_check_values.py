@@ -13,6 +13,7 @@ import plugbench
 from arithmetic import QUICK, check, f32, in_fp32, layer_norm, notes, rms_norm, softmax
 from commands import plugbench as run
 from plugbench.checking import arguments
+from plugbench.core import progress
 
 
 def no_maximum(x):
@@ -324,3 +325,11 @@ def test_arrays_are_read_from_files(files, text, dtype):
 def test_a_bad_file_gets_its_cause(files, text, said):
     with pytest.raises(plugbench.UsageError, match=said):
         spec_of(text, files)
+
+
+def test_the_first_finding_is_shown_while_the_other_cases_run():
+    lines = []
+    with progress.listening(lambda steps: lines.append(" > ".join(steps))):
+        check(lambda x: x + 1, "x:fp16,fp32:8", lambda x: x + 2)
+    assert "FOUND wrong-values > case 2 of 2: fp32 at 8" in lines
+    assert lines[-1] == ""

@@ -64,9 +64,9 @@ def test_check_shows_each_stage_and_leaves_nothing(folder):
     expected = [
         "Checking > loading the op",
         "Checking > case 1 of 4: fp16 at 8",
-        "Checking > case 4 of 4: fp32 at 16",
-        "Checking > reshape 2 of 2: fp16 at 8 after 16",
-        "Checking > contexts 1 of 1: fp16 at 8",
+        "Checking > FOUND unwritten > case 4 of 4: fp32 at 16",
+        "Checking > FOUND unwritten > reshape 2 of 2: fp16 at 8 after 16",
+        "Checking > FOUND unwritten > contexts 1 of 1: fp16 at 8",
         "Checking > shrinking 1 of 1: unwritten > trying 1",
     ]
     assert [line for line in dict.fromkeys(lines) if line in expected] == expected

@@ -48,13 +48,16 @@ class SweepRun:
         self._faulty_kernels: set[object] = set()
         self._first: Point | None = None
         self._not_run: dict[str, str] = {}
+        self._news = contextlib.ExitStack()
+        """Holds the first finding in the line of progress, while the other cases run."""
 
     def report(self, group: CaseGroup = EVERY_CASE) -> ReportData:
         """Runs that group's cases. The op keeps whatever earlier groups have left in it."""
         began, options, subject = time.monotonic(), self._options, self._examiner.subject
         info = subject.info if isinstance(subject, PluginSubject) else None
         reference, self._not_run = self._examiner.reference, dict(subject.not_run)
-        cases = suspects.explained(self._cases(group))
+        with self._news:
+            cases = suspects.explained(self._cases(group))
         with progress.step("finding its limits"):
             notes = status.notes(cases, self._limits(cases))
         each = progress.counted("shrinking", _by_failure(cases), lambda c: c[0].findings[0].kind)
@@ -165,12 +168,17 @@ class SweepRun:
             else:
                 case = self._examiner.examine(swept, skip)
         except ReferenceFailed as error:
-            has_findings = any(one.findings for own in self._history.values() for one in own)
-            if not (point.edge or swept.after or has_findings):
+            if not (point.edge or swept.after or self._has_findings):
                 raise
             return replace(self._examiner.skipped(swept, str(error)), left_out_by="reference")
+        if case.findings and not self._has_findings:
+            self._news.enter_context(progress.step(f"FOUND {case.findings[0].kind}"))
         history.append(case)
         return case
+
+    @property
+    def _has_findings(self) -> bool:
+        return any(one.findings for own in self._history.values() for one in own)
 
     def _reshaped(self, cases: Sequence[CheckResult]) -> list[SweepCase]:
         try:
