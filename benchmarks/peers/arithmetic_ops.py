@@ -2,6 +2,9 @@
 
 check has its defaults, except --precision tf32 for a convolution. `assert_close` has its default
 tolerances, and gets one draw of normal values. The first set needs the package liger-kernel.
+
+The tolerance was tuned on the first set. For the unseen set, docs/performance.md gives the count
+from before any tuning on it, which is 19 of 20 right ops. The present rule passes all 20.
 """
 
 import importlib

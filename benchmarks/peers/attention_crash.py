@@ -1,4 +1,8 @@
-"""Whether this PyTorch's attention still fails on Mllama's views, as in vLLM pull request 9626."""
+"""Whether this PyTorch's attention still fails on Mllama's views, as in vLLM pull request 9626.
+
+In torch 2.11 it crashes only with the memory-efficient kernel, and a view that spans over 2³¹
+elements. We do not know whether this is the crash that the pull request cured.
+"""
 
 import contextlib
 import importlib

@@ -1,4 +1,7 @@
-"""What a large model that is not run costs `check`, beside a model of one of its nodes."""
+"""What a large model that is not run costs `check`, beside a model of one of its nodes.
+
+Their weights are zeros in a sparse file.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,8 @@
-"""`plugbench check` on the faulty ops and their twins, beside what else an author would try."""
+"""`plugbench check` on the faulty ops and their twins, beside what else an author would try.
+
+`check` was built with the 23 of faulty/catalogue.py in view. The ten of faulty/reported.py were
+written afterwards. It found nine of those unseen, and was then improved for the tenth.
+"""
 
 import os
 import re

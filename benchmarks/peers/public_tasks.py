@@ -3,6 +3,8 @@
 TASKS names a folder with checkouts of KernelBench, SOL-ExecBench and flashinfer-bench. JOBS checks
 run at once, ONLY is a pattern for their names, and OUT a folder for their reports. Since they share
 a GPU, the checks that need all of it are skipped.
+
+An example's solution is its own if that is PyTorch or Triton, and otherwise `torch.compile`.
 """
 
 import json

@@ -2,6 +2,10 @@
 
 It needs the headers of TensorRT 10 or later in TENSORRT_ROOT. BERT is the folder of a BERT that
 transformers has saved, of width 384 or less. JOBS checks run at once, and OUT gets their reports.
+
+The plugins are put in by graph surgery, by functions, and by each of PyTorch's two exporters. The
+stored figures used the first three layers of sentence-transformers/all-MiniLM-L6-v2, in fp16. In
+`speed`, most of the time goes to the three sweeps, whose cost does not depend on the model's size.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 Each has a faulty sibling. It needs the packages conch-triton-kernels and liger-kernel. The MXFP4
 product is our own. In the environment, JOBS is how many checks run at once, ONLY lists the names
 to run, as in `int4,moe.faulty`, and OUT is a folder for the reports.
+
+The stored figures are of conch-triton-kernels 1.3 and liger-kernel 0.8.7, on a shared GPU. The
+packages do not document all of the limits that the checks state for their sizes.
 """
 
 import importlib.metadata

@@ -2,6 +2,10 @@
 
 It needs TensorRT's builder, nvcc, and the headers in TENSORRT_ROOT. OUT gets each report, and
 TIMINGS is a folder that keeps the timing caches.
+
+The first two networks follow NVIDIA/TensorRT issues 4029 and 4345. All have a batch of 8 and
+--fp16, except the second, which has 4 and fp32. That one has only two layers from which to tell
+the cost of the profiler's events, so its parts add up badly.
 """
 
 import contextlib

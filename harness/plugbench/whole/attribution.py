@@ -2,6 +2,9 @@
 
 A layer is unchanged if the other engine has one for the same nodes, with the same tactic and
 formats. Each changed layer belongs to the plugin that it is joined to through other changed ones.
+
+A layer's time is from TensorRT's profiler, less the cost of its event. That cost is measured on OLD
+alone, so nothing forces the parts to add up.
 """
 
 from collections import Counter, defaultdict, deque

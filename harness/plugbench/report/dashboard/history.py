@@ -1,4 +1,9 @@
-"""A case's times over commits, and where they got worse."""
+"""A case's times over commits, and where they got worse.
+
+In some runs each small copy in a graph takes about 0.17 µs longer, for no known reason. A control,
+which is a `memcpy` case or a copy of one byte, shows such a run, and its margins are widened. That
+rule was chosen on the stored results. Commits are in git's order, or else in that of measurement.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,6 +1,9 @@
 """Takes one plugin through what a network, a builder and a runtime do with it.
 
 docs/builder.md has that order as a table, with its sources.
+
+Those are cookbook/05-Plugin/*/log-*.log. Neither they nor the headers say what `desc.dims` holds in
+V3's getWorkspaceSize. NVIDIA's own plugins read it as a shape, so it is the profile's largest.
 """
 
 import copy
