@@ -137,6 +137,9 @@ class AnswerKey:
         expected = self.expecting(outputs, inputs, attempt(settled.widest) if can_probe else None)
         expected.to_compare.in_own_types = self._canonically(attempt(settled.own))
         expected.to_compare.in_fp32 = self._canonically(attempt(settled.in_fp32))
+        expected.to_compare.rounded_inside = lambda seed: self._canonically(
+            attempt(settled.widest._replace(rounding_seed=seed))
+        )
         if reference.outline.has_weights:
             expected.to_compare.with_shaken_weights = lambda *shake: self._canonically(
                 attempt(settled.widest._replace(shake=shake))

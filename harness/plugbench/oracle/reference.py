@@ -27,6 +27,8 @@ class Way(NamedTuple):
     """Of the inputs, as it is given them."""
     shake: tuple[float, int] | None = None
     """For a probe of its own weights: the share to move them by, and a seed."""
+    rounding_seed: int | None = None
+    """With one, the result of each of its steps is rounded to fp32 at random."""
 
 
 class CallingWays(NamedTuple):

@@ -16,6 +16,7 @@ from plugbench.core.extents import Extent, OpenAxis
 from plugbench.core.ops import Arguments, Plugin, Sized
 from plugbench.core.plan import Array
 from plugbench.hosts import instances, placing
+from plugbench.oracle import inner_rounding
 from plugbench.spec.options import Options
 from plugbench.trt import fields
 
@@ -83,7 +84,8 @@ class Binding:
     is_watched: bool = False
     """Whether its `Effects` follow its results."""
     shake: tuple[float, int] | None = None
-    """As in `Way`."""
+    rounding_seed: int | None = None
+    """Both as in `Way`."""
 
     @classmethod
     def of(cls, options: Options, point: Point) -> "Binding":
@@ -132,6 +134,8 @@ class Binding:
             reference = getattr(weighted, "shaken", partial(instances.shaken, weighted))(
                 *self.shake
             )
+        if self.rounding_seed is not None:
+            reference = partial(inner_rounding.call, reference, self.rounding_seed)
         return placing.in_order(reference(*args, **named), arguments.results)
 
 

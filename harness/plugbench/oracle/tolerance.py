@@ -125,7 +125,7 @@ class Tolerance:
             role="note" if "note" in roles else "extreme" if "extreme" in roles else "ordinary",
             seeks_bias=mix == (values.OUTLIERS,) and not shares,
             has_small_values=not values.SMALL.isdisjoint(mix),
-            is_one_kind=len(mix) == 1,
+            is_on_small_values=len(mix) == 1 and mix[0] in values.SMALL,
             has_wide_integers=values.INTEGERS in mix,
         )
 

@@ -121,4 +121,5 @@ class ReferenceCall:
                     module = module.to(getattr(torch, floats.pop().numpy.name))
                 self.modules[key] = torch.no_grad()(module.to(place))
             function = self.modules[key]
-        return replace(self.binding, shake=self.way.shake).call(function, inputs)
+        binding = replace(self.binding, shake=self.way.shake, rounding_seed=self.way.rounding_seed)
+        return binding.call(function, inputs)

@@ -15,6 +15,7 @@ root mean square of over a quarter of what is allowed (`floats`), and results th
 not rounded (`truncation`).
 
 A sum of n terms in fp32 may be off by root n roundings (`rule`), and a position by two roundings of
-fp32 (`positions`). The kinds of values that look for gross faults get four times the room or more.
-`integers`, `indices` and `flips` have the rules for integers.
+fp32 (`positions`). What is rounded inside an op is measured on the reference (`ensemble`). The
+kinds of values that look for gross faults get four times the room or more. `integers` and `indices`
+have the rules for integers.
 """

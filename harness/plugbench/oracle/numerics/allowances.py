@@ -40,6 +40,7 @@ class AllowedError:
     drift: float = 0.0
     """A further share of each result, by which all of them may be off alike."""
     extra: Array | None = None
+    """It and `overflowed` are `as_rows`."""
     overflow: float = math.inf
     """In a row with a result past this, the op's arithmetic may overflow on its way."""
     overflowed: Array | None = None
@@ -56,7 +57,7 @@ class AllowedError:
         if self.of_row:
             allowed += self.of_row * row_level(np.where(np.isfinite(size), size, 0))
         if self.extra is not None:
-            allowed += blocks.as_rows(self.extra)[block]
+            allowed += self.extra[block]
         return allowed
 
 
@@ -105,7 +106,7 @@ def measure(got: Array, exact: Array, allowance: AllowedError) -> Errors:
             finite = np.where(np.isfinite(size), size, 0)
             near = finite.max(axis=1, keepdims=True) > min(allowance.overflow, limit)
             if allowance.overflowed is not None:
-                near = near | blocks.as_rows(allowance.overflowed)[block]
+                near = near | allowance.overflowed[block]
             excused = is_lost & is_judged & (near | (np.isinf(result) & (size + allowed > limit)))
             shares[is_lost] = np.inf
             shares[excused | ~is_judged] = 0

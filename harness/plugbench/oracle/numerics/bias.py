@@ -20,6 +20,8 @@ _CONSTANTS = 0.5
 """Every element shares the roundings of an op's constants: one, and so many more."""
 _OF_A_ROW = 2.5
 """Those of a row's own statistics, which cancel only among rows."""
+_OF_INNER = 1 / 4
+"""The ensemble's allowance has room for the worst element, and the usual one is far inside it."""
 _STANDARD_ERRORS = 5
 _FEWEST = 16
 _DISTINCT_A_ROW = 32
@@ -49,6 +51,8 @@ class _Fit(NamedTuple):
     """How much the result grows, as a share of itself, for one unit in this direction."""
     mimicry: float
     """The factor that a result that is one unit too large would be mistaken for."""
+    inner: float
+    """The factor that is as large as what the op may round on its way, such as a constant."""
 
 
 def largest(
@@ -68,6 +72,7 @@ def largest(
         room = max(room, 1)
         of_rows = _OF_A_ROW * of_sums * math.sqrt(room / min(fit.rows, most_rows))
         allowed = (_CONSTANTS + room) * rounding + of_rows + 2 * allowance.drift * room
+        allowed += _OF_INNER * fit.inner
         return Bias(
             fit.factor, allowed + _STANDARD_ERRORS * fit.standard_error, position, fit.explains
         )
@@ -107,14 +112,15 @@ def _fit(
         is_used = np.isfinite(error + move + room) & (
             np.abs(move) * step < 4 * room * max(1, step / allowance.relative)
         )
-        e, d, r = (np.where(is_used, one / room, 0) for one in (error, move, y))
-        pairs = ((e, d), (d, d), (r, d), (r, r), (e * d, e * d), (e, e))
+        extra = 0 if allowance.extra is None else allowance.extra[block]
+        e, d, r, x = (np.where(is_used, one / room, 0) for one in (error, move, y, extra))
+        pairs = ((e, d), (d, d), (r, d), (r, r), (e * d, e * d), (e, e), (x, abs(d)))
         return block[0], np.stack([np.einsum("ij,ij->i", a, b) for a, b in pairs])
 
-    by_row = np.zeros((6, len(found)))
+    by_row = np.zeros((7, len(found)))
     for rows, part in blocks.each(sums, found.shape):
         by_row[:, rows] += part
-    error_move, move_move, result_move, result_result, spread, squares = by_row.sum(axis=1)
+    error_move, move_move, result_move, result_result, spread, squares, inner = by_row.sum(axis=1)
     if not (move_move > 0 and result_result > 0):
         return None
     shares = by_row[1] / move_move
@@ -125,4 +131,5 @@ def _fit(
         explains=error_move**2 / move_move / (squares or 1),
         gain=result_move / result_result,
         mimicry=result_move / move_move,
+        inner=inner / move_move,
     )

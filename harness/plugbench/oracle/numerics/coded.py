@@ -40,5 +40,7 @@ def _rounded(expectation: Expectation, number: int, dtype: DType) -> Expectation
         results=of(expectation.results),
         evaluate=through(expectation.evaluate),
         in_own_types=through(expectation.in_own_types),
+        in_fp32=through(expectation.in_fp32),
+        rounded_inside=None,
         was_probed=False,
     )

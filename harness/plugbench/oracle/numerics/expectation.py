@@ -106,6 +106,8 @@ class Expectation:
     in_own_types: Evaluate | None = None
     """The reference as it runs on the op's own types, where `evaluate` widens them."""
     in_fp32: Evaluate | None = None
+    rounded_inside: Callable[[int], Evaluate] | None = None
+    """From a seed: the reference with each of its steps rounded to fp32."""
     with_shaken_weights: Callable[[float, int], Evaluate] | None = None
     """From a step and a seed, for a reference that has weights of its own."""
     bounds: Sequence[tuple[float, float] | None] = ()
@@ -138,7 +140,11 @@ class Expectation:
 
     @functools.cached_property
     def natively(self) -> list[Array] | None:
-        return self._alike(self.in_own_types and self.in_own_types(self.inputs))
+        return self.by(self.in_own_types)
+
+    def by(self, evaluate: Evaluate | None) -> list[Array] | None:
+        """The results of another way to evaluate it, if they keep their shapes."""
+        return self._alike(evaluate and evaluate(self.inputs))
 
     def moves(self, amplitude: float, probes: int) -> list[Moves]:
         """For each result, after at least so many probes."""

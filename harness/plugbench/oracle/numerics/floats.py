@@ -11,7 +11,7 @@ import numpy as np
 from plugbench.core import arrays, dtypes
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.oracle.numerics import allowances, bias, positions, second_opinions, truncation
+from plugbench.oracle.numerics import allowances, bias, ensemble, positions, truncation
 from plugbench.oracle.numerics.allowances import AllowedError, Errors
 from plugbench.oracle.numerics.bias import Bias
 from plugbench.oracle.numerics.expectation import Expectation, Sum, is_float
@@ -80,10 +80,9 @@ def judge(
         if wider := rule.for_running_sums:
             return judge(got, expectation, number, dtype, wider)
         allowance, found = _probed(got, exact, expectation, number, allowance, rule)
-    if (found.wrong or _is_noisy(found, rule)) and (
-        excused := second_opinions.widened(expectation, number, allowance, found, rule)
-    ):
-        allowance, found = excused, allowances.measure(got, exact, excused)
+    if found.wrong or _is_noisy(found, rule):
+        allowance = ensemble.widened(expectation, number, allowance, found, rule)
+        found = allowances.measure(got, exact, allowance)
     is_off = found.wrong or (_is_noisy(found, rule) and rule.precision == precision.FP32)
     if is_off and not found.not_finite and rule.precision != precision.FP64:
         by_positions = positions.excused(got, exact, rule.ordinary, number, allowance, found)

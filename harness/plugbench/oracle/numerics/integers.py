@@ -6,7 +6,7 @@ import numpy as np
 
 from plugbench.core.dtypes import DType
 from plugbench.core.plan import Array
-from plugbench.oracle.numerics import bias, flips, floats, indices
+from plugbench.oracle.numerics import bias, ensemble, floats, indices
 from plugbench.oracle.numerics.allowances import AllowedError
 from plugbench.oracle.numerics.bias import Bias
 from plugbench.oracle.numerics.expectation import Expectation, is_float
@@ -103,11 +103,8 @@ def _probed(
         wrong_before = wrong
     leaning = None
     is_quantized = dtype.itemsize == 1 and dtype.numpy.kind != "b"
-    if is_quantized and not is_right.all():
-        is_right = is_right | flips.by_own_scale(got, expectation, number)
-        is_right = is_right | flips.by_integer_inputs(got, expectation, number)
     if not is_right.all():
-        is_right = is_right | flips.by_own_types(got, expectation, number, ~is_right, amplitude)
+        is_right = is_right | ensemble.flips(got, expectation, number, ~is_right, amplitude)
     if is_quantized and rule.seeks_bias and is_right.all() and (~is_same).mean() > _MANY_FLIPS:
         allowance = AllowedError(relative=amplitude, absolute=0, dtype=dtype)
         leaning = bias.largest(got, expectation, number, allowance, rule)

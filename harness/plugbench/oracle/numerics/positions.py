@@ -55,7 +55,7 @@ def excused(
     }
     if not gradual:
         return None
-    extra = _moves(exact, gradual)
+    extra = blocks.as_rows(_moves(exact, gradual))
     wider = replace(allowance, extra=extra if allowance.extra is None else extra + allowance.extra)
     left = allowances.measure(got, exact, wider)
     return None if left.wrong else (wider, left)

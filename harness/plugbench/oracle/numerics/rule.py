@@ -45,7 +45,8 @@ class Rule:
     coarse_terms: float = 0
     """A sum of up to so many terms may be kept in `precision`, and not in fp32."""
     has_small_values: bool = False
-    is_one_kind: bool = False
+    is_on_small_values: bool = False
+    """On those alone."""
     has_wide_integers: bool = False
     seeks_bias: bool = True
     is_strict: bool = False

@@ -1,0 +1,87 @@
+"""Right ops that round where their references, in fp64, do not; and their wrong siblings."""
+
+import numpy as np
+import pytest
+
+from arithmetic import QUICK, check, f32, rms_norm, serial_sum
+
+DEFORMABLE = "x:fp32:8x6x256 offsets:fp32:9x2x6x256 w:fp32:4x8x9"
+
+
+def deformable(x, offsets, w, dtype=np.float64, shift=0):
+    """A convolution of 3 x 3, whose taps each move by an offset."""
+    _, height, width = x.shape
+    taps = np.arange(9)[:, None, None]
+    rows = (np.arange(height)[:, None] + taps // 3 - 1).astype(dtype) + offsets[:, 0]
+    columns = (np.arange(width) + taps % 3 - 1).astype(dtype) + offsets[:, 1] + dtype(shift)
+    sampled = 0
+    for row in (np.floor(rows), np.floor(rows) + 1):
+        for column in (np.floor(columns), np.floor(columns) + 1):
+            is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+            weight = (1 - abs(rows - row)) * (1 - abs(columns - column)) * is_inside
+            at = (np.where(is_inside, one, 0).astype(int) for one in (row, column))
+            sampled = sampled + x[(slice(None), *at)] * weight
+    return np.einsum("oct,cthw->ohw", w, sampled)
+
+
+def test_a_deformable_convolution_may_round_position_plus_offset():
+    assert check(lambda *x: deformable(*x, f32), DEFORMABLE, deformable, returns=True).ok
+    wrong = check(lambda *x: deformable(*x, f32, 1e-3), DEFORMABLE, deformable, returns=True)
+    assert wrong.status == "faulty"
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_so_may_a_warp_whose_reference_is_torchs(torch, is_fused):
+    def warp(x, flow, shift=0):
+        at = torch.arange(x.shape[-1], dtype=x.dtype) + flow + shift
+        left, last = at.floor(), x.shape[-1] - 1
+        sides = (x.gather(-1, one.clamp(0, last).long()) for one in (left, left + 1))
+        return torch.lerp(*sides, at - left).sum(0)
+
+    def fused(x, flow):
+        at = (torch.arange(x.shape[-1]) + flow) * 2 / (x.shape[-1] - 1) - 1
+        grid = torch.stack([at, torch.zeros_like(at)], -1)[:, None]
+        found = torch.nn.functional.grid_sample(x[:, None, None], grid, "bilinear", "border", True)
+        return found[:, 0, 0].sum(0)
+
+    reference = fused if is_fused else lambda x, flow: warp(x.double(), flow.double())
+    inputs = "x:fp32:40x1500 flow:fp32:40x1500"
+    assert check(warp, inputs, reference).ok
+    assert check(lambda x, flow: warp(x, flow, 5e-3), inputs, reference).status == "faulty"
+
+
+def test_a_large_constant_may_be_rounded():
+    def phase(x, dtype=np.float64, start=1000.1):
+        return np.sin(x + dtype(start))
+
+    x = "x:fp32:8x256:-1..1"
+    assert check(lambda x: phase(x, f32), x, phase).ok
+    assert check(lambda x: phase(x, f32, 1000.11), x, phase).status == "faulty"
+
+
+def test_positions_may_count_from_elsewhere_than_the_start_of_an_axis(torch):
+    def turned(x, dtype=torch.float64, base=10_000):
+        rates = base ** -torch.linspace(0, 1, x.shape[1], dtype=dtype)
+        return x * (torch.arange(2000, 2000 + len(x), dtype=dtype)[:, None] * rates).cos()
+
+    x = "x:fp32:8x64"
+    assert check(lambda x: turned(x, torch.float32), x, turned).ok
+    assert check(lambda x: turned(x, torch.float32, 10_020), x, turned).status == "faulty"
+
+
+def test_a_reference_with_the_same_unstable_formula_excuses_nothing():
+    def spread(x):
+        return (
+            np.sqrt(abs((x * x).mean(-1, keepdims=True) - x.mean(-1, keepdims=True) ** 2)) + 0 * x
+        )
+
+    assert "large-mean" in check(spread, "x:fp32:8x256", spread).findings[0].message
+
+
+def test_a_long_serial_sum_may_lose_its_smallest_terms():
+    def op(x, factor=1):
+        return x / np.sqrt(serial_sum(x * x)[:, None] / f32(factor * x.shape[-1]) + f32(1e-6))
+
+    x, skip = "x:fp32:1x2000000", [*QUICK, "other-values", "fences"]
+    assert check(op, x, rms_norm, skip=skip).ok
+    assert check(lambda x: op(x, 1.05), x, rms_norm, skip=skip).status == "faulty"
