@@ -113,7 +113,8 @@ def test_junit(folder):
     done = plugbench(*COMMANDS["check-unwritten"].split(), "--junit", "-", cwd=folder)
     root = ElementTree.fromstring(done.stdout)
     (suite,) = root
-    added = [f"check {name}" for name in (*TRIALS, "joined", "shared-memory", "widths", "large")]
+    names = (*TRIALS, "joined", "allocations", "shared-memory", "widths", "large")
+    added = [f"check {name}" for name in names]
     for since in [one for one in suite if one.get("name") in added]:
         suite.remove(since)
         for counted in (root, suite):

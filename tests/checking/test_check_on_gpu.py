@@ -166,6 +166,18 @@ def test_triton_kernels_on_a_gpu(real_gpu, torch):
     assert kinds(report) == ["out-of-bounds"]
 
 
+def test_a_triton_store_past_the_result_that_the_op_allocated(real_gpu, torch):
+    ops = pytest.importorskip("triton_ops", reason="needs Triton")
+    (case,) = check(ops.returning, [("x:fp32:1000",)], device=0).cases
+    assert (case.findings, case.checks["allocations"]) == ((), "passed")
+    (finding,) = check(ops.returning_unmasked, [("x:fp32:1000",)], device=0).findings
+    assert (finding.kind, finding.tensor, finding.bytes_affected) == (
+        "out-of-bounds",
+        "output0",
+        96,
+    )
+
+
 def check_cupy(name, shapes, **options):
     pytest.importorskip("cupy", reason="needs CuPy")
     op = f"{SUPPORT}/cupy_ops.py:{name}"
@@ -178,6 +190,13 @@ def test_cupy_kernels_on_a_gpu(real_gpu):
     assert case.outcome.metric("memcpy_throughput") > 0
     (finding,) = check_cupy("reads_before", "1000").findings
     assert (finding.kind, "before its start" in finding.message) == ("out-of-bounds", True)
+
+
+def test_a_cupy_store_past_the_result_that_the_op_allocated(real_gpu):
+    (case,) = check_cupy("returning", "1000").cases
+    assert (case.findings, case.checks["allocations"]) == ((), "passed")
+    (finding,) = check_cupy("returning_one_more", "1000").findings
+    assert (finding.kind, finding.tensor, finding.bytes_affected) == ("out-of-bounds", "output0", 4)
 
 
 @pytest.mark.parametrize(

@@ -32,3 +32,13 @@ def reads_far_when_odd(inputs, outputs, stream):
 
 def spins_when_odd(inputs, outputs, stream):
     right(inputs, outputs, stream, cycles=inputs[0].size % 2 * 2 * 10**10)
+
+
+def returning(x, beyond=0):
+    y = cupy.empty_like(x)
+    _DOUBLE((x.size // 256 + 1,), (256,), (x, y, x.size + beyond, 0, 0))
+    return y
+
+
+def returning_one_more(x):
+    return returning(x, beyond=1)

@@ -1,4 +1,4 @@
-"""A Triton kernel that doubles its input, and two faulty uses of it."""
+"""A Triton kernel that doubles its input, and right and faulty uses of it."""
 
 import torch
 import triton
@@ -22,3 +22,13 @@ def narrow(inputs, outputs, stream):
 
 def unmasked(inputs, outputs, stream):
     right(inputs, outputs, stream, beyond=256)
+
+
+def returning(x, beyond=0):
+    y = torch.empty_like(x)
+    _twice[(triton.cdiv(x.numel(), 256),)](x, y, x.numel() + beyond, BLOCK=256, INDEX=tl.int64)
+    return y
+
+
+def returning_unmasked(x):
+    return returning(x, beyond=256)

@@ -37,10 +37,13 @@ class Buffer:
     """Differs between buffers, so that a copy from one guard band into another shows."""
     before_bytes: int = GUARD_BYTES
 
+    def guard_byte(self, mask: int) -> int:
+        """Between passes it changes otherwise than poison, so a copy of it is never "unwritten"."""
+        return self.marker ^ mask >> 1
+
     def guard_tasks(self, mask: int) -> tuple[abi.Task, abi.Task]:
         """The bands before and after. Each task's offsets count from the start of its band."""
-        # Between passes they change otherwise than poison, so a copy of one is never "unwritten".
-        content = tasks.constant(self.marker ^ mask >> 1)
+        content = tasks.constant(self.guard_byte(mask))
         return (
             tasks.task(self.address - self.before_bytes, Region(self.before_bytes), content),
             tasks.task(self.address + self.nbytes, Region(self.after_bytes), content),
@@ -48,7 +51,7 @@ class Buffer:
 
     def poison_task(self, mask: int) -> abi.Task:
         """For lent memory; the byte is never that of this buffer's guard bands."""
-        content = tasks.constant(self.marker ^ mask >> 1 ^ 0x40)
+        content = tasks.constant(self.guard_byte(mask) ^ 0x40)
         return tasks.task(self.address, Region(self.nbytes), content)
 
 

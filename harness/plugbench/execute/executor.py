@@ -10,11 +10,12 @@ from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job
 from plugbench.core.judge import LENIENT
 from plugbench.core.result import Outcome, Result, Timing
-from plugbench.execute import fences, judging, pipeline
+from plugbench.execute import fences, heap, judging, pipeline
 from plugbench.execute.fences import NotRepeated
 from plugbench.execute.patience import SECONDS_PER_GIB
 from plugbench.execute.serving import Answer, Work
 from plugbench.execute.workers import ProcessWorker, Worker
+from plugbench.verify import allocations
 
 BUILD_SECONDS = 90
 _MOST_HISTORY_BYTES = 512 << 20
@@ -57,6 +58,10 @@ def _kernels_time(job: Job, outcome: Outcome, worker: Worker) -> Timing | None:
 
 
 def _attempt(job: Job, worker: Worker) -> Outcome:
+    if not worker.can_restart and (
+        found := heap.overrun(job, worker, seconds_allowed(job, worker))
+    ):
+        raise Fault(found)
     strays, unfenced = None, None
     if "fences" not in job.skip:
         try:
@@ -74,6 +79,8 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
     kinds = {finding.kind for finding in outcome.findings}
     if "not-capturable" in kinds:
         worker.restart()  # a failed capture may leave the op's libraries in any state
+    elif not worker.device.is_gpu and any(f.check == allocations.NAME for f in outcome.findings):
+        worker.restart()  # its heap is damaged
     elif "error" in kinds:
         recover(worker)
     elif outcome.verdict == "correct" and outcome.bytes_expected and job.case.role != "baseline":
@@ -128,11 +135,15 @@ def call_once(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = Fal
     """As `call`, but a failure is not tried again."""
     _remember(job, worker)
     risky = risky or (job.wide_guards and not job.before)  # it has failed, or has never run
+    seconds = seconds_allowed(job, worker)
     try:
-        return worker.call(work, seconds_allowed(job, worker), risky=risky, judge=job.judge)
+        return worker.call(work, seconds, risky=risky, judge=job.judge)
     except Fault as fault:
         if fault.finding.kind == "error":
             recover(worker)
+        elif fault.finding.kind == "crash" and (found := heap.overrun(job, worker, seconds)):
+            symptom = f"{found.symptom} With no guard there: {fault.finding.symptom}"
+            raise Fault(replace(found, symptom=symptom)) from None
         raise
 
 

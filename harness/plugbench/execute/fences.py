@@ -108,7 +108,7 @@ def stray_accesses(
         try:
             answers.append(call(work))
         except Fault as fault:
-            if fault.finding.kind == "timeout":
+            if fault.finding.kind in ("timeout", "out-of-bounds"):
                 raise
             return fault.finding
         return None

@@ -114,13 +114,20 @@ class CallableHost(OneStepHost):
         except UsageError as error:
             raise WrongResult(str(error)) from error
 
+    def _in_order(self) -> Any:
+        return placing.in_order(self._returned, self._how.arguments.results)
+
     def _results(self) -> list[Any]:
-        results = arrays.flattened(placing.in_order(self._returned, self._how.arguments.results))
+        results = arrays.flattened(self._in_order())
         if results is None and self.returns_results:
             raise WrongResult(
                 f"it returned {self._returned!r:.60}, and not an array or a tuple of them"
             )
         return results or []
+
+    def results_by_address(self) -> dict[int, str]:
+        """The name of each that it returned in PyTorch or CuPy, by where its memory starts."""
+        return {}
 
     def launch(self) -> None:
         with np.errstate(all="ignore"), self._on_stream():  # numpy would warn of the poison

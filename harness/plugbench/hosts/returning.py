@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plugbench.core import arrays, dtypes, functions
+from plugbench.core import array_library, arrays, dtypes, functions
 from plugbench.core.errors import CannotRun, OpError, WrongResult
 from plugbench.core.plan import Tensor
 from plugbench.hosts.callables import CallableHost
@@ -59,6 +59,19 @@ class ReturningHost(CallableHost):
             if dtypes.parse(one.dtype) != tensor.in_whole_bytes().dtype:
                 raise WrongResult(f"it returned {one.dtype} for {tensor}")
         return list(map(self._address_of, self._returned))
+
+    def results_by_address(self) -> dict[int, str]:
+        results, found = arrays.flattened(self._in_order()) or [], {}
+        names = [tensor.name for tensor in self._outputs if tensor.direction == "out"]
+        if len(names) != len(results):  # as in a launch that is to show what it returns
+            names = [f"output{number}" for number in range(len(results))]
+        for one, name in zip(results, names, strict=True):
+            if arrays.is_torch(one):
+                with contextlib.suppress(RuntimeError):  # a sparse tensor has no storage
+                    found[one.untyped_storage().data_ptr()] = name
+            elif array_library.own_library(one) == "cupy":
+                found[one.data.mem.ptr] = name
+        return found
 
     @contextlib.contextmanager
     def _allocating(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ from plugbench.properties import (
 )
 from plugbench.properties.specimen import Seen, Specimen
 from plugbench.spec.options import Options
+from plugbench.verify import allocations
 from plugbench.verify.verifier import Verifier
 
 
@@ -97,6 +98,12 @@ _ROWS = (
         "nothing is written outside outputs and workspace",
         ("out-of-bounds",),
         can_skip=False,
+    ),
+    Probe(
+        allocations.NAME,
+        "nothing is written outside what it allocates with PyTorch or CuPy",
+        run=allocations.probe,
+        applies=lambda case, options: options.host == "callable",
     ),
     Property("fences", "nothing is read past either end of a buffer"),
     Property("inputs", "the inputs stay as they were", ("input-modified",)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from plugbench.core.finding import Finding, Kind
 from plugbench.core.plan import Plan, Tensor
 from plugbench.core.units import format_bytes, format_share
-from plugbench.device.memory import GUARD_BYTES, Release
+from plugbench.device.memory import GUARD_BYTES, Release, Side
 from plugbench.device.tasks import Count
 from plugbench.verify import causes
 from plugbench.verify.buffers import Scan
@@ -119,16 +119,20 @@ def _in_guards(plan: Plan, scan: Scan, inferred: dict[str, Cause | None]) -> Ite
     labels = {tensor.name: str(tensor) for tensor in plan.tensors}
     for (name, side), count in scan.guards.items():
         cause = inferred.get(name) if side == "after" else None
-        if side == "after":
-            where = f"past its end, starting {count.first} B after it"
-        else:
-            where = f"before its start, reaching back {GUARD_BYTES - count.first} B"
-        yield Finding(
-            kind="out-of-bounds",
-            symptom=f"{labels.get(name, name)}: {format_bytes(count.bytes)} written {where}.",
-            tensor=name,
-            bytes_affected=count.bytes,
-        ).because(*(cause or _NO_CAUSE))
+        yield in_guard(name, labels.get(name, name), side, count).because(*(cause or _NO_CAUSE))
+
+
+def in_guard(name: str, label: str, side: Side, count: Count) -> Finding:
+    if side == "after":
+        where = f"past its end, starting {count.first} B after it"
+    else:
+        where = f"before its start, reaching back {GUARD_BYTES - count.first} B"
+    return Finding(
+        kind="out-of-bounds",
+        symptom=f"{label}: {format_bytes(count.bytes)} written {where}.",
+        tensor=name,
+        bytes_affected=count.bytes,
+    )
 
 
 def _in_kept_bytes(plan: Plan, scan: Scan) -> Iterator[Finding]:
