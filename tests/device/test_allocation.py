@@ -12,7 +12,7 @@ from plugbench.core.plan import Region
 from plugbench.core.result import Metric, Outcome
 from plugbench.device import tasks
 from plugbench.device.base import Gpu
-from plugbench.device.fenced import FencedMemory
+from plugbench.device.fenced import FencedMemory, Room
 from plugbench.device.memory import Memory
 from plugbench.execute import pipeline
 from plugbench.suite import context_memory
@@ -75,7 +75,7 @@ def test_accepting_what_must_be_refused_is_a_finding(cpu):
 
 @pytest.mark.parametrize("nbytes", [1, 256, 1000, 3 << 20])
 def test_a_fenced_buffer_is_aligned_and_has_under_256_bytes_of_slack(device, nbytes):
-    with contextlib.closing(FencedMemory(device, "after", "", 256)) as memory:
+    with contextlib.closing(FencedMemory(device, "after", Room(), 256)) as memory:
         address = memory.guarded("x", nbytes).address
         slack = -(address + nbytes) % 4096
         assert (address % 256, slack) == (0, -nbytes % 256)

@@ -7,7 +7,7 @@ import pytest
 from plugbench.core.dtypes import BF16, FP8, FP16, FP32, INT8
 from plugbench.core.errors import CannotRun
 from plugbench.core.plan import Tensor
-from plugbench.device.fenced import FencedMemory
+from plugbench.device.fenced import FencedMemory, Room
 from plugbench.spec import combinations
 from plugbench.trt import adapter, network, release
 from plugbench.trt.release import Release
@@ -63,7 +63,7 @@ def test_each_release_offers_its_own_formats(version, has, lacks):
 @pytest.mark.parametrize(("of_engine", "past_512"), [(True, 0), (False, 256)])
 def test_a_contexts_memory_is_aligned_as_the_card_asks(cpu, monkeypatch, of_engine, past_512):
     monkeypatch.setattr(cpu, "alignment_bytes", 512)
-    memory = FencedMemory(cpu, "after", "", 256, of_engine=of_engine)
+    memory = FencedMemory(cpu, "after", Room(), 256, of_engine=of_engine)
     found = [memory.guarded(name, 200).address % 512 for name in ("workspace", "x")]
     memory.close()
     assert found == [past_512, 256]
