@@ -157,6 +157,8 @@ class _Edge:
             try:
                 if times == growth.times:
                     work = partial(large.run, job, own)
+                    with contextlib.suppress(CannotRun):
+                        worker.rehearse(work, allowed, job.judge)
                     return self._size * times, worker.call(work, allowed, judge=job.judge)
                 seconds = worker.call(partial(large.seconds, job, own), allowed)
             except Fault as fault:

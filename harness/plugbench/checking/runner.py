@@ -20,6 +20,7 @@ from plugbench.core.job import Settings
 from plugbench.core.ops import Function, Op, Plugin, name_of
 from plugbench.device import discovery
 from plugbench.device.discovery import DeviceInfo
+from plugbench.execute import rehearsing
 from plugbench.execute.local_worker import LocalWorker
 from plugbench.execute.workers import ProcessWorker
 from plugbench.hosts import loading
@@ -97,11 +98,26 @@ def examiner_for(
             else:
                 yield examiner
                 return
-    with LocalWorker(device, settings, forks="fences" not in options.skip) as local:
+    with _in_this_process(options, device, settings) as local:
         local.sidecar.expect(*beside)
         local.environment = provenance.environment(device, op=op)
         local.call(load)
         yield Examiner(options, local, stand_in)
+
+
+@contextlib.contextmanager
+def _in_this_process(
+    options: Options, device: DeviceInfo, settings: Settings
+) -> Iterator[LocalWorker]:
+    """Whoever skips the fences gets no copy of the op."""
+    may_copy = "fences" not in options.skip
+    if may_copy and rehearsing.suits(options.op, device):
+        with rehearsing.RehearsingWorker(device, settings) as worker:
+            worker.engage(options.op, options.reference)
+            yield worker
+    else:
+        with LocalWorker(device, settings, forks=may_copy) as local:
+            yield local
 
 
 def _with_scalars_as_fields(options: Options) -> Options:

@@ -134,7 +134,8 @@ def is_class(function: Any) -> bool:
     return inspect.isclass(function) and not issubclass(function, np.generic)
 
 
-def _is_module(function: Any) -> bool:
+def is_module(function: Any) -> bool:
+    """Whether it is a torch module, or the class of one."""
     return array_library.is_torch_module(function) or (
         is_class(function)
         and any(one.__module__.startswith("torch.nn") for one in function.__mro__)
@@ -143,9 +144,9 @@ def _is_module(function: Any) -> bool:
 
 def signature_of(function: Any) -> inspect.Signature | None:
     """Of a call: for a class, of a call of its instance."""
-    if _is_module(own := inspect.unwrap(function)) or is_class(own):
+    if is_module(own := inspect.unwrap(function)) or is_class(own):
         own = getattr(own, "_orig_mod", own)  # of `torch.compile`
-        function = own.forward if _is_module(own) else own.__call__
+        function = own.forward if is_module(own) else own.__call__
         function = MethodType(function, own) if is_class(own) else function
     elif array_library.own_library(own) == "torch" and (schema := _schema_of(own)):
         return _of_schema(schema)
@@ -213,5 +214,5 @@ def outline(function: Any) -> Outline:
     kinds = [one.kind for one in signature.parameters.values()] if signature else None
     names = [*constructor_names(function), *parameters_of(function)]
     takes_any = kinds is None or Parameter.VAR_KEYWORD in kinds
-    has_weights = _is_module(function) or hasattr(function, "shaken")
-    return Outline(names, takes_any, is_class(function), _is_module(function), has_weights)
+    has_weights = is_module(function) or hasattr(function, "shaken")
+    return Outline(names, takes_any, is_class(function), is_module(function), has_weights)

@@ -23,7 +23,7 @@ _MOST_HISTORY_BYTES = 512 << 20
 
 def execute(job: Job, worker: Worker) -> Result:
     """Fences, verification and timing. Whatever the op does, the worker can take the next job."""
-    if not worker.survives_crashes:
+    if not (worker.survives_crashes or worker.understudy):
         job = job.without("fences", reason="they need a worker; name the op as file.py:function")
     try:
         outcome = _attempt(job, worker)
@@ -92,6 +92,8 @@ def _attempt(job: Job, worker: Worker) -> Outcome:
 
 def _stray_accesses(job: Job, worker: Worker) -> list[Finding]:
     earlier, risk = _earlier(job, worker), partial(call_once, job=job, worker=worker, risky=True)
+    if worker.understudy:
+        risk = partial(worker.rehearse, seconds=seconds_allowed(job, worker), judge=job.judge)
     # In the caller's process these are a fork's launches, and the op's first is still to come.
     verifies = worker.can_restart and job.nominal_plan.redraws and "repeats" not in job.skip
     try:
@@ -136,6 +138,9 @@ def call_once(work: Work[Answer], job: Job, worker: Worker, *, risky: bool = Fal
     _remember(job, worker)
     risky = risky or (job.wide_guards and not job.before)  # it has failed, or has never run
     seconds = seconds_allowed(job, worker)
+    if job.case.role != "baseline":
+        with contextlib.suppress(CannotRun):
+            worker.rehearse(work, seconds, job.judge)
     try:
         return worker.call(work, seconds, risky=risky, judge=job.judge)
     except Fault as fault:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from plugbench.core.errors import CannotRun, MachineLimit, WrongResult
+from plugbench.core.errors import CannotRun, WrongResult
 from plugbench.core.finding import Fault, Finding
 from plugbench.core.job import Job, Settings
 from plugbench.core.judge import DrawKey
@@ -130,7 +130,7 @@ def stray_accesses(
         return is_telling(failure(partial(launch, job, sides=[side], room=room)))
 
     if is_telling(first):
-        with contextlib.suppress(MachineLimit):  # the room takes memory
+        with contextlib.suppress(CannotRun):  # the room takes memory
             if named := _with_its_buffer(job, faults):
                 return [named]
     if not failure(partial(launch, job)):

@@ -8,7 +8,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from plugbench.core.errors import CannotRun, HarnessError, UsageError
 from plugbench.core.finding import Fault
@@ -34,6 +34,8 @@ class Worker(ABC):
     can_restart = False
     """Whether `restart` makes the op forget all earlier calls."""
     has_restarted = False
+    understudy: "ProcessWorker | None" = None
+    """Has a copy of an op that runs in the caller's process."""
 
     def __init__(self, device: DeviceInfo, settings: Settings) -> None:
         self.device, self.settings = device, settings
@@ -71,6 +73,14 @@ class Worker(ABC):
 
     @abstractmethod
     def _call(self, work: Work[Answer], seconds: float, judge: Judge, *, risky: bool) -> Answer: ...
+
+    def portable(self, given: Any) -> Any:
+        """How a job names a callable, so that the understudy can find it too."""
+        return given
+
+    def rehearse(self, work: Work[Answer], seconds: float, judge: Judge) -> Answer:
+        """Does it in the understudy. Raises Fault for a crash or a hang, and else CannotRun."""
+        raise CannotRun("it has no copy in a worker")
 
     def restart(self) -> None:  # noqa: B027
         pass

@@ -64,7 +64,7 @@ def program() -> str | None:
 def require(worker: Worker) -> ProcessWorker:
     if not worker.device.is_gpu:
         raise CannotRun(NEEDS_GPU)
-    if not isinstance(worker, ProcessWorker):
+    if not isinstance(worker := worker.understudy or worker, ProcessWorker):
         raise CannotRun("it needs a worker; name the op as file.py:function")
     if not program():
         raise CannotRun("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")

@@ -119,10 +119,10 @@ class CallableSubject(Subject):
         options, point = self._options, case.point
         library = self._library or self.convention.libraries[0]
         return Invocation(
-            cast(Any, options.op),
+            self._worker.portable(options.op),
             library if self.takes_arrays else None,
             replace(self.binding(point).arguments, outputs=self.output_parameters),
-            cast(Any, options.reference) if self._shares_weights else None,
+            self._worker.portable(options.reference) if self._shares_weights else None,
         )
 
     def binding(self, point: Point) -> Binding:
