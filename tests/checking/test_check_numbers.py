@@ -95,7 +95,23 @@ def test_coarser_arithmetic_is_named_and_precision_accepts_it(dtype, said, accep
         ).ok
 
 
-@pytest.mark.parametrize("op", [lambda a, b: a[:, 1:] @ b[1:], lambda a, b: a @ b * f32(1.0005)])
+def test_operands_that_are_cut_to_tf32_are_named_too():
+    def cut(x):
+        return (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(f32)
+
+    report = check(lambda a, b: cut(a) @ cut(b), PRODUCT, np.matmul, returns=True)
+    assert "--precision tf32" in report.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda a, b: a[:, 1:] @ b[1:],
+        lambda a, b: a @ b * f32(1.0005),
+        lambda a, b: a @ b * f32(0.9993),
+        lambda a, b: a @ b + f32(2e-3) * np.sin(50 * a @ b),
+    ],
+)
 def test_another_fault_is_not_put_down_to_precision(op):
     assert "--precision" not in check(op, PRODUCT, np.matmul).findings[0].message
 

@@ -333,3 +333,32 @@ def test_the_first_finding_is_shown_while_the_other_cases_run():
         check(lambda x: x + 1, "x:fp16,fp32:8", lambda x: x + 2)
     assert "FOUND wrong-values > case 2 of 2: fp32 at 8" in lines
     assert lines[-1] == ""
+
+
+@pytest.mark.parametrize("x", ["x:fp32:8x256:-4..4", "x:fp16:8x256:-40..900"])
+def test_a_missing_epsilon_is_found_inside_a_stated_range(x):
+    assert check(in_fp32(rms_norm), x, rms_norm).ok
+    report = check(in_fp32(lambda x: rms_norm(x, 1e-12)), x, rms_norm)
+    assert report.status == "faulty"
+
+
+def test_tiny_values_keep_to_a_narrow_range():
+    def op(x):
+        assert (x >= -1e-5).all()
+        return x + 0
+
+    report = check(op, "x:fp32:8x256:-1e-5..1", lambda x: x + 0, strict=True)
+    assert (report.ok, "all-tiny" in report.cases[0].other_values) == (True, True)
+
+
+def test_an_absolute_error_near_zero_is_allowed_inside_a_stated_range_too():
+    assert check(lambda x: 1 - 2 / (np.exp(2 * x) + 1), "x:fp32:8x256:-4..4", np.tanh).ok
+
+
+def test_a_missing_epsilon_is_found_in_a_norm_that_first_adds_a_bias():
+    def norm(epsilon):
+        return lambda x, bias, w: rms_norm(x + bias, epsilon) * w
+
+    inputs = "x:fp32:8x256 bias:fp32:256 w:fp32:256"
+    assert check(norm(1e-6), inputs, norm(1e-6)).ok
+    assert "--values all-tiny" in check(norm(0), inputs, norm(1e-6)).findings[0].message

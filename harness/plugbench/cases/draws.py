@@ -157,8 +157,8 @@ class Draws:
         drawn = [n for n, spec in enumerate(specs) if spec.array is None and not spec.on_host]
         floats = [n for n in drawn if self.types[n].is_float and n not in self.scaled]
         if kind in values.SEGMENTS:
-            own = (n for n in drawn if specs[n].is_sorted and not specs[n].is_distinct)
-            return [n for n in own if not (self.types[n].is_float or n in self.generated)]
+            rising = (n for n in drawn if specs[n].is_sorted and not specs[n].is_distinct)
+            return [n for n in rising if not (self.types[n].is_float or n in self.generated)]
         if kind in values.RESCALED:
             is_open = self._maker and self._maker.is_a_tasks
             return [n for n in floats if is_open and n in self.generated]
@@ -172,6 +172,10 @@ class Draws:
                 values.MINUS_ONE: self.indices,
                 values.UNREAD: [n for n in floats if not (specs[n].bounds or specs[n].order)],
             }[kind]
+        if kind.goes_to == "around zero":
+            first = max(floats, key=lambda n: len(self.point.shapes[n]), default=None)
+            own = [n for n in floats if n in self.free_floats or (n == first and self._has_zero(n))]
+            return own if own != main else []
         return {
             "first": main[:1],
             "rest": main[1:],
@@ -179,6 +183,12 @@ class Draws:
             "weights": [n for n in self.free_floats if n not in main],
             "all": self.free_floats,
         }[kind.goes_to]
+
+    def _has_zero(self, position: int) -> bool:
+        """Inside its stated range."""
+        low, high = self.point.bounds(position) or (0, 0)
+        is_drawn = not (self.point.inputs[position].order or position in self.generated)
+        return low < 0 < high and is_drawn and 0 not in self.point.shapes[position]
 
     def applies(self, kind: ValueKind) -> bool:
         return bool(self.takers(kind))
@@ -299,6 +309,9 @@ class Draws:
         if own:
             kinds = kinds if position in self.main_floats else own
             drawn = values.draw(kinds, shape, dtype, self._generator(position, name))
+            if stated := self.point.bounds(position):
+                nearest = min(-stated[0], stated[1], 1)
+                drawn = self._rounded(position, drawn.astype(np.float64) * nearest)
             return np.abs(drawn) if position in self.recipe.positions else drawn
         kind = next((one for one in mix if not one.rows and position in self.takers(one)), None)
         if kind == values.INTEGERS:

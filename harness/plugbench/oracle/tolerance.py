@@ -107,7 +107,7 @@ class Tolerance:
         rule = Rule(
             precision=own,
             ordinary=self.ordinary,
-            floors=self._floors(),
+            floors=self._floors(mix),
             steps=self._steps,
             coarse_terms=coarse_terms if is_coarse else 0,
         )
@@ -129,10 +129,10 @@ class Tolerance:
             has_wide_integers=values.INTEGERS in mix,
         )
 
-    def _floors(self) -> list[float]:
+    def _floors(self, mix: Mix) -> list[float]:
         """A kernel may compute tanh from exp, and so have the same absolute error near zero as it
         has near one. That is no fault, unless small values were asked for."""
-        if not (self.draws.free_floats or self.draws.scaled):
+        if not (self.draws.free_floats or self.draws.scaled or values.ALL_TINY in mix):
             return []
         point = self.draws.point
         least = _USUAL_INPUT if point.edge and point.elements < _FEW_INPUTS else 0

@@ -125,7 +125,7 @@ class OtherValues:
             for kind in values.SWEPT
             if draws.applies(kind) and self._is_of_use(kind, with_notes)
         ]
-        shared = [kind for kind in kinds if kind.rows and kind.goes_to not in ("rest", "weights")]
+        shared = [kind for kind in kinds if kind.rows and kind.goes_to in ("first", "alike", "all")]
         room = 1
         if draws.main_floats and draws.point.elements > _SMALL_ELEMENTS:
             first = draws.main_floats[0]

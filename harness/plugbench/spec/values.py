@@ -36,9 +36,10 @@ class ValueKind:
     """None for a kind that keeps the floats that check draws."""
     role: Literal["ordinary", "extreme", "note"] = "extreme"
     """Extreme values are after gross faults, and get more room. The last only give notes."""
-    goes_to: Literal["first", "rest", "alike", "weights", "all"] = "first"
+    goes_to: Literal["first", "rest", "alike", "weights", "all", "around zero"] = "first"
     """Which float inputs: the first activation, the rest of its shape, all of its shape, those of
-    other shapes, or all. Two that are large at once would multiply to what no model has."""
+    other shapes, or all. Two that are large at once would multiply to what no model has. The last
+    is all, and also an activation whose stated range has zero inside it."""
     is_easily_hidden: bool = False
     """Whether it shows nothing in a sum or a maximum that also takes in other kinds."""
     note: NoteKind = "special-values"
@@ -85,6 +86,7 @@ OUTLIERS = ValueKind("outliers", "values with outliers", _outliers, "ordinary", 
 LARGE_MEAN = ValueKind("large-mean", "values with a large mean", _large_mean, is_easily_hidden=True)
 TINY = ValueKind("tiny", "tiny values", _tiny, goes_to="alike", is_easily_hidden=True)
 TINY_WEIGHTS = ValueKind("tiny-weights", "tiny weights and scales", _tiny, goes_to="weights")
+ALL_TINY = ValueKind("all-tiny", "tiny values in all its inputs", _tiny, goes_to="around zero")
 ZEROS = ValueKind(
     "zeros",
     "rows that are all zero",
@@ -140,6 +142,7 @@ SWEPT = (
     ValueKind("spikes", "rows whose ends are far larger than the rest", _spikes),
     ValueKind("others", "large values in its other inputs", lambda x, *_: 400 * x, goes_to="rest"),
     TINY_WEIGHTS,
+    ALL_TINY,
     INTEGERS,
     POSITIONS,
     *SEGMENTS,
@@ -148,7 +151,7 @@ SWEPT = (
     UNREAD,
     *RESCALED,
 )
-SMALL = frozenset({TINY, TINY_WEIGHTS, ZEROS})
+SMALL = frozenset({TINY, TINY_WEIGHTS, ALL_TINY, ZEROS})
 _BY_NAME = {kind.name: kind for kind in (UNIFORM, POSITIVE, *SWEPT)}
 NAMES = " ".join(_BY_NAME)
 

@@ -131,9 +131,6 @@ def _add_floats(
         times = errors.rms_share / floats.MOST_RMS_SHARE
         said.append(f"Its usual error is {wording.times(times)} times what rounding explains.")
     said.append(cause)
-    leans = verdict.is_biased or verdict.is_truncated or precision_hints.leans(got, exact, dtype)
-    if is_near and rule.ordinary is expectation and not leans:
-        said.append(f"It would pass with atol={largest * 1.06:.2g}.")  # two digits, rounded up
     words = " ".join(filter(None, said))
     found.mismatches[number] = Mismatch(
         words, is_near or bool(cause) or not errors.wrong, not errors.wrong

@@ -13,6 +13,7 @@ from plugbench.oracle.numerics.expectation import Expectation, sample
 from plugbench.oracle.numerics.floats import FloatVerdict
 from plugbench.oracle.numerics.rule import Rule
 from plugbench.spec import precision
+from plugbench.spec.precision import Precision
 
 _LEAST_SCATTER = 0.02
 """Arithmetic of some precision leaves at least this share of what that precision is allowed."""
@@ -20,6 +21,10 @@ _ONE_WAY = 0.03
 """If fewer than this share of the errors go the other way, they are no roundings."""
 _COARSER = {precision.FP64: precision.FP32, precision.FP32: precision.TF32}
 """Not bf16: it allows so much that many a small fault would look like it."""
+_BITS = {precision.FP32: 24, precision.TF32: 11}
+_LEAST_AGREEMENT, _STANDARD_ERRORS = 0.08, 4
+_OF_CUT_INPUTS = 0.9
+"""Tensor cores cut their operands off. A scale that is too small agrees with that in part."""
 
 
 def _grows_with(got: Array, exact: Array) -> bool:
@@ -29,13 +34,40 @@ def _grows_with(got: Array, exact: Array) -> bool:
 
 
 @np.errstate(all="ignore")
-def leans(got: Array, exact: Array, dtype: DType) -> bool:
+def _leans(got: Array, exact: Array, dtype: DType) -> bool:
     """Whether nearly all errors go one way: up or down, or towards or away from zero."""
     wanted, found = sample(exact), sample(got)
     is_used = np.isfinite(wanted) & (wanted != 0) & (found != arrays.convert(wanted, dtype))
     errors = (found - wanted)[is_used]
     shares = ((own > 0).mean() for own in (errors, errors / wanted[is_used]))
     return not (errors.size and all(_ONE_WAY < share < 1 - _ONE_WAY for share in shares))
+
+
+@np.errstate(all="ignore")
+def _rounds_to(coarser: Precision, found: Array, expectation: Expectation, number: int) -> bool:
+    """Whether its errors follow those of the reference, with its inputs or its results so rounded.
+
+    A small fault can be as large as such errors are, but knows nothing of their signs.
+    """
+
+    def narrowed(array: Array, whole: np.ufunc) -> Array:
+        fractions, exponents = np.frexp(array.astype(np.float64))
+        return np.asarray(np.ldexp(whole(fractions * steps) / steps, exponents))
+
+    def with_inputs(whole: np.ufunc) -> Array:
+        own = {n: narrowed(expectation.inputs[n], whole) for n in expectation.floats}
+        return sample((expectation.with_inputs(own) or expectation.results)[number])
+
+    def agreement(other: Array) -> float:
+        return abs(np.nan_to_num(np.sign(found - wanted) * np.sign(other - wanted)).mean())
+
+    steps, wanted = 2.0 ** _BITS[coarser], sample(expectation.results[number])
+    beyond_chance = max(_LEAST_AGREEMENT, _STANDARD_ERRORS / math.sqrt(wanted.size))
+    return (
+        agreement(narrowed(wanted, np.rint)) > beyond_chance
+        or agreement(with_inputs(np.rint)) > beyond_chance
+        or agreement(with_inputs(np.trunc)) > _OF_CUT_INPUTS
+    )
 
 
 def explanation(
@@ -55,7 +87,7 @@ def explanation(
         gain = 1 + (verdict.bias.factor if verdict.bias and verdict.bias.position is None else 0)
         is_used = np.isfinite(wanted) & (wanted != 0)
         scatters = np.abs(found / (gain * wanted) - 1)[is_used]
-    if leans(got, exact, dtype):
+    if _leans(got, exact, dtype):
         return ""
     scatter = float(np.median(scatters)) if scatters.size >= 16 else 0.0
     is_everywhere = errors.rms_share > floats.MOST_RMS_SHARE and not verdict.is_biased
@@ -82,7 +114,7 @@ def explanation(
             )
     if one := _COARSER.get(own):
         trial = replace(rule, precision=one)
-        if passes(trial, trial.least_amplitude):
+        if passes(trial, trial.least_amplitude) and _rounds_to(one, found, expectation, number):
             name = "TF32 or fp16" if one == precision.TF32 else one.name
             return (
                 f"That is just the error of {name} arithmetic, which "
