@@ -92,3 +92,14 @@ def test_a_long_tail_that_is_rounded_to_fp16_is_not_put_down_to_positions(refere
 
     assert check(in_fp32(reference), x, reference).ok
     assert not check(in_fp32(op), x, reference).ok
+
+
+@pytest.mark.parametrize(
+    ("reference", "x"),
+    [(lambda x: x + np.arange(len(x)) % 3, "x:fp32:200000"), (rope, "x:fp32:8192x8")],
+)
+def test_a_gain_that_drifts_along_a_long_axis_is_not_put_down_to_positions(reference, x):
+    def op(x):
+        return (reference(x).T * np.linspace(1, 1.001, len(x))).T
+
+    assert check(in_fp32(op), x, reference).status == "faulty"

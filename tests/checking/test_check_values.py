@@ -362,3 +362,12 @@ def test_a_missing_epsilon_is_found_in_a_norm_that_first_adds_a_bias():
     inputs = "x:fp32:8x256 bias:fp32:256 w:fp32:256"
     assert check(norm(1e-6), inputs, norm(1e-6)).ok
     assert "--values all-tiny" in check(norm(0), inputs, norm(1e-6)).findings[0].message
+
+
+@pytest.mark.parametrize("part", [slice(1, None), slice(-1)])
+def test_a_softmax_whose_maximum_leaves_out_an_end_of_the_row_is_found(part):
+    def op(x):
+        e = np.exp(x - x[:, part].max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True)
+
+    assert "--values thousands" in check(op, "x:fp32:4x1000", softmax).findings[0].message

@@ -76,6 +76,14 @@ def _spikes(x: Array, row: Array, _dtype: DType) -> Array:
     return rows
 
 
+def _thousands(x: Array, row: Array, _dtype: DType) -> Array:
+    """One end of each row is its largest, by more than `exp` can take in fp32."""
+    rows, is_even = 3800 * x, row % 2 == 0
+    rows[:, :1] = np.where(is_even, rows[:, :1], 4000)
+    rows[:, -1:] = np.where(is_even, 4000, rows[:, -1:])
+    return rows
+
+
 def _infinities(x: Array, row: Array, _dtype: DType) -> Array:
     return np.where(x < _in_turn(row, -0.5, -0.95), _in_turn(row, -np.inf, np.inf), x)
 
@@ -129,7 +137,7 @@ SWEPT = (
     OUTLIERS,
     ValueKind("scales", "rows of differing scale and mean", _scales),
     ValueKind("hundreds", "large values, in the hundreds", lambda x, *_: 400 * x),
-    ValueKind("thousands", "large values, in the thousands", lambda x, *_: 4000 * x),
+    ValueKind("thousands", "large values, in the thousands", _thousands),
     TINY,
     LARGE_MEAN,
     ZEROS,

@@ -20,6 +20,8 @@ _ROUNDING = 2 * precision.FP32.rounding
 _MOST_SHIFT = 1 / 16
 """Of one step. A position that is further off is too coarse to be of use."""
 _MOST_JUMP = 8
+_MOST_LEANING = 0.75
+"""A shifted position makes about as many results larger as smaller. A wrong gain does not."""
 _CHANGE = 1e-4
 _BORDERS = 1 / 8
 """Padding alone may make this share of the results depend on where they are."""
@@ -50,6 +52,9 @@ def excused(
     }
     is_wrong = ~found.is_right
     is_wrong[at] = True  # where only the usual error is too large
+    signs = np.sign((got[is_wrong] - exact[is_wrong]) * exact[is_wrong])
+    if signs.size >= _SHORTEST and abs(signs.mean()) > _MOST_LEANING:
+        return None
     gradual = {
         n: own for n, own in shifts.items() if not _has_jump(got, exact, is_wrong, shifts, n)
     }

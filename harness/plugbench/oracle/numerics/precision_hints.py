@@ -59,7 +59,7 @@ def _rounds_to(coarser: Precision, found: Array, expectation: Expectation, numbe
         return sample((expectation.with_inputs(own) or expectation.results)[number])
 
     def agreement(other: Array) -> float:
-        return abs(np.nan_to_num(np.sign(found - wanted) * np.sign(other - wanted)).mean())
+        return abs(float(np.nan_to_num(np.sign(found - wanted) * np.sign(other - wanted)).mean()))
 
     steps, wanted = 2.0 ** _BITS[coarser], sample(expectation.results[number])
     beyond_chance = max(_LEAST_AGREEMENT, _STANDARD_ERRORS / math.sqrt(wanted.size))
