@@ -71,6 +71,14 @@ def test_a_bias_is_found_where_each_element_passes_and_convicts_no_suspect():
     assert (report.findings[0].cause, report.suspects) == (None, {})
 
 
+def test_no_input_is_named_for_a_gross_error():
+    def op(x, w, b, width=1):
+        return rms_norm(x) * w / width + b
+
+    inputs = "x:fp32:8x256 w:fp32:256 b:fp32:256"
+    assert "as if" not in check(lambda *x: op(*x, 16), inputs, op, returns=True).findings[0].message
+
+
 def test_a_scaled_input_is_named():
     report = check(in_fp32(lambda x: softmax(1.02 * x)), "logits:bf16:32x256", softmax)
     assert "as if 'logits' were 2% too large" in report.findings[0].message

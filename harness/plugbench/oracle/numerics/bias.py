@@ -23,6 +23,7 @@ _OF_A_ROW = 2.5
 _OF_INNER = 1 / 4
 """The ensemble's allowance has room for the worst element, and the usual one is far inside it."""
 _STANDARD_ERRORS = 5
+_MOST_OF_INPUT = 0.2
 _FEWEST = 16
 _DISTINCT_A_ROW = 32
 
@@ -39,6 +40,11 @@ class Bias(NamedTuple):
     @property
     def share(self) -> float:
         return abs(self.factor) / self.allowed
+
+    @property
+    def is_telling(self) -> bool:
+        """The effect of scaling an input was measured with a small step, and holds only near it."""
+        return self.explains > 0.5 and (self.position is None or abs(self.factor) < _MOST_OF_INPUT)
 
 
 class _Fit(NamedTuple):

@@ -124,7 +124,7 @@ def _add_floats(
         verdict.bias
         and verdict.is_biased
         and not cause
-        and (verdict.bias.explains > 0.5 or not errors.wrong)
+        and (verdict.bias.is_telling or not errors.wrong)
     ):
         said.append(wording.of_bias(verdict.bias, input_names))
     elif not errors.wrong:
