@@ -73,6 +73,7 @@ COMMANDS = {
 }
 TIMED = {"ratio", "interval", "old_seconds", "new_seconds", "pairs", "flop_per_s", "apart"}
 WORDED = {"incomplete", "notes"}
+KINDS_ADDED_SINCE = ["all-tiny"]
 
 
 def steady(value, key=None):
@@ -81,7 +82,7 @@ def steady(value, key=None):
         is_ratio = "fails" in value
         return {k: "*" if is_ratio and k == "verdict" else steady(v, k) for k, v in value.items()}
     if isinstance(value, list) and key not in TIMED:
-        return [steady(one, key) for one in value]
+        return [steady(one, key) for one in value if one not in KINDS_ADDED_SINCE]
     is_prose = key in WORDED and isinstance(value, str)
     return "*" if is_prose or key in TIMED or key in ("share", "error", "allowed", "at") else value
 

@@ -318,14 +318,15 @@ def test_a_reference_may_change_its_inputs_and_give_several_outputs():
     assert check(op, [(X, X[::-1])], reference).ok
 
 
-def test_the_tolerance_that_is_named_passes_and_each_dtype_has_its_own():
+def test_a_stated_tolerance_holds_and_each_dtype_has_its_own():
     def op(inputs, outputs, stream):
         outputs[0][...] = doubled(inputs[0].astype(np.float32)) * np.resize([1.001, 0.999], 50)
 
     examples = [("x:fp16,fp32:50",)]
     (finding,) = check(op, examples).findings
     assert "fp32" in finding.message
-    atol = float(finding.message.rpartition("atol=")[2].split()[0].rstrip("."))
+    assert "atol" not in finding.message
+    atol = 2.2e-3  # the results reach 2
     assert check(op, examples, atol=atol).ok
     assert not check(op, examples, atol=atol / 2, rtol=0).ok
     assert check(op, examples, rtol={np.float32: 2e-3}).ok
