@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from arithmetic import QUICK, check, f32, rms_norm, serial_sum
+from arithmetic import QUICK, check, f32, rms_norm, serial_sum, softmax
 
 DEFORMABLE = "x:fp32:8x6x256 offsets:fp32:9x2x6x256 w:fp32:4x8x9"
 
@@ -85,3 +85,28 @@ def test_a_long_serial_sum_may_lose_its_smallest_terms():
     x, skip = "x:fp32:1x2000000", [*QUICK, "other-values", "fences"]
     assert check(op, x, rms_norm, skip=skip).ok
     assert check(lambda x: op(x, 1.05), x, rms_norm, skip=skip).status == "faulty"
+
+
+@pytest.mark.parametrize("inputs", ["a:fp16:4x256 b:fp16:4x256", "a:fp16:16x1000 b:fp16:16x1000"])
+def test_a_tail_may_have_the_absolute_error_of_its_mirror_image(torch, inputs):
+    def gated(a, b, cubic=0.044715):
+        return 0.5 * a * (1 + torch.tanh(0.7978845608 * (a + cubic * a * a * a))) * b
+
+    def reference(a, b):
+        return torch.nn.functional.gelu(a, approximate="tanh") * b
+
+    assert check(gated, inputs, reference).ok
+    assert check(lambda a, b: gated(a, b, 0.05), inputs, reference).status == "faulty"
+
+
+@pytest.mark.parametrize(("shape", "seed"), [("4x2x256", 7), ("2x2x256", 3)])
+def test_a_few_rounded_scores_are_no_bias(shape, seed):
+    def mixed(values, query, w, dtype=np.float64, scale=1):
+        keys = rms_norm(values.astype(np.float64)).astype(dtype) * w.astype(dtype)
+        weights = softmax((keys @ query.astype(np.float64)).T * scale).T
+        return (weights[..., None] * values).sum(0).astype(dtype)
+
+    inputs = f"values:fp16:{shape} query:fp16:256 w:fp16:256"
+    assert check(lambda *x: mixed(*x, np.float16), inputs, mixed, seed=seed).ok
+    wrong = check(lambda *x: mixed(*x, np.float16, 1.1), inputs, mixed, seed=seed)
+    assert wrong.status == "faulty"

@@ -1,7 +1,8 @@
 """Finds errors that are each small enough, and together lean one way.
 
 The errors are fitted, by least squares, to the result itself, and to how the result moves when
-one input is scaled. Rounding has no such direction. A wrong factor has.
+one input is scaled. Rounding has no such direction. A wrong factor has. But where a few rounded
+values, such as scores, move all results, any error has a direction. So the probes are fitted too.
 """
 
 import math
@@ -26,6 +27,7 @@ _STANDARD_ERRORS = 5
 _MOST_OF_INPUT = 0.2
 _FEWEST = 16
 _DISTINCT_A_ROW = 32
+_PROBES = 4
 
 
 class Bias(NamedTuple):
@@ -83,15 +85,25 @@ def largest(
             fit.factor, allowed + _STANDARD_ERRORS * fit.standard_error, position, fit.explains
         )
 
-    fits = {}
+    fits, directions = {}, dict[int | None, Array]()
     # Integers move in whole steps, which show no direction.
     for position in expectation.floats if arrays.dtype_of(exact).is_float else ():
         scaled = expectation.once(Expectation.scaled, position, step)
         if scaled and (fit := _fit(got, exact, scaled[number], step, allowance)):
-            fits[position] = fit
+            fits[position], directions[position] = fit, scaled[number]
     of_result = bias(own, None, max((abs(fit.gain) for fit in fits.values()), default=1))
     of_inputs = [bias(fit, position, abs(fit.mimicry)) for position, fit in fits.items()]
     found = [of_result, *of_inputs]
+    for probe in range(_PROBES):
+        if all(one.share <= 1 for one in found):
+            break
+        moved = expectation.probe(rule.least_amplitude, 2 * probe)
+        if not moved or moved[number].shape != exact.shape:
+            break
+        for n, one in enumerate(found):
+            if fit := _fit(moved[number], exact, directions.get(one.position), step, allowance):
+                found[n] = one._replace(allowed=max(one.allowed, abs(fit.factor)))
+    of_result = found[0]
     too_large = [one for one in found if one.share > 1]
     # Where a scaled input is much like a scaled result, the result is the plainer thing to say.
     best = max(

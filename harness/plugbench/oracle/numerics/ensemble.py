@@ -9,6 +9,9 @@ constant, a scale. So before an op is accused, the reference is also run:
 
 A float may be off by as much as these are, up to a limit for each, since a naive reference has the
 op's own faults. An integer passes if one of them gives the same, and such flips are rare.
+
+A kernel may also cancel where the reference does not, as in the `1 + tanh` of a GELU's tail. So on
+values that check chose, a result may be off by one rounding of the result for the negated inputs.
 """
 
 import itertools
@@ -29,7 +32,7 @@ _FOR_FLOATS, _FOR_INTEGERS = 8, 16
 _MOST_IN_FP32, _MOST_OF_INTEGERS = 2**-8, 1 / 4
 """As shares of the largest result in a row."""
 _ISOLATED, _RARE = 0.1, 0.02
-_INTEGER_STEPS = (1, -1, 0.6, -0.7)
+_INTEGER_STEPS, _SLOPE_STEPS = (1, -1, 0.6, -0.7), (0.5, 4)
 _SCALE_STEPS, _LEAST_LEVELS = 2, 16
 
 
@@ -39,9 +42,32 @@ def _in_fp32(expectation: Expectation, count: int) -> Iterator[list[Array] | Non
         yield from (expectation.by(rounded(seed)) for seed in range(count))
 
 
+def _with_steps(expectation: Expectation, step: float) -> list[Array] | None:
+    return expectation.with_scaled_integers(1 + step * ROUNDINGS * precision.FP32.rounding)
+
+
 def _with_rounded_integers(expectation: Expectation) -> Iterator[list[Array]]:
-    factors = (1 + step * ROUNDINGS * precision.FP32.rounding for step in _INTEGER_STEPS)
-    return filter(None, map(expectation.with_scaled_integers, factors))
+    return filter(None, (_with_steps(expectation, step) for step in _INTEGER_STEPS))
+
+
+def _slope_of_integers(expectation: Expectation, number: int) -> Array:
+    """How far some roundings of the integers move a result, as of an angle from a position.
+
+    Both steps lie on one side of the whole numbers. So what jumps there, as at a length, cancels.
+    """
+    near, far = (_with_steps(expectation, step) for step in _SLOPE_STEPS)
+    if not (near and far):
+        return np.zeros(())
+    return blocks.as_rows(_error(far[number], near[number].astype(np.float64)))
+
+
+def _mirrored(expectation: Expectation) -> list[Array] | None:
+    """The results when the floats of the highest rank are negated, unless they have a range."""
+    inputs = expectation.inputs
+    free = [n for n in expectation.floats if not expectation.bounds_of(n)]
+    rank = max((inputs[n].ndim for n in free), default=0)
+    negated = {n: -inputs[n].astype(np.float64) for n in free if inputs[n].ndim == rank}
+    return expectation.with_inputs(negated) if negated else None
 
 
 def _errors_in_fp32(expectation: Expectation) -> list[Array]:
@@ -74,11 +100,12 @@ def widened(
             2 * error * (error > rule.least_amplitude * sizes), _MOST_IN_FP32 * largest
         )
 
-    for moved in _with_rounded_integers(expectation) if found.wrong > found.not_finite else ():
-        error = _error(blocks.as_rows(moved[number]), exact)
-        if rule.has_wide_integers:
-            extra += 4 * error
-        elif (error <= _MOST_OF_INTEGERS * largest).all():  # else it takes a remainder
+    if found.wrong > found.not_finite and rule.has_wide_integers:
+        for moved in _with_rounded_integers(expectation):
+            extra += 4 * _error(blocks.as_rows(moved[number]), exact)
+    elif found.wrong > found.not_finite:
+        error = _slope_of_integers(expectation, number)
+        if (error <= _MOST_OF_INTEGERS * largest).all():  # else it takes a remainder
             extra += error
 
     # A default epsilon may depend on the type; and rounding makes ties of large values.
@@ -86,6 +113,10 @@ def widened(
     if (is_isolated or rule.is_on_small_values) and (own := expectation.natively):
         error = _error(blocks.as_rows(own[number]), exact)
         extra += error * (error > rule.least_amplitude * sizes)
+
+    may_cancel = rule.floors and rule.ordinary is not expectation
+    if may_cancel and (mirrored := expectation.once(_mirrored)):
+        extra += rule.precision.rounding * _error(blocks.as_rows(mirrored[number]), 0 * sizes)
 
     overflowed = _overflowed(expectation, number, rule) if found.not_finite else None
     return replace(allowance, extra=extra + row_level(extra), overflowed=overflowed)

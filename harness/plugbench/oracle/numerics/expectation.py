@@ -201,7 +201,7 @@ class Expectation:
         of_row = 1 + _ROW_SHARE * step * generator.choice((-1.0, 1.0), (len(source), 1))
         # A bin or a coordinate is a value plus a constant, which rounds a tiny value away.
         beside = 0.0 if all(map(is_float, self.results)) else _BESIDE_ONE
-        mask, bounds = self._masks[position], self._bounds_of(position)
+        mask, bounds = self._masks[position], self.bounds_of(position)
 
         def shake(block: blocks.Block) -> None:
             x, start = source[block].astype(np.float64), block[0].start * source.shape[1]
@@ -229,7 +229,7 @@ class Expectation:
         least = {n: float(np.fmin.reduce(sample(self.inputs[n]))) for n in self.floats}
         return {n: value if value <= _MASK else None for n, value in least.items()}
 
-    def _bounds_of(self, position: int) -> tuple[float, float] | None:
+    def bounds_of(self, position: int) -> tuple[float, float] | None:
         return self.bounds[position] if self.bounds else None
 
     def _with(self, changed: dict[int, Array], own: Evaluate | None = None) -> list[Array] | None:
@@ -247,7 +247,7 @@ class Expectation:
 
     def scaled(self, position: int, step: float) -> list[Array] | None:
         """The results when one whole input is a little larger."""
-        low, high = self._bounds_of(position) or (-np.inf, np.inf)
+        low, high = self.bounds_of(position) or (-np.inf, np.inf)
         larger = blocks.mapped(
             lambda x: np.clip(x.astype(np.float64) * (1 + step), low, high),
             self.inputs[position],
