@@ -255,6 +255,11 @@ def test_indices_reach_the_last_row_and_a_crash_on_minus_one_is_a_note():
     assert (report.ok, notes(report)) == (True, {"special-values"})
 
 
+def test_a_wrong_gather_is_not_told_to_make_its_indices_distinct():
+    report = check(lambda x, at: x[at] * 2, "x:fp32:12x8 at:int32:40", lambda x, at: x[at])
+    assert "distinct" not in report.findings[0].message
+
+
 def test_indices_can_be_distinct_and_the_finding_says_so():
     def scatter(order):
         def op(x, at, rows):

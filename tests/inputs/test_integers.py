@@ -99,6 +99,38 @@ def test_an_index_into_two_axes_at_once_reaches_the_last_slot():
     assert max(one.max() for one in seen) == 300 * 16 - 1
 
 
+def masked_sum(x, lengths):
+    return (x * (np.arange(x.shape[1]) < lengths[:, None])).sum(1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("stated", ["", ":1..48"])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_even_a_few_lengths_leave_a_page_part_full(batch, stated, seed):
+    inputs = f"x:fp32:{batch}x48 lengths:int32:{batch}{stated}"
+    assert check(masked_sum, inputs, masked_sum, seed=seed).ok
+    wrong = check(lambda x, n: masked_sum(x, n // 2 * 2), inputs, masked_sum, seed=seed)
+    assert wrong.status == "faulty"
+
+
+def test_a_length_that_is_off_by_one_is_no_rounding_of_an_integer():
+    inputs = "x:fp32:8x48:0.5..1 lengths:int32:8:20..40"
+    assert check(lambda x, n: masked_sum(x, n + 1), inputs, masked_sum).status == "faulty"
+
+
+def test_even_a_few_lengths_reach_the_low_end():
+    inputs = "x:fp32:2x48 lengths:int32:2:0..48"
+    wrong = check(lambda x, n: masked_sum(x, np.maximum(n, 1)), inputs, masked_sum)
+    assert "--values lowest" in wrong.findings[0].message
+
+
+def test_a_lone_integer_that_sets_a_results_shape_accuses_nobody():
+    def first(x, n):
+        return x[: int(n[0])] * 2
+
+    assert check(first, "x:fp32:48x8 n:int32:1:1..48", first).ok
+
+
 def test_a_length_reaches_the_whole_axis():
     seen = seen_by("q:fp32:4x8 cache:fp32:4x200x8 lengths:int32:4", attend)
     assert max(one.max() for one in seen) == 200

@@ -159,6 +159,9 @@ class Draws:
         if kind in values.SEGMENTS:
             rising = (n for n in drawn if specs[n].is_sorted and not specs[n].is_distinct)
             return [n for n in rising if not (self.types[n].is_float or n in self.generated)]
+        if most := integers.FEW.get(kind):
+            few = (n for n in drawn if 0 < math.prod(self.point.shapes[n]) <= most)
+            return [n for n in few if self._has_integer_range(n) and not specs[n].order]
         if kind in values.RESCALED:
             is_open = self._maker and self._maker.is_a_tasks
             return [n for n in floats if is_open and n in self.generated]
@@ -183,6 +186,14 @@ class Draws:
             "weights": [n for n in self.free_floats if n not in main],
             "all": self.free_floats,
         }[kind.goes_to]
+
+    def _has_integer_range(self, position: int) -> bool:
+        """One that was stated, or that the reference has shown."""
+        if stated := self.point.bounds(position):
+            is_integer = self.types[position].numpy.kind in "iu"
+            return is_integer and stated[0] < stated[1] and position not in self.generated
+        role = self._roles.role(self.point, position)
+        return position in self._ranges and role.kind in ("index", "length")
 
     def _has_zero(self, position: int) -> bool:
         """Inside its stated range."""
@@ -318,7 +329,7 @@ class Draws:
             return values.whole_range(shape, dtype, self._generator(position, name))
         if kind == values.POSITIONS:
             return integers.positions(shape, self._generator(position, name)).astype(dtype.numpy)
-        if kind in values.SEGMENTS and all(shape):
+        if kind in (*values.SEGMENTS, *integers.FEW) and all(shape):
             return self._integers(position, self._generator(position, name), kind)
         if kind in values.RESCALED:
             return self._rounded(

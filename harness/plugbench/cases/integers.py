@@ -9,8 +9,8 @@ from plugbench.spec import values
 from plugbench.spec.inputs import InputSpec
 from plugbench.spec.values import ValueKind
 
-_ENDS = 3
-"""More integers than this include the low end of their range too."""
+FEW = {values.INSIDE: 1, values.LOWEST: 3}
+"""For each kind: an input of up to so many integers has no room for it beside its high end."""
 _FAR = 1 << 17
 """A position past what fp16 and 16-bit integers hold, as long contexts have."""
 
@@ -22,7 +22,7 @@ def draw(
 ) -> Array:
     """`drawn` has random ones from that range, and is changed. Raises ValueError."""
     (low, high), shape = ends, drawn.shape
-    if "offsets" in spec.order or kind:
+    if "offsets" in spec.order or kind in values.SEGMENTS:
         is_open = "offsets" not in spec.order  # then there is a segment before it, and one after
         for row in drawn.reshape(-1, shape[-1]):
             lengths = _lengths(len(row) - 1 + 2 * is_open, high - low, random, kind)
@@ -37,10 +37,15 @@ def draw(
         rows[...] = low + np.array([random.choice(count, len(row), replace=False) for row in rows])
         if high not in drawn:
             drawn.flat[random.integers(drawn.size)] = high
-    elif drawn.size > _ENDS:
+    elif kind == values.LOWEST:
+        drawn[...] = low
+    elif drawn.size > FEW[values.LOWEST]:
         drawn.flat[random.choice(drawn.size, 2, replace=False)] = low, high
     else:
-        drawn.flat[random.integers(drawn.size)] = high
+        if high - low > 2:  # an odd length fills no tile or page
+            drawn[...] = np.clip(drawn, low + 1, high - 2) | 1
+        if kind != values.INSIDE:
+            drawn.flat[random.integers(drawn.size)] = high
     return np.sort(drawn) if spec.is_sorted else drawn
 
 

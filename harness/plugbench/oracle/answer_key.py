@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plugbench.cases import integers
 from plugbench.cases.draws import ORDINARY, Draws, Values, mix_of
 from plugbench.core.dtypes import DType
 from plugbench.core.errors import ReferenceFailed
@@ -113,7 +114,7 @@ class AnswerKey:
             if not (near := self._near_thresholds):
                 raise ReferenceFailed("No threshold was found at which the reference jumps.")
             inputs = tuple(near.get(n, x) for n, x in enumerate(inputs))
-        if {values.INTEGERS, values.POSITIONS, values.MINUS_ONE} & set(mix):
+        if {values.INTEGERS, values.POSITIONS, values.MINUS_ONE, *integers.FEW} & set(mix):
             # Small steps first: an integer may be a count of things for the reference to make.
             sooner = [x % 2**16 if x.dtype.kind in "iu" and x.itemsize > 2 else x for x in inputs]
             shapes = [one.shape for one in self.of(ORDINARY).outputs]

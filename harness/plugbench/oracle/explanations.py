@@ -7,6 +7,7 @@ import numpy as np
 
 from plugbench.core.finding import Finding, Note
 from plugbench.core.judge import FRESH, REAL, DrawKey
+from plugbench.core.plan import Array
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.numerics.comparison import Comparison
 from plugbench.spec import values
@@ -81,21 +82,29 @@ def _with_values(judge: CaseJudge, failed: Comparison, finding: Finding) -> Find
 
 def _on_repeated_indices(judge: CaseJudge, failed: Comparison) -> str:
     point, inputs = judge.draws.point, judge.expected.to_compare.inputs
-    is_near = any(one.is_near for one in failed.mismatches.values())
+    wrong = [
+        ~np.asarray(failed.accepted[n]) for n, one in failed.mismatches.items() if not one.is_near
+    ]
     for position, (spec, array) in enumerate(zip(point.inputs, inputs, strict=True)):
         is_index = position in judge.draws.indices or (spec.bounds and array.dtype.kind in "iu")
         if (
             is_index
-            and not is_near
             and not (spec.order or position in judge.draws.generated)
             and array.itemsize > 2
-            and np.unique(array).size < array.size
+            and any(_is_where_they_repeat(one, array) for one in wrong)
         ):
             return (
                 f"Some values of '{spec.name}' repeat. If the op needs them all different, end "
                 "that input with `:distinct`."
             )
     return ""
+
+
+def _is_where_they_repeat(is_wrong: Array, indices: Array) -> bool:
+    """Whether only rows that several of the indices name are wrong. A row may span several axes."""
+    named, counts = np.unique(indices, return_counts=True)
+    rows = (is_wrong.any(tuple(range(n + 1, is_wrong.ndim))) for n in range(is_wrong.ndim))
+    return any(one.any() and np.isin(np.flatnonzero(one), named[counts > 1]).all() for one in rows)
 
 
 def notes(judge: CaseJudge) -> Iterator[Note]:

@@ -106,6 +106,8 @@ TIES = ValueKind("ties", "exact ties", lambda x, *_: np.rint(3 * x) / 2, "note",
 INTEGERS = ValueKind("integers", "integers over their type's whole range")
 MINUS_ONE = ValueKind("minus-one", "an index of -1", role="note")
 POSITIONS = ValueKind("positions", "positions far past the length of their axis")
+INSIDE = ValueKind("inside", "a lone integer inside its range", role="ordinary")
+LOWEST = ValueKind("lowest", "a few integers at the low end of their range", role="ordinary")
 EMPTY_FIRST = ValueKind("empty-first", "offsets whose first segment is empty", role="ordinary")
 EMPTY_LAST = ValueKind("empty-last", "offsets whose last segment is empty", role="ordinary")
 ONE_SEGMENT = ValueKind("one-segment", "offsets with everything in one segment", role="ordinary")
@@ -153,6 +155,8 @@ SWEPT = (
     ALL_TINY,
     INTEGERS,
     POSITIONS,
+    INSIDE,
+    LOWEST,
     *SEGMENTS,
     *AWKWARD,
     MINUS_ONE,
