@@ -8,10 +8,20 @@ from conch.ops.embedding import rotary_embedding
 from conch.ops.normalization import gemma_rms_norm as conch_gemma
 from conch.ops.normalization import rms_norm as conch_rms
 from conch.ops.vllm import reshape_and_cache
+from fla.modules.activations import ops as activations
+from fla.modules.causal_conv1d.ops import causal_conv1d_fwd, causal_conv1d_update
+from fla.modules.norm.l2norm import l2norm_fwd
+from fla.modules.norm.layernorm import layer_norm_fwd
+from fla.modules.norm.layernorm_gated import layer_norm_fwd as gated_norm_fwd
+from fla.modules.token_shift.ops import token_shift as fla_token_shift
+from fla.ops.common.fused_recurrent import fused_recurrent_fwd
+from fla.ops.delta_rule.fused_recurrent import fused_recurrent_delta_rule_fwd
+from fla.ops.hgrn.fused_recurrent import fused_recurrent_hgrn_fwd
 from fla.ops.utils.cumsum import chunk_global_cumsum_scalar, chunk_local_cumsum_vector
 from fla.ops.utils.logsumexp import logsumexp_fwd
 from fla.ops.utils.matmul import matmul
 from fla.ops.utils.pooling import mean_pooling_fwd
+from liger_kernel.ops import jsd
 from liger_kernel.ops.attn_res import attn_res_forward
 from liger_kernel.ops.cross_entropy import cross_entropy_forward
 from liger_kernel.ops.dyt import liger_dyt_fwd
@@ -21,9 +31,12 @@ from liger_kernel.ops.geglu import geglu_forward
 from liger_kernel.ops.group_norm import group_norm_forward
 from liger_kernel.ops.kl_div import kldiv_forward_triton
 from liger_kernel.ops.layer_norm import layer_norm_forward
+from liger_kernel.ops.llama4_rope import llama4_rope_forward
 from liger_kernel.ops.modulated_rms_norm import modulated_rms_norm_forward
 from liger_kernel.ops.multi_token_attention import _mask_inf_forward
 from liger_kernel.ops.poly_norm import poly_norm_forward
+from liger_kernel.ops.qwen2vl_mrope import qwen2vl_mrope_forward
+from liger_kernel.ops.relu_squared import relu_squared_forward
 from liger_kernel.ops.rms_norm import rms_norm_forward
 from liger_kernel.ops.rope import rope_forward
 from liger_kernel.ops.softmax import _softmax_forward
@@ -155,3 +168,73 @@ def paged_attention(
     q: Tensor, keys: Tensor, values: Tensor, table: Tensor, lengths: Tensor
 ) -> Tensor:
     return conch_attention.paged_attention(q, keys, values, table, lengths)
+
+
+def relu_squared(x: Tensor) -> Tensor:
+    return relu_squared_forward(x)
+
+
+def jensen_shannon(log_q: Tensor, log_p: Tensor) -> tuple[Tensor, Tensor]:
+    """Its launcher chooses among backends by the GPU."""
+    (rows, width), block = log_q.shape, 1 << min(log_q.shape[1] - 1, 32767).bit_length()
+    loss, slope = torch.empty_like(log_q, dtype=torch.float32), torch.empty_like(log_q)
+    each = (log_q, width, log_p, width, loss, width, slope, width, loss)
+    jsd._jsd_kernel[(rows,)](*each, 0.25, rows, -100, width, BLOCK_SIZE=block, HAS_LABEL=False)
+    return loss, slope
+
+
+def multimodal_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
+    eighth = q.shape[-1] // 8
+    qwen2vl_mrope_forward(q.transpose(1, 2), k.transpose(1, 2), cos, sin, [eighth, 2 * eighth])
+
+
+def l2_norm(x: Tensor) -> Tensor:
+    return l2norm_fwd(x, EPSILON)[0]
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    return activations.logsigmoid_fwd(x, 2.0)
+
+
+def elu_plus_one(x: Tensor) -> Tensor:
+    return activations.elu_p1_fwd(x)
+
+
+def sigmoid_gate(a: Tensor, b: Tensor) -> Tensor:
+    return activations.sigmoidglu_fwd(a, b)
+
+
+def gated_group_norm(x: Tensor, gate: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return gated_norm_fwd(x, w, b, EPSILON, gate, group_size=len(w) // GROUPS)[0]
+
+
+def add_layer_norm(x: Tensor, residual: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return layer_norm_fwd(x, w, b, EPSILON, residual)[::3]
+
+
+def interleaved_rope(q: Tensor, k: Tensor, turns: Tensor) -> None:
+    llama4_rope_forward(q, k, torch.view_as_complex(turns))
+
+
+def token_shift(x: Tensor) -> Tensor:
+    return fla_token_shift(x)
+
+
+def causal_convolution(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return causal_conv1d_fwd(x, w, b, None, activation="silu")[0]
+
+
+def convolution_step(x: Tensor, cache: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    return causal_conv1d_update(x, cache, None, w, b, "silu")[0]
+
+
+def decaying_sum(x: Tensor, g: Tensor) -> Tensor:
+    return fused_recurrent_hgrn_fwd(x, g)[0]
+
+
+def delta_rule(q: Tensor, k: Tensor, v: Tensor, beta: Tensor) -> Tensor:
+    return fused_recurrent_delta_rule_fwd(q, k, v, beta, 0.5, None)[0]
+
+
+def gated_linear_attention(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> Tensor:
+    return fused_recurrent_fwd(q, k, v, gk=g, scale=0.5)[0].to(q.dtype)

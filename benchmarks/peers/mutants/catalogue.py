@@ -1,6 +1,6 @@
 """The kernels that get faults, each with the inputs that it is made for.
 
-Every second one is held out: no rule of plugbench is changed for what happens to its mutants.
+One that is held out has had no part in any rule of plugbench. Once it has, move it to the others.
 The sizes that set a grid are small, so that Triton's interpreter can run them.
 """
 
@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
 
     @property
     def is_held_out(self) -> bool:
-        return list(KERNELS).index(self.name) % 2 == 1
+        return self in _HELD_OUT
 
 
 FLOATS = ("fp32", "fp16")
@@ -49,7 +49,7 @@ FLOATS = ("fp32", "fp16")
 _LIGER, _CONCH, _FLA = "liger_kernel.ops", "conch.kernels", "fla.ops.utils"
 _ROWS = "B=1..5 H=1..8192"
 
-_ALL = (
+_TUNED_ON = (
     Kernel(
         "softmax", f"{_LIGER}.softmax", "_softmax_single_block_forward_kernel", "x:*:BxH", _ROWS
     ),
@@ -251,4 +251,107 @@ _ALL = (
     ),
 )
 
-KERNELS = {kernel.name: kernel for kernel in _ALL}
+_LAYERS = "fla.modules"
+_ACTIVATIONS, _CONVOLUTIONS = f"{_LAYERS}.activations.ops", f"{_LAYERS}.causal_conv1d.ops"
+_SHORT_ROWS = "B=1..5 H=1..1100"
+
+_HELD_OUT = (
+    Kernel(
+        "relu_squared", f"{_LIGER}.relu_squared", "_relu_squared_forward_kernel", "x:*:BxH", _ROWS
+    ),
+    Kernel(
+        "jensen_shannon",
+        f"{_LIGER}.jsd",
+        "_jsd_kernel",
+        "log_q:*:BxV:-8..0 log_p:*:BxV:-8..0",
+        "B=1..5 V=1..40000",
+    ),
+    Kernel(
+        "multimodal_rope",
+        f"{_LIGER}.qwen2vl_mrope",
+        "_triton_qwen2vl_mrope",
+        "q:*:BxTxNx8*D k:*:BxTxGx8*D cos:*:3xBxTx8*D:-1..1 sin:*:3xBxTx8*D:-1..1",
+        "B=1..2 T=1..3 N=1..12 G=1..6 D=1..24",
+    ),
+    Kernel(
+        "l2_norm",
+        f"{_LAYERS}.norm.l2norm",
+        "l2norm_fwd_kernel l2norm_fwd_kernel_row",
+        "x:*:BxH",
+        "B=1..12 H=1..4096",
+    ),
+    Kernel(
+        "log_sigmoid",
+        _ACTIVATIONS,
+        "logsigmoid_fwd_kernel _logsigmoid_value",
+        "x:*:BxH",
+        _SHORT_ROWS,
+    ),
+    Kernel("elu_plus_one", _ACTIVATIONS, "elu_p1_fwd_kernel", "x:*:BxH", _SHORT_ROWS),
+    Kernel("sigmoid_gate", _ACTIVATIONS, "sigmoidglu_fwd_kernel", "a:*:BxH b:*:BxH", _SHORT_ROWS),
+    Kernel(
+        "gated_group_norm",
+        f"{_LAYERS}.norm.layernorm_gated",
+        "layer_norm_fwd_kernel_group",
+        "x:*:Bx2*H gate:*:Bx2*H w:*:2*H b:*:2*H",
+        "B=1..3 H=1..4096",
+    ),
+    Kernel(
+        "add_layer_norm",
+        f"{_LAYERS}.norm.layernorm",
+        "layer_norm_fwd_kernel layer_norm_fwd_kernel_row",
+        "x:*:BxH residual:*:BxH w:*:H b:*:H",
+        "B=1..5 H=1..4096",
+    ),
+    Kernel(
+        "interleaved_rope",
+        f"{_LIGER}.llama4_rope",
+        "_llama4_rope_kernel",
+        "q:*:BxTxNx2*D k:*:BxTxGx2*D turns:fp32:TxDx2:-1..1",
+        "B=1..2 T=1..3 N=1..3 G=1..2 D=1..140",
+    ),
+    Kernel(
+        "token_shift",
+        f"{_LAYERS}.token_shift.ops",
+        "token_shift_fwd_kernel",
+        "x:*:BxTxD",
+        "B=1..2 T=1..6 D=1..300",
+    ),
+    Kernel(
+        "causal_convolution",
+        _CONVOLUTIONS,
+        "causal_conv1d_fwd_kernel",
+        "x:*:BxTxD w:*:DxW b:*:D",
+        "B=1..2 T=1..70 D=1..24 W=1..4",
+    ),
+    Kernel(
+        "convolution_step",
+        _CONVOLUTIONS,
+        "causal_conv1d_update_kernel",
+        "x:*:BxD cache:*:BxDxW w:*:DxW b:*:D",
+        "B=1..3 D=1..24 W=1..4",
+    ),
+    Kernel(
+        "decaying_sum",
+        "fla.ops.hgrn.fused_recurrent",
+        "fused_recurrent_hgrn_fwd_kernel",
+        "x:*:BxTxD g:*:BxTxD:-4..0",
+        "B=1..2 T=1..8 D=1..40",
+    ),
+    Kernel(
+        "delta_rule",
+        "fla.ops.delta_rule.fused_recurrent",
+        "fused_recurrent_delta_rule_fwd_kernel",
+        "q:*:BxTxNxK k:*:BxTxNxK:-0.25..0.25 v:*:BxTxNxV beta:*:BxTxN:0..1",
+        "B=1..2 T=1..4 N=1..2 K=1..24 V=1..10",
+    ),
+    Kernel(
+        "gated_linear_attention",
+        "fla.ops.common.fused_recurrent",
+        "fused_recurrent_fwd_kernel",
+        "q:*:BxTxNxK k:*:BxTxNxK v:*:BxTxNxV g:*:BxTxNxK:-4..0",
+        "B=1..2 T=1..4 N=1..2 K=1..70 V=1..12",
+    ),
+)
+
+KERNELS = {kernel.name: kernel for kernel in (*_TUNED_ON, *_HELD_OUT)}

@@ -25,6 +25,7 @@ def use() -> None:
 
     # The interpreter has none of libdevice.
     libdevice.tanh, libdevice.rsqrt = through(np.tanh), through(lambda x: 1 / np.sqrt(x))
+    libdevice.exp = through(np.exp)
     # It leaves a float argument as Python's, where the compiler makes it fp32.
     convert, to_tensor = interpreter._implicit_cvt, interpreter.interpreter_semantic.to_tensor
     interpreter._implicit_cvt = lambda x: to_tensor(x) if isinstance(x, float) else convert(x)

@@ -168,3 +168,93 @@ def scatter_rows(table: Tensor, rows: Tensor, ids: Tensor) -> None:
 
 def repeat_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).repeat_interleave(3, 1)
+
+
+def relu_squared(x: Tensor) -> Tensor:
+    return x.relu().square()
+
+
+def jensen_shannon(log_q: Tensor, log_p: Tensor) -> tuple[Tensor, Tensor]:
+    """Each term of the loss, and its slope in `log_q`."""
+    q, p = 0.75 * log_q.exp(), 0.25 * log_p.exp()
+    slope = q * (log_q - (q + p).log())
+    return (slope + p * (log_p - (q + p).log())) / len(q), slope / len(q)
+
+
+def multimodal_rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
+    """Time, height and width each have a section of the tables."""
+    n = q.shape[-1] // 8
+    tables = [
+        torch.cat([t[0, ..., :n], t[1, ..., n : 3 * n], t[2, ..., 3 * n : 4 * n]], -1)
+        for t in (cos, sin)
+    ]
+    for x in (q, k):
+        _rotate(x, *tables)
+
+
+def l2_norm(x: Tensor) -> Tensor:
+    return x * (x.square().sum(-1, keepdim=True) + EPSILON).rsqrt()
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    return F.logsigmoid(x) / 2
+
+
+def elu_plus_one(x: Tensor) -> Tensor:
+    return torch.where(x > 0, x + 1, x.exp())
+
+
+def sigmoid_gate(a: Tensor, b: Tensor) -> Tensor:
+    return a.sigmoid() * b
+
+
+def gated_group_norm(x: Tensor, gate: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    groups = x.unflatten(1, (GROUPS, -1))
+    return (F.layer_norm(groups, groups.shape[2:], eps=EPSILON).flatten(1) * w + b) * F.silu(gate)
+
+
+def add_layer_norm(x: Tensor, residual: Tensor, w: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return layer_norm(x + residual, w, b), x + residual
+
+
+def interleaved_rope(q: Tensor, k: Tensor, turns: Tensor) -> None:
+    cos, sin = turns[:, None].unbind(-1)
+    for x in (q, k):
+        even, odd = x[..., ::2], x[..., 1::2]
+        x.copy_(torch.stack([even * cos - odd * sin, odd * cos + even * sin], -1).flatten(-2))
+
+
+def token_shift(x: Tensor) -> Tensor:
+    return F.pad(x, (0, 0, 1, 0))[:, :-1] - x
+
+
+def causal_convolution(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    windows = F.pad(x, (0, 0, w.shape[1] - 1, 0)).unfold(1, w.shape[1], 1)
+    return F.silu((windows * w).sum(-1) + b)
+
+
+def convolution_step(x: Tensor, cache: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    cache.copy_(torch.cat([cache[..., 1:], x[..., None]], -1))
+    return F.silu((cache * w).sum(-1) + b)
+
+
+def decaying_sum(x: Tensor, g: Tensor) -> Tensor:
+    states = [torch.zeros_like(x[:, 0])]
+    for t in range(x.shape[1]):
+        states.append(g[:, t].exp() * states[-1] + x[:, t])
+    return torch.stack(states[1:], 1)
+
+
+def delta_rule(q: Tensor, k: Tensor, v: Tensor, beta: Tensor) -> Tensor:
+    state, found = q.new_zeros(*k[:, 0].shape, v.shape[-1]), []
+    for t in range(q.shape[1]):
+        key = k[:, t, ..., None]
+        change = beta[:, t, :, None] * (v[:, t] - (key * state).sum(-2))
+        state = state + key * change[..., None, :]
+        found.append((q[:, t, ..., None] * state).sum(-2) / 2)
+    return torch.stack(found, 1)
+
+
+def gated_linear_attention(q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> Tensor:
+    states = decaying_sum(k[..., None] * v[..., None, :], g[..., None])
+    return (q[..., None] * states).sum(-2) / 2
