@@ -82,9 +82,8 @@ def _with_values(judge: CaseJudge, failed: Comparison, finding: Finding) -> Find
 
 def _on_repeated_indices(judge: CaseJudge, failed: Comparison) -> str:
     point, inputs = judge.draws.point, judge.expected.to_compare.inputs
-    wrong = [
-        ~np.asarray(failed.accepted[n]) for n, one in failed.mismatches.items() if not one.is_near
-    ]
+    gross = {number for number, one in failed.mismatches.items() if not one.is_near}
+    wrong = [~np.asarray(one) for number, one in enumerate(failed.accepted) if number in gross]
     for position, (spec, array) in enumerate(zip(point.inputs, inputs, strict=True)):
         is_index = position in judge.draws.indices or (spec.bounds and array.dtype.kind in "iu")
         if (
