@@ -34,7 +34,7 @@ _HINTS = {
     "Likely cause: (?!the shape|the types)": {"bound", "stride"},
     "as if '": {"constant", "term"},
     "cuts its results off": {"cast"},
-    "--canonical|:distinct": set(),
+    "--canonical": set(),
 }
 """For the words of each hint: the kinds of edit of which it can be true."""
 

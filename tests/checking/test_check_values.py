@@ -255,12 +255,7 @@ def test_indices_reach_the_last_row_and_a_crash_on_minus_one_is_a_note():
     assert (report.ok, notes(report)) == (True, {"special-values"})
 
 
-def test_a_wrong_gather_is_not_told_to_make_its_indices_distinct():
-    report = check(lambda x, at: x[at] * 2, "x:fp32:12x8 at:int32:40", lambda x, at: x[at])
-    assert "distinct" not in report.findings[0].message
-
-
-def test_indices_can_be_distinct_and_the_finding_says_so():
+def test_indices_can_be_distinct():
     def scatter(order):
         def op(x, at, rows):
             y = x.copy()
@@ -270,7 +265,7 @@ def test_indices_can_be_distinct_and_the_finding_says_so():
         return op
 
     inputs = "x:fp32:12x8 at:int32:10{} rows:fp32:10x8"
-    assert "`:distinct`" in check(scatter(-1), inputs.format(""), scatter(1)).findings[0].message
+    assert check(scatter(-1), inputs.format(""), scatter(1)).status == "faulty"
     for values in (":distinct", ":0..11:distinct"):
         assert check(scatter(-1), inputs.format(values), scatter(1)).ok
     named = "x:fp32:NxH at:int32:M:distinct rows:fp32:MxH"

@@ -1,6 +1,6 @@
 """The kernels that get faults, each with the inputs that it is made for.
 
-One that is held out has had no part in any rule of plugbench. Once it has, move it to the others.
+One that is held out has shaped no verdict of plugbench. Once it has, move it to the others.
 The sizes that set a grid are small, so that Triton's interpreter can run them.
 """
 

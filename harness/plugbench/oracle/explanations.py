@@ -3,11 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from plugbench.core.finding import Finding, Note
 from plugbench.core.judge import FRESH, REAL, DrawKey
-from plugbench.core.plan import Array
 from plugbench.oracle.case_judge import CaseJudge
 from plugbench.oracle.numerics.comparison import Comparison
 from plugbench.spec import values
@@ -49,8 +46,7 @@ def with_advice(judge: CaseJudge, found: Sequence[Finding]) -> tuple[Finding, ..
         found and failed and failed.mismatches and found[0].kind in (*_DAMAGE, "nondeterministic")
     ):
         return tuple(found)
-    advice = judge.advice or _on_repeated_indices(judge, failed)
-    return replace(found[0], symptom=f"{found[0].symptom} {advice}".strip()), *found[1:]
+    return replace(found[0], symptom=f"{found[0].symptom} {judge.advice}".strip()), *found[1:]
 
 
 def _of_canonical(judge: CaseJudge, failed: Comparison) -> Finding:
@@ -78,32 +74,6 @@ def _with_values(judge: CaseJudge, failed: Comparison, finding: Finding) -> Find
         )
     finding = replace(finding, symptom=f"{finding.symptom} {mismatch.words}")
     return replace(finding.because(None, None), is_numeric=True) if mismatch.is_near else finding
-
-
-def _on_repeated_indices(judge: CaseJudge, failed: Comparison) -> str:
-    point, inputs = judge.draws.point, judge.expected.to_compare.inputs
-    gross = {number for number, one in failed.mismatches.items() if not one.is_near}
-    wrong = [~np.asarray(one) for number, one in enumerate(failed.accepted) if number in gross]
-    for position, (spec, array) in enumerate(zip(point.inputs, inputs, strict=True)):
-        is_index = position in judge.draws.indices or (spec.bounds and array.dtype.kind in "iu")
-        if (
-            is_index
-            and not (spec.order or position in judge.draws.generated)
-            and array.itemsize > 2
-            and any(_is_where_they_repeat(one, array) for one in wrong)
-        ):
-            return (
-                f"Some values of '{spec.name}' repeat. If the op needs them all different, end "
-                "that input with `:distinct`."
-            )
-    return ""
-
-
-def _is_where_they_repeat(is_wrong: Array, indices: Array) -> bool:
-    """Whether only rows that several of the indices name are wrong. A row may span several axes."""
-    named, counts = np.unique(indices, return_counts=True)
-    rows = (is_wrong.any(tuple(range(n + 1, is_wrong.ndim))) for n in range(is_wrong.ndim))
-    return any(one.any() and np.isin(np.flatnonzero(one), named[counts > 1]).all() for one in rows)
 
 
 def notes(judge: CaseJudge) -> Iterator[Note]:

@@ -24,7 +24,6 @@ _OF_A_ROW = 2.5
 _OF_INNER = 1 / 4
 """The ensemble's allowance has room for the worst element, and the usual one is far inside it."""
 _STANDARD_ERRORS = 5
-_MOST_OF_INPUT = 0.2
 _FEWEST = 16
 _DISTINCT_A_ROW = 32
 _PROBES = 4
@@ -45,8 +44,8 @@ class Bias(NamedTuple):
 
     @property
     def is_telling(self) -> bool:
-        """The effect of scaling an input was measured with a small step, and holds only near it."""
-        return self.explains > 0.5 and (self.position is None or abs(self.factor) < _MOST_OF_INPUT)
+        """Beside wrong elements, a fit to an input is too often no cause."""
+        return self.explains > 0.5 and self.position is None
 
 
 class _Fit(NamedTuple):
