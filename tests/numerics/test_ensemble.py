@@ -99,6 +99,18 @@ def test_a_tail_may_have_the_absolute_error_of_its_mirror_image(torch, inputs):
     assert check(lambda a, b: gated(a, b, 0.05), inputs, reference).status == "faulty"
 
 
+@pytest.mark.parametrize(
+    ("reference", "tail"),
+    [(np.exp, 1), (lambda x: np.logaddexp(0, x), 0.05)],
+    ids=["exp", "softplus"],
+)
+def test_a_large_mirror_image_excuses_no_wrong_tail(reference, tail):
+    def op(x):
+        return np.where(x < -20, tail, reference(x.astype(f32))).astype(x.dtype)
+
+    assert check(op, "x:fp16:8x256", reference).status == "faulty"
+
+
 @pytest.mark.parametrize(("shape", "seed"), [("4x2x256", 7), ("2x2x256", 3)])
 def test_a_few_rounded_scores_are_no_bias(shape, seed):
     def mixed(values, query, w, dtype=np.float64, scale=1):

@@ -12,6 +12,7 @@ op's own faults. An integer passes if one of them gives the same, and such flips
 
 A kernel may also cancel where the reference does not, as in the `1 + tanh` of a GELU's tail. So on
 values that check chose, a result may be off by one rounding of the result for the negated inputs.
+At worst it cancels to zero, so that is never more than its own size.
 """
 
 import itertools
@@ -116,7 +117,8 @@ def widened(
 
     may_cancel = rule.floors and rule.ordinary is not expectation
     if may_cancel and (mirrored := expectation.once(_mirrored)):
-        extra += rule.precision.rounding * _error(blocks.as_rows(mirrored[number]), 0 * sizes)
+        lost = rule.precision.rounding * _error(blocks.as_rows(mirrored[number]), 0 * sizes)
+        extra += np.minimum(lost, sizes)
 
     overflowed = _overflowed(expectation, number, rule) if found.not_finite else None
     return replace(allowance, extra=extra + row_level(extra), overflowed=overflowed)
