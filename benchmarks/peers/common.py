@@ -1,7 +1,7 @@
 """What the side-by-side comparisons share."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from plugbench.core.case import Case
@@ -71,7 +71,7 @@ def verified(case: Case, gpu: Gpu) -> Iterator[tuple[Buffers, Host]]:
         yield op.buffers, op.host
 
 
-def outcomes_of(cases: Iterable[Case], info: DeviceInfo) -> dict[Case, Outcome]:
+def outcomes_of(cases: Sequence[Case], info: DeviceInfo) -> dict[Case, Outcome]:
     """Through a worker, as `plugbench run` measures them. All must be as predicted."""
     outcomes = {one.case: one.outcome for one in Families().run(cases, info, Settings())}
     if surprises := {case.id: one for case, one in outcomes.items() if not one.as_predicted}:

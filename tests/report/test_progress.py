@@ -9,12 +9,15 @@ import re
 import subprocess
 import sys
 import termios
+from types import SimpleNamespace
 
 import pytest
 from rich.cells import cell_len
 
 from commands import SUPPORT, plugbench
 from plugbench.core import progress
+from plugbench.device import discovery
+from plugbench.report import progress as shown_progress
 
 CLEAR = "\r\x1b[K"
 OPS = """
@@ -87,6 +90,8 @@ import sys, threading
 sys.path.append({str(SUPPORT)!r})
 import doubling
 from plugbench.core import progress
+from plugbench.device import discovery
+from plugbench.report import progress as shown_progress
 from plugbench.report.progress import busy
 
 def op(inputs, outputs, stream):
@@ -118,3 +123,21 @@ def test_a_loop_that_is_left_early_tells_nothing_after_its_listener_has_gone():
         next(each := progress.counted("case", "ab"))
     each.close()
     assert told == [("case 1 of 2: a",)]
+
+
+def test_a_run_counts_a_case_as_done_only_when_it_has_its_result(monkeypatch):
+    events = []
+
+    def tracked(cases, device):
+        for case in cases:
+            events.append(f"shows {case}")
+            yield case
+
+    def run(cases, device, settings):
+        for case in list(cases):
+            events.append(f"runs {case}")
+            yield case
+
+    monkeypatch.setattr(shown_progress, "tracked", tracked)
+    results = shown_progress.run_with_progress(SimpleNamespace(run=run), "ab", discovery.CPU, None)
+    assert (results, events) == (["a", "b"], ["shows a", "runs a", "shows b", "runs b"])

@@ -84,7 +84,7 @@ class Repository(Suite):
         return [case for check in self._checks.values() for case in check.points]
 
     def run(
-        self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
+        self, cases: Sequence[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
         environment = provenance.environment(device, self.code_files)
         settings = replace(settings, times_kernels=not settings.quick)

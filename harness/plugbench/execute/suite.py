@@ -1,7 +1,7 @@
 """A set of cases that `run`, `profile` and `asv run` choose from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from plugbench.core.case import Case
@@ -28,9 +28,9 @@ class Suite(ABC):
 
     @abstractmethod
     def run(
-        self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
+        self, cases: Sequence[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
-        """Closing the generator ends its workers."""
+        """A result for each case, in order. Closing the generator ends its workers."""
 
 
 def exit_status(results: Sequence[Result]) -> int:

@@ -27,9 +27,9 @@ def run_with_progress(
 ) -> list[Result]:
     with (
         closing(tracked(cases, device.label)) as each,
-        closing(suite.run(each, device, settings)) as results,
+        closing(suite.run(cases, device, settings)) as results,
     ):
-        return list(results)
+        return [result for _, result in zip(each, results, strict=True)]
 
 
 def tracked(cases: Sequence[Case], device: str) -> Generator[Case, None, None]:

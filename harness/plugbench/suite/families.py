@@ -1,7 +1,7 @@
 """Runs the families' cases, each beside its `memcpy`."""
 
 import functools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
 from plugbench.core.case import Case
@@ -25,9 +25,9 @@ class Families(Suite):
         return [c for f in families if f.reported for c in catalog.select([*f.cases()], f.reported)]
 
     def run(
-        self, cases: Iterable[Case], device: DeviceInfo, settings: Settings
+        self, cases: Sequence[Case], device: DeviceInfo, settings: Settings
     ) -> Generator[Result, None, None]:
-        cases, settings = list(cases), replace(settings, times_kernels=not settings.quick)
+        settings = replace(settings, times_kernels=not settings.quick)
         with ProcessWorker(device, settings) as worker:
             once = functools.cache(lambda case: _execute(case, worker))
             trials = FamilyTrials(cases, worker)
