@@ -117,3 +117,31 @@ def test_launches_of_unequal_counts_get_no_kernels_time():
     counts = itertools.cycle([1] * 46 + [2])
     timer = Timer(Recording(lambda: [(2000, 2500)] * next(counts)), lambda: None, 0)
     assert timer.kernels(timer.cold()) is None
+
+
+class Tiring(SimulatedGpu):
+    """A launch takes 1 ms, and `slowed` times that once a hundred have followed each other."""
+
+    def __init__(self, slowed):
+        super().__init__()
+        self.launched, self._slowed = 0, slowed
+
+    def launch(self):
+        self.launched += 1
+
+    def time(self, enqueue, *, gated):
+        before = self.launched
+        enqueue()
+        return (self.launched - before) * (self._slowed if before > 100 else 1) * 1e-3
+
+
+@pytest.mark.parametrize(("slowed", "expected"), [(1.12, (1.12e-3, 1)), (1.02, None)])
+def test_a_sustained_time_is_given_where_it_is_slower_than_the_cold_one(slowed, expected):
+    gpu, cold = Tiring(slowed), sampling.Samples(kept=[1e-3]).timing(gated=True, launches=1)
+    assert Timer(gpu, gpu.launch, 0).sustained(cold) == expected
+
+
+@pytest.mark.parametrize(("seconds", "gated"), [(50e-6, True), (1e-3, False), (1.0, True)])
+def test_no_card_is_heated_for_an_op_that_is_short_or_long_or_waits(seconds, gated):
+    gpu, cold = Tiring(2), sampling.Samples(kept=[seconds]).timing(gated=gated, launches=1)
+    assert (Timer(gpu, gpu.launch, 0).sustained(cold), gpu.launched) == (None, 0)

@@ -216,16 +216,27 @@ def _verify_and_time(
     timings = _time(verifier, timer)
     if isinstance(buffers.device, Gpu):
         usage["host_time"] = Metric(float(f"{statistics.median(on_host):.4g}"), "s")
-    untimed = None
+    untimed, state = None, timer.gpu_state()
     if plan.redraws and not found and not settings.traced:
         untimed = remembering.why_untimed(verifier, timer, timings["cold"])
+        if timings["cold"] and not (untimed or found or settings.quick):
+            usage |= _sustained(verifier, timer, timings["cold"])
         buffers.load("real")  # an op may have kept its inputs, and their owner may look
     outcome = judging.of_verifier(verifier, prediction)  # the timed launches were checked too
     if outcome.reason:
         return outcome
     if untimed:
         return replace(outcome, reason=untimed, remembers=True)
-    return judging.with_figures(replace(outcome, gpu_state=timer.gpu_state()), plan, timings, usage)
+    return judging.with_figures(replace(outcome, gpu_state=state), plan, timings, usage)
+
+
+def _sustained(verifier: Verifier, timer: Timer, cold: Timing) -> dict[str, Metric]:
+    """It comes last, since it heats the card."""
+    verifier.buffers.prepare()
+    if not (found := timer.sustained(cold)):
+        return {}
+    verifier.after_timing()
+    return {"sustained_time": Metric(found[0], "s"), "sustained_clock": Metric(found[1], "MHz")}
 
 
 def _meter(job: Job, op: Prepared, verifier: Verifier) -> dict[str, Metric]:

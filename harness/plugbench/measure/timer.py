@@ -1,4 +1,4 @@
-"""The times of a case: cold, replayed in a graph, and of its kernels alone.
+"""The times of a case: cold, replayed in a graph, sustained, and of its kernels alone.
 
 Some processes are slower by about 0.1 µs for each operation in a cold launch. A control launch,
 timed in turns with the case, cancels that for one operation but not for several, so there is none.
@@ -25,6 +25,8 @@ from plugbench.measure import sampling
 # sample is the mean of a round that visits all four counts, or eight copies of the graph.
 ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
+_SHORTEST_SUSTAINED_SECONDS, _BURST_SECONDS, _BURSTS = 100e-6, 0.05, 8
+_SLOWER = 1.03
 
 
 def launches_per_graph(traffic_bytes: int) -> int:
@@ -121,6 +123,28 @@ class Timer:
                 spans.append(partial(_replay, graph))
             launches = self._launches_per_graph
             return self._sample(gpu, spans, self._budget, gate=True, flush=False, launches=launches)
+
+    def sustained(self, cold: Timing) -> tuple[float, int] | None:
+        """The seconds of a launch among many with no rest, and the SMs' clock then; 0 if unknown.
+
+        None unless that is slower than `cold`, as when the card lowers its clock to save power.
+        """
+        gpu, count = self._device, math.ceil(_BURST_SECONDS / cold.median)
+        is_long = _SHORTEST_SUSTAINED_SECONDS <= cold.median <= _BURST_SECONDS
+        if not (isinstance(gpu, Gpu) and cold.gated and is_long):
+            return None
+        if min(host_seconds(self._enqueue) for _ in range(3)) > cold.median / 2:
+            return None  # the card would wait for the host
+        clocks = []
+
+        def burst() -> None:
+            for _ in range(count):
+                self._enqueue()
+            clocks.append(gpu.state().sm_clock_mhz or 0)  # most of them are still queued
+
+        each = [(gpu.time(burst, gated=False) or 0) / count for _ in range(_BURSTS)]
+        seconds, mhz = (float(np.median(own[_BURSTS // 2 :])) for own in (each, clocks))
+        return (float(f"{seconds:.6g}"), round(mhz)) if seconds > _SLOWER * cold.median else None
 
     def kernels(self, cold: Timing) -> Timing | None:
         """For how long a cold launch's kernels and copies run, without the gaps around them.

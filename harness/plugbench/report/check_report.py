@@ -24,9 +24,10 @@ from plugbench.report.document import (
 )
 
 _VERDICTS = {"faulty": "FAULTY", "skipped": "not run"}
-_IN_BRIEF = ("types", "shape", "verdict", "cold", "graph", "GB/s", "memcpy")
+_IN_BRIEF = ("types", "shape", "verdict", "cold", "graph", "sustained", "GB/s", "memcpy")
 _COLUMNS = {
     "error": "`error` is the worst error, as a share of what is allowed.",
+    "sustained": "`sustained` is a launch among many with no rest, where that is slower than cold.",
     "host": "`host` is the CPU's time in the op's call.",
 }
 _GUILT = {True: "GUILTY", False: "not guilty", None: "untested"}
@@ -155,6 +156,7 @@ def _row(case: CheckResult) -> dict[str, str]:
         "error": _error(case.accuracy.share) if case.accuracy else "",
         "cold": times.get("cold", ""),
         "graph": times.get("graph", ""),
+        "sustained": tables.sustained_text(outcome),
         "host": format_seconds(host) if host else "",
         "GB/s": "" if speed is None else three_digits(speed),
         "memcpy": "" if memcpy is None else three_digits(memcpy),

@@ -60,6 +60,8 @@ def time_of(checks: Sequence[ReportData]) -> str:
         return ""
     outcome = max(timed, key=_rank).outcome
     time = tables.time_text(outcome.timings["cold"])
+    if sustained := tables.sustained_text(outcome):
+        time += f" (sustained, {sustained})"
     speed, memcpy = map(outcome.metric, ("throughput", "memcpy_throughput"))
     return f"{time}, {speed / memcpy:.2g} of memcpy" if speed and memcpy else time
 

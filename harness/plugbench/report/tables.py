@@ -208,6 +208,11 @@ def time_text(timing: Timing) -> str:
     return format_seconds(timing.median) + clock_mark(timing.throttled_mhz)
 
 
+def sustained_text(outcome: Outcome) -> str:
+    seconds, mhz = map(outcome.metric, ("sustained_time", "sustained_clock"))
+    return format_seconds(seconds) + clock_mark(int(mhz) if mhz else None) if seconds else ""
+
+
 def throttling(outcomes: Iterable[Outcome]) -> str | None:
     """What it means that some of their times have a clock."""
     slowed = [o for o in outcomes if any(t.throttled_mhz is not None for t in o.timings.values())]
