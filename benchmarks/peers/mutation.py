@@ -1,4 +1,4 @@
-"""`plugbench check` on real kernels with one token changed, beside `assert_close` and memcheck.
+"""`plugbench check` on real kernels with one token changed, beside `assert_close` and a sanitizer.
 
 docs/mutants.md has the method. It needs torch and the packages in `PACKAGES`. On cpu, Triton's
 kernels run in its interpreter, and the CUDA kernels as loops.
@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from plugbench.device.discovery import DeviceInfo
 
 PACKAGES = ("triton", "liger-kernel", "conch-triton-kernels", "fla-core")
 
-_FOR_EACH_KERNEL = 20
+_FOR_EACH_KERNEL, _FOR_A_FEW = 20, 7
 _HINTS = {
     "--precision": {"cast"},
     "Likely cause: the types or formats": {"cast"},
@@ -41,17 +41,25 @@ _HINTS = {
 _Judged = Mapping[Mutant, Verdicts]
 
 
+def _pool(initializer: Callable[[], None] | None = None) -> ProcessPoolExecutor:
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(mp_context=context, initializer=initializer)
+
+
 def judged(names: Sequence[str], for_each: int, device: str) -> _Judged:
     """The kernels' originals and mutants."""
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    pool = partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("spawn"))
-    with pool(initializer=interpreter.use) as interpreters:
-        made = interpreters.map(partial(making.of, wanted=for_each), names)
+    racing = [name for name in names if KERNELS[name].has_barriers]
+    with _pool(interpreter.use) as interpreters, _pool() as others:
+        raced = others.map(partial(making.on_gpu, wanted=for_each, device=device), racing)
+        rest = [name for name in names if name not in racing]
+        made = [*interpreters.map(partial(making.of, wanted=for_each), rest), *raced]
         every = [*(Mutant(name, None) for name in names), *(one for own in made for one in own)]
         if device == "cpu":
             return dict(_shown(every, interpreters.map(judging.on_cpu, every)))
-    with pool() as others:
-        return dict(_shown(every, others.map(partial(judging.on_gpu, device=device), every)))
+        every = [one for one in every if one.witness != making.HANGS]  # it would hold the card
+        judge = partial(judging.on_gpu, device=device, beside_others=True)
+        return dict(_shown(every, others.map(judge, every)))
 
 
 def _shown(
@@ -62,16 +70,20 @@ def _shown(
         yield mutant, own
 
 
+def _accused(originals: _Judged) -> dict[str, str]:
+    return {one.kernel: own.finding for one, own in originals.items() if own.status != "passed"}
+
+
+def _of_originals(label: str, originals: _Judged) -> Figure:
+    accused, name = _accused(originals), f"{label}: originals that check does not pass"
+    detail = "; ".join(f"{kernel}: {why}" for kernel, why in accused.items())
+    return at_most(0, name, len(accused), f"of {len(originals)}", detail)
+
+
 def _of_half(half: str, every: _Judged) -> Iterator[Figure]:
     originals = {one: own for one, own in every.items() if not one.edit}
-    accused = {one.kernel: own.finding for one, own in originals.items() if own.status != "passed"}
-    yield at_most(
-        0,
-        f"{half}: originals that check does not pass",
-        len(accused),
-        f"of {len(originals)}",
-        "; ".join(f"{name}: {why}" for name, why in accused.items()),
-    )
+    accused = _accused(originals)
+    yield _of_originals(half, originals)
     mutants = {one: own for one, own in every.items() if one.edit}
     # A finding that the original has too says nothing of the mutant.
     missed = [m for m, own in mutants.items() if own.status != "faulty" or m.kernel in accused]
@@ -82,7 +94,7 @@ def _of_half(half: str, every: _Judged) -> Iterator[Figure]:
         f"% of {len(mutants)}",
         "all but: " + ("; ".join(f"{one}, though {one.witness}" for one in missed) or "none"),
     )
-    for name, field in ("assert_close", "fails_assert_close"), ("memcheck", "fails_memcheck"):
+    for name, field in ("assert_close", "fails_assert_close"), ("the sanitizer", "fails_sanitizer"):
         for what, own in ("originals accused", originals), ("mutants found", mutants):
             if None not in (fails := [getattr(one, field) for one in own.values()]):
                 yield Figure(
@@ -99,16 +111,34 @@ def _of_hints(every: _Judged) -> Iterator[Figure]:
             yield at_most(len(shown) // 10, name, len(false), unit, "; ".join(false))
 
 
-def measure(info: DeviceInfo) -> Iterator[Figure]:
+def _versions() -> str:
     try:
-        versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+        return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
     except importlib.metadata.PackageNotFoundError as error:
         raise UsageError(f"It needs the packages {', '.join(PACKAGES)}.") from error
-    every = judged(list(KERNELS), _FOR_EACH_KERNEL, str(info.ordinal) if info.is_gpu else "cpu")
+
+
+def measure(info: DeviceInfo) -> Iterator[Figure]:
+    versions = _versions()
+    names = [name for name, kernel in KERNELS.items() if info.is_gpu or not kernel.has_barriers]
+    every = judged(names, _FOR_EACH_KERNEL, str(info.ordinal) if info.is_gpu else "cpu")
     kinds = collections.Counter(one.edit.kind for one in every if one.edit)
     detail = f"{', '.join(f'{count} {kind}' for kind, count in kinds.items())}; {versions}"
-    yield at_least(500, "mutants", kinds.total(), f"of {len(KERNELS)} kernels", detail)
+    yield at_least(500, "mutants", kinds.total(), f"of {len(names)} kernels", detail)
     for half, is_held_out in ("tuned on", False), ("held out", True):
         own = {one: v for one, v in every.items() if KERNELS[one.kernel].is_held_out == is_held_out}
         yield from _of_half(half, own)
     yield from _of_hints(every)
+
+
+def compiled(info: DeviceInfo) -> Iterator[Figure]:
+    """What only a GPU can show: Triton's originals as compiled code, and a few CUDA mutants."""
+    versions, device = _versions(), str(info.ordinal)
+    originals = [Mutant(name, None) for name, kernel in KERNELS.items() if not kernel.is_cuda]
+    with _pool() as pool:
+        each = pool.map(partial(judging.on_gpu, device=device, beside_others=False), originals)
+        yield _of_originals(versions, dict(_shown(originals, each)))
+    every = judged([name for name, one in KERNELS.items() if one.is_cuda], _FOR_A_FEW, device)
+    for label, has_barriers in ("CUDA copies", False), ("a missing barrier", True):
+        own = {m: v for m, v in every.items() if KERNELS[m.kernel].has_barriers == has_barriers}
+        yield from _of_half(label, own)

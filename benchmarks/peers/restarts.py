@@ -83,4 +83,4 @@ def liger(info: DeviceInfo) -> Iterator[Figure]:
     detail = (
         f"version {installed_version('liger-kernel')}, whose import takes {once:.1f} s; {cases}"
     )
-    yield at_most(30, "Liger's SwiGLU", seconds, "s", detail)
+    yield at_most(5, "Liger's SwiGLU, beyond its import", seconds - once, "s", detail)

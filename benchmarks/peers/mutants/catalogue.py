@@ -16,7 +16,7 @@ class Kernel(NamedTuple):
     source: str
     """A module of Python, or one of plugbench's headers."""
     functions: str
-    """Those that get faults; in a header, structs."""
+    """Those that get faults; in a header, structs or a kernel."""
     inputs: str
     """As for `--input`. `*` stands for the float types."""
     limits: str
@@ -37,6 +37,11 @@ class Kernel(NamedTuple):
     @property
     def is_cuda(self) -> bool:
         return self.source.endswith(".cuh")
+
+    @property
+    def has_barriers(self) -> bool:
+        """It then needs a GPU, and each of its mutants lacks one of them."""
+        return self.name == "rank_by_key"
 
     @property
     def is_held_out(self) -> bool:
@@ -352,6 +357,7 @@ _HELD_OUT = (
         "q:*:BxTxNxK k:*:BxTxNxK v:*:BxTxNxV g:*:BxTxNxK:-4..0",
         "B=1..2 T=1..4 N=1..2 K=1..70 V=1..12",
     ),
+    Kernel("rank_by_key", "rank_by_key.cuh", "rank_kernel", "keys:int32:T:-1..20", "T=1..200000"),
 )
 
 KERNELS = {kernel.name: kernel for kernel in (*_TUNED_ON, *_HELD_OUT)}

@@ -1,4 +1,4 @@
-"""Builds and calls plugbench's tuned copies: with nvcc, or as loops on the CPU."""
+"""Builds and calls plugbench's tuned kernels: with nvcc, or as loops on the CPU."""
 
 import ctypes
 import functools
@@ -30,14 +30,14 @@ def header(kernel: Kernel) -> str:
     return Path(plugbench.include_dir(), "plugbench", kernel.source).read_text()
 
 
-def _built(kernel: Kernel, mutated: Path) -> ctypes.CDLL:
+def _built(kernel: Kernel, mutated: Path, device: str) -> ctypes.CDLL:
     folder = mutated.parent
     if not (library := folder / "libcopy.so").exists():
         (folder / "plugbench").mkdir()
         (folder / "plugbench" / kernel.source).write_text(mutated.read_text() or header(kernel))
         on_gpu = ["nvcc", "-arch=native", "-Xcompiler=-fPIC", "-lineinfo"]
         on_cpu = ["c++", "-fPIC", "-O1", f"-I{_HERE / 'host'}", "-xc++"]
-        words = on_gpu if torch.cuda.is_available() else on_cpu
+        words = on_cpu if device == "cpu" else on_gpu
         words += ["-std=c++17", "-shared", f"-D{kernel.name.upper()}"]
         words += [f"-I{folder}", f"-I{plugbench.include_dir()}"]
         subprocess.run(
@@ -65,8 +65,8 @@ def _launch(library: ctypes.CDLL, *tensors: Tensor) -> Tensor:
     return tensors[-1]
 
 
-def op(kernel: Kernel, mutated: Path) -> Callable[..., Any]:
-    launch = functools.partial(_launch, _built(kernel, mutated))
+def op(kernel: Kernel, mutated: Path, device: str) -> Callable[..., Any]:
+    launch = functools.partial(_launch, _built(kernel, mutated, device))
 
     def gather_rows(table: Tensor, ids: Tensor) -> Tensor:
         return launch(table, ids, table.new_empty(len(ids), table.shape[1]))
@@ -78,5 +78,8 @@ def op(kernel: Kernel, mutated: Path) -> Callable[..., Any]:
         batch, tokens, heads, width = x.shape
         return launch(x, x.new_empty(batch, 3 * heads, tokens, width))
 
-    each: list[Callable[..., Any]] = [gather_rows, scatter_rows, repeat_heads]
+    def rank_by_key(keys: Tensor) -> Tensor:
+        return launch(keys, torch.empty_like(keys))
+
+    each: list[Callable[..., Any]] = [gather_rows, scatter_rows, repeat_heads, rank_by_key]
     return next(one for one in each if one.__name__ == kernel.name)

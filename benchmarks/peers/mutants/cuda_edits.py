@@ -1,4 +1,4 @@
-"""Faults of one token in some structs of a CUDA header. It relies on clang-format's spacing."""
+"""Faults of one token in a CUDA header. It relies on clang-format's spacing."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,9 +35,22 @@ def of(header: str, structs: Sequence[str]) -> Iterator[Edit]:
         assert body, name
         for kind, pattern, replacement in _RULES:
             for found in re.compile(pattern).finditer(header, *body.span()):
-                mutated = (
-                    header[: found.start()] + found.expand(replacement) + header[found.end() :]
-                )
-                line = header.count("\n", 0, found.start())
-                before, after = (text.splitlines()[line].strip() for text in (header, mutated))
-                yield Edit(kind, name, line + 1, before, after, mutated)
+                yield _edit(kind, name, found, replacement)
+
+
+def without_barriers(header: str, kernel: str) -> Iterator[Edit]:
+    """
+    >>> [str(edit) for edit in without_barriers("x[i] = 1; __syncthreads();", "k")]
+    ['barrier: `x[i] = 1; __syncthreads();` to `x[i] = 1; // line 1`']
+    """
+    for found in re.finditer(r"__syncthreads\(\);", header):
+        line = header.count("\n", 0, found.start()) + 1
+        yield _edit("barrier", kernel, found, f"// line {line}")
+
+
+def _edit(kind: str, name: str, found: re.Match[str], replacement: str) -> Edit:
+    header = found.string
+    mutated = header[: found.start()] + found.expand(replacement) + header[found.end() :]
+    line = header.count("\n", 0, found.start())
+    before, after = (text.splitlines()[line].strip() for text in (header, mutated))
+    return Edit(kind, name, line + 1, before, after, mutated)

@@ -17,6 +17,7 @@ from mutants import forks, loading, references, witness
 from mutants.catalogue import FLOATS, KERNELS, Kernel
 from mutants.making import Mutant
 from plugbench.checking import sparing
+from plugbench.device import locks
 
 _ONE_RUN_SECONDS = 120
 _USUAL_SIZE = 256
@@ -27,8 +28,8 @@ class Verdicts(NamedTuple):
     status: str
     finding: str
     """The first."""
-    fails_assert_close: bool
-    fails_memcheck: bool | None = None
+    fails_assert_close: bool | None = None
+    fails_sanitizer: bool | None = None
 
 
 def _check(kernel: Kernel, op: Any, device: str) -> tuple[str, str]:
@@ -50,7 +51,7 @@ def _check(kernel: Kernel, op: Any, device: str) -> tuple[str, str]:
 
 def is_close(name: str, mutated: Path | str, device: str) -> bool:
     """On one draw of normal values in each type, with each size 256 or its limit."""
-    kernel, op = KERNELS[name], loading.op(name, mutated)
+    kernel, op = KERNELS[name], loading.op(name, mutated, device)
     sizes = {name: own.nearest(_USUAL_SIZE) for name, own in kernel.limits_by_name.items()}
     torch.manual_seed(0)
     for floats in FLOATS:
@@ -80,19 +81,23 @@ def on_cpu(mutant: Mutant) -> Verdicts:
     return Verdicts(*found, not passes)
 
 
-def on_gpu(mutant: Mutant, device: str) -> Verdicts:
-    """The op is named by file, and so runs in a worker."""
-    name = mutant.kernel
+def on_gpu(mutant: Mutant, device: str, *, beside_others: bool) -> Verdicts:
+    """The op is named by file, and so runs in a worker. Many share the card, and take no turns."""
+    name, kernel = mutant.kernel, KERNELS[mutant.kernel]
     with tempfile.TemporaryDirectory() as folder:
+        os.environ[locks.FOLDER] = folder
         path, op = str(mutant.written_to(folder)), Path(folder, "op.py")
-        op.write_text(f"from mutants import loading\nop = loading.op({name!r}, {path!r})\n")
-        found = _check(KERNELS[name], f"{op}:op", device)
+        op.write_text(f"from mutants import loading\nop = loading.op{name, path, 'cuda'!r}\n")
+        found = _check(kernel, f"{op}:op", device)
+        if not beside_others:
+            return Verdicts(*found)
         once = [sys.executable, "-m", "mutants.judging", name, path, f"cuda:{device}"]
-        memcheck = ["compute-sanitizer", "--error-exitcode", str(_BAD_ACCESS), *once]
+        tool = "racecheck" if kernel.has_barriers else "memcheck"
+        watched = ["compute-sanitizer", "--tool", tool, "--error-exitcode", str(_BAD_ACCESS), *once]
         # With PyTorch's cache, many tensors are one allocation to memcheck.
         uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         return Verdicts(
-            *found, _status_of(once) != 0, _status_of(memcheck, **uncached) == _BAD_ACCESS
+            *found, _status_of(once) != 0, _status_of(watched, **uncached) == _BAD_ACCESS
         )
 
 

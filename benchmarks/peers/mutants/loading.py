@@ -21,11 +21,11 @@ def definitions(kernel: Kernel) -> dict[str, tuple[int, str]]:
     return found
 
 
-def op(name: str, mutated: Path | str) -> Callable[..., Any]:
+def op(name: str, mutated: Path | str, device: str = "cpu") -> Callable[..., Any]:
     """`mutated` is a file with one function, or a whole header. For the original it is empty."""
     kernel = KERNELS[name]
     if kernel.is_cuda:
-        return copies.op(kernel, Path(mutated))
+        return copies.op(kernel, Path(mutated), device)
     own = vars(importlib.import_module(kernel.source))
     exec(compile(Path(mutated).read_text(), mutated, "exec"), own)
     for function in kernel.functions.split():

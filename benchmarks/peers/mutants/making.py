@@ -9,10 +9,14 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+import torch
+
 from mutants import copies, cuda_edits, edits, forks, interpreter, loading, witness
 from mutants.catalogue import KERNELS, Kernel
 from mutants.edits import Edit
 from mutants.witness import Draw, StrayAccess
+
+HANGS = "it hangs"
 
 _MOST_TRIED = 3
 """Times as many as are wanted."""
@@ -51,13 +55,13 @@ def _lines_run(kernel: Kernel, op: Callable[..., Any], draws: Sequence[Draw]) ->
     return lines
 
 
-def _search(mutant: Mutant, draws: Sequence[Draw], folder: str) -> str:
+def _search(mutant: Mutant, draws: Sequence[Draw], folder: str, device: str) -> str:
     """Empty if there is no witness. A kernel that raises an exception would not compile."""
     with contextlib.suppress(Exception):
-        op = loading.op(mutant.kernel, mutant.written_to(folder))
+        op = loading.op(mutant.kernel, mutant.written_to(folder), device)
         for draw in (draws[-1], *draws[:-1]):  # some compile only for the smallest
             try:
-                if witness.is_wrong(op, draw):
+                if witness.is_wrong(op, draw, device):
                     return f"it is wrong in {draw.words}"
             except StrayAccess as error:
                 return f"{error} in {draw.words}"
@@ -65,29 +69,32 @@ def _search(mutant: Mutant, draws: Sequence[Draw], folder: str) -> str:
 
 
 def _edits(kernel: Kernel, original: Callable[..., Any], draws: Sequence[Draw]) -> list[Edit]:
+    if kernel.has_barriers:
+        return list(cuda_edits.without_barriers(copies.header(kernel), kernel.functions))
     if kernel.is_cuda:
-        return list(cuda_edits.of(copies.header(kernel), kernel.functions.split()))
-    lines = _lines_run(kernel, original, draws)
-    return [
-        edit
-        for first, source in loading.definitions(kernel).values()
-        for edit in edits.of(source)
-        if first + edit.line - 1 in lines
-    ]
+        every = list(cuda_edits.of(copies.header(kernel), kernel.functions.split()))
+    else:
+        lines = _lines_run(kernel, original, draws)
+        every = [
+            edit
+            for first, source in loading.definitions(kernel).values()
+            for edit in edits.of(source)
+            if first + edit.line - 1 in lines
+        ]
+    return edits.in_turns(every, kernel.name)
 
 
-def _witnessed(kernel: Kernel, wanted: int) -> Iterator[Mutant]:
+def _witnessed(kernel: Kernel, wanted: int, device: str = "cpu") -> Iterator[Mutant]:
     with tempfile.TemporaryDirectory() as folder:
         original = loading.op(kernel.name, Mutant(kernel.name, None).written_to(folder))
     draws = sorted(witness.draws(kernel, original), key=lambda draw: draw.inputs[0].numel())
-    every = edits.in_turns(_edits(kernel, original, draws), kernel.name)
-    for edit in every[: _MOST_TRIED * wanted]:
+    for edit in _edits(kernel, original, draws)[: _MOST_TRIED * wanted]:
         mutant = Mutant(kernel.name, edit)
         try:
             with tempfile.TemporaryDirectory() as folder:
-                found = forks.answer_of(partial(_search, mutant, draws, folder), _SECONDS)
+                found = forks.answer_of(partial(_search, mutant, draws, folder, device), _SECONDS)
         except TimeoutError:
-            found = "it hangs"
+            found = HANGS
         except EOFError:
             found = "it crashes"
         if found:
@@ -104,3 +111,9 @@ def of(name: str, wanted: int) -> list[Mutant]:
         return [mutant for _, mutant in each]
 
     return forks.answer_of(made)
+
+
+def on_gpu(name: str, wanted: int, device: str) -> list[Mutant]:
+    """Of a kernel with barriers, in a process that has not used CUDA."""
+    torch.set_num_threads(1)  # a fork has none of its parent's threads
+    return list(_witnessed(KERNELS[name], wanted, f"cuda:{device}"))

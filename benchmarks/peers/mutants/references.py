@@ -170,6 +170,12 @@ def repeat_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).repeat_interleave(3, 1)
 
 
+def rank_by_key(keys: Tensor) -> Tensor:
+    """Each entry's place in a stable sort, or -1 if its key is not one of the twenty."""
+    is_known = (keys >= 0) & (keys < 20)
+    return keys.where(is_known, 20).argsort(stable=True).argsort().where(is_known, -1).int()
+
+
 def relu_squared(x: Tensor) -> Tensor:
     return x.relu().square()
 

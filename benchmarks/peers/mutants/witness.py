@@ -108,6 +108,7 @@ def draws(kernel: Kernel, original: Op) -> Iterator[Draw]:
             yield Draw(f"{floats} at {sizes}", given, exact, allowed)
 
 
-def is_wrong(op: Op, draw: Draw) -> bool:
-    each = zip(results(op, draw.inputs), draw.exact, draw.allowed, strict=True)
-    return not all(((own - exact).abs() <= allowed).all() for own, exact, allowed in each)
+def is_wrong(op: Op, draw: Draw, device: str) -> bool:
+    found = results(op, [x.to(device) for x in draw.inputs])
+    each = zip(found, draw.exact, draw.allowed, strict=True)
+    return not all(((own.cpu() - exact).abs() <= allowed).all() for own, exact, allowed in each)
