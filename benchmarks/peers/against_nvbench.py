@@ -38,7 +38,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
             timer = Timer(gpu, variant.enqueue, buffers.plan.traffic_bytes)
             start = time.perf_counter()
             cold = timer.cold()
-            timer.graph()
+            timer.graph(cold)
             if not cold:
                 raise HarnessError("The GPU is throttled.")
             name = f"{case.variant}, {format_bytes(buffers.plan.tensor('hidden').nbytes)}"

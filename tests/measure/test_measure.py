@@ -145,3 +145,9 @@ def test_a_sustained_time_is_given_where_it_is_slower_than_the_cold_one(slowed, 
 def test_no_card_is_heated_for_an_op_that_is_short_or_long_or_waits(seconds, gated):
     gpu, cold = Tiring(2), sampling.Samples(kept=[seconds]).timing(gated=gated, launches=1)
     assert (Timer(gpu, gpu.launch, 0).sustained(cold), gpu.launched) == (None, 0)
+
+
+@pytest.mark.parametrize(("cold_seconds", "launches"), [(5e-6, 8 * 128), (1e-3, 8 * 2), (0.5, 2)])
+def test_the_graphs_of_a_slow_op_on_small_tensors_are_short(cold_seconds, launches):
+    cold = sampling.Samples(kept=[cold_seconds]).timing(gated=True, launches=1)
+    assert Timer(SimulatedGpu(), lambda: None, 1024).graph(cold).launches_per_sample == launches

@@ -45,6 +45,11 @@ class _Commands(click.Group):
             return None
         return cast(click.Command, importlib.import_module(f"{__name__}.{cmd_name}").command)
 
+    def resolve_command(self, ctx: click.Context, args: builtins.list[str]) -> Any:
+        if args[0] == "check":  # its workers then import plugbench while this process does
+            ctx.with_resource(importlib.import_module("plugbench.execute.processes").quick_starts())
+        return super().resolve_command(ctx, args)
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         ending.stop_on_signals()
         with _ending_on_errors():

@@ -19,7 +19,6 @@ from plugbench.device.cuda_graph import CudaGraph
 from plugbench.device.driver import attribute, checked, cu, elapsed_seconds
 from plugbench.device.error_log import ErrorLog
 from plugbench.device.nvml import Monitor
-from plugbench.device.ranges import nvtx_range
 
 GATE_TIMEOUT_SECONDS = 0.25
 
@@ -52,8 +51,6 @@ class CudaGpu(Gpu):
         size = ctypes.sizeof(abi.GateFlags)
         pinned = checked(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP))
         self._flags = abi.GateFlags.from_address(int(pinned))
-        with nvtx_range("warm up"):
-            self._warm_up()
 
     def make_current(self) -> None:
         checked(cu.cuCtxSetCurrent(self._context))
@@ -84,7 +81,7 @@ class CudaGpu(Gpu):
     def flush_trace(self) -> None:
         cu.cuProfilerStop()  # it fails on a lost context, whose answer must still be sent
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         """Loads the harness's kernels, and brings the clocks up from idle."""
         task = tasks.task(self._flush_buffer, Region(self._l2_bytes), tasks.constant(0))
         # Cold launches take a little longer once the process has used a second stream. Some

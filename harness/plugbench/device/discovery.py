@@ -14,6 +14,7 @@ from plugbench.device import abi
 from plugbench.device.base import Device
 from plugbench.device.cpu import Cpu
 from plugbench.device.peaks import Processors
+from plugbench.device.ranges import nvtx_range
 
 _MOST_HOST_DEVICES = 16
 
@@ -55,22 +56,27 @@ class DeviceInfo:
     def is_gpu(self) -> bool:
         return self.ordinal is not None
 
-    def open(self) -> Device:
-        device = self._open_alone()
+    def open(self, *, warm: bool = True) -> Device:
+        """A GPU must be `warm` for a timing, and for any work behind its gate."""
+        device = self._open_alone(warm=warm)
         if peer := self.peer:
             device.open_peer = functools.cache(lambda: peer._open_beside(device))
         return device
 
-    def _open_alone(self) -> Device:
+    def _open_alone(self, *, warm: bool) -> Device:
         if self.ordinal is None:
             return Cpu()
         from plugbench.device.cuda import CudaGpu
 
-        return CudaGpu(self.ordinal, self.uuid)
+        gpu = CudaGpu(self.ordinal, self.uuid)
+        if warm:
+            with nvtx_range("warm up"):
+                gpu.warm_up()
+        return gpu
 
     def _open_beside(self, first: Device) -> Device:
         try:
-            return self._open_alone()
+            return self._open_alone(warm=True)
         except (HarnessError, MemoryError) as error:
             raise CannotRun(
                 f"{self.label} cannot be opened as the second device: {error}. See in nvidia-smi "

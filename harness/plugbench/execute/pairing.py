@@ -123,7 +123,7 @@ def alone(
         op.launch("real")
         timer = Timer(device, op.host.enqueue, op.buffers.plan.traffic_bytes)
         cold = timer.cold(gate=pace.gated, budget=budget)
-        graph = timer.graph() if pace.has_graphs else None
+        graph = timer.graph(cold) if pace.has_graphs else None
         timings = {"cold": cold, "graph": graph, "kernels": cold and timer.kernels(cold)}
         state = timer.gpu_state()
     return {name: one for name, one in timings.items() if one}, bool(state and state.busy)

@@ -265,9 +265,10 @@ def _time(verifier: Verifier, timer: Timer) -> dict[str, Timing | None]:
     for name in ("cold", "graph") if "graph" in verifier.ran else ("cold",):
         verifier.buffers.prepare()
         with nvtx_range(f"time {name}", plan.traffic_bytes):
-            timings[name] = (
-                timer.cold(gate=not verifier.allocates) if name == "cold" else timer.graph()
-            )
+            if name == "cold":
+                timings[name] = timer.cold(gate=not verifier.allocates)
+            else:
+                timings[name] = timer.graph(timings["cold"])
         with nvtx_range("verify", plan.bytes_written()):
             verifier.after_timing()
     return timings

@@ -84,9 +84,15 @@ def with_checks_imported() -> "ForkServer":
 
 @contextlib.contextmanager
 def quick_starts() -> Iterator[None]:
-    """Inside, each fork server is itself a fork, of a process that has imported only plugbench."""
+    """Inside, each fork server is itself a fork, of a process that has imported only plugbench.
+
+    That import goes on beside whatever this process does until it needs the first.
+    """
+    if _origin.get():
+        yield
+        return
     with contextlib.closing(with_checks_imported()) as origin:
-        token = _origin.set(origin if origin.takes_steps(LOAD_SECONDS, Patience()) else None)
+        token = _origin.set(origin)
         try:
             yield
         finally:
@@ -141,8 +147,10 @@ class ForkServer:
         return self._process.poll() is None
 
     def _fork_server(self, descriptors: Sequence[int]) -> _Forked | None:
-        """None if this one has gone."""
-        with contextlib.suppress(EOFError, OSError):
+        """None if this one has gone, or cannot fork."""
+        with contextlib.suppress(EOFError, Fault, OSError):
+            if not self.takes_steps(LOAD_SECONDS, Patience()):
+                return None
             self._connection.send("server")
             for descriptor in descriptors:
                 reduction.send_handle(self._connection, descriptor, self._process.pid)

@@ -1,7 +1,7 @@
 """How many samples to take, and which to keep.
 
-Sampling stops after 0.1 s, or once ten samples give the median to 0.5% or 35 ns. Samples next to a
-power or thermal limit are dropped, unless no others come within 1 s.
+Sampling stops after 0.1 s, or once ten samples (of a graph, six) give the median to 0.5% or 35 ns.
+Samples next to a power or thermal limit are dropped, unless no others come within 1 s.
 """
 
 import itertools

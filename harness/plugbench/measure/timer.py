@@ -25,17 +25,26 @@ from plugbench.measure import sampling
 # sample is the mean of a round that visits all four counts, or eight copies of the graph.
 ROUND = 8
 _LARGEST_SHORT_TRAFFIC_BYTES = 160 << 20
-_SHORTEST_SUSTAINED_SECONDS, _BURST_SECONDS, _BURSTS = 100e-6, 0.05, 8
+GRAPH_SECONDS = 1e-3
+"""So long a graph hides its own start."""
+_SHORTEST_SUSTAINED_SECONDS, _LONGEST_SUSTAINED_SECONDS = 100e-6, 50e-3
+_BURST_SECONDS, _BURSTS = 0.03, 8
 _SLOWER = 1.03
+_LONGEST_COPIED_SECONDS = 10e-3
 
 
-def launches_per_graph(traffic_bytes: int) -> int:
+def launches_per_graph(traffic_bytes: int, cold_seconds: float) -> int:
     """Enough to hide the graph's own start, and few enough to be queued behind the gate.
 
-    >>> [launches_per_graph(size << 20) for size in (2, 128, 8192)]
+    A time counts only in powers of two, so that most runs of a case measure the same thing.
+
+    >>> [launches_per_graph(size << 20, 5e-6) for size in (2, 128, 8192)]
+    [128, 16, 2]
+    >>> [launches_per_graph(2 << 20, seconds) for seconds in (10e-6, 100e-6, 1.0)]
     [128, 16, 2]
     """
-    return max(2, min(128, round(2**31 / max(traffic_bytes, 1))))
+    by_time = 1 << math.floor(GRAPH_SECONDS / cold_seconds).bit_length()
+    return max(2, min(128, by_time, round(2**31 / max(traffic_bytes, 1))))
 
 
 def round_seconds(gpu: Gpu, spans: Sequence[Enqueue], *, gated: bool, flush: bool) -> float | None:
@@ -80,14 +89,9 @@ class Timer:
         self._device, self._enqueue = device, enqueue
         usual = sampling.GPU if isinstance(device, Gpu) else sampling.CPU
         self._budget = sampling.QUICK if quick else sampling.TRACED if traced else usual
-        # These go by size, not by a first timing, so that every run measures the same thing.
+        # It goes by size, not by a first timing, so that every run measures the same thing.
         self._round = 1 if quick or traffic_bytes > _LARGEST_SHORT_TRAFFIC_BYTES else ROUND
-        self._graph_copies, self._launches_per_graph = (
-            self._round,
-            launches_per_graph(traffic_bytes),
-        )
-        if traced:
-            self._graph_copies, self._launches_per_graph = 1, min(self._launches_per_graph, 16)
+        self._traffic_bytes, self._is_traced = traffic_bytes, traced
         self._throttle_reasons: set[str] = set()
         self._was_busy = isinstance(device, Gpu) and device.is_busy()
 
@@ -109,20 +113,26 @@ class Timer:
         gpu.flush_cache()
         return gpu.time(self._enqueue, gated=gated) or math.ulp(0)
 
-    def graph(self) -> Timing | None:
+    def graph(self, cold: Timing | None) -> Timing | None:
         """A launch's share of a graph of several, with whatever the cache holds."""
         gpu = self._device
         assert isinstance(gpu, Gpu)
+        seconds = cold.median if cold else GRAPH_SECONDS
+        launches = launches_per_graph(self._traffic_bytes, seconds)
+        copies = self._round if seconds < _LONGEST_COPIED_SECONDS else 1
+        if self._is_traced:
+            copies, launches = 1, min(launches, 16)
         with contextlib.ExitStack() as graphs:
             spans = []
-            for _ in range(self._graph_copies):
+            for _ in range(copies):
                 with nvtx_range("capture"):
-                    graph = gpu.capture(self._enqueue_many)
+                    graph = gpu.capture(partial(self._enqueue_many, launches))
                 graphs.callback(graph.close)
                 _replay(graph)  # the first replay uploads it
                 spans.append(partial(_replay, graph))
-            launches = self._launches_per_graph
-            return self._sample(gpu, spans, self._budget, gate=True, flush=False, launches=launches)
+            # A sample is already the mean of many launches.
+            budget = replace(self._budget, min_samples=min(self._budget.min_samples, 6))
+            return self._sample(gpu, spans, budget, gate=True, flush=False, launches=launches)
 
     def sustained(self, cold: Timing) -> tuple[float, int] | None:
         """The seconds of a launch among many with no rest, and the SMs' clock then; 0 if unknown.
@@ -130,7 +140,7 @@ class Timer:
         None unless that is slower than `cold`, as when the card lowers its clock to save power.
         """
         gpu, count = self._device, math.ceil(_BURST_SECONDS / cold.median)
-        is_long = _SHORTEST_SUSTAINED_SECONDS <= cold.median <= _BURST_SECONDS
+        is_long = _SHORTEST_SUSTAINED_SECONDS <= cold.median <= _LONGEST_SUSTAINED_SECONDS
         if not (isinstance(gpu, Gpu) and cold.gated and is_long):
             return None
         if min(host_seconds(self._enqueue) for _ in range(3)) > cold.median / 2:
@@ -138,8 +148,7 @@ class Timer:
         clocks = []
 
         def burst() -> None:
-            for _ in range(count):
-                self._enqueue()
+            self._enqueue_many(count)
             clocks.append(gpu.state().sm_clock_mhz or 0)  # most of them are still queued
 
         each = [(gpu.time(burst, gated=False) or 0) / count for _ in range(_BURSTS)]
@@ -187,8 +196,8 @@ class Timer:
         seen = self._throttle_reasons.union(state.throttle_reasons)
         return replace(state, throttle_reasons=sorted(seen))
 
-    def _enqueue_many(self) -> None:
-        for _ in range(self._launches_per_graph):
+    def _enqueue_many(self, count: int) -> None:
+        for _ in range(count):
             self._enqueue()
 
     def _sample(

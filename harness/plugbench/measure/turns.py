@@ -26,7 +26,7 @@ _BATCH = 8
 _MOST_PAIRS = 4000
 _SHORT_SECONDS = 100e-6
 """A longer launch hides the shifts that a round evens out."""
-_GRAPH_SECONDS, _MOST_IN_A_GRAPH = 1e-3, 64
+_MOST_IN_A_GRAPH = 64
 _MOST_TIMEOUTS = 4
 
 
@@ -128,7 +128,7 @@ def cold(turns: tuple[Turn, Turn], device: Device, seconds: float, *, gated: boo
 def in_graphs(turns: tuple[Turn, Turn], gpu: Gpu, seconds: float) -> Pairs:
     """As Timer.graph. Where the driver puts a graph moves its time by 1%, so each sample has a new
     graph, and all are kept to the end so that none takes another's place."""
-    count = max(2, min(_MOST_IN_A_GRAPH, round(_GRAPH_SECONDS / seconds)))
+    count = max(2, min(_MOST_IN_A_GRAPH, round(timer.GRAPH_SECONDS / seconds)))
 
     def repeated(enqueue: Enqueue) -> None:
         for _ in range(count):

@@ -18,7 +18,7 @@ def main() -> None:
     serving.die_with(os.getppid())
     folder, info, settings, load, jobs = pickle.load(sys.stdin.buffer)
     os.chdir(folder)
-    device = info.open()
+    device = info.open(warm=False)
     if load:
         load(device, settings)
     for job in jobs:
