@@ -306,6 +306,15 @@ def test_an_edge_that_the_reference_refuses_is_not_run():
     assert "reference" in empty.reason
 
 
+def test_numpy_does_not_warn_of_an_empty_edge_that_nobody_asked_for(recwarn):
+    def op(x):
+        return x - x.sum() / max(x.size, 1)
+
+    report = check(op, [("x:fp32:N",)], lambda x: x - x.mean(), sizes={"N": "0..8"})
+    assert (report.ok, "0" in [case.shape for case in report.ran]) == (True, True)
+    assert [one.message for one in recwarn if "empty" in str(one.message)] == []
+
+
 def test_a_reference_may_change_its_inputs_and_give_several_outputs():
     def reference(x, y):
         x += y

@@ -121,11 +121,17 @@ def imported_files(*_: object) -> set[Path]:
 
 
 def describe(error: BaseException) -> str:
-    """With the line of the user's code that raised it."""
+    """With the line of the user's code that raised it. A compiler gives its reason last.
+
+    >>> told = describe(ValueError("at 4:2: " + "x = y; " * 100 + "no tanh for fp16"))
+    >>> told[:20], told[-20:], len(told)
+    ('ValueError: at 4:2: ', ' y; no tanh for fp16', 412)
+    """
     frames = traceback.extract_tb(error.__traceback__)[1:]
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
     where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    text = " ".join(str(error).split())[:400]
+    text = " ".join(str(error).split())
+    text = text if len(text) <= 400 else f"{text[:195]} ... {text[-200:]}"
     return type(error).__name__ + (f": {text}" if text else "") + where
 
 

@@ -1,9 +1,11 @@
 """What is done with a user's reference in the process where it is, which may be a sidecar."""
 
+import contextlib
 import copy
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -89,7 +91,10 @@ class ReferenceCall:
                 arrays.copy_for(x, place, dtype if dtype.is_float else None)
                 for x, dtype in zip(values, self.way.types, strict=True)
             ]
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), contextlib.ExitStack() as quiet:
+                if not all(x.size for x in values):  # numpy warns of a mean of nothing
+                    quiet.enter_context(warnings.catch_warnings())
+                    warnings.simplefilter("ignore", RuntimeWarning)
                 returned = self._called(function, *copies)
         except (Exception, SystemExit) as error:
             why = (
