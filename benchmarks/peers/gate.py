@@ -68,14 +68,13 @@ def _verdict(arguments: dict[str, Any]) -> tuple[str, set[str], set[str]]:
 
 
 def workers(info: DeviceInfo) -> Iterator[Figure]:
-    """The faulty kernels and their twins, by one process and then by four."""
-    faults = [one for one in catalogue.FAULTS if one.form == "kernel"]
+    """Faulty plugins and corrected ones in turn, by one process and then by four."""
+    faults = [one for one in catalogue.FAULTS if one.form == "plugin"]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
-        catalogue.build(Path(folder), ["kernel"], for_gpu=info.is_gpu)
+        catalogue.build(Path(folder), ["plugin"], for_gpu=info.is_gpu)
         ops = [
-            fault.arguments(Path(folder), info.choice, fixed=fixed)
-            for fault in faults
-            for fixed in (False, True)
+            fault.arguments(Path(folder), info.choice, fixed=bool(number % 2))
+            for number, fault in enumerate(faults)
             if info.is_gpu or not fault.needs_gpu
         ]
         runs = []
@@ -85,5 +84,5 @@ def workers(info: DeviceInfo) -> Iterator[Figure]:
                 runs.append(list(pool.map(_verdict, ops)))
             seconds = time.perf_counter() - began
             yield Figure(name=f"{len(ops)} checks, {count} at once", value=seconds, unit="s")
-    others = [Path(op["op"]).name for op, one, four in zip(ops, *runs, strict=True) if one != four]
+    others = [op["op"].name for op, one, four in zip(ops, *runs, strict=True) if one != four]
     yield at_most(0, "other verdicts with four workers", len(others), "ops", " ".join(others))

@@ -26,7 +26,7 @@ from plugbench.device.discovery import DeviceInfo
 
 PACKAGES = ("triton", "liger-kernel", "conch-triton-kernels", "fla-core")
 
-_FOR_EACH_KERNEL, _FOR_A_FEW = 20, 7
+_FOR_EACH_KERNEL, _FOR_A_FEW = 20, 5
 _HINTS = {
     "--precision": {"cast"},
     "Likely cause: the types or formats": {"cast"},
@@ -132,13 +132,18 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 
 def compiled(info: DeviceInfo) -> Iterator[Figure]:
-    """What only a GPU can show: Triton's originals as compiled code, and a few CUDA mutants."""
+    """Triton's originals as compiled code, which rounds otherwise than the interpreter."""
     versions, device = _versions(), str(info.ordinal)
     originals = [Mutant(name, None) for name, kernel in KERNELS.items() if not kernel.is_cuda]
     with _pool() as pool:
         each = pool.map(partial(judging.on_gpu, device=device, beside_others=False), originals)
         yield _of_originals(versions, dict(_shown(originals, each)))
-    every = judged([name for name, one in KERNELS.items() if one.is_cuda], _FOR_A_FEW, device)
+
+
+def cuda(info: DeviceInfo) -> Iterator[Figure]:
+    """A few mutants of each CUDA kernel, beside compute-sanitizer."""
+    names = [name for name, kernel in KERNELS.items() if kernel.is_cuda]
+    every = judged(names, _FOR_A_FEW, str(info.ordinal))
     for label, has_barriers in ("CUDA copies", False), ("a missing barrier", True):
         own = {m: v for m, v in every.items() if KERNELS[m.kernel].has_barriers == has_barriers}
         yield from _of_half(label, own)

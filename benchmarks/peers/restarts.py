@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -79,8 +80,10 @@ def liger(info: DeviceInfo) -> Iterator[Figure]:
         raise UsageError("It needs the package liger-kernel, and transformers.")
     file = Path(__file__).with_name("liger_swiglu.py")
     once = _import_seconds(file)
-    seconds, cases = _check(file, info, "gate:fp16,bf16,fp32:BxH", "up:fp16,bf16,fp32:BxH")
-    detail = (
-        f"version {installed_version('liger-kernel')}, whose import takes {once:.1f} s; {cases}"
-    )
-    yield at_most(5, "Liger's SwiGLU, beyond its import", seconds - once, "s", detail)
+    version = f"version {installed_version('liger-kernel')}, whose import takes {once:.1f} s"
+    with tempfile.TemporaryDirectory(prefix="plugbench-") as cache:
+        os.environ["TRITON_CACHE_DIR"] = cache
+        for state in ("empty", "filled"):
+            seconds, cases = _check(file, info, "gate:fp16,bf16,fp32:BxH", "up:fp16,bf16,fp32:BxH")
+            name = f"Liger's SwiGLU, beyond its import, with Triton's cache {state}"
+            yield at_most(5, name, seconds - once, "s", f"{version}; {cases}")

@@ -49,6 +49,7 @@ PARTS = (
     "arithmetic_ops.speed",
     "mutation",
     "mutation.compiled",
+    "mutation.cuda",
     "restarts",
     "restarts.liger",
     "models",
