@@ -10,14 +10,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import plugbench
-from common import Figure, at_most
+from common import Figure, at_most, open_gpu
 from faulty import catalogue
 from plugbench.core.errors import HarnessError
 from plugbench.device.discovery import DeviceInfo
-from plugbench.properties.table import SKIPPABLE
+from plugbench.measure.timer import Timer
 
 _TIMES = 3
 _LAYER_NORM = """
@@ -67,15 +67,18 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 
 def sustained(info: DeviceInfo) -> Iterator[Figure]:
-    """Of a product that is large enough to meet the card's power limit."""
+    """Of products in bf16. The larger one meets the card's power limit."""
     import torch
 
-    inputs = "a:bf16:4096x4096", "b:bf16:4096x4096"
-    skip = [name for name in SKIPPABLE if name != "timing"]
-    report = plugbench.check(torch.mm, [inputs], torch.mm, info.ordinal, skip=skip)
-    report.assert_ok()
-    outcome = report.cases[0].outcome
-    cold, mhz = outcome.timings["cold"].median, outcome.metric("sustained_clock")
-    ratio = (outcome.metric("sustained_time") or cold) / cold
-    detail = f"cold, {cold * 1e6:.1f} µs; " + (f"sustained at {mhz} MHz" if mhz else "no slower")
-    yield Figure(name="a product of 4096³, sustained to cold", value=ratio, unit="×", detail=detail)
+    gpu = open_gpu(info)
+    with torch.cuda.device(info.ordinal), torch.cuda.stream(torch.cuda.ExternalStream(gpu.stream)):
+        for size in (4096, 8192):
+            a, b, product = torch.randn(3, size, size, dtype=torch.bfloat16, device="cuda")
+            (launch := partial(torch.mm, a, b, out=product))()
+            timer = Timer(gpu, launch, 3 * a.nbytes)
+            cold = timer.cold()
+            assert cold
+            seconds, mhz = timer.sustained(cold) or (cold.median, None)
+            detail = f"cold, {cold.median * 1e6:.0f} µs; {f'at {mhz} MHz' if mhz else 'no slower'}"
+            name = f"a product of {size}³, sustained to cold"
+            yield Figure(name=name, value=seconds / cold.median, unit="×", detail=detail)

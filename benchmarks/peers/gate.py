@@ -64,12 +64,13 @@ def measure(_: DeviceInfo) -> Iterator[Figure]:
 
 def _verdict(arguments: dict[str, Any]) -> tuple[str, set[str], set[str]]:
     report = plugbench.check(**arguments, skip=["shrinking"])
+    print(f"{arguments['op'].name}: {report.status} in {report.seconds:.1f} s", file=sys.stderr)
     return report.status, {one.kind for one in report.findings}, set(report.not_run)
 
 
 def workers(info: DeviceInfo) -> Iterator[Figure]:
-    """Faulty plugins and corrected ones in turn, by one process and then by four."""
-    faults = [one for one in catalogue.FAULTS if one.form == "plugin"]
+    """Three faulty plugins and three corrected ones, by one process and then by four."""
+    faults = [one for one in catalogue.FAULTS if one.form == "plugin"][-6:]
     with tempfile.TemporaryDirectory(prefix="plugbench-") as folder:
         catalogue.build(Path(folder), ["plugin"], for_gpu=info.is_gpu)
         ops = [

@@ -66,7 +66,7 @@ def _shown(
     mutants: Sequence[Mutant], verdicts: Iterator[Verdicts]
 ) -> Iterator[tuple[Mutant, Verdicts]]:
     for mutant, own in zip(mutants, verdicts, strict=True):
-        print(f"{mutant}: {own.status}. {own.finding}", file=sys.stderr)
+        print(f"{mutant}: {own}", file=sys.stderr)
         yield mutant, own
 
 

@@ -18,6 +18,7 @@ from plugbench.core.plan import Region, Tensor
 from plugbench.device import dlpack, tasks
 from plugbench.device.discovery import DeviceInfo
 from plugbench.execute import executor, local_worker
+from plugbench.measure.timer import Timer
 from plugbench.properties import table
 from plugbench.storage import provenance
 from scripted import CASE
@@ -57,6 +58,21 @@ def test_a_callable_that_cannot_be_captured_has_a_note_and_a_time(monkeypatch):
     (case,) = report.cases
     assert (report.status, [note.kind for note in report.notes]) == ("passed", ["graph"])
     assert (list(case.outcome.timings), case.checks["graph"]) == (["cold"], "not run")
+
+
+def test_a_sustained_time_is_in_the_table_and_the_json_with_its_clock(monkeypatch):
+    monkeypatch.setattr(local_worker, "_opened", lambda info: SimulatedGpu())
+    monkeypatch.setattr(arguments, "device_named", lambda *_: GPU)
+
+    def sustained(timer, cold):
+        timer.once(gated=False)
+        return 1.63e-3, 1410
+
+    monkeypatch.setattr(Timer, "sustained", sustained)
+    report = check(double, skip=[*table.TRIALS, *table.PROBES], strict=True)
+    (case,) = report.to_json()["cases"]
+    assert (case["sustained_seconds"], case["sustained_mhz"], report.ok) == (1.63e-3, 1410, True)
+    assert "1.63 ms at 1410 MHz" in report.to_markdown()
 
 
 def test_a_failed_capture_does_not_undo_another_finding(monkeypatch):

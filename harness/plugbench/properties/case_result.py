@@ -107,6 +107,8 @@ class CheckResult(Result):
             "bytes_correct": outcome.bytes_correct,
             "cold_seconds": outcome.seconds("cold"),
             "graph_seconds": outcome.seconds("graph"),
+            "sustained_seconds": outcome.metric("sustained_time"),
+            "sustained_mhz": outcome.metric("sustained_clock") or None,
             "gb_per_s": outcome.metric("throughput"),
             "memcpy_gb_per_s": outcome.metric("memcpy_throughput"),
             "host_seconds": outcome.metric("host_time"),
