@@ -8,7 +8,7 @@ from commands import ROOT
 
 
 def in_the_docs(name):
-    table = (ROOT / "docs/builder.md").read_text().split("\n\n| Object")[1].split("\n\n")[0]
+    table = (ROOT / "docs/builder.md").read_text("utf-8").split("\n\n| Object")[1].split("\n\n")[0]
     cells = (row.split("|")[2 if name == "V3" else 3] for row in table.splitlines()[2:])
     return [calls for cell in cells if (calls := re.findall(r"`(\w+)`", cell))]
 
