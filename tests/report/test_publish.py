@@ -142,6 +142,14 @@ def each(*micros, **alike):
         (each(100, 100, 120, steady=False), [(2, "cold", 1.2, "unconfirmed", 2)]),
         (each(600, 600, 750, gated=False), []),
         (each(600, 1200, gated=False), [(1, "cold", 2, "unconfirmed", 1)]),
+        (
+            [point(600, gated=False, card="a"), point(1200, gated=False, card="b")],
+            [(1, "cold", 2, "another card", 1)],
+        ),
+        (
+            [point(600, gated=False, card="a"), point(1800, gated=False, card="b")],
+            [(1, "cold", 3, "unconfirmed", 1)],
+        ),
         ([8.1, 8.1, 10.3], [(2, "cold", 1.272, "unconfirmed", 2)]),
         (each(8.1, 8.1, 10.3, reformats=4), []),
         ([100, 100, 70, 100], []),

@@ -188,7 +188,8 @@ def _usual(times: Sequence[Spread]) -> Spread:
 
 
 def _may_be_the_card(one: Spread, other: Spread, margin: Allowance) -> bool:
-    wide = Allowance(max(margin.share, _BETWEEN_CARDS), margin.seconds)
+    """Its share comes on top of the noise, which is wide for a time that includes the host's."""
+    wide = Allowance((1 + margin.share) * (1 + _BETWEEN_CARDS) - 1, margin.seconds)
     return not differences.is_slower(max(one, other), min(one, other), wide)
 
 
