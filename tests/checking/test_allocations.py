@@ -56,19 +56,22 @@ def test_a_crash_is_traced_to_the_write_that_damages_the_heap(ops, is_in_file):
     assert finding.kind == "out-of-bounds"
     assert finding.message.startswith("The result 'output0'")
     assert "24 B written before its start, reaching back 40 B" in finding.message
-    assert "signal 6" in finding.message
+    assert ("signal 6" in finding.message) == is_in_file  # an object's first launch has guards
 
 
 def test_any_other_crash_stays_one(ops):
     assert kinds(check(ops.only_aborts, X, doubled)) == ["crash"]
 
 
-def test_the_callers_process_never_runs_an_op_that_would_damage_its_heap(ops):
+@pytest.mark.parametrize("raises", [False, True])
+def test_the_callers_process_never_runs_an_op_that_would_damage_its_heap(ops, torch, raises):
     launches = []
 
     def op(x):
-        y = ops.past_result(x.contiguous())
         launches.append(1)
+        y = ops.past_result(x.contiguous())
+        if raises and not torch._C._len_torch_dispatch_stack():  # no guard took the damage
+            raise TypeError("an object on the heap is garbage")
         return y
 
     report = check(op, X, doubled)

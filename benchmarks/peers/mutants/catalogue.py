@@ -52,6 +52,7 @@ FLOATS = ("fp32", "fp16")
 """The interpreter has no arithmetic in bf16."""
 
 _LIGER, _CONCH, _FLA = "liger_kernel.ops", "conch.kernels", "fla.ops.utils"
+_LAYERS = "fla.modules"
 _ROWS = "B=1..5 H=1..8192"
 
 _TUNED_ON = (
@@ -234,6 +235,20 @@ _TUNED_ON = (
         "B=1..2 L=1..3 P=1..8 D=16..80/8",
     ),
     Kernel(
+        "l2_norm",
+        f"{_LAYERS}.norm.l2norm",
+        "l2norm_fwd_kernel l2norm_fwd_kernel_row",
+        "x:*:BxH",
+        "B=1..12 H=1..4096",
+    ),
+    Kernel(
+        "add_layer_norm",
+        f"{_LAYERS}.norm.layernorm",
+        "layer_norm_fwd_kernel layer_norm_fwd_kernel_row",
+        "x:*:BxH residual:*:BxH w:*:H b:*:H",
+        "B=1..5 H=1..4096",
+    ),
+    Kernel(
         "gather_rows",
         "copy_rows.cuh",
         "RowsBody LongRowsBody",
@@ -256,7 +271,6 @@ _TUNED_ON = (
     ),
 )
 
-_LAYERS = "fla.modules"
 _ACTIVATIONS, _CONVOLUTIONS = f"{_LAYERS}.activations.ops", f"{_LAYERS}.causal_conv1d.ops"
 _SHORT_ROWS = "B=1..5 H=1..1100"
 
@@ -279,13 +293,6 @@ _HELD_OUT = (
         "B=1..2 T=1..3 N=1..12 G=1..6 D=1..24",
     ),
     Kernel(
-        "l2_norm",
-        f"{_LAYERS}.norm.l2norm",
-        "l2norm_fwd_kernel l2norm_fwd_kernel_row",
-        "x:*:BxH",
-        "B=1..12 H=1..4096",
-    ),
-    Kernel(
         "log_sigmoid",
         _ACTIVATIONS,
         "logsigmoid_fwd_kernel _logsigmoid_value",
@@ -300,13 +307,6 @@ _HELD_OUT = (
         "layer_norm_fwd_kernel_group",
         "x:*:Bx2*H gate:*:Bx2*H w:*:2*H b:*:2*H",
         "B=1..3 H=1..4096",
-    ),
-    Kernel(
-        "add_layer_norm",
-        f"{_LAYERS}.norm.layernorm",
-        "layer_norm_fwd_kernel layer_norm_fwd_kernel_row",
-        "x:*:BxH residual:*:BxH w:*:H b:*:H",
-        "B=1..5 H=1..4096",
     ),
     Kernel(
         "interleaved_rope",

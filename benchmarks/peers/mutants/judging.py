@@ -19,7 +19,7 @@ from mutants.making import Mutant
 from plugbench.checking import sparing
 from plugbench.device import locks
 
-_ONE_RUN_SECONDS = 120
+_ONE_RUN_SECONDS, _CHECK_SECONDS = 120, 600
 _USUAL_SIZE = 256
 _BAD_ACCESS = 99
 
@@ -71,8 +71,10 @@ def on_cpu(mutant: Mutant) -> Verdicts:
     with tempfile.TemporaryDirectory() as folder:
         path = mutant.written_to(folder)
         try:
-            found = forks.answer_of(lambda: _check(KERNELS[name], loading.op(name, path), "cpu"))
-        except EOFError:
+            found = forks.answer_of(
+                lambda: _check(KERNELS[name], loading.op(name, path), "cpu"), _CHECK_SECONDS
+            )
+        except (EOFError, TimeoutError):
             found = "lost", "The op took its caller's process with it."
         try:
             passes = forks.answer_of(partial(is_close, name, path, "cpu"), _ONE_RUN_SECONDS)

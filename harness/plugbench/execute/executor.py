@@ -57,11 +57,16 @@ def _kernels_time(job: Job, outcome: Outcome, worker: Worker) -> Timing | None:
         return None
 
 
-def _attempt(job: Job, worker: Worker) -> Outcome:
+def spare_the_caller(job: Job, worker: Worker) -> None:
+    """Raises Fault if the job would damage the heap of the caller's process."""
     if not worker.can_restart and (
         found := heap.overrun(job, worker, seconds_allowed(job, worker))
     ):
         raise Fault(found)
+
+
+def _attempt(job: Job, worker: Worker) -> Outcome:
+    spare_the_caller(job, worker)
     strays, unfenced = None, None
     if "fences" not in job.skip:
         try:

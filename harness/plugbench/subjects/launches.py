@@ -32,6 +32,7 @@ def observed(job: Job, draws: Sequence[Draw], worker: Worker) -> list[Observed]:
     def launched(own: Job) -> list[Observed]:
         return executor.call(partial(_observed, own, draws), own, worker)
 
+    executor.spare_the_caller(job, worker)
     try:
         return launched(replace(job, wide_guards=True))
     except Fault as fault:
