@@ -67,7 +67,7 @@ def measure(info: DeviceInfo) -> Iterator[Figure]:
 
 
 def sustained(info: DeviceInfo) -> Iterator[Figure]:
-    """Of products in bf16. The larger one meets the card's power limit."""
+    """Of products in bf16 that are large enough to lower the card's clock."""
     import torch
 
     gpu = open_gpu(info)
